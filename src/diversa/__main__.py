@@ -1,0 +1,6 @@
+"""``python -m diversa``."""
+
+from diversa.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""The errors and warnings that diversa raises."""
+
+import os
+import warnings
+
+
+class InputError(ValueError):
+    """Bad input. The message names the input, the cause and the fix."""
+
+
+class RowError(InputError):
+    """Bad input in one row. A caller that knows where the row came from can restate it."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(row, problem)
+        self.row = row
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"row {self.row} (counting from 0) {self.problem}"
+
+
+class EstimateWarning(UserWarning):
+    """A score that came back as a bare number is an estimate."""
+
+
+class PrecisionWarning(UserWarning):
+    """Round-off may have changed a score at the order asked for."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn, pointing at the first caller outside this package."""
+    import inspect
+
+    package = os.path.dirname(__file__) + os.sep
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

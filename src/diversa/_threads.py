@@ -1,0 +1,89 @@
+"""Run blocks of NumPy work on several threads.
+
+BLAS threads only the products, and leaves every other core idle while one normalises rows or
+takes exponentials. So each worker takes whole blocks, and BLAS is held to one thread meanwhile.
+"""
+
+import functools
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+from diversa import _progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _Loan:
+    """BLAS's thread count is global, so concurrent callers share one change of it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._restore = ExitStack()
+        self._borrowers = 0
+        self._threads = 1
+
+    @contextmanager
+    def __call__(self) -> Iterator[int]:
+        with self._lock:
+            if not self._borrowers:
+                self._threads = min((lib["num_threads"] for lib in _blas().info()), default=1)
+                self._restore.enter_context(_blas().limit(limits=1))
+            self._borrowers += 1
+        try:
+            yield self._threads
+        finally:
+            with self._lock:
+                self._borrowers -= 1
+                if not self._borrowers:
+                    self._restore.close()
+
+
+borrow_blas_threads = _Loan()
+
+
+def for_each(
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    collect: Callable[[Result], object],
+    *,
+    threaded: bool,
+    stage: str | None = None,
+) -> None:
+    """Pass ``work(item)`` to ``collect`` in the items' order, so that sums are reproducible."""
+    with ExitStack() as stack:
+        results: Iterator[Result] = map(work, items)
+        if threaded and len(items) > 1:
+            threads = stack.enter_context(borrow_blas_threads())
+            if threads > 1:
+                from concurrent.futures import ThreadPoolExecutor
+
+                pool = stack.enter_context(ThreadPoolExecutor(threads))
+                results = _in_order(pool, work, items, ahead=2 * threads)
+        for done, result in enumerate(results, 1):
+            collect(result)
+            if stage:
+                _progress.report(stage, done, len(items))
+
+
+def _in_order(
+    pool: Any, work: Callable[[Item], Result], items: Sequence[Item], ahead: int
+) -> Iterator[Result]:
+    # Executor.map would start everything at once, and hold every result not yet collected.
+    pending: deque[Any] = deque()
+    for item in items:
+        pending.append(pool.submit(work, item))
+        if len(pending) >= ahead:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()

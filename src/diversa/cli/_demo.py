@@ -1,0 +1,56 @@
+"""``diversa demo``."""
+
+import numpy as np
+
+from diversa.cli import _options, _output
+from diversa.measures._vendi import spectrum, vendi
+
+# The score grows with the number of samples, so every set has this many. The rarest digit has 174.
+SET_SIZE = 170
+DRAWS = 60
+
+
+def demo(as_json: _options.Json = False) -> None:
+    """Score scikit-learn's handwritten digits, offline."""
+    from sklearn.datasets import load_digits
+
+    images, digits = load_digits(return_X_y=True)
+    rng = np.random.default_rng(0)
+
+    def mean_score(choices: list[np.ndarray]) -> float:
+        pools = (images[np.isin(digits, classes)] for classes in choices)
+        return float(np.mean([vendi(rng.choice(pool, SET_SIZE, replace=False)) for pool in pools]))
+
+    with _output.running():
+        result = spectrum(images).to_dict()
+        each = {digit: mean_score([np.array(digit)] * DRAWS) for digit in range(10)}
+        orders = [rng.permutation(10) for _ in range(DRAWS)]
+        kept = {k: mean_score([order[:k] for order in orders]) for k in range(10, 0, -1)}
+    if as_json:
+        _output.print_json(
+            result
+            | {
+                "set_size": SET_SIZE,
+                "digits": [{"digit": digit, "vendi": score} for digit, score in each.items()],
+                "dropping": [{"classes": count, "vendi": score} for count, score in kept.items()],
+            }
+        )
+        return
+    whole = _output.figure(result["scores"][0]["vendi"])
+    _output.say(
+        f"scikit-learn's digits (Alpaydin and Kaynak): {len(images):,} images of 8 x 8 pixels."
+    )
+    _output.say(f"Their cosine Vendi score is {whole}, of a possible {result['ceiling']}.")
+    _output.say(f"Each score below is the mean over {DRAWS} random sets of {SET_SIZE} images.")
+    _chart("Some digits are written in more ways than others:", "digit", each)
+    _chart("The score falls as classes are dropped at random:", "classes kept", kept)
+    _output.say()
+    _output.say("Next, try your own data: diversa score embeddings.npy")
+
+
+def _chart(title: str, heading: str, scores: dict[int, float]) -> None:
+    _output.say()
+    _output.say(title)
+    _output.say()
+    rows = ([str(k), _output.figure(v), "#" * round(8 * v)] for k, v in scores.items())
+    _output.print_table([heading, "Vendi score", ""], rows)

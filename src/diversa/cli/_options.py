@@ -1,0 +1,57 @@
+"""Options that several commands share."""
+
+from typing import Annotated, Literal
+
+import typer
+
+_FILES = "Reading files"
+
+Orders = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--q",
+        "-q",
+        metavar="ORDER",
+        help="The order, from 0 to inf; 1 by default. Low orders count rare kinds in full, and "
+        "high orders only common ones. Repeatable.",
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print strict JSON instead of a table.")]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="NAME",
+        help="Use this column or array. Repeatable, and takes patterns such as 'dim_*'.",
+        rich_help_panel=_FILES,
+    ),
+]
+Exclude = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--exclude",
+        metavar="NAME",
+        help="Leave this column out. Repeatable, and takes patterns.",
+        rich_help_panel=_FILES,
+    ),
+]
+Header = Annotated[
+    bool | None,
+    typer.Option(
+        "--header/--no-header",
+        help="Whether the table has a header row, where that is not clear.",
+        rich_help_panel=_FILES,
+    ),
+]
+Decimal = Annotated[
+    Literal[".", ","] | None,
+    typer.Option(
+        "--decimal", help="The decimal mark, where that is not clear.", rich_help_panel=_FILES
+    ),
+]
+Sheet = Annotated[
+    str | None,
+    typer.Option(
+        "--sheet", metavar="NAME", help="The sheet of a workbook.", rich_help_panel=_FILES
+    ),
+]

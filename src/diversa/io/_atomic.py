@@ -1,0 +1,30 @@
+"""Write a file so that a crash leaves either the old one or the new one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from diversa._errors import InputError
+
+
+@contextmanager
+def replacing(path: "str | os.PathLike[str]") -> Iterator[BinaryIO]:
+    target = os.path.realpath(path)  # write through a link, and leave the link
+    folder = os.path.dirname(target)
+    if not os.path.isdir(folder):
+        raise InputError(f"{path} cannot be written: its folder does not exist. Create it first.")
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise InputError(f"{path} cannot be written: it is not a file. Pass the name of a file.")
+    temporary = os.path.join(folder, f".{os.urandom(8).hex()}.part")
+    try:
+        with open(temporary, "xb") as file:
+            with suppress(OSError):
+                os.chmod(temporary, os.stat(target).st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(temporary)

@@ -1,0 +1,165 @@
+"""One dataset, in one or more files."""
+
+import gzip
+import os
+import zipfile
+import zlib
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from diversa import _progress
+from diversa._arrays import Array, densify, first_true
+from diversa._errors import InputError, RowError
+from diversa.io._reading import Chunk, Options, Reading, listing
+from diversa.io._source import Source
+
+
+class Batch(NamedTuple):
+    values: Array
+    weights: Array
+    labels: list[str] | None
+    first_row: int
+
+
+class Dataset(ExitStack):
+    """Use it in a ``with`` block, which restates a RowError by the row's file and line."""
+
+    def __init__(self, paths: Sequence[str], options: Options) -> None:
+        super().__init__()
+        self._paths = paths
+        self._sources: dict[int, Source] = {}
+        self._weights = None
+        if options.weights and os.path.isfile(options.weights):
+            self._weights = _read_weights(options.weights)
+            options = replace(options, weights=None)
+        self._options = options
+        self.readings: list[Reading] = []
+        self._spans: list[tuple[int, Reading, Sequence[int]]] = []
+
+    def __enter__(self) -> Self:
+        self.enter_context(self._locating_rows())
+        return self
+
+    def batches(self, *, whole: bool = False) -> Iterator[Batch]:
+        """All rows from the start, flattened. ``whole`` says that they will be held together."""
+        self.readings, self._spans = [], []
+        count, width = 0, None
+        for shard in range(len(self._paths)):
+            for chunk in self._chunks(shard, replace(self._options, whole=whole)):
+                reading, size = self.readings[-1], len(chunk.places)
+                with _naming(reading.name):
+                    values = self._aligned(chunk.values, reading, width)
+                width = values.shape[1:]
+                self._spans.append((count, reading, chunk.places))
+                weights = chunk.weights
+                if self._weights is not None:
+                    weights = self._weights[count : count + size]
+                if weights is None or len(weights) == size:
+                    yield Batch(values, _checked(weights, count), chunk.labels, count)
+                count += size
+                _progress.report("Reading", shard + reading.done, len(self._paths))
+        if not count:
+            raise InputError(
+                f"{self.readings[0].name}: it has no rows. Check the step that wrote it."
+            )
+        if self._weights is not None and len(self._weights) != count:
+            raise InputError(
+                f"there are {len(self._weights):,} weights for {count:,} rows. Give one a row."
+            )
+
+    def table(self) -> tuple[Array, list[str] | None]:
+        """All values of a small dataset, and the rows' names if every row has one."""
+        batches = list(self.batches())
+        values = np.concatenate([densify(batch.values) for batch in batches])
+        labels = [label for batch in batches for label in batch.labels or ()]
+        return values, labels if len(labels) == len(values) else None
+
+    def _chunks(self, shard: int, options: Options) -> Iterator[Chunk]:
+        from diversa.io._formats import reader
+
+        path = self._paths[shard]
+        reading = Reading("standard input" if path == "-" else path)
+        self.readings.append(reading)
+        with _naming(reading.name):
+            source = self._sources.get(shard) or Source(path, self)
+            if not os.path.isfile(path):
+                self._sources[shard] = source  # a pipe cannot be opened twice
+            yield from reader(source)(source, options, reading)
+
+    def _aligned(self, values: Array, reading: Reading, width: tuple[int, ...] | None) -> Array:
+        """The values with the first shard's columns, in its order."""
+        if values.ndim > 2:
+            values = values.reshape(len(values), -1)
+        first = self._spans[0][1] if self._spans else reading
+        if reading.named and first.named and reading.used != first.used:
+            if sorted(reading.used) != sorted(set(first.used)):
+                odd = sorted(set(reading.used) ^ set(first.used))
+                raise InputError(
+                    f"its columns differ from those of {first.name} ({listing(odd)}). "
+                    "Give all shards the same columns, or choose them with --column."
+                )
+            at = {name: i for i, name in enumerate(reading.used)}
+            values = values[:, [at[name] for name in first.used]]
+        if width is not None and values.shape[1:] != width:
+            raise InputError(
+                f"its rows have {values[:1].size if values.ndim < 2 else values.shape[1]:,} "
+                f"numbers, but earlier rows have {(*width, 1)[0]:,}. Give all the same features."
+            )
+        return values
+
+    @contextmanager
+    def _locating_rows(self) -> Iterator[None]:
+        try:
+            yield
+        except RowError as error:
+            span = bisect_right(self._spans, error.row, key=lambda span: span[0]) - 1
+            start, reading, places = self._spans[span]
+            place = reading.place(places[error.row - start])
+            raise InputError(f"{reading.name}: {place} {error.problem}") from None
+
+
+def _checked(weights: Array, first_row: int) -> Array:
+    if weights is None:
+        return None
+    weights = np.asarray(weights, dtype=np.float64)
+    good = (weights >= 0) & (weights < np.inf)
+    if not good.all():
+        row = first_true(~good)
+        raise RowError(
+            first_row + row,
+            f"has the weight {weights[row]:g}. Weights must be finite, and not negative.",
+        )
+    return weights
+
+
+def _read_weights(path: str) -> Array:
+    with Dataset([path], Options()) as dataset:
+        values, _ = dataset.table()
+    if values.size != max(values.shape):
+        raise InputError(f"{path}: it has shape {values.shape}. Give one column of weights.")
+    return values.ravel()
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    """Put the file's name before whatever goes wrong with it."""
+    damaged = f"{name}: it is truncated or damaged. Copy or write it again."
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, NotImplementedError):
+        raise InputError(damaged) from None
+    except RecursionError:
+        raise InputError(f"{name}: its values are nested too deeply. Save a flat table.") from None
+    except OSError as error:
+        if error.errno is None:  # Arrow reports a corrupt file this way
+            raise InputError(damaged) from None
+        raise InputError(
+            f"{name}: {os.strerror(error.errno)}. Check the file and its disk."
+        ) from None

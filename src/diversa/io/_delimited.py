@@ -1,0 +1,211 @@
+"""CSV, TSV and their relatives.
+
+Stretches of plain rows go through Arrow's parser. Any stretch that it cannot take whole is read
+row by row, which knows every oddity and the line that it is on.
+"""
+
+import csv
+import re
+from collections import Counter, deque
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import TextIO
+
+import numpy as np
+
+from diversa._errors import InputError
+from diversa.io import _cells
+from diversa.io._layout import Layout
+from diversa.io._profile import Profile
+from diversa.io._reading import Chunk, Options, Reading
+from diversa.io._source import Source
+from diversa.io._table import Converter, Row, numbered, read_table, take_sample
+
+SEPARATORS = ("\t", ";", "|", ",", " ")
+LONGEST_LINE = 2**26
+_STRETCH = 2**23
+# The last lines are always read row by row, since totals and footnotes stand there.
+_TAIL = 20
+
+
+def read(source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
+    reading.unit = "line {}"
+    limit = csv.field_size_limit(LONGEST_LINE)
+    try:
+        with source.open_text() as file:
+            yield from _read(_Lines(file), source, options, reading)
+    finally:
+        csv.field_size_limit(limit)
+
+
+def _read(lines: "_Lines", source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
+    first_lines = lines.peek(_STRETCH)[:200]
+    declared = re.fullmatch(r'"?sep=(.)"?\s*', first_lines[0]) if first_lines else None
+    if declared:  # Excel's convention
+        next(lines)
+    separator = declared[1] if declared else _separator(first_lines, options.decimal)
+    records = _Records(lines, separator)
+    first_rows = take_sample(records)
+    layout = Layout(first_rows, options, reading)
+    records.check_quotes(layout.profile)
+
+    def pieces(converter: Converter) -> Iterator[Row | Chunk]:
+        yield from first_rows
+        while stretch := lines.peek(_STRETCH)[:-_TAIL]:
+            reading.done, end = source.done(), lines.number + len(stretch)
+            chunk = _plain(stretch, lines.number + 1, separator, layout, converter)
+            if chunk is not None:
+                lines.skip(len(stretch))
+                yield chunk
+            while lines.number < end:
+                yield next(records)
+        yield from records
+
+    yield from read_table(layout.table(pieces, separator), options, reading)
+
+
+class _Lines(Iterator[str]):
+    """Lines without their ends, counted, and with a look ahead."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self._ahead: deque[str] = deque()
+        self.number = 0
+
+    def __next__(self) -> str:
+        if not self._ahead and not self._fill(2**16):
+            raise StopIteration
+        self.number += 1
+        return self._ahead.popleft()
+
+    def peek(self, size: int) -> list[str]:
+        """About ``size`` characters of lines, and more than the tail unless the file ends."""
+        self._fill(max(size - sum(map(len, self._ahead)), 1))
+        while len(self._ahead) <= 2 * _TAIL and self._fill(size):
+            pass
+        return list(self._ahead)
+
+    def skip(self, count: int) -> None:
+        self._ahead = deque(islice(self._ahead, count, None))
+        self.number += count
+
+    def _fill(self, size: int) -> bool:
+        text = self._file.read(size)
+        rest = self._file.readline(LONGEST_LINE)
+        if len(rest) == LONGEST_LINE:
+            raise InputError(f"it has a line of over {LONGEST_LINE:,} characters. Save it as npy.")
+        if text:
+            # Files that were joined carry a byte-order mark at each joint.
+            self._ahead.extend((text + rest).replace("\ufeff", "").removesuffix("\n").split("\n"))
+        return bool(text)
+
+
+class _Records(Iterator[Row]):
+    def __init__(self, lines: _Lines, separator: str) -> None:
+        self._lines, self._separator = lines, separator
+        self._profile: Profile | None = None
+        self._unchecked: list[tuple[int, list[str]]] = []
+
+    def __next__(self) -> Row:
+        line = next(self._lines)
+        place, further = self._lines.number, []
+
+        def more() -> Iterator[str]:
+            for following in self._lines:
+                further.append(following)
+                yield following
+
+        try:
+            cells = _split(line, self._separator, more())
+        except csv.Error:
+            raise _open_quote(place) from None
+        if further:
+            self._unchecked.append((place, further))
+            if self._profile:
+                self.check_quotes(self._profile)
+        return Row(place, cells)
+
+    def check_quotes(self, profile: Profile) -> None:
+        """A stray quote swallows the rows that follow it into one cell. Do not let it."""
+        self._profile = profile
+        for place, further in self._unchecked:
+            for line in further:
+                cells = _split(line.replace('"', ""), self._separator)
+                if len(cells) == profile.width > 1 and profile.is_mostly_data(cells):
+                    raise _open_quote(place)
+        self._unchecked.clear()
+
+
+def _open_quote(line: int) -> InputError:
+    return InputError(
+        f"line {line} opens a quote that runs on over the rows below it. "
+        'Close it, or write a quote within text as "".'
+    )
+
+
+def _split(line: str, separator: str, more: Iterator[str] | None = None) -> list[str]:
+    if separator == " ":
+        line = line.strip()
+    if '"' not in line:
+        if separator != " ":
+            return line.split(separator)
+        cells = re.split(r"[ \t]+", line)
+        return [f"# {cells[1]}", *cells[2:]] if cells[0] == "#" and len(cells) > 1 else cells
+    ended = (text + "\n" for text in chain([line], more or ()))
+    return next(csv.reader(ended, delimiter=separator, skipinitialspace=True))
+
+
+def _separator(lines: list[str], decimal: str | None) -> str:
+    """The separator that leaves most of the text in cells that are numbers."""
+    lines = [line for line in lines if line.strip()]
+    lines = [line[:2000] for line in lines[len(lines) // 3 :][-40:]]
+
+    def merit(separator: str) -> tuple[float, float]:
+        rows = [_split(line, separator) for line in lines]
+        unread = sum(len(cell.strip()) * _doubt(cell) for row in rows for cell in row)
+        width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (1, 0)
+        if (separator == "," == decimal and width == 2) or width == 1:
+            count = 0
+        return -unread, count
+
+    candidates = [s for s in SEPARATORS if s == "," or any(s in line for line in lines)]
+    return max([*candidates, "\t"], key=merit)
+
+
+def _doubt(cell: str) -> float:
+    kind = _cells.kind(cell)
+    if kind == "vector" and cell.strip()[-1] not in "])}":
+        return 0.1  # bare numbers in one cell are more likely cells that were not split
+    return 1.0 if kind == "text" else 0.0
+
+
+def _plain(
+    lines: list[str], first: int, separator: str, layout: Layout, converter: Converter
+) -> Chunk | None:
+    """These lines as numbers, if each is one complete and ordinary row."""
+    import pyarrow as pa
+    import pyarrow.csv
+
+    plan, text = converter.plan, "\n".join(lines)
+    header = layout.header and separator.join(layout.header.cells)
+    if plan.is_vector or plan.label is not None or text.count('"') % 2 or header in lines:
+        return None
+    names = numbered(len(converter.names))
+    types = {names[i]: pa.float64() for i in converter.numeric}
+    types |= {names[i]: pa.null() for i in plan.watched}
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(text.encode()),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=max(2**22, 4 * len(lines[0]))),
+            pyarrow.csv.ParseOptions(delimiter=separator),
+            pyarrow.csv.ConvertOptions(
+                column_types=types, include_columns=list(types), decimal_point=converter.decimal
+            ),
+        )
+    except (pa.ArrowException, ValueError):
+        return None
+    values = np.stack([table[names[i]].to_numpy() for i in converter.numeric]).T
+    if len(values) != len(lines) or not np.isfinite(values).all():
+        return None
+    weights = None if plan.weights is None else values[:, -1]
+    return Chunk(values[:, : len(plan.used)], range(first, first + len(lines)), weights)

@@ -1,0 +1,100 @@
+"""Find the table in a grid of cells: under its titles and header, and above its totals."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, pairwise
+
+from diversa._errors import InputError
+from diversa.io import _cells
+from diversa.io._header import find_header, header_names
+from diversa.io._profile import Profile, describe, filled, is_comment, is_empty
+from diversa.io._reading import Chunk, Options, Reading
+from diversa.io._table import NO_ROWS, Converter, Row, Table, numbered, read_table, take_sample
+
+_SUMMARY = re.compile(r"(grand |column )?(totals?|sum|mean|average):?", re.IGNORECASE)
+
+
+def read_grid(rows: Iterator[Row], options: Options, reading: Reading) -> Iterator[Chunk]:
+    first_rows = take_sample(rows)
+    table = Layout(first_rows, options, reading).table(lambda _: chain(first_rows, rows))
+    return read_table(table, options, reading)
+
+
+class Layout:
+    """Judged on the first rows. Every row that is passed over is noted."""
+
+    def __init__(self, first_rows: list[Row], options: Options, reading: Reading) -> None:
+        rows = [row for row in first_rows if not is_empty(row)]
+        if not rows:
+            raise InputError(NO_ROWS)
+        self.profile = Profile(rows)
+        after_gap = {below.place for above, below in pairwise(first_rows) if is_empty(above)}
+        self.header, start = find_header(rows, after_gap, self.profile, options.header, reading)
+        if start == len(rows):
+            raise InputError(NO_ROWS)
+        self._reading, self._first = reading, rows[start].place
+        self._has_fractions = any(map(_cells.is_fraction, rows[start].cells))
+        unheard = replace(reading, notes=[])  # the sample is read again with the rest
+        self._sample = [row for row in self._body(first_rows, unheard) if isinstance(row, Row)]
+        if titles := [row for row in rows[:start] if row is not self.header]:
+            reading.notes.append(f"passed over as titles: {describe(titles, reading)}")
+        if self.header is None:
+            reading.notes.append("no header row, so the columns are numbered from 1")
+
+    def table(
+        self, pieces: Callable[[Converter], Iterable[Row | Chunk]], separator: str | None = None
+    ) -> Table:
+        """The table whose grid ``pieces`` gives from the top."""
+        header, width = self.header, self.profile.width
+        return Table(
+            numbered(width) if header is None else header_names(header, self._sample, width),
+            header is not None,
+            self._sample,
+            lambda converter: self._body(pieces(converter), self._reading),
+            separator,
+        )
+
+    def _body(self, pieces: Iterable[Row | Chunk], reading: Reading) -> Iterator[Row | Chunk]:
+        """The rows of data. What may be a total or a footnote waits to see if data follows."""
+        held: list[Row] = []
+        aside: list[Row] = []
+        empty, after_gap = 0, False
+        for piece in pieces:
+            if isinstance(piece, Row):
+                if piece.place < self._first:
+                    continue
+                if is_empty(piece):
+                    empty, after_gap = empty + 1, True
+                    continue
+                if self._is_aside(piece):
+                    aside.append(piece)
+                    continue
+                if piece.place > self._first and self._may_end(piece, after_gap):
+                    held.append(piece)
+                    continue
+            yield from held
+            yield piece
+            held, after_gap = [], False
+        if empty:
+            reading.notes.append(f"passed over {empty:,} empty row{'s' * (empty > 1)}")
+        for rows, what in ((aside, "comments or repeated headers"), (held, "totals or footnotes")):
+            if rows:
+                reading.notes.append(f"passed over as {what}: {describe(rows, reading)}")
+
+    def _is_aside(self, row: Row) -> bool:
+        if is_comment(row):
+            return len(row.cells) != self.profile.width or not self.profile.tally(row.cells).values
+        if self.header is None or row.cells != self.header.cells:
+            return False
+        # In a table of integers, a second 0, 1, 2 may well be data.
+        return self._has_fractions or not self.profile.is_mostly_data(row.cells)
+
+    def _may_end(self, row: Row, after_gap: bool) -> bool:
+        first = row.cells[0] if row.cells[0] else filled(row)[0]
+        if not isinstance(first, str):
+            return False
+        if _SUMMARY.fullmatch(first.strip()):
+            return True
+        prose = after_gap and _cells.kind(first) == "text"
+        return prose and not self.profile.is_mostly_data(row.cells)

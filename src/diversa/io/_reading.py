@@ -1,0 +1,63 @@
+"""What every reader takes and gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from diversa._arrays import Array
+
+# Readers hand over about this much at a time.
+CHUNK_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user said about the files. None means: find out."""
+
+    columns: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    weights: str | None = None
+    header: bool | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    #: Columns that the file itself marks as an index.
+    index: tuple[str, ...] = ()
+    #: Whether the columns are named things, such as species, and the rows have names to keep.
+    labeled: bool = False
+    #: Whether the caller needs all rows at once, so that one memory map serves better than chunks.
+    whole: bool = False
+
+
+@dataclass
+class Reading:
+    """How a file was read, filled in as its reader goes."""
+
+    name: str
+    #: What the numbers in ``Chunk.places`` count.
+    unit: str = "row {} (counting from 0)"
+    used: list[str] = field(default_factory=list)
+    #: Whether ``used`` holds the file's own name for each column of the values.
+    named: bool = False
+    left_out: dict[str, str] = field(default_factory=dict)
+    #: The column that names the rows.
+    label: str | None = None
+    notes: list[str] = field(default_factory=list)
+    #: The share of the file that is read.
+    done: float = 0.0
+
+    def place(self, number: int) -> str:
+        return self.unit.format(number)
+
+
+class Chunk(NamedTuple):
+    values: Array
+    #: Where each row stands in the file.
+    places: Sequence[int]
+    weights: Array = None
+    labels: list[str] | None = None
+
+
+def listing(names: Sequence[str], most: int = 8) -> str:
+    """Names for a message, with the middle of a long list cut out."""
+    shown = [*names[: most - 2], "...", names[-1]] if len(names) > most else names
+    return ", ".join(name if len(name) <= 40 else name[:37] + "..." for name in shown)

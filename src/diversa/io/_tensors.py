@@ -1,0 +1,272 @@
+"""Files that hold arrays: npy, npz, safetensors and IDX. Each is a header, then raw numbers."""
+
+import json
+import math
+import os
+import struct
+import tokenize
+import zipfile
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import IO, Literal, NamedTuple
+
+import numpy as np
+
+from diversa import _memory
+from diversa._arrays import Array
+from diversa._errors import InputError
+from diversa.io._reading import CHUNK_BYTES, Chunk, Options, Reading, listing
+from diversa.io._source import Source
+
+_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+_SAFETENSORS_TYPES = {"BF16": "<u2", "BOOL": "?"} | {
+    f"{letter}{bits}": f"<{letter.lower()}{bits // 8}"
+    for letter in "FIU"
+    for bits in (8, 16, 32, 64)
+    if (letter, bits) != ("F", 8)
+}
+
+
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[np.generic]
+    fortran: bool = False
+    bfloat16: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def read_npy(source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
+    _no_columns(options)
+    with source.open() as file:
+        first = 0
+        while True:  # np.save can be called many times on one open file
+            header = _npy_header(file)
+            yield from _chunks(file, header, not source.gzipped, options, reading, first)
+            first += header.shape[0]
+            following = file.read(1)
+            if not following:
+                return
+            file.seek(-1, os.SEEK_CUR)
+
+
+def read_idx(source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
+    _no_columns(options)
+    with source.open() as file:
+        _, _, code, ndim = file.read(4)
+        shape = struct.unpack(f">{ndim}I", _exactly(file, 4 * ndim))
+        header = _Header(shape, np.dtype(_IDX_TYPES[code]))
+        yield from _chunks(file, header, not source.gzipped, options, reading)
+        if file.read(1):
+            raise InputError("it holds more data than its header says. Write the file again.")
+
+
+def read_npz(source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
+    with zipfile.ZipFile(source.path()) as archive:
+        headers = {}
+        for member in archive.namelist():
+            if member.endswith(".npy"):
+                with archive.open(member) as file:
+                    headers[member.removesuffix(".npy")] = _npy_header(file)
+        if {"format", "shape", "data"} <= headers.keys():
+            _no_columns(options)
+            yield _sparse(source, headers, reading)
+            return
+        if headers.keys() == {"header", "matrix"}:
+            raise InputError("this is a saved accumulator. Open it with dv.Accumulator.load.")
+        name = _choose(headers, options, reading)
+
+        def chunks(key: str) -> Iterator[Chunk]:
+            with archive.open(key + ".npy") as file:
+                yield from _chunks(file, _npy_header(file), False, options, reading)
+
+        weights = list(chunks(options.weights)) if options.weights else None
+        yield from _weighted(chunks(name), weights, headers[name])
+
+
+def read_safetensors(source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
+    path = source.path()
+    with open(path, "rb") as file:
+        (length,) = struct.unpack("<Q", file.read(8))
+        if length > min(os.path.getsize(path), 10**8):
+            raise EOFError
+        headers, starts = _safetensors_index(_exactly(file, length))
+        name = _choose(headers, options, reading)
+
+        def chunks(key: str) -> Iterator[Chunk]:
+            file.seek(8 + length + starts[key])
+            yield from _chunks(file, headers[key], True, options, reading)
+
+        weights = list(chunks(options.weights)) if options.weights else None
+        yield from _weighted(chunks(name), weights, headers[name])
+
+
+def _safetensors_index(text: bytes) -> tuple[dict[str, _Header], dict[str, int]]:
+    # The safetensors library cannot hand bfloat16 to NumPy, so its JSON index is read here.
+    headers, starts = {}, {}
+    try:
+        for name, entry in json.loads(text).items():
+            if name == "__metadata__":
+                continue
+            dtype = np.dtype(_SAFETENSORS_TYPES.get(entry["dtype"], "V1"))
+            shape = tuple(int(size) for size in entry["shape"])
+            headers[name] = _Header(shape, dtype, bfloat16=entry["dtype"] == "BF16")
+            starts[name], end = map(int, entry["data_offsets"])
+            wrong_size = dtype.kind != "V" and end - starts[name] != headers[name].nbytes
+            if wrong_size or min(0, starts[name], *shape) < 0:
+                raise ValueError
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
+        raise EOFError from None
+    return headers, starts
+
+
+def _npy_header(file: IO[bytes]) -> _Header:
+    formats = np.lib.format
+    try:
+        major, _ = formats.read_magic(file)
+        read = formats.read_array_header_1_0 if major == 1 else formats.read_array_header_2_0
+        shape, fortran, dtype = read(file)
+    except (ValueError, SyntaxError, TypeError, tokenize.TokenError):
+        raise EOFError from None
+    if min(shape, default=0) < 0:
+        raise EOFError
+    return _Header(shape, dtype, fortran and len(shape) > 1)
+
+
+def _choose(headers: Mapping[str, _Header], options: Options, reading: Reading) -> str:
+    """The one array of samples among those in an archive."""
+    everything = listing([f"{name} {header.shape}" for name, header in headers.items()])
+    if options.weights and options.weights not in headers:
+        raise InputError(
+            f"--weights {options.weights} is no file, nor one of its arrays: {everything}."
+        )
+    names = [
+        name
+        for name in headers
+        if name != options.weights and not any(fnmatchcase(name, p) for p in options.exclude)
+    ]
+    if options.columns:
+        names = [n for n in names if any(n == p or fnmatchcase(n, p) for p in options.columns)]
+    elif len(names) > 1:
+        numeric = [n for n in names if headers[n].dtype.kind in "biuf" and headers[n].shape]
+        names = [n for n in numeric if math.prod(headers[n].shape[1:]) > 1] or numeric
+    if len(names) != 1:
+        raise InputError(
+            f"choose one of its arrays with --column. It holds: {everything or 'none'}."
+        )
+    reading.used = names
+    reading.left_out = {
+        name: "weights" if name == options.weights else f"shape {header.shape}"
+        for name, header in headers.items()
+        if name not in names
+    }
+    return names[0]
+
+
+def _no_columns(options: Options) -> None:
+    if options.columns or options.exclude:
+        raise InputError("it is one array, with no named columns. Drop --column and --exclude.")
+    if options.weights:
+        raise InputError(
+            f"--weights {options.weights} is no file, and an array has no named columns."
+        )
+
+
+def _weighted(
+    chunks: Iterator[Chunk], weights: list[Chunk] | None, header: _Header
+) -> Iterator[Chunk]:
+    if weights is None:
+        yield from chunks
+        return
+    values = np.concatenate([chunk.values.ravel() for chunk in weights] or [np.zeros(0)])
+    if values.shape != header.shape[:1]:
+        raise InputError(
+            f"it has {len(values):,} weights for shape {header.shape}. Give one a row."
+        )
+    for chunk in chunks:
+        yield chunk._replace(weights=values[chunk.places[0] : chunk.places[-1] + 1])
+
+
+def _sparse(source: Source, headers: Mapping[str, _Header], reading: Reading) -> Chunk:
+    import scipy.sparse
+
+    size = sum(header.nbytes for header in headers.values())
+    _memory.require(3 * size, "the sparse matrix", "Split it by rows.")
+    try:
+        stored = scipy.sparse.load_npz(source.path())  # never unpickles
+        if hasattr(stored, "check_format"):
+            stored.check_format(full_check=True)  # SciPy's C code trusts the indices
+        matrix = scipy.sparse.csr_array(stored)
+    except (ValueError, KeyError, TypeError, NotImplementedError):
+        raise EOFError from None
+    reading.notes.append(f"a sparse matrix of shape {matrix.shape}")
+    return Chunk(matrix, range(matrix.shape[0]))
+
+
+def _chunks(
+    file: IO[bytes],
+    header: _Header,
+    mappable: bool,
+    options: Options,
+    reading: Reading,
+    first: int = 0,
+) -> Iterator[Chunk]:
+    """The array that starts at the file's position, which is left at the array's end."""
+    _check_type(header)
+    n, rest = header.shape[0], header.shape[1:]
+    if len(rest) > 1 and not first:
+        shape = " x ".join(map(str, rest))
+        reading.notes.append(f"each {shape} sample is flattened to {math.prod(rest):,} numbers")
+    if not header.nbytes:
+        return
+    row_bytes = header.nbytes // n
+    # A power of two, so that the solver's blocks come out whole.
+    step = 1 << max(0, (CHUNK_BYTES // row_bytes).bit_length() - 1)
+    start = file.tell()
+    order: Literal["C", "F"] = "F" if header.fortran else "C"
+    if mappable and os.fstat(file.fileno()).st_size < start + header.nbytes:
+        raise EOFError
+    if (mappable and options.whole and not header.bfloat16) or (header.fortran and not mappable):
+        step = n
+    for top in range(0, n, step):
+        count = min(step, n - top)
+        if mappable:
+            # Mapped anew for each chunk, so that the pages already used are let go.
+            mapped = np.memmap(file, header.dtype, "r", start, header.shape, order)
+            values = np.asarray(mapped)[top : top + count]
+        else:
+            _memory.require(count * row_bytes, "unpacking the array", "Save it as a plain .npy.")
+            raw = np.frombuffer(_exactly(file, count * row_bytes), header.dtype)
+            values = raw.reshape((count, *rest), order=order)
+        reading.done = (top + count) / n
+        yield Chunk(_widened(values, header), range(first + top, first + top + count))
+    if mappable:
+        file.seek(start + header.nbytes)
+
+
+def _widened(values: Array, header: _Header) -> Array:
+    """bfloat16 is the upper half of a float32."""
+    return (values.astype("<u4") << 16).view("<f4") if header.bfloat16 else values
+
+
+def _check_type(header: _Header) -> None:
+    if header.dtype.hasobject:
+        raise InputError(
+            "the array holds Python objects, which NumPy saves as a pickle, and a pickle is never "
+            "opened. If you trust it, load it in Python and save np.stack(rows) with numpy.save."
+        )
+    if header.dtype.kind not in "biuf":
+        raise InputError(
+            f"the array's type, {header.dtype}, is not a plain real number. Save it as float32."
+        )
+    if not header.shape:
+        raise InputError("the array is a single number. Save one with a row per sample.")
+
+
+def _exactly(file: IO[bytes], size: int) -> bytes:
+    data = file.read(size)
+    if len(data) < size:
+        raise EOFError
+    return data

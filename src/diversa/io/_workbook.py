@@ -1,0 +1,73 @@
+"""Excel workbooks."""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+from python_calamine import CalamineError, CalamineWorkbook
+
+from diversa import _memory
+from diversa._errors import InputError
+from diversa.io import _cells
+from diversa.io._layout import read_grid
+from diversa.io._reading import Chunk, Options, Reading, listing
+from diversa.io._source import Source
+from diversa.io._table import Row
+
+# A sheet is held as a full rectangle, in the parser and again in Python.
+_BYTES_PER_CELL = 80
+_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?r="([A-Z]{1,3})(\d+)"[^>]*(?<!/)>')
+
+
+def read(source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
+    reading.unit = "row {}"
+    _require_room(source.path())
+    try:
+        with open(source.path(), "rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
+            names = workbook.sheet_names
+            if options.sheet is not None and options.sheet not in names:
+                raise InputError(
+                    f"--sheet {options.sheet} is none of its sheets: {listing(names)}."
+                )
+            wanted = names if options.sheet is None else [options.sheet]
+            grids = {
+                n: workbook.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in wanted
+            }
+    except CalamineError:
+        raise EOFError from None
+    tables = [name for name, grid in grids.items() if _has_numbers(grid)] or wanted[:1]
+    if len(tables) != 1:
+        raise InputError(
+            f"several sheets hold numbers. Choose one with --sheet: {listing(tables)}."
+        )
+    if len(names) > 1:
+        reading.notes.append(f"read the sheet {tables[0]!r}, of {listing(names)}")
+    rows = (Row(i, [_typed(c) for c in cells]) for i, cells in enumerate(grids[tables[0]], 1))
+    yield from read_grid(rows, options, reading)
+
+
+def _typed(cell: Any) -> Any:
+    """Excel has no integers, but a header of 0, 1, 2 and a column of ids are told by them."""
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+
+
+def _has_numbers(grid: list[list[Any]]) -> bool:
+    rows = (row for row in grid[:200] if any(_cells.kind(c) in ("number", "vector") for c in row))
+    return sum(1 for _ in rows) >= 2
+
+
+def _require_room(path: str) -> None:
+    """One stray cell far out makes the rectangle huge, and the parser would abort on it."""
+    remedy = "Clear stray cells far from the table, or save the sheet as CSV, which streams."
+    with zipfile.ZipFile(path) as archive:
+        _memory.require(8 * sum(m.file_size for m in archive.infolist()), "the workbook", remedy)
+        for member in archive.namelist():
+            if member.startswith("xl/worksheets/") and member.endswith(".xml"):
+                cells = _CELL.findall(archive.read(member))
+                if cells:
+                    letters = max({cell[0] for cell in cells}, key=lambda text: (len(text), text))
+                    width = sum((c - 64) * 26**i for i, c in enumerate(reversed(letters)))
+                    height = max(int(cell[1]) for cell in cells)
+                    job = f"a sheet that reaches to cell {letters.decode()}{height}"
+                    _memory.require(_BYTES_PER_CELL * width * height, job, remedy)

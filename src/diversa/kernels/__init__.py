@@ -1,0 +1,6 @@
+"""Kernels say how alike two samples are, from 0 for unlike to 1 for identical."""
+
+from diversa.kernels._cosine import Cosine
+from diversa.kernels._distance import RBF, Laplacian
+
+__all__ = ["RBF", "Cosine", "Laplacian"]

@@ -1,0 +1,67 @@
+"""The default bandwidth: the median non-zero distance."""
+
+import numpy as np
+
+from diversa._arrays import Array, cast, is_sparse, move_like, slices, to_numpy
+from diversa.kernels._base import Similarity
+
+SUBSAMPLE = 1000
+
+
+def median_distance(samples: Similarity, metric: str) -> float:
+    """The median over pairs of unequal rows. A row of weight 2 counts as two rows."""
+    p = to_numpy(samples.proportions())
+    present = np.flatnonzero(p)
+    chosen = present
+    if len(present) > SUBSAMPLE:
+        # A fixed seed: the kernel is part of the quantity, which must not depend on ``rng``.
+        chosen = np.sort(np.random.default_rng(0).choice(present, SUBSAMPLE, replace=False))
+    distances = _pairwise(_take(samples, chosen), metric)
+    if not distances.any() and len(chosen) < len(present):
+        chosen = np.append(chosen[:1], _unlike(samples, chosen[:1], present))
+        distances = _pairwise(_take(samples, chosen), metric)
+    if not distances.any():
+        return 1.0  # all rows are the same, and every bandwidth gives a score of 1
+    i, j = np.triu_indices(len(chosen), 1)
+    apart = distances > 0
+    return _weighted_median(distances[apart], (p[chosen][i] * p[chosen][j])[apart])
+
+
+def _take(samples: Similarity, indices: Array) -> Array:
+    x = samples.flat(move_like(indices, samples.data))
+    return cast(x if is_sparse(x) else to_numpy(x), "float64")
+
+
+def _unlike(samples: Similarity, one: Array, candidates: Array) -> Array:
+    """Some rows that differ from this one, for data that is nearly all copies of it."""
+    found = []
+    for part in slices(len(candidates), SUBSAMPLE):
+        rows = candidates[part]
+        differences = _take(samples, rows) != _take(samples, np.repeat(one, len(rows)))
+        found.append(rows[differences.sum(axis=1) > 0])
+    return np.concatenate(found)[:SUBSAMPLE]
+
+
+def _pairwise(x: Array, metric: str) -> Array:
+    """The distances above the diagonal, row by row, with equal rows at exactly 0."""
+    scale = 2.0 ** (np.frexp(abs(x).max())[1] - 1)  # exact, and keeps squares in range
+    x = x / scale
+    if not is_sparse(x):
+        from scipy.spatial.distance import pdist
+
+        return pdist(x, metric) * scale
+    from sklearn.metrics import pairwise_distances
+
+    above = np.triu_indices(x.shape[0], 1)
+    distances = pairwise_distances(x, metric="cityblock")[above]
+    if metric != "cityblock":
+        distances = pairwise_distances(x, metric=metric)[above] * (distances > 0)
+    return distances * scale
+
+
+def _weighted_median(values: Array, weights: Array) -> float:
+    ascending = np.argsort(values)
+    values, reached = values[ascending], np.cumsum(weights[ascending])
+    # Where the halfway point falls between two values, take their mean, as np.median does.
+    ends = np.searchsorted(reached, reached[-1] * np.array([0.5 - 1e-10, 0.5 + 1e-10]))
+    return float(values[ends].mean())

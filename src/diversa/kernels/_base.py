@@ -1,0 +1,139 @@
+"""What solvers know of a kernel.
+
+A ``Kernel`` is a choice of similarity. Bound to samples, it gives a ``Similarity``: the matrix
+K, a block at a time. ``Features`` is a similarity that is known to be K = FF'.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from diversa import _checks, _memory
+from diversa._arrays import (
+    ITEMSIZE,
+    Array,
+    Precision,
+    is_sparse,
+    is_tensor,
+    namespace,
+    needs_gradient,
+    on_host,
+    precision_of,
+    slices,
+    storage_epsilon,
+)
+
+Block = Callable[[slice, slice], Array]
+
+
+class Kernel(ABC):
+    name: ClassVar[str]
+
+    @abstractmethod
+    def _bind(self, samples: Any, weights: Any) -> "Similarity":
+        """Check the samples and their weights, and fix whatever depends on them."""
+
+
+class Similarity(ABC):
+    """An n x n similarity matrix, and the weights of its n samples."""
+
+    #: Whether the matrix is in memory already. Such a matrix came from the user, so solvers
+    #: check that it has no negative eigenvalues.
+    stored: ClassVar[bool] = False
+
+    def __init__(self, kernel: Kernel, data: Array, weights: Any) -> None:
+        self.kernel = kernel
+        self.data = data
+        self.n: int = data.shape[0]
+        self.width: int = math.prod(data.shape[1:])
+        self.xp = namespace(data)
+        self.precision = precision_of(data)
+        #: Sums to 1. None stands for equal weights, and saves scaling by them.
+        self.weights: Array | None = None
+        if weights is not None:
+            given = _checks.sample_weights(weights, self.n, data)
+            self.weights = _checks.proportions(given, "weights")
+
+    @abstractmethod
+    def blocks(self, precision: Precision) -> Block:
+        """Prepare, and return a function from rows and columns to that block of K."""
+
+    @property
+    def ceiling(self) -> int:
+        """The highest score that this many samples could have."""
+        return self.n if self.weights is None else int(self.xp.count_nonzero(self.weights))
+
+    @property
+    def differentiable(self) -> bool:
+        return needs_gradient(self.data) or needs_gradient(self.weights)
+
+    @property
+    def threaded(self) -> bool:
+        """PyTorch runs its own threads, and its autograd and autocast modes are per thread."""
+        return not is_tensor(self.data)
+
+    @property
+    def tile(self) -> int:
+        """The side of a block: on a CPU, one that stays in a core's cache between two uses."""
+        return 512 if self.threaded else 2048
+
+    def tiles(self, side: int | None = None) -> list[tuple[slice, slice]]:
+        """The blocks on and above the diagonal. Symmetry gives the rest."""
+        parts = slices(self.n, side or self.tile)
+        return [(rows, columns) for i, rows in enumerate(parts) for columns in parts[i:]]
+
+    def proportions(self) -> Array:
+        if self.weights is not None:
+            return self.weights
+        device = getattr(self.data, "device", None)
+        return self.xp.full((self.n,), 1 / self.n, dtype=self.xp.float64, device=device)
+
+    def storage_noise(self, size: int, largest: float) -> float:
+        """The largest eigenvalue that the rounding of the input alone could make."""
+        return feature_noise(storage_epsilon(self.data), size)
+
+    def flat(self, rows: Any = slice(None)) -> Array:
+        """These rows of the data. Flattening a part at a time never copies the whole."""
+        part = self.data[rows]
+        return part if part.ndim == 2 else part.reshape(part.shape[0], self.width)
+
+    def require_memory(self, needed: float, job: str, remedy: str) -> None:
+        if on_host(self.data):
+            _memory.require(needed, job, remedy)
+
+    def require_copies(self, count: int, precision: Precision) -> None:
+        if not is_sparse(self.data):
+            self.require_memory(
+                count * self.n * self.width * ITEMSIZE[precision],
+                f"a working copy of the {self.n:,} x {self.width:,} samples",
+                "Score a random sample of the rows.",
+            )
+
+
+class Features(Similarity):
+    """A similarity K = FF', where F has a row of length 1 per sample and ``dim`` columns."""
+
+    dim: int
+
+    @abstractmethod
+    def rows(self, rows: slice, precision: Precision) -> Array:
+        """These rows of F: dense, or sparse if the data is."""
+
+    @property
+    def ceiling(self) -> int:
+        return min(super().ceiling, self.dim)
+
+    @property
+    def sparse(self) -> bool:
+        return is_sparse(self.data)
+
+    def blocks(self, precision: Precision) -> Block:
+        self.require_copies(2, precision)
+        features = self.rows(slice(0, self.n), precision)
+        return lambda rows, columns: features[rows] @ features[columns].T
+
+
+def feature_noise(epsilon: float, size: int) -> float:
+    """Rounding the features adds a mass under epsilon^2, spread over ``size`` directions."""
+    return 2 * epsilon**2 / size

@@ -1,0 +1,89 @@
+"""A similarity given as a function of two items."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from diversa import _checks, _memory, _progress
+from diversa._arrays import Array, is_sparse, is_tensor, move_like, namespace
+from diversa._errors import InputError
+from diversa.kernels._base import Kernel, Similarity
+from diversa.kernels._precomputed import StoredMatrix, check_unit_diagonal
+
+# Up to this many items, every pair is tried both ways. Beyond, symmetry is spot-checked.
+_BOTH_WAYS = 32
+
+
+@dataclass(frozen=True)
+class Function(Kernel):
+    function: Callable[[Any, Any], Any]
+    name: ClassVar[str] = "function"
+
+    def _bind(self, samples: Any, weights: Any) -> Similarity:
+        items = _items(samples)
+        n = len(items)
+        if not _memory.fits(16 * n * n):
+            _memory.require(
+                16 * n * n,
+                f"the matrix of a kernel function on {n:,} items",
+                f"About {_memory.largest_square(16):,} items would fit: score a random sample.",
+            )
+        if weights is not None:  # before the slow part
+            _checks.proportions(_checks.sample_weights(weights, n, weights), "weights")
+        matrix = self._matrix(items)
+        if is_tensor(samples):
+            matrix = move_like(matrix, samples)
+        return StoredMatrix(self, _checks.numbers(matrix, "the similarity matrix"), weights)
+
+    def _matrix(self, items: list[Any]) -> Array:
+        n = len(items)
+        diagonal = self._values(items, [(i, i) for i in range(n)])
+        # A function may return a plain 1 for equal items, so one more pair shows its real type.
+        # The matrix keeps that type, since its round-off sets the cut-off.
+        like = self._values(items, [(0, 0), (0, n - 1)])
+        matrix = namespace(like).zeros((n, n), dtype=like.dtype, device=like.device)
+        diagonal = _as_type_of(diagonal, matrix)
+        matrix[range(n), range(n)] = diagonal
+        check_unit_diagonal(matrix)
+        for i in range(1, n):
+            row = _as_type_of(self._values(items, [(j, i) for j in range(i)]), matrix)
+            matrix[:i, i] = matrix[i, :i] = row
+            again = list(range(i)) if n <= _BOTH_WAYS else [i * 618 // 1000]
+            matrix[i, again] = _as_type_of(self._values(items, [(i, j) for j in again]), matrix)
+            _progress.report("Comparing items", i * i, (n - 1) ** 2)
+        return matrix
+
+    def _values(self, items: list[Any], pairs: list[tuple[int, int]]) -> Array:
+        results = [self.function(items[i], items[j]) for i, j in pairs]
+        tensor = next(filter(is_tensor, results), None)
+        if tensor is not None:
+            results = [r if is_tensor(r) else move_like(r, tensor) for r in results]
+        values = _checks.numbers(results, "the kernel function's result")
+        if values.reshape(-1).shape[0] != len(pairs):
+            raise InputError(
+                f"the kernel function returned shape {tuple(values.shape[1:])} for two items. "
+                "It must return one number."
+            )
+        xp, values = namespace(values), values.reshape(-1)
+        floating = xp.isdtype(values.dtype, "real floating")
+        return values if floating else xp.astype(values, xp.float64)
+
+
+def _as_type_of(values: Array, like: Array) -> Array:
+    return namespace(like).astype(move_like(values, like), like.dtype)
+
+
+def _items(samples: Any) -> list[Any]:
+    if isinstance(samples, str | bytes | Mapping) or not isinstance(samples, Iterable):
+        raise InputError(f"samples is a {type(samples).__name__}. Pass a list of the items.")
+    if is_sparse(samples):
+        rows = _checks.numbers(samples, "samples")
+        items = [rows[i : i + 1] for i in range(rows.shape[0])]
+    else:
+        # Iterating over a DataFrame would give its columns' names.
+        items = list(np.asarray(samples) if hasattr(samples, "columns") else samples)
+    if not items:
+        raise InputError(_checks.NO_ROWS)
+    return items

@@ -1,0 +1,1 @@
+"""The diversity measures. Internal: the public names are in ``diversa``."""

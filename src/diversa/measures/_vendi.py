@@ -1,0 +1,114 @@
+"""Vendi scores."""
+
+from typing import Any
+
+import numpy as np
+
+from diversa import _checks
+from diversa._arrays import no_autocast
+from diversa._errors import EstimateWarning, warn
+from diversa.kernels._resolve import KernelLike, resolve
+from diversa.spectral._choice import Request, solve
+from diversa.spectral._result import Spectrum
+
+
+def vendi(
+    samples: Any,
+    *,
+    q: float | str = 1,
+    kernel: KernelLike = None,
+    weights: Any = None,
+    method: str = "auto",
+    truncate: int | None = None,
+    rtol: float = 0.01,
+    rng: "int | np.random.Generator | None" = 0,
+) -> Any:
+    """The effective number of different samples.
+
+    With the eigenvalues l of ``diag(sqrt p) K diag(sqrt p)``, where K holds the similarities and
+    p the weights, the score is ``(sum l**q) ** (1 / (1 - q))``.
+
+    Parameters
+    ----------
+    samples
+        A row per sample: an array, memory map, sparse array, DataFrame or tensor. Further axes
+        are flattened. With a function as kernel, a list of any objects.
+    q
+        The order, from 0 to ``math.inf`` or ``"inf"``. Low orders count rare kinds in full, and
+        high orders count only common ones.
+    kernel
+        ``"cosine"`` (the default), ``"rbf"``, ``"laplacian"``, ``"precomputed"``, an object from
+        :mod:`diversa.kernels`, or a function of two items.
+    weights
+        One non-negative number per sample. They are scaled to sum to 1, so counts work.
+    method
+        ``"covariance"`` and ``"dense"`` are exact, and ``"lanczos"`` estimates. ``"auto"`` is
+        exact where that is cheap, and warns with :class:`EstimateWarning` when it estimates.
+    truncate
+        Keep this many eigenvalues, and share the mass of the rest equally among them.
+    rtol
+        An estimate's 95% interval reaches at most this share of the score to either side.
+    rng
+        The seed of an estimate.
+
+    Returns
+    -------
+    A float. For a tensor, a 0-d tensor on its device, with gradients.
+
+    References
+    ----------
+    Friedman and Dieng (2023) for the score, and Pasarkar and Dieng (2024) for its orders.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> round(dv.vendi([[1, 0], [1, 0], [0, 1], [0, 1]]), 6)
+    2.0
+    >>> round(dv.vendi(["cat", "cat", "dog"], kernel=lambda a, b: a == b, q=2), 6)
+    1.8
+    """
+    request = Request.checked(_checks.order(q), method, truncate, rtol, rng)
+    result = _solve(samples, kernel, weights, request, only_qs=True)
+    if method == "auto" and not result.exact and request.qs != (2,):
+        low, high = map(float, result.interval(q))
+        warn(
+            f"this score is an estimate, with a 95% interval of {low:.6g} to {high:.6g}. Use "
+            'dv.spectrum to get the interval, method="lanczos" to accept an estimate silently, '
+            'or method="dense" for the exact score.',
+            EstimateWarning,
+        )
+    return result.vendi(q)
+
+
+def spectrum(
+    samples: Any,
+    *,
+    qs: Any = (1,),
+    kernel: KernelLike = None,
+    weights: Any = None,
+    method: str = "auto",
+    truncate: int | None = None,
+    rtol: float = 0.01,
+    rng: "int | np.random.Generator | None" = 0,
+) -> Spectrum:
+    """The spectrum of the samples, which gives their Vendi score at many orders for one price.
+
+    ``qs`` names the orders that you will ask for. An estimate meets ``rtol`` at those, and an
+    order under 1 makes the products float64. The other parameters are those of :func:`vendi`.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> spectrum = dv.spectrum([[1, 0], [0, 1]], weights=[3, 1])
+    >>> spectrum.method, spectrum.exact, round(spectrum.vendi(2), 6)
+    ('covariance', True, 1.6)
+    """
+    return _solve(samples, kernel, weights, Request.checked(qs, method, truncate, rtol, rng))
+
+
+def _solve(
+    samples: Any, kernel: KernelLike, weights: Any, request: Request, *, only_qs: bool = False
+) -> Spectrum:
+    with no_autocast(samples):
+        similarity = resolve(kernel)._bind(samples, weights)
+    return solve(similarity, request, samples, only_qs=only_qs)

@@ -1,0 +1,1 @@
+"""From a similarity to its spectrum. Internal: the public names are in ``diversa``."""

@@ -1,0 +1,171 @@
+"""A spectrum built a batch at a time."""
+
+import os
+from typing import Any, Self
+
+import numpy as np
+
+from diversa import _checks
+from diversa._arrays import (
+    Array,
+    Precision,
+    is_tensor,
+    no_autocast,
+    storage_epsilon,
+    to_numpy,
+)
+from diversa._errors import InputError
+from diversa.kernels._base import feature_noise
+from diversa.kernels._cosine import Cosine, Directions
+from diversa.kernels._resolve import KernelLike, resolve
+from diversa.spectral import _covariance, _state
+from diversa.spectral._result import Spectrum
+from diversa.spectral._state import State
+
+
+class Accumulator:
+    """The exact cosine spectrum of a stream, in memory that does not grow with the rows.
+
+    It holds a d x d sum, so batches may come in any order and from any machine.
+
+    Parameters
+    ----------
+    kernel
+        ``"cosine"``, or a :class:`~diversa.kernels.Cosine` without centring.
+    dtype
+        The precision of its products: float32, float64, or None for each batch's own. Choose
+        float64 to ask for orders under 1.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> first, second = dv.Accumulator(), dv.Accumulator()
+    >>> first.update([[1, 0, 0], [0, 1, 0]])
+    >>> second.update([[0, 0, 1]])
+    >>> first.merge(second)
+    >>> round(first.spectrum().vendi(), 6)
+    3.0
+    """
+
+    def __init__(self, kernel: KernelLike = "cosine", dtype: Any = None) -> None:
+        resolved = resolve(kernel)
+        if not isinstance(resolved, Cosine):
+            raise InputError(
+                f"the {resolved.name} kernel compares every pair of samples, so it cannot stream. "
+                "Use the cosine kernel, or dv.spectrum on all the samples."
+            )
+        if resolved.center:
+            raise InputError(
+                "center=True needs the mean before the first batch, so it cannot stream. "
+                "Subtract a known mean from each batch, or use dv.spectrum on a memory map."
+            )
+        self._kernel = resolved
+        self._precision = _precision(dtype)
+        self._state = State()
+
+    def __repr__(self) -> str:
+        return f"Accumulator(kernel={self._kernel}, n_samples={self.n_samples})"
+
+    @property
+    def n_samples(self) -> int:
+        """The number of rows seen."""
+        return self._state.n_samples
+
+    def update(self, batch: Any, weights: Any = None) -> None:
+        """Add rows. Weights count across batches, and a row without one has weight 1.
+
+        A batch that is refused changes nothing. No gradients are kept.
+        """
+        x = _checks.numbers(batch, "batch")
+        if x.ndim and not x.shape[0]:
+            return
+        self._add(batch_state(self._kernel, x, weights, self._precision), "the batch")
+
+    def merge(self, other: "Accumulator") -> None:
+        """Add the rows of another accumulator to this one. The other is unchanged."""
+        if not isinstance(other, Accumulator):
+            raise InputError(f"only an Accumulator can be merged, not a {type(other).__name__}.")
+        if other._kernel != self._kernel:
+            raise InputError(
+                f"one accumulator has the kernel {self._kernel}, and the other {other._kernel}. "
+                "Make both with the same kernel."
+            )
+        self._add(other._state, "the other accumulator")
+
+    def spectrum(self) -> Spectrum:
+        """The spectrum of all rows so far. Its scores are floats, whatever the batches were."""
+        return state_spectrum(self._state, self._kernel)
+
+    def save(self, path: "str | os.PathLike[str]") -> None:
+        """Write the accumulator to exactly this path, atomically."""
+        settings = {"kernel": "cosine", "zero": self._kernel.zero, "dtype": self._precision}
+        _state.save(path, self._state, settings)
+
+    @classmethod
+    def load(cls, path: "str | os.PathLike[str]") -> Self:
+        """Read what :meth:`save` wrote. Nothing is unpickled."""
+        state, header = _state.load(path)
+        try:
+            accumulator = cls(Cosine(zero=header["zero"]), header["dtype"])
+        except (KeyError, InputError):
+            raise _state.damaged(path) from None
+        accumulator._state = state
+        return accumulator
+
+    def _add(self, state: State, name: str) -> None:
+        extra = self._kernel.zero == "together"
+        widths = [len(s.matrix) - extra for s in (state, self._state) if s.matrix is not None]
+        if len(set(widths)) > 1:
+            raise InputError(
+                f"{name} has {widths[0]:,} columns, but earlier rows had {widths[1]:,}. "
+                "Give all rows the same features."
+            )
+        self._state += state
+
+
+def batch_state(
+    kernel: Cosine, batch: Array, weights: Any, precision: Precision | None, origin: Array = None
+) -> State:
+    x = _checks.rows(batch.detach() if is_tensor(batch) else batch)
+    n = x.shape[0]
+    weight, present = float(n), n
+    if weights is not None:
+        weights = _checks.sample_weights(to_numpy(_checks.numbers(weights, "weights")), n, None)
+        with np.errstate(over="ignore"):
+            weight, present = float(weights.sum()), int(np.count_nonzero(weights))
+    features = Directions(kernel, x, weights if present else None, origin)
+    precision = precision or features.precision
+    with no_autocast(x):
+        matrix = to_numpy(_covariance.covariance(features, precision))
+    with np.errstate(invalid="ignore"):  # State refuses a weight that has overflowed
+        matrix *= weight
+    return State(matrix, weight, n, present, precision, storage_epsilon(x))
+
+
+def state_spectrum(state: State, kernel: Cosine) -> Spectrum:
+    if not state.weight:
+        raise InputError("there are no rows of positive weight to score. Add some first.")
+    size = len(state.matrix)
+    ceiling = min(size, state.n_present)
+    noise = feature_noise(state.epsilon, ceiling)
+    scores = _covariance.decompose(state.matrix / state.weight, state.precision, ceiling, noise)
+    return Spectrum(
+        method="covariance",
+        exact=True,
+        n_samples=state.n_samples,
+        kernel=kernel,
+        ceiling=ceiling,
+        _scores=scores,
+    )
+
+
+def _precision(dtype: Any) -> Precision | None:
+    if dtype is None:
+        return None
+    try:
+        name = np.dtype(dtype).name
+    except TypeError:
+        name = str(dtype).removeprefix("torch.")
+    if name not in ("float32", "float64"):
+        raise InputError(f"dtype must be float32, float64 or None, not {dtype!r}.")
+    return "float32" if name == "float32" else "float64"

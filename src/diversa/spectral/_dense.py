@@ -1,0 +1,87 @@
+"""The dense solver: every eigenvalue of the n x n matrix.
+
+It works in float64 whatever the input, since the eigensolver costs far more than the products.
+"""
+
+import numpy as np
+
+from diversa import _memory, _progress, _threads
+from diversa._arrays import (
+    EPSILON,
+    Array,
+    densify,
+    is_tensor,
+    on_host,
+    safe_sqrt,
+    scalar,
+    storage_epsilon,
+)
+from diversa.kernels._base import Similarity
+from diversa.spectral._scores import Eigenvalues, check_semidefinite, cutoff
+
+
+def solve(similarity: Similarity) -> Eigenvalues:
+    n = similarity.n
+    if not fits(similarity):
+        per_entry = _bytes_per_entry(similarity)
+        _memory.require(
+            per_entry * n * n,
+            f"the dense solver on {n:,} samples",
+            f"About {_memory.largest_square(per_entry):,} samples would fit. "
+            'Score a random sample, or use method="auto" without gradients or truncation.',
+        )
+    values = _eigenvalues(_weighted_matrix(similarity))
+    largest = scalar(values[-1])
+    level = cutoff("float64", n, largest) + similarity.storage_noise(similarity.ceiling, largest)
+    if not similarity.stored:
+        return Eigenvalues.cut(values, level, similarity.ceiling, coarse=False)
+    epsilon = storage_epsilon(similarity.data)
+    check_semidefinite(-scalar(values[values < 0].sum()), n, epsilon)
+    # Noise reaches as far above zero as below, whatever type the matrix now has.
+    noise = -2 * scalar(values[0])
+    coarse = epsilon > EPSILON["float64"] or noise > level
+    return Eigenvalues.cut(values, max(level, noise), similarity.ceiling, coarse=coarse)
+
+
+def fits(similarity: Similarity) -> bool:
+    needed = _bytes_per_entry(similarity) * similarity.n**2
+    return not on_host(similarity.data) or _memory.fits(needed)
+
+
+def _bytes_per_entry(similarity: Similarity) -> int:
+    if similarity.differentiable:
+        return 80  # the steps that autograd keeps, and the eigenvectors
+    return 40 if is_tensor(similarity.data) else 9
+
+
+def _weighted_matrix(similarity: Similarity) -> Array:
+    """diag(sqrt p) K diag(sqrt p). For NumPy, only the upper triangle is filled."""
+    block, roots = similarity.blocks("float64"), safe_sqrt(similarity.proportions())
+
+    def weighted(rows: slice, columns: slice) -> Array:
+        return densify(block(rows, columns)) * roots[rows, None] * roots[None, columns]
+
+    if is_tensor(similarity.data):
+        matrix = weighted(slice(0, similarity.n), slice(0, similarity.n))
+        return (matrix + matrix.T) / 2  # so that a stored matrix gets a symmetric gradient
+    matrix = np.zeros((similarity.n, similarity.n))
+
+    def fill(tile: tuple[slice, slice]) -> None:
+        matrix[tile] = weighted(*tile)
+
+    tiles = similarity.tiles(512)
+    _threads.for_each(fill, tiles, lambda _: None, threaded=True, stage="Comparing samples")
+    return matrix
+
+
+def _eigenvalues(matrix: Array) -> Array:
+    _progress.report("Finding eigenvalues")
+    if is_tensor(matrix):
+        import torch
+
+        return torch.linalg.eigvalsh(matrix)
+    if len(matrix) <= 2048:
+        return np.linalg.eigvalsh(matrix.T)
+    import scipy.linalg  # unlike NumPy, it can work in the matrix's own memory
+
+    return scipy.linalg.eigvalsh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")

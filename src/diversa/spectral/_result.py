@@ -1,0 +1,120 @@
+"""The result object."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from diversa import _checks
+from diversa._arrays import Array, is_tensor, namespace, scalar
+from diversa._errors import EstimateWarning, warn
+from diversa.kernels._base import Kernel
+from diversa.spectral._scores import Score, Scores
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Spectrum:
+    """The eigenvalues of a weighted similarity matrix, and the scores that follow from them.
+
+    Get one from :func:`diversa.spectrum` or :meth:`diversa.Accumulator.spectrum`.
+
+    Attributes
+    ----------
+    method
+        The solver that ran: ``"covariance"``, ``"dense"`` or ``"lanczos"``. It is ``"pairwise"``
+        where only order 2 was asked of a large input, and no solver was needed.
+    exact
+        False for an estimate. Order 2 is exact even then.
+    n_samples
+        The number of rows scored.
+    kernel
+        The kernel, with the bandwidth that was used.
+    ceiling
+        The highest score that data of this shape could have.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> spectrum = dv.spectrum([[1, 0], [1, 0], [1, 0], [0, 1]])
+    >>> spectrum.eigenvalues
+    array([0.75, 0.25])
+    >>> spectrum.profile([0, 1, 2, "inf"]).round(3)
+    array([2.   , 1.755, 1.6  , 1.333])
+    """
+
+    method: str
+    exact: bool
+    n_samples: int
+    kernel: Kernel
+    ceiling: int
+    _scores: Scores = field(repr=False)
+    _rtol: float = field(default=math.inf, repr=False)
+    #: For tensors in, an empty tensor with the type and device that scores go out in.
+    _like: Array = field(default=None, repr=False)
+
+    @property
+    def eigenvalues(self) -> Array:
+        """The non-zero eigenvalues, descending. An estimate holds only the converged ones."""
+        values = self._scores.eigenvalues
+        return np.array(values) if self._like is None else self._tensor(values).clone()
+
+    def vendi(self, q: float | str = 1) -> Any:
+        """The Vendi score of order q: a float, or a 0-d tensor for tensor samples."""
+        q = _checks.order(q)
+        score = self._score(q)
+        if not score.exact and score.margin > self._rtol:
+            warn(
+                f"at q={q:g} this estimate is only good to {score.margin:.1%} (95% interval "
+                f"{score.low:.6g} to {score.high:.6g}). Name the order in qs= to refine it.",
+                EstimateWarning,
+            )
+        return self._out(score.value)
+
+    def interval(self, q: float | str = 1) -> tuple[Any, Any]:
+        """A 95% interval for the solver's error. Both ends are the score where it is exact.
+
+        It says nothing of how the score would vary over other samples.
+        """
+        score = self._score(_checks.order(q))
+        return self._out(score.low), self._out(score.high)
+
+    def profile(self, qs: Any) -> Array:
+        """The scores at these orders, as an array or a tensor."""
+        scores = [self.vendi(q) for q in _checks.orders(qs)]
+        return np.array(scores) if self._like is None else namespace(self._like).stack(scores)
+
+    def to_dict(self, qs: Any = (1,)) -> dict[str, Any]:
+        """The scores at these orders and how they were computed, ready for strict JSON."""
+        scores = [(q, self._score(q)) for q in _checks.orders(qs)]
+        options = {k: v for k, v in vars(self.kernel).items() if not callable(v)}
+        return {
+            "n_samples": self.n_samples,
+            "kernel": self.kernel.name,
+            "kernel_options": options,
+            "method": self.method,
+            "ceiling": self.ceiling,
+            "scores": [
+                {
+                    "q": _checks.order_for_json(q),
+                    "vendi": scalar(score.value),
+                    "exact": score.exact,
+                    "low": scalar(score.low),
+                    "high": scalar(score.high),
+                }
+                for q, score in scores
+            ],
+        }
+
+    def _score(self, q: float) -> Score:
+        score = self._scores.at(q)
+        # Round-off must not carry a score out of its range. A tensor would lose its gradient.
+        ends = (v if is_tensor(v) else min(max(float(v), 1.0), self.ceiling) for v in score[:3])
+        value, low, high = ends
+        return Score(value, low, high, score.exact)
+
+    def _out(self, value: Array) -> Any:
+        return float(value) if self._like is None else self._tensor(value)
+
+    def _tensor(self, values: Array) -> Array:
+        return (values if is_tensor(values) else self._like.new_tensor(values)).to(self._like)

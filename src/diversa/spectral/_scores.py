@@ -1,0 +1,131 @@
+"""What a solver hands back: something that gives the score at an order."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Protocol
+
+import numpy as np
+
+from diversa._arrays import EPSILON, Array, Precision, namespace, scalar, to_numpy
+from diversa._errors import InputError, PrecisionWarning, warn
+from diversa.spectral._formula import effective_number
+
+
+class Score(NamedTuple):
+    value: Array
+    low: Array
+    high: Array
+    exact: bool
+
+    @classmethod
+    def known(cls, value: Array) -> "Score":
+        return cls(value, value, value, True)
+
+    @property
+    def margin(self) -> float:
+        """How far the interval reaches from the value, relative to the value."""
+        return scalar(max(self.high - self.value, self.value - self.low) / self.value)
+
+
+class Scores(Protocol):
+    exact: ClassVar[bool]
+
+    @property
+    def eigenvalues(self) -> Array: ...
+
+    def at(self, q: float) -> Score: ...
+
+
+def cutoff(precision: Precision, size: int, largest: float) -> float:
+    """The eigenvalues that round-off in a size x size matrix of products could make."""
+    if precision == "float64":
+        return max(size, 32) * EPSILON[precision] * largest
+    # The same rule would drop real mass in float32. It is not needed either: the eigensolver runs
+    # in float64, and the products' independent errors have a norm far below their sum.
+    return 8 * EPSILON[precision] * math.sqrt(largest / size)
+
+
+@dataclass(frozen=True, eq=False)
+class Eigenvalues:
+    """A whole spectrum, with round-off cut away."""
+
+    eigenvalues: Array
+    #: What the dropped eigenvalues could be, if low precision may have hidden real ones.
+    doubtful: int = 0
+    level: float = 0.0
+    lost: float = 0.0
+    exact: ClassVar[bool] = True
+
+    @classmethod
+    def cut(cls, ascending: Array, level: float, ceiling: int, *, coarse: bool) -> "Eigenvalues":
+        """Keep what is above ``level``. ``coarse`` says that low precision set that level."""
+        xp = namespace(ascending)
+        # Masked before any logarithm, so that zero eigenvalues leave gradients finite.
+        kept = xp.flip(ascending[ascending > level], axis=0)[:ceiling]
+        total = xp.sum(kept)
+        if not coarse:
+            return cls(kept / total)
+        lost = max(scalar(xp.sum(ascending) - total), 0.0)
+        return cls(kept / total, ceiling - kept.shape[0], level, lost)
+
+    def truncated(self, count: int) -> "Eigenvalues":
+        """The top eigenvalues, with the mass of the rest shared equally among them."""
+        if count >= self.eigenvalues.shape[0]:
+            doubtful = min(self.doubtful, count - self.eigenvalues.shape[0])
+            return Eigenvalues(self.eigenvalues, doubtful, self.level, self.lost)
+        top = self.eigenvalues[:count]
+        return Eigenvalues(top + (1 - namespace(top).sum(top)) / count)
+
+    def at(self, q: float) -> Score:
+        value = effective_number(self.eigenvalues, self.eigenvalues, q)
+        if self.doubtful:
+            self._warn_if_unsupported(q, scalar(value))
+        return Score.known(value)
+
+    def _warn_if_unsupported(self, q: float, value: float) -> None:
+        # Below order 1, eigenvalues too small to show in the trace can still count.
+        each = self.level if q < 1 else self.lost / self.doubtful
+        if each == 0:
+            return
+        p = np.append(to_numpy(self.eigenvalues), np.full(self.doubtful, each))
+        p /= p.sum()
+        could_be = effective_number(p, p, q)
+        if could_be > 1.001 * value:
+            warn(
+                f"eigenvalues under {self.level:.1e} cannot be told from round-off in float32 or "
+                f"less, so the score of {value:.6g} at q={q:g} could be as high as {could_be:.6g}. "
+                "Use float64: name this order in qs=, make the Accumulator with "
+                'dtype="float64", or compute a similarity matrix in float64.',
+                PrecisionWarning,
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class OrderTwo:
+    """The score at order 2 alone, from the sum of the squared entries."""
+
+    squares: Array
+    exact: ClassVar[bool] = True
+
+    @property
+    def eigenvalues(self) -> Array:
+        return self.squares.reshape(1)[:0]
+
+    def at(self, q: float) -> Score:
+        if q != 2:
+            raise InputError(
+                f"this spectrum was computed for order 2 alone, which needs no eigenvalues. "
+                f"For q={q:g}, compute it again with qs=({q:g}, 2)."
+            )
+        return Score.known(1 / self.squares)
+
+
+def check_semidefinite(negative_mass: float, size: int, epsilon: float) -> None:
+    """Entries that are off by epsilon give negative eigenvalues of about epsilon sqrt(n) in all."""
+    if negative_mass > max(1e-4, 2 * epsilon * math.sqrt(size)):
+        raise InputError(
+            f"the similarity matrix has negative eigenvalues ({negative_mass:.2g} of its trace), "
+            "so it is not positive semidefinite and has no Vendi score. Use a true kernel, such "
+            "as cosine or RBF, and do not round or threshold its entries. Hill numbers "
+            "(dv.hill with similarity=) take such a matrix."
+        )

@@ -1,0 +1,107 @@
+"""What an accumulator holds, and its file format.
+
+The file is a NumPy ``.npz`` archive with no pickles in it. ``matrix`` is the float64 sum of
+w x x', and ``header`` is a JSON string with ``format``, ``version`` and the other fields.
+"""
+
+import json
+import math
+import os
+import zipfile
+import zlib
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from diversa._arrays import EPSILON, Array, Precision
+from diversa._errors import InputError
+from diversa.io._atomic import replacing
+
+FORMAT, VERSION = "diversa.accumulator", 1
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    matrix: Array = None
+    weight: float = 0.0
+    n_samples: int = 0
+    #: The samples of positive weight.
+    n_present: int = 0
+    #: The lowest precision of any product, and the coarsest storage of any batch.
+    precision: Precision = "float64"
+    epsilon: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.weight == math.inf:
+            raise InputError("the weights add up to more than float64 holds. Scale them down.")
+
+    def __add__(self, other: "State") -> "State":
+        if self.matrix is None or other.matrix is None:
+            return other if self.matrix is None else self
+        return State(
+            self.matrix + other.matrix,
+            self.weight + other.weight,
+            self.n_samples + other.n_samples,
+            self.n_present + other.n_present,
+            "float32" if "float32" in (self.precision, other.precision) else "float64",
+            max(self.epsilon, other.epsilon),
+        )
+
+
+def save(path: "str | os.PathLike[str]", state: State, settings: dict[str, Any]) -> None:
+    totals = {name: value for name, value in vars(state).items() if name != "matrix"}
+    header = json.dumps({"format": FORMAT, "version": VERSION, **settings, **totals})
+    matrix = np.zeros((0, 0)) if state.matrix is None else state.matrix
+    with replacing(path) as file:
+        np.savez(file, header=np.array(header), matrix=matrix)
+
+
+def load(path: "str | os.PathLike[str]") -> tuple[State, dict[str, Any]]:
+    """The state, and the header for its settings."""
+    try:
+        file = open(path, "rb")  # noqa: SIM115
+    except OSError as error:
+        raise InputError(f"{path} cannot be opened: {error.strerror}. Check the path.") from None
+    try:
+        with file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            header = json.loads(str(archive["header"]))
+            if header["format"] != FORMAT:
+                raise ValueError
+            if header["version"] > VERSION:
+                raise InputError(
+                    f"{path} has format version {header['version']}, and this diversa reads up "
+                    f"to {VERSION}. Upgrade diversa."
+                )
+            return _checked(archive["matrix"], header), header
+    except InputError:
+        raise
+    except (
+        *(ValueError, KeyError, TypeError, EOFError, OSError, RuntimeError, MemoryError),
+        *(zipfile.BadZipFile, zlib.error),
+    ):
+        raise damaged(path) from None
+
+
+def damaged(path: "str | os.PathLike[str]") -> InputError:
+    return InputError(
+        f"{path} is not a saved accumulator, or it is truncated or damaged. "
+        "Pass a whole file written by Accumulator.save."
+    )
+
+
+def _checked(matrix: Array, header: dict[str, Any]) -> State:
+    totals = {field.name: header[field.name] for field in fields(State)[1:]}
+    state = State(matrix if matrix.size else None, **totals)
+    sound = (
+        matrix.dtype == np.float64
+        and matrix.shape == (len(matrix), len(matrix))
+        and np.isfinite(matrix).all()
+        and math.isclose(np.trace(matrix), state.weight, rel_tol=1e-3)
+        and 0 <= state.n_present <= state.n_samples
+        and state.precision in EPSILON
+        and 0 <= state.epsilon < 1
+    )
+    if not sound:
+        raise ValueError
+    return state

@@ -20,8 +20,9 @@ _EXPONENT = r"(?:[eE][+-]?\d+)?"
 
 def _spelling(point: str, group: str) -> re.Pattern[str]:
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+)"
+    fraction = r"\.\d*" if point == "." else r",\d+"
     return re.compile(
-        rf"[+-]?(?:(?:{whole}(?:[{point}]\d*)?|[{point}]\d+){_EXPONENT}|(?i:nan|inf|infinity))"
+        rf"[+-]?(?:(?:{whole}(?:{fraction})?|[{point}]\d+){_EXPONENT}|(?i:nan|inf|infinity))"
     )
 
 
@@ -70,14 +71,15 @@ def kind(cell: Any) -> Kind:
 
 
 def _spells_vector(cell: str) -> bool:
-    bracketed = cell.endswith(("]", ")", "}"))
     start = _WRAPPERS.sub("", cell[:400])
     if not _FIRST_NUMBER.match(start):
         return False
     words = start.translate(_SEPARATORS).split()
     words = words[:-1] if len(cell) > 400 else words
-    # Without brackets it takes fractions to tell a vector from a phone number or a list of ids.
-    plausible = (bracketed and (len(words) > 1 or "[" in cell)) or (len(words) > 1 and "." in start)
+    if start[0] in "[({":
+        plausible = cell[-1] in "])}" and (len(words) > 1 or start[0] == "[")
+    else:  # it takes fractions to tell a bare vector from a phone number or a list of ids
+        plausible = len(words) > 1 and "." in start and not re.search(r"[][(){}]", start)
     return plausible and all(word == "..." or _SPELLINGS["."].fullmatch(word) for word in words)
 
 

@@ -152,11 +152,11 @@ def _not_data(columns: list[_Column], named: bool, options: Options) -> dict[int
     stem, size = Counter(c.stem for c in numbers).most_common(1)[0] if numbers else (None, 0)
     series = stem is not None and named and size >= (_PATTERN if stem else 2)
     if series and size >= 0.6 * len(numbers) and not options.labeled:
-        strays = [c for c in numbers if c.stem is None]
+        strays = [c for c in numbers if c.stem is None and _cells.kind(c.name) != "missing"]
         reasons |= {c.position: "not one of the numbered columns" for c in strays}
     for c in numbers:
         may_count = c is filled[0] or (named and not options.labeled)
-        if may_count and (c.stem is None or not named) and _numbers_rows(c, numbers):
+        if may_count and (c.stem is None or not named) and _numbers_rows(c, numbers, named):
             reasons[c.position] = "id"
     if numbers:
         reasons |= {c.position: "true or false" for c in left if c.kind == "flag"}
@@ -169,8 +169,8 @@ def _row_names(columns: list[_Column], reasons: dict[int, str]) -> int | None:
     return min(nameable, key=lambda c: c.kind != "text").position if nameable else None
 
 
-def _numbers_rows(column: _Column, numbers: list[_Column]) -> bool:
-    """Whether a column with an ordinary name counts the rows, or gives each its own integer."""
+def _numbers_rows(column: _Column, numbers: list[_Column], named: bool) -> bool:
+    """Whether a column counts the rows or, having no name, gives each its own integer."""
     values = column.integers
     if values is None or len(values) < 3 or len(numbers) < 2:
         return False
@@ -178,7 +178,7 @@ def _numbers_rows(column: _Column, numbers: list[_Column]) -> bool:
     if all(b - a == 1 for a, b in pairwise(values)):
         return alone or len(values) >= _PATTERN
     distinct = len(set(values)) == len(values) >= _PATTERN
-    return alone and distinct and column.position == 0
+    return alone and distinct and not named
 
 
 def _check(used: list[_Column], columns: list[_Column], reasons: dict[int, str]) -> None:

@@ -6,22 +6,21 @@ row by row, which knows every oddity and the line that it is on.
 
 import csv
 import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import TextIO
 
 import numpy as np
 
 from diversa._errors import InputError
-from diversa.io import _cells
 from diversa.io._layout import Layout
 from diversa.io._profile import Profile
 from diversa.io._reading import Chunk, Options, Reading
+from diversa.io._separator import find_separator, split
 from diversa.io._source import Source
 from diversa.io._table import Converter, Row, numbered, read_table, take_sample
 
-SEPARATORS = ("\t", ";", "|", ",", " ")
 LONGEST_LINE = 2**26
 _STRETCH = 2**23
 # The last lines are always read row by row, since totals and footnotes stand there.
@@ -39,11 +38,11 @@ def read(source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
 
 
 def _read(lines: "_Lines", source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
-    first_lines = lines.peek(_STRETCH)[:200]
+    first_lines = lines.peek(_STRETCH)
     declared = re.fullmatch(r'"?sep=(.)"?\s*', first_lines[0]) if first_lines else None
     if declared:  # Excel's convention
         next(lines)
-    separator = declared[1] if declared else _separator(first_lines, options.decimal)
+    separator = declared[1] if declared else find_separator(first_lines, options.decimal)
     records = _Records(lines, separator)
     first_rows = take_sample(records)
     layout = Layout(first_rows, options, reading)
@@ -116,11 +115,11 @@ class _Records(Iterator[Row]):
                 yield following
 
         try:
-            cells = _split(line, self._separator, more())
+            cells = split(line, self._separator, more())
         except csv.Error:
             raise _open_quote(place) from None
         if further:
-            self._unchecked.append((place, further))
+            self._unchecked.append((place, [line, *further]))
             if self._profile:
                 self.check_quotes(self._profile)
         return Row(place, cells)
@@ -128,11 +127,10 @@ class _Records(Iterator[Row]):
     def check_quotes(self, profile: Profile) -> None:
         """A stray quote swallows the rows that follow it into one cell. Do not let it."""
         self._profile = profile
-        for place, further in self._unchecked:
-            for line in further:
-                cells = _split(line.replace('"', ""), self._separator)
-                if len(cells) == profile.width > 1 and profile.is_mostly_data(cells):
-                    raise _open_quote(place)
+        for place, spanned in self._unchecked:
+            rows = (split(line.replace('"', ""), self._separator) for line in spanned)
+            if sum(len(c) == profile.width > 1 and profile.is_mostly_data(c) for c in rows) > 1:
+                raise _open_quote(place)
         self._unchecked.clear()
 
 
@@ -141,42 +139,6 @@ def _open_quote(line: int) -> InputError:
         f"line {line} opens a quote that runs on over the rows below it. "
         'Close it, or write a quote within text as "".'
     )
-
-
-def _split(line: str, separator: str, more: Iterator[str] | None = None) -> list[str]:
-    if separator == " ":
-        line = line.strip()
-    if '"' not in line:
-        if separator != " ":
-            return line.split(separator)
-        cells = re.split(r"[ \t]+", line)
-        return [f"# {cells[1]}", *cells[2:]] if cells[0] == "#" and len(cells) > 1 else cells
-    ended = (text + "\n" for text in chain([line], more or ()))
-    return next(csv.reader(ended, delimiter=separator, skipinitialspace=True))
-
-
-def _separator(lines: list[str], decimal: str | None) -> str:
-    """The separator that leaves most of the text in cells that are numbers."""
-    lines = [line for line in lines if line.strip()]
-    lines = [line[:2000] for line in lines[len(lines) // 3 :][-40:]]
-
-    def merit(separator: str) -> tuple[float, float]:
-        rows = [_split(line, separator) for line in lines]
-        unread = sum(len(cell.strip()) * _doubt(cell) for row in rows for cell in row)
-        width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (1, 0)
-        if (separator == "," == decimal and width == 2) or width == 1:
-            count = 0
-        return -unread, count
-
-    candidates = [s for s in SEPARATORS if s == "," or any(s in line for line in lines)]
-    return max([*candidates, "\t"], key=merit)
-
-
-def _doubt(cell: str) -> float:
-    kind = _cells.kind(cell)
-    if kind == "vector" and cell.strip()[-1] not in "])}":
-        return 0.1  # bare numbers in one cell are more likely cells that were not split
-    return 1.0 if kind == "text" else 0.0
 
 
 def _plain(

@@ -81,7 +81,8 @@ def _is_worded(row: Row, profile: Profile) -> bool:
 
 def _is_units(row: Row, profile: Profile) -> bool:
     values, others = profile.tally(row.cells)
-    return others > 0 == values
+    unnamed = _cells.is_blank(row.cells[0]) and all(cell == "-" for cell in filled(row))
+    return not values and (others > 0 or unnamed)
 
 
 def _is_numbered(rows: list[Row], profile: Profile) -> bool | None:
@@ -91,7 +92,9 @@ def _is_numbered(rows: list[Row], profile: Profile) -> bool | None:
     """
     cells = rows[0].cells
     spots = [i for i, cell in enumerate(cells) if _cells.kind(cell) in VALUES]
-    numbers = [n for i in spots if (n := _cells.whole_number(cells[i])) is not None]
+    corner = len(rows) > 1 and _cells.is_blank(cells[0]) and not _cells.is_blank(rows[1].cells[0])
+    integer = _integer_value if corner else _cells.whole_number
+    numbers = [n for i in spots if (n := integer(cells[i])) is not None]
     if not numbers or len(numbers) < len(spots) or any(a >= b for a, b in pairwise(numbers)):
         return False
     counting = numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(numbers) - 1
@@ -99,7 +102,6 @@ def _is_numbered(rows: list[Row], profile: Profile) -> bool | None:
         return counting and numbers[0] == 0 and len(numbers) >= 4
     if any(isinstance(cell, str) and _columns.role(cell) for cell in cells):
         return True
-    corner = _cells.is_blank(cells[0]) and not _cells.is_blank(rows[1].cells[0])
     if counting and (corner or profile.tally(cells).others):
         return True
     below = [row.cells[i] for row in rows[1:20] for i in spots if i < len(row.cells)]
@@ -111,6 +113,14 @@ def _is_numbered(rows: list[Row], profile: Profile) -> bool | None:
     if counting and len(numbers) >= (3 if fractions == 1 else 8):
         return True
     return None if fractions == 1 and len(numbers) >= 3 else False
+
+
+def _integer_value(cell: Any) -> int | None:
+    """Also for 1.0, which over an index column is a name as surely as 1 is."""
+    try:
+        return int(float(cell)) if float(cell).is_integer() else None
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
 def _uncommented(row: Row) -> Sequence[Any]:

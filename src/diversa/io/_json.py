@@ -207,7 +207,7 @@ class _Scanner:
                 value, end = self._decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 cut_off = error.pos > len(self._text) - 64 or "Unterminated" in error.msg
-                if cut_off and self._read(max(_READ, 3 * len(self._text))):
+                if cut_off and self._read(max(_READ, 3 * (len(self._text) - self._at))):
                     continue
                 self._move_to(error.pos)
                 raise self._invalid(error.msg) from None

@@ -139,7 +139,9 @@ def batch_state(
         matrix = to_numpy(_covariance.covariance(features, precision))
     with np.errstate(invalid="ignore"):  # State refuses a weight that has overflowed
         matrix *= weight
-    return State(matrix, weight, n, present, precision, storage_epsilon(x))
+    return State(
+        matrix, weight, n, present, _covariance.additions(n), precision, storage_epsilon(x)
+    )
 
 
 def state_spectrum(state: State, kernel: Cosine) -> Spectrum:
@@ -148,7 +150,9 @@ def state_spectrum(state: State, kernel: Cosine) -> Spectrum:
     size = len(state.matrix)
     ceiling = min(size, state.n_present)
     noise = feature_noise(state.epsilon, ceiling)
-    scores = _covariance.decompose(state.matrix / state.weight, state.precision, ceiling, noise)
+    scores = _covariance.decompose(
+        state.matrix / state.weight, state.precision, ceiling, noise, state.terms
+    )
     return Spectrum(
         method="covariance",
         exact=True,

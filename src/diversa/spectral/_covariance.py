@@ -2,7 +2,6 @@
 
 from diversa import _memory, _progress, _threads
 from diversa._arrays import (
-    ITEMSIZE,
     Array,
     Precision,
     cast,
@@ -18,6 +17,8 @@ from diversa.spectral._scores import Eigenvalues, cutoff
 
 # Enough rows to hide the cost of adding a d x d result; few enough that float32 sums stay tight.
 BLOCK_ROWS = 2048
+# About as many terms as BLAS adds one after another, within one product.
+_SUM_IN_PRODUCT = 256
 # Beyond this width the product is nearly all the work, and a result per thread costs memory.
 _THREADED_WIDTH = 2048
 # Above this share of non-zero entries, a dense product beats a sparse one.
@@ -27,7 +28,8 @@ _DENSE_SHARE = 0.03
 def solve(features: Features, precision: Precision) -> Eigenvalues:
     matrix = covariance(features, precision, stage="Multiplying rows")
     ceiling = features.ceiling
-    return decompose(matrix, precision, ceiling, features.storage_noise(ceiling, 1))
+    noise = features.storage_noise(ceiling, 1)
+    return decompose(matrix, precision, ceiling, noise, additions(features.n))
 
 
 def covariance(features: Features, precision: Precision, stage: str | None = None) -> Array:
@@ -59,19 +61,28 @@ def covariance(features: Features, precision: Precision, stage: str | None = Non
             total += part
 
     threaded = features.threaded and d <= _THREADED_WIDTH
-    # Narrow rows come in longer blocks where that is safe, or Python's overhead would show.
-    length = max(BLOCK_ROWS, 2**20 // (d * ITEMSIZE[precision]) if precision == "float64" else 0)
+    # Narrow rows come in longer blocks, or Python's overhead would show.
+    length = BLOCK_ROWS * min(max(128 // d, 1), 8)
     _threads.for_each(product, slices(features.n, length), add, threaded=threaded, stage=stage)
     if roots is None:
         total /= features.n
     return total
 
 
-def decompose(matrix: Array, precision: Precision, ceiling: int, noise: float) -> Eigenvalues:
-    """The spectrum of a covariance matrix whose products were taken in ``precision``."""
+def additions(n: int) -> int:
+    return -(-n // BLOCK_ROWS)
+
+
+def decompose(
+    matrix: Array, precision: Precision, ceiling: int, noise: float, terms: int
+) -> Eigenvalues:
+    """The spectrum of a sum of ``terms`` products, each taken in ``precision``."""
     _progress.report("Finding eigenvalues")
     values = namespace(matrix).linalg.eigvalsh(matrix)
-    level = cutoff(precision, matrix.shape[0], scalar(values[-1])) + noise
+    largest, size = scalar(values[-1]), matrix.shape[0]
+    # With repeated rows, the errors of a sum do not cancel: within a product, or between them.
+    sums = cutoff("float64", _SUM_IN_PRODUCT + terms, largest)
+    level = max(cutoff(precision, size, largest), sums) + noise
     return Eigenvalues.cut(values, level, ceiling, coarse=precision == "float32")
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from diversa import _memory, _progress, _threads
 from diversa._arrays import (
-    EPSILON,
     Array,
     densify,
     is_tensor,
@@ -33,14 +32,10 @@ def solve(similarity: Similarity) -> Eigenvalues:
     values = _eigenvalues(_weighted_matrix(similarity))
     largest = scalar(values[-1])
     level = cutoff("float64", n, largest) + similarity.storage_noise(similarity.ceiling, largest)
-    if not similarity.stored:
-        return Eigenvalues.cut(values, level, similarity.ceiling, coarse=False)
-    epsilon = storage_epsilon(similarity.data)
-    check_semidefinite(-scalar(values[values < 0].sum()), n, epsilon)
-    # Noise reaches as far above zero as below, whatever type the matrix now has.
-    noise = -2 * scalar(values[0])
-    coarse = epsilon > EPSILON["float64"] or noise > level
-    return Eigenvalues.cut(values, max(level, noise), similarity.ceiling, coarse=coarse)
+    if similarity.stored:
+        check_semidefinite(-scalar(values[values < 0].sum()), n, storage_epsilon(similarity.data))
+    coarse = similarity.stored and similarity.precision == "float32"
+    return Eigenvalues.cut(values, level, similarity.ceiling, coarse=coarse)
 
 
 def fits(similarity: Similarity) -> bool:

@@ -45,59 +45,68 @@ def cutoff(precision: Precision, size: int, largest: float) -> float:
     return 8 * EPSILON[precision] * math.sqrt(largest / size)
 
 
+class Doubt(NamedTuple):
+    """What low precision may have done: cut real eigenvalues under ``level``, of mass ``lost``."""
+
+    level: float
+    count_cut: int
+    lost: float
+
+
 @dataclass(frozen=True, eq=False)
 class Eigenvalues:
     """A whole spectrum, with round-off cut away."""
 
     eigenvalues: Array
-    #: What the dropped eigenvalues could be, if low precision may have hidden real ones.
-    doubtful: int = 0
-    level: float = 0.0
-    lost: float = 0.0
+    doubt: Doubt | None = None
     exact: ClassVar[bool] = True
 
     @classmethod
     def cut(cls, ascending: Array, level: float, ceiling: int, *, coarse: bool) -> "Eigenvalues":
         """Keep what is above ``level``. ``coarse`` says that low precision set that level."""
         xp = namespace(ascending)
+        # Noise reaches as far above zero as below, so negative eigenvalues show its true size.
+        noise = -2 * scalar(ascending[0])
+        level, coarse = max(level, noise), coarse or noise > 100 * level
         # Masked before any logarithm, so that zero eigenvalues leave gradients finite.
         kept = xp.flip(ascending[ascending > level], axis=0)[:ceiling]
         total = xp.sum(kept)
         if not coarse:
             return cls(kept / total)
         lost = max(scalar(xp.sum(ascending) - total), 0.0)
-        return cls(kept / total, ceiling - kept.shape[0], level, lost)
+        return cls(kept / total, Doubt(level, ceiling - kept.shape[0], lost))
 
     def truncated(self, count: int) -> "Eigenvalues":
         """The top eigenvalues, with the mass of the rest shared equally among them."""
-        if count >= self.eigenvalues.shape[0]:
-            doubtful = min(self.doubtful, count - self.eigenvalues.shape[0])
-            return Eigenvalues(self.eigenvalues, doubtful, self.level, self.lost)
-        top = self.eigenvalues[:count]
-        return Eigenvalues(top + (1 - namespace(top).sum(top)) / count)
+        top, doubt = self.eigenvalues[:count], self.doubt
+        if doubt:
+            doubt = doubt._replace(count_cut=min(doubt.count_cut, count - top.shape[0]))
+        return Eigenvalues(top + (1 - namespace(top).sum(top)) / top.shape[0], doubt)
 
     def at(self, q: float) -> Score:
         value = effective_number(self.eigenvalues, self.eigenvalues, q)
-        if self.doubtful:
-            self._warn_if_unsupported(q, scalar(value))
+        if self.doubt and (self.doubt.count_cut or q < 1):
+            _warn_if_unsupported(to_numpy(self.eigenvalues), self.doubt, q)
         return Score.known(value)
 
-    def _warn_if_unsupported(self, q: float, value: float) -> None:
-        # Below order 1, eigenvalues too small to show in the trace can still count.
-        each = self.level if q < 1 else self.lost / self.doubtful
-        if each == 0:
-            return
-        p = np.append(to_numpy(self.eigenvalues), np.full(self.doubtful, each))
-        p /= p.sum()
-        could_be = effective_number(p, p, q)
-        if could_be > 1.001 * value:
-            warn(
-                f"eigenvalues under {self.level:.1e} cannot be told from round-off in float32 or "
-                f"less, so the score of {value:.6g} at q={q:g} could be as high as {could_be:.6g}. "
-                "Use float64: name this order in qs=, make the Accumulator with "
-                'dtype="float64", or compute a similarity matrix in float64.',
-                PrecisionWarning,
-            )
+
+def _warn_if_unsupported(kept: Array, doubt: Doubt, q: float) -> None:
+    if q < 1:
+        # Eigenvalues too small to show in the trace count here. Those cut may be real, and those
+        # just above the cut may be noise, which repeated rows pile up.
+        fewest, each = kept[kept >= min(32 * doubt.level, kept[0])], doubt.level
+    else:
+        fewest, each = kept, doubt.lost / doubt.count_cut
+    most = np.append(kept, np.full(doubt.count_cut if each else 0, each))
+    low, high = (effective_number(p / p.sum(), p / p.sum(), q) for p in (fewest, most))
+    if high > 1.001 * low:
+        warn(
+            f"in float32 or less, eigenvalues near {doubt.level:.0e} cannot be told from "
+            f"round-off, so the score at q={q:g} could be anything from {low:.6g} to {high:.6g}. "
+            'Use float64: name this order in qs=, make the Accumulator with dtype="float64", or '
+            "compute a similarity matrix in float64.",
+            PrecisionWarning,
+        )
 
 
 @dataclass(frozen=True, eq=False)

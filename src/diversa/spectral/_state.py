@@ -28,6 +28,8 @@ class State:
     n_samples: int = 0
     #: The samples of positive weight.
     n_present: int = 0
+    #: How many products were added up, which bounds the round-off.
+    terms: int = 0
     #: The lowest precision of any product, and the coarsest storage of any batch.
     precision: Precision = "float64"
     epsilon: float = 0.0
@@ -44,6 +46,7 @@ class State:
             self.weight + other.weight,
             self.n_samples + other.n_samples,
             self.n_present + other.n_present,
+            self.terms + other.terms,
             "float32" if "float32" in (self.precision, other.precision) else "float64",
             max(self.epsilon, other.epsilon),
         )
@@ -99,6 +102,7 @@ def _checked(matrix: Array, header: dict[str, Any]) -> State:
         and np.isfinite(matrix).all()
         and math.isclose(np.trace(matrix), state.weight, rel_tol=1e-3)
         and 0 <= state.n_present <= state.n_samples
+        and state.terms >= 0
         and state.precision in EPSILON
         and 0 <= state.epsilon < 1
     )

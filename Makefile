@@ -1,0 +1,37 @@
+# Each target makes the virtual environment that it needs.
+PYTHON ?= python3
+DEV := .venv/bin
+DEMO := .venv-demo/bin
+
+.PHONY: demo test lint bench figures
+
+demo: .venv-demo/installed
+	$(DEMO)/diversa demo
+
+test: .venv/installed
+	$(DEV)/pytest -q
+
+lint: .venv/installed
+	$(DEV)/ruff check .
+	$(DEV)/ruff format --check .
+	$(DEV)/mypy
+	$(DEV)/lint-imports
+
+# For some cases only: make bench CASES="cosine rbf"
+bench: .venv/installed
+	$(DEV)/python -m benchmarks $(CASES)
+
+figures: .venv/installed
+	$(DEV)/python docs/shapes.py
+
+.venv-demo/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	$(DEMO)/pip install --quiet --editable .
+	touch $@
+
+# PyTorch comes first, so that nothing else can pull in another build of it.
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(DEV)/pip install --quiet torch==2.13.0
+	$(DEV)/pip install --quiet --editable ".[dev]"
+	touch $@

@@ -1,0 +1,51 @@
+import argparse
+import os
+import platform
+from importlib.metadata import version
+
+import numpy as np
+from threadpoolctl import threadpool_info
+
+from benchmarks import cosine, coverage, overhead, rbf
+from benchmarks.measure import Missing, median_times
+
+CASES = {
+    "cosine": cosine.in_memory,
+    "stream": cosine.streaming,
+    "readers": cosine.readers,
+    "rbf": rbf.fashion,
+    "coverage": coverage.intervals,
+    "small": overhead.small_call,
+    "import": overhead.import_time,
+}
+
+
+def describe_machine() -> None:
+    packages = ("diversa", "vendi-score", "numpy", "scipy")
+    print(", ".join(f"{name} {version(name)}" for name in packages))
+    print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {platform.machine()}")
+    blas = next(lib for lib in threadpool_info() if lib["user_api"] == "blas")
+    a = np.ones((4096, 4096), "float32")
+    (seconds,) = median_times(lambda: a @ a)
+    print(
+        f"BLAS: {blas['internal_api']} {blas['version']}, kernel {blas.get('architecture')}, "
+        f"{blas['num_threads']} threads, {2 * 4096**3 / seconds / 1e9:.0f} GFLOP/s in float32"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; all by default")
+    names = parser.parse_args().cases or list(CASES)
+    if unknown := set(names) - set(CASES):
+        parser.error(f"unknown cases: {', '.join(unknown)}")
+    describe_machine()
+    for name in names:
+        print(f"\n{name}: {CASES[name].__doc__}", flush=True)
+        try:
+            CASES[name]()
+        except Missing as reason:
+            print(f"  skipped: {reason}")
+
+
+main()

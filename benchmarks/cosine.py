@@ -1,0 +1,106 @@
+"""The covariance solver: in memory, streaming, and behind each reader."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+from vendi_score import vendi as peer
+
+import diversa as dv
+from benchmarks.measure import median_times, peak_megabytes, show, timed
+
+ROWS, COLUMNS = 500_000, 768
+# Run by a small parent of its own, since a child's peak starts from its parent's size.
+_WATCH = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def embeddings(rows: int = ROWS) -> np.ndarray:
+    x = np.random.default_rng(0).standard_normal((rows, COLUMNS), dtype="float32")
+    x *= np.arange(1, COLUMNS + 1, dtype="float32") ** -0.5
+    return x
+
+
+def in_memory() -> None:
+    """500,000 x 768 float32"""
+    x = embeddings()
+    ours, bare, theirs = median_times(
+        lambda: dv.vendi(x), lambda: x.T @ x, lambda: peer.score_dual(x)
+    )
+    show("diversa", ours, "s")
+    show("time over a bare X.T @ X", ours / bare, "x", at_most=1.3)
+    show("speed over the peer's score_dual", theirs / ours, "x", at_least=1)
+    show("memory beyond the input", peak_megabytes(lambda: dv.vendi(x)), "MB", at_most=200)
+    show("the peer's memory beyond the input", peak_megabytes(lambda: peer.score_dual(x)), "MB")
+
+
+def command(*paths: Path) -> tuple[float, float, int]:
+    """The seconds, peak resident megabytes and rows of one whole ``diversa score`` process."""
+    arguments = [sys.executable, "-c", _WATCH, sys.executable, "-m", "diversa", "score", "--json"]
+    seconds, done = timed(
+        lambda: subprocess.run([*arguments, *paths], capture_output=True, text=True, check=True)
+    )
+    result, peak = done.stdout.splitlines()
+    megabytes = int(peak) / (1e6 if sys.platform == "darwin" else 1e3)
+    return seconds, megabytes, json.loads(result)["n_samples"]
+
+
+def streaming() -> None:
+    """the same from a file, and at 10 x the rows (the file given as 10 shards)"""
+    x = embeddings()
+
+    def accumulate(passes: int) -> None:
+        accumulator = dv.Accumulator()
+        for batch in np.split(x, 25) * passes:
+            accumulator.update(batch)
+        accumulator.spectrum()
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "x.npy")
+        np.save(path, x)
+        command(path)  # so that both runs find the file in the page cache
+        once, tenfold = command(path), command(*[path] * 10)
+    memory, batched = median_times(lambda: dv.vendi(x), lambda: accumulate(1), rounds=3)
+    show("the command on the file, start-up included", once[0], "s")
+    show("time over the call in memory", once[0] / memory, "x")
+    show(f"time for {tenfold[2]:,} rows over {once[2]:,}", tenfold[0] / once[0], "x", at_most=11)
+    show("peak resident memory", once[1], "MB")
+    show("peak at 10 x the rows over that", tenfold[1] / once[1], "x", at_most=1.1)
+    show("Accumulator, batches of 20,000: time over one call", batched / memory, "x")
+    show("Accumulator: time at 10 x the rows", timed(lambda: accumulate(10))[0] / batched, "x")
+    show("Accumulator: allocated", peak_megabytes(lambda: accumulate(1)), "MB")
+    show("Accumulator: allocated at 10 x the rows", peak_megabytes(lambda: accumulate(10)), "MB")
+
+
+def readers() -> None:
+    """the whole command on 50,000 x 768, by format"""
+    x = embeddings(50_000)
+    lists = pa.table({"embedding": pa.FixedSizeListArray.from_arrays(x.ravel(), COLUMNS)})
+    columns = pa.table({f"x{i}": column for i, column in enumerate(x.T)})
+
+    def write_lines(path: Path) -> None:
+        with path.open("w") as file:
+            for row in x:
+                print(json.dumps({"embedding": row.astype(float).round(8).tolist()}), file=file)
+
+    writers = {
+        "x.npy": lambda path: np.save(path, x),
+        "lists.parquet": lambda path: pyarrow.parquet.write_table(lists, path),
+        "columns.parquet": lambda path: pyarrow.parquet.write_table(columns, path),
+        "x.csv": lambda path: pyarrow.csv.write_csv(columns, path),
+        "x.jsonl": write_lines,
+    }
+    for name, write in writers.items():
+        with tempfile.TemporaryDirectory() as folder:
+            write(path := Path(folder, name))
+            seconds, peak, _ = command(path)
+            show(f"{name}, {path.stat().st_size / 1e6:.0f} MB, peak {peak:.0f} MB", seconds, "s")

@@ -1,0 +1,55 @@
+"""Timing, memory, data and reporting for the cases."""
+
+import gzip
+import os
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+class Missing(Exception):
+    """A case cannot run on this machine."""
+
+
+def timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
+def median_times(*calls: Callable[[], Any], rounds: int = 5) -> list[float]:
+    """The calls take turns, so that a drift in the machine's speed hits all alike."""
+    times = [[timed(call)[0] for call in calls] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def peak_megabytes(call: Callable[[], Any]) -> float:
+    """The most that the call has allocated at once, through Python or NumPy."""
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def show(what: str, value: float, unit: str, *, at_most: float = 0, at_least: float = 0) -> None:
+    verdict = ""
+    if at_most or at_least:
+        met = value <= at_most if at_most else value >= at_least
+        bound = f"at most {at_most:g}" if at_most else f"at least {at_least:g}"
+        verdict = f"target {bound}: {'met' if met else 'MISSED'}"
+    print(f"  {what:<58}{value:>10,.{0 if value >= 100 else 2}f} {unit:<5}{verdict}", flush=True)
+
+
+def fashion_images() -> np.ndarray:
+    """Fashion-MNIST's training images (Xiao, Rasul and Vollgraf), as rows of bytes."""
+    folder = Path(os.environ.get("DIVERSA_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    path = folder / "fashion-mnist" / "train-images-idx3-ubyte.gz"
+    if not path.exists():
+        raise Missing(f"{path} is absent. Set DIVERSA_DATA to the folder with fashion-mnist/.")
+    return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=16).reshape(-1, 784)

@@ -1,0 +1,82 @@
+import gzip
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from typer.testing import CliRunner
+
+from diversa.cli import app
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real datasets are not in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def fashion(shared):
+    raw = gzip.decompress((shared / "fashion-mnist/train-images-idx3-ubyte.gz").read_bytes())
+    return np.frombuffer(raw, np.uint8, offset=16).reshape(-1, 784)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    from sklearn.datasets import load_digits
+
+    return load_digits().data
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def oracle():
+    """The cosine Vendi score straight from its definition, by singular values."""
+
+    def vendi(x, q=1, weights=None):
+        x = np.asarray(x, dtype=float).reshape(len(x), -1)
+        p = np.ones(len(x)) if weights is None else np.asarray(weights, dtype=float)
+        rows = x / np.linalg.norm(x, axis=1)[:, None] * np.sqrt(p / p.sum())[:, None]
+        values = np.linalg.svd(rows, compute_uv=False) ** 2
+        values = values[values > 1e-20]
+        if q == 1:
+            return np.exp(-values @ np.log(values))
+        return 1 / values[0] if q == np.inf else np.sum(values**q) ** (1 / (1 - q))
+
+    return vendi
+
+
+class Command:
+    def run(self, *arguments, stdin=None):
+        return CliRunner().invoke(app, [str(a) for a in arguments], stdin, catch_exceptions=False)
+
+    def json(self, *arguments, stdin=None):
+        result = self.run(*arguments, "--json", stdin=stdin)
+        assert result.exit_code == 0, result.stderr
+        return json.loads(result.stdout, parse_constant=pytest.fail)
+
+    def score(self, *arguments, stdin=None):
+        """The number of samples and the score."""
+        result = self.json("score", *arguments, stdin=stdin)
+        return result["n_samples"], result["scores"][0]["vendi"]
+
+    def error(self, *arguments, stdin=None):
+        result = self.run(*arguments, stdin=stdin)
+        assert (result.exit_code, result.stdout) == (2, "")
+        assert len(result.stderr.splitlines()) == 1
+        return result.stderr
+
+
+@pytest.fixture(scope="session")
+def cli():
+    return Command()

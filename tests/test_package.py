@@ -1,0 +1,40 @@
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import diversa as dv
+
+
+def test_import_loads_nothing_heavy():
+    code = "import sys, diversa; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    heavy = {"torch", "sklearn", "pyarrow", "pandas", "rich", "typer", "scipy.sparse"}
+    assert "numpy" in loaded
+    assert not heavy & set(loaded)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_blas_threads_are_left_as_found_by_concurrent_and_failing_calls(rng, threads):
+    x = rng.normal(size=(20_000, 40)).astype("float32")
+    dv.vendi(x)
+    with threadpool_limits(threads):
+        before = threadpool_info()
+        callers = [threading.Thread(target=dv.vendi, args=(x,)) for _ in range(6)]
+        for caller in callers:
+            caller.start()
+        for caller in callers:
+            caller.join()
+        x[15_000] = np.nan
+        with pytest.raises(dv.InputError, match="row 15000"):
+            dv.vendi(x)
+        assert threadpool_info() == before
+
+
+def test_global_random_state_is_left_as_found(rng):
+    before = np.random.get_state()  # noqa: NPY002
+    dv.vendi(rng.normal(size=(1200, 3)), kernel="rbf", method="lanczos")
+    np.testing.assert_equal(np.random.get_state(), before)  # noqa: NPY002

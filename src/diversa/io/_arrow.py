@@ -35,7 +35,7 @@ def _pandas_index(schema: Any) -> tuple[str, ...]:
 
 
 def _parquet(file: Any, reading: Reading) -> tuple[Table, Any]:
-    parquet = pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+    parquet = pyarrow.parquet.ParquetFile(file, buffer_size=2**16, pre_buffer=False)
     schema, total = parquet.schema_arrow, parquet.metadata.num_rows
     first = next(parquet.iter_batches(_SAMPLE), pa.RecordBatch.from_pylist([], schema))
     names = list(_flat(first))

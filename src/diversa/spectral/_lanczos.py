@@ -1,6 +1,6 @@
 """The Lanczos solver: refine an estimate until it meets the tolerance, or say that it cannot."""
 
-from collections.abc import Iterator
+import math
 from contextlib import nullcontext
 
 import numpy as np
@@ -16,8 +16,10 @@ from diversa.spectral._scores import check_semidefinite, cutoff
 
 # More steps shrink the quadrature's error; a wider block shrinks the sampling error.
 WIDTHS = (32, 128, 512)
-# The steps after which the interval is computed, which costs two small eigendecompositions.
-_CHECKS = (6, 9, 12, 15, 19, 24, 32, 44, 64, 96)
+_FIRST_STEPS = 6
+# Steps also shrink the sampling error, as more eigenvalues converge. Widen only after this many.
+_PATIENCE = 18
+_SIGNS = np.array([-1.0, 1.0])
 MOST_VECTORS = 3072
 
 
@@ -42,17 +44,23 @@ def solve(
     tiled = similarity.threaded and not isinstance(similarity, Features)
     with _threads.borrow_blas_threads() if tiled else nullcontext():
         for width in WIDTHS:
-            for estimate, steps in _refinements(similarity, matrix, width, rng):
+            krylov, steps, most = None, _FIRST_STEPS, MOST_VECTORS // width
+            while True:
+                _require_room(matrix, steps * width)
+                krylov = krylov or Krylov(matrix, rng.choice(_SIGNS, (width, matrix.size)))
+                krylov.advance(steps - krylov.steps)
+                estimate = _estimate(krylov, matrix, similarity)
                 margin, worst = max((estimate.at(q).margin, q) for q in qs)
                 if margin <= rtol:
                     return estimate
                 best = min(best, margin)
                 _progress.report(f"Estimating: within {best:.1%}, aiming for {rtol:.1%}")
-                if steps >= 19 and width < WIDTHS[-1] and _needs_more_probes(estimate, worst):
+                widen = krylov.exhausted or (steps >= _PATIENCE and estimate.lacks_probes(worst))
+                if widen or steps == most:
                     break
-            else:
-                if steps >= _CHECKS[-1]:
-                    break  # it is short of steps, and a wider block would get fewer
+                steps = min(_next_steps(steps, margin / rtol), most)
+            if not widen and width == WIDTHS[0]:
+                break  # it is short of steps, and a wider block would get fewer
     raise NotEstimable(
         f"the estimate at q={worst:g} came within {100 * best:.2g}% at best, and rtol asks for "
         f"{100 * rtol:.2g}%. Raise rtol, or use {way_out}, which is exact."
@@ -72,33 +80,27 @@ def _precision(similarity: Similarity, qs: tuple[float, ...], rtol: float) -> Pr
     return similarity.precision if similarity.stored or 2 in qs else "float32"
 
 
-def _refinements(
-    similarity: Similarity, matrix: Operator, width: int, rng: np.random.Generator
-) -> Iterator[tuple[Estimate, int]]:
-    """Ever better estimates from one block of probes, with the steps that each took."""
-    size = matrix.size
-    krylov = None
-    for steps in _CHECKS:
-        if steps * width > MOST_VECTORS or (krylov and krylov.exhausted):
-            return
-        if on_host(matrix.like):
-            _memory.require(
-                2 * min(steps * width, size) * size * ITEMSIZE[matrix.precision],
-                f"refining the estimate with {steps * width:,} vectors of length {size:,}",
-                "Raise rtol, or score a random sample.",
-            )
-        krylov = krylov or Krylov(matrix, rng.choice(np.array([-1.0, 1.0]), (width, size)))
-        krylov.advance(steps - krylov.steps)
-        zero = cutoff("float64", size, 1) + similarity.storage_noise(size, 1)
-        estimate = Estimate.of(krylov, matrix, zero)
-        if similarity.stored:
-            epsilon = max(storage_epsilon(similarity.data), EPSILON[matrix.precision])
-            check_semidefinite(estimate.negative_mass, size, epsilon)
-        yield estimate, krylov.steps
+def _next_steps(steps: int, excess: float) -> int:
+    """When to compute the interval next, which costs two small eigendecompositions.
+
+    The interval shrinks at least as the square of the steps.
+    """
+    return math.ceil(steps * min(max(math.sqrt(excess), 1.1), 1.5))
 
 
-def _needs_more_probes(estimate: Estimate, q: float) -> bool:
-    if q > 8:
-        return False
-    errors = estimate.errors(q)
-    return errors.sampling > 2 * errors.quadrature
+def _require_room(matrix: Operator, vectors: int) -> None:
+    if on_host(matrix.like):
+        _memory.require(
+            2 * min(vectors, matrix.size) * matrix.size * ITEMSIZE[matrix.precision],
+            f"refining the estimate with {vectors:,} vectors of length {matrix.size:,}",
+            "Raise rtol, or score a random sample.",
+        )
+
+
+def _estimate(krylov: Krylov, matrix: Operator, similarity: Similarity) -> Estimate:
+    zero = cutoff("float64", matrix.size, 1) + similarity.storage_noise(matrix.size, 1)
+    estimate = Estimate.of(krylov, matrix, zero)
+    if similarity.stored:
+        epsilon = max(storage_epsilon(similarity.data), EPSILON[matrix.precision])
+        check_semidefinite(estimate.negative_mass, matrix.size, epsilon)
+    return estimate

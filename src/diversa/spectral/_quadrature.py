@@ -100,7 +100,7 @@ class Estimate:
         if q > 1e6:
             value = low = high = 1 / self.rules[1].nodes[0]
         else:
-            middle, quadrature, sampling = self.errors(q)
+            middle, quadrature, sampling = self._errors(q)
             ends = (middle - quadrature - sampling, middle, middle + quadrature + sampling)
             low, value, high = sorted(self._score(total, q) for total in ends)
         if q > _EDGE_ORDER:
@@ -108,7 +108,14 @@ class Estimate:
         slack = 1 + _ROUND_OFF[self.precision] + (math.log(self.size) / q if q > 1e6 else 0)
         return Score(value, low / slack, high * slack, False)
 
-    def errors(self, q: float) -> Errors:
+    def lacks_probes(self, q: float) -> bool:
+        """Whether more probes would help this order more than further steps."""
+        if q > _EDGE_ORDER:
+            return False
+        errors = self._errors(q)
+        return errors.sampling > 2 * errors.quadrature
+
+    def _errors(self, q: float) -> Errors:
         (gauss, gauss_error), (radau, radau_error) = (self._sum(rule, q) for rule in self.rules)
         return Errors((gauss + radau) / 2, abs(gauss - radau) / 2, max(gauss_error, radau_error))
 

@@ -88,11 +88,8 @@ def precision_of(x: Array) -> Precision:
 
 
 def safe_sqrt(x: Array) -> Array:
-    """The square root, with a gradient of 0 at 0."""
-    if not is_tensor(x):
-        return np.sqrt(x)
-    xp, positive = namespace(x), x > 0
-    return xp.sqrt(xp.where(positive, x, 1.0)) * positive
+    """The square root of weights. Its slope at 0 is infinite, so gradients are taken just above."""
+    return namespace(x).sqrt(x + 1e-20 * (x == 0).double() if needs_gradient(x) else x)
 
 
 def first_true(mask: Array) -> int:

@@ -26,7 +26,7 @@ NO_ROWS = "samples has no rows. Pass at least one sample."
 def order(q: Any) -> float:
     try:
         value = float(q)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         value = math.nan
     if not value >= 0:
         raise InputError(f'q must be one number from 0 to infinity, or "inf", not {q!r}.')
@@ -47,10 +47,18 @@ def order_for_json(q: float) -> float | str:
     return int(q) if q.is_integer() and q < 2**53 else q
 
 
+def for_json(value: Any) -> Any:
+    """Plain numbers and lists, with infinity as the string "inf"."""
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, list):
+        return [for_json(item) for item in value]
+    return str(value) if isinstance(value, float) and math.isinf(value) else value
+
+
 def positive(value: Any, name: str) -> float:
     try:
         number = float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         number = math.nan
     if not 0 < number < math.inf:
         raise InputError(f"{name} must be a finite number above 0, not {value!r}.")
@@ -154,6 +162,8 @@ def _real_tensor(x: Array, name: str) -> Array:
         raise InputError(f"{name} holds complex numbers. Convert it to real numbers first.")
     if str(x.layout) != "torch.strided":
         raise InputError(f"{name} is a sparse tensor. Pass a SciPy sparse array, or .to_dense().")
+    if x.is_meta:
+        raise InputError(f"{name} is a meta tensor, which holds no values. Pass a real one.")
     # Apple's MPS has no float64. The move keeps gradients, and the score is moved back.
     return x.cpu() if x.device.type == "mps" else x
 
@@ -183,7 +193,12 @@ def _dense(data: Any, name: str) -> Array:
         row = int(np.nonzero(np.ma.getmaskarray(data))[0][0])
         raise InputError(f"{name} has masked values, first in row {row}. Remove or fill them.")
     if hasattr(data, "select_dtypes"):
-        return _from_frame(data, name)
+        return _from_frame(data.infer_objects(), name)
+    polars_types = data.dtypes if hasattr(data, "collect_schema") else ()
+    if any(dtype.is_temporal() for dtype in polars_types):
+        raise InputError(
+            f"{name} has columns of dates or times. Pass only the columns that are data."
+        )
     try:
         array = np.asarray(data)
         if array.dtype == object:

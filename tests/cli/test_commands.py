@@ -154,6 +154,23 @@ class TestHill:
         assert cli.run("hill", "-", stdin=text).stdout.split()[-1] == "1.8420"
 
     @pytest.mark.parametrize(
+        "text",
+        [
+            '"","x"\n"1",7\n"2",3\n',
+            ",0\n0,7\n1,3\n",
+            "digit,count\n5,7\n2,3\n",
+            "site,oak,ash,Total\na,4,1,5\nb,3,2,5\n",
+            "quadrat,year,oak,ash\n1,2020,4,1\n2,2020,3,2\n",
+            "at,oak,ash,All\na,4,1,5\nb,3,2,5\nAll,7,3,10\n",
+            "OTU_ID,s1,s2,s3\no1,4,2,1\no2,1,1,1\n",
+            "taxon,2001,2002\noak,4,3\nash,1,2\n",
+        ],
+    )
+    def test_only_the_abundances_are_counted(self, cli, text):
+        gamma = cli.json("hill", "-", stdin=text)["scores"][0]["gamma"]
+        assert gamma == pytest.approx(dv.hill([7, 3]))
+
+    @pytest.mark.parametrize(
         ("text", "message"),
         [
             ("site,a,b\nx,5,2\ny,0,0\n", "site y has no individuals"),

@@ -57,6 +57,17 @@ BINARY = {
     "arrow stream": lambda: written(arrow_stream),
     "xlsx": lambda: written(lambda f: FRAME.to_excel(f, startrow=2, startcol=1)),
     "xlsx from pandas": lambda: written(pd.DataFrame(X).to_excel),
+    "xlsx with two-level labels": lambda: written(
+        pd.concat(
+            {"a": pd.DataFrame(X, [np.arange(300) // 5, np.arange(300) % 5])}, axis=1
+        ).to_excel
+    ),
+    "parquet of tokens": LISTS.rename(columns={"embedding": "e_target"})
+    .assign(input_ids=[[5, 7]] * 300, attention_mask=[[1, 1]] * 300)
+    .to_parquet,
+    "json of replies": lambda: as_json(
+        [{"status": 200, "tags": [], "data": [{"v": v}]} for v in X.tolist()]
+    ),
     "json of lists": lambda: as_json(X.tolist()),
     "json under a key": lambda: as_json({"model": "m", "embeddings": X.tolist()}),
     "json from an api": lambda: as_json({"data": LISTS.to_dict("records"), "usage": {"n": 1}}),
@@ -87,7 +98,7 @@ def file(tmp_path):
 def small_chunks(monkeypatch):
     for module in ("_tensors", "_table", "_arrow"):
         monkeypatch.setattr(f"diversa.io.{module}.CHUNK_BYTES", 4000)
-    monkeypatch.setattr("diversa.io._json._READ", 500)
+    monkeypatch.setattr("diversa.io._json_scanner._READ", 500)
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -168,6 +179,25 @@ def test_a_bad_file_names_its_cause(cli, file, content, message):
     assert message in cli.error("score", file(content))
 
 
+@pytest.mark.parametrize("spell", [list, lambda row: dict(enumerate(row))])
+def test_json_keys_that_may_name_rows_are_asked_about(cli, oracle, file, spell):
+    path = file(
+        as_json({word: spell(row) for word, row in zip(["key", *"abcdefg"], X[:8], strict=True)})
+    )
+    assert "--orient" in cli.error("score", path)
+    assert cli.score(path, "--orient", "index") == (8, pytest.approx(oracle(X[:8])))
+
+
+def test_a_shard_without_rows_is_passed_over(cli, oracle, file):
+    shards = file(FRAME[:0].to_parquet(), "0"), file(FRAME.to_parquet(), "1")
+    assert cli.score(*shards) == (300, pytest.approx(oracle(X)))
+
+
+def test_a_row_of_spreadsheet_errors_is_not_an_empty_row(cli, file):
+    frame = pd.DataFrame({"a": [1.5, 2.5, "#DIV/0!", 1], "b": [1.5, 0.5, "#DIV/0!", 2]})
+    assert "row 4" in cli.error("score", file(written(lambda f: frame.to_excel(f, index=False))))
+
+
 def test_a_header_that_claims_more_than_the_file_holds_is_refused_quickly(cli, file):
     idx = b"\0\0\x08\x03" + struct.pack(">3I", 2**32 - 1, 28, 28) + bytes(100)
     for content in (idx, gzip.compress(idx)):
@@ -191,7 +221,7 @@ def test_workbooks_with_several_sheets_or_a_stray_cell(cli, oracle, tmp_path):
 def test_large_files_stream(cli, rng, tmp_path, monkeypatch, suffix):
     for module in ("_tensors", "_table", "_arrow"):
         monkeypatch.setattr(f"diversa.io.{module}.CHUNK_BYTES", 2**18)
-    monkeypatch.setattr("diversa.io._json._READ", 2**16)
+    monkeypatch.setattr("diversa.io._json_scanner._READ", 2**16)
     monkeypatch.setattr("diversa.io._delimited._STRETCH", 2**16)
     peaks = []
     for n in (2000, 2000, 16_000):  # the first run pays for imports

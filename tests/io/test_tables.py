@@ -26,6 +26,17 @@ SAME = {
     "a counter of any name": NAMED.assign(nummer=range(1, 13)).to_csv(index=False),
     "a header from 1": PLAIN.set_axis([1, 2, 3], axis=1).to_csv(index=False),
     "R's row names": NAMED.to_csv(sep=" ", index_label=False),
+    "pandas' two-level index": PLAIN.set_index([list("ab") * 6, np.arange(12) // 2]).to_csv(),
+    "pandas' two-level header": pd.concat({"a": PLAIN}, axis=1).to_csv(),
+    "pandas' pivot": pd.concat({"a": NAMED.rename_axis(index="i", columns="c")}, axis=1).to_csv(),
+    "pandas' shuffled names": PLAIN.set_axis([7, 0, 3], axis=1).to_csv(),
+    "pandas' fractions as names": PLAIN.set_axis([0.5, 1.0, 2.5], axis=1).to_csv(),
+    "pandas' series of lists": pd.Series(X.tolist()).to_csv(),
+    "a row without its id": FULL.set_index(pd.Index([None, *range(11)], name="id")).to_csv(),
+    "word2vec": "12 3\n"
+    + NAMED.set_axis([*"abcdefghij", "#", "Q"]).to_csv(sep=" ", header=False).replace("Q", '"'),
+    "statistics below": pd.concat([NAMED, NAMED.agg(["mean", "std"])]).to_csv(),
+    "dashes as units": HEADER + "-,-,-,-,-,-\n" + "".join(LINES),
     "no header": BARE,
     "no header, and words": NAMED.assign(word="cat").to_csv(index=False, header=False),
     "ids, labels and text": CSV,
@@ -97,6 +108,12 @@ def test_it_says_what_it_used_and_what_it_left_out(cli, table):
         assert fact in notes
 
 
+def test_doubtful_rows_are_pointed_out(cli, table):
+    assert "line 1 ('0 1') is read as the header" in cli.run("score", table("0,1\n.5,.5\n")).stderr
+    summed = pd.concat([NAMED, NAMED.agg(["sum"])]).to_csv(index=False)
+    assert "line 14 is used as data, though it is the sum" in cli.run("score", table(summed)).stderr
+
+
 def test_columns_can_be_chosen_or_excluded(cli, oracle, table):
     chosen = cli.score(table(CSV), "--column", "m*", "--column", "Label")
     assert chosen[1] == pytest.approx(oracle(FULL[["mass", "Label"]]))
@@ -116,6 +133,9 @@ def test_columns_can_be_chosen_or_excluded(cli, oracle, table):
         ("a,b\nTrue,False\nTrue,True\n", [[1, 0], [1, 1]]),
         ("a,b\n0.5,2\n", [[0.5, 2]]),
         ("0.5 2\n", [[0.5, 2]]),
+        ("land,2001,2002\nA,9,1\nB,1,9\n", [[9, 1], [1, 9]]),
+        (",0,1\n0,5,1\n1,5,2\n,0,1\n0,5,3\n", [[5, 1], [5, 2], [5, 3]]),
+        ("1,2,3,4,5,6,7,8\n2,3,4,5,6,7,8,9\n", [range(1, 9), range(2, 10)]),
     ],
 )
 def test_data_is_not_taken_for_something_else(cli, oracle, table, text, rows):
@@ -128,6 +148,7 @@ def test_data_is_not_taken_for_something_else(cli, oracle, table, text, rows):
         ("0,1\n1,0\n1,1\n", ["--no-header"], [[0, 1], [1, 0], [1, 1]]),
         ("0,1\n1,0\n1,1\n", ["--header"], [[1, 0], [1, 1]]),
         ("400,450,520\n.1,.2,.3\n.3,.1,.9\n", ["--header"], [[1, 2, 3], [3, 1, 9]]),
+        ("4.0,4.5,5.0,5.5\n.1,.9,.3,.2\n", ["--header"], [[1, 9, 3, 2]]),
         ("a\tb\n1,234\t5\n7\t900\n", ["--decimal", "."], [[1234, 5], [7, 900]]),
         ("a\tb\n1,234\t5\n7\t900\n", ["--decimal", ","], [[1.234, 5], [7, 900]]),
     ],
@@ -149,6 +170,9 @@ def test_what_is_ambiguous_asks_for_an_option(cli, oracle, table, text, option, 
         ("1.5,NA,2\n" + BARE, "line 1, column '2', has no value"),
         ("id,a,b\nx,,\ny,1.5,2\nz,2.5,1\n", "line 2, column 'a', has no value"),
         ("id,a,b\ny,1.5,2\nz,2.5,1\nx,,\n", "line 4, column 'a', has no value"),
+        ("a,b\nERR,ERR\n1.5,0\n0,1.5\n", "line 2, column 'a', holds 'ERR'"),
+        (",0.5,0.2\n1.5,2.5,1\n0.5,1,1\n", "line 1, column '1', has no value"),
+        ("%%MatrixMarket matrix\n2 2 1\n1 1 1.5\n", "Matrix Market"),
         (BARE + "1,nan,2\n", "line 13, column '2', holds NaN"),
         ("a,b\n\n1.5,2\n0,0\n", "line 4 is all zeros"),
         ("a,b\n1,5,2,25\n3,5,4,75\n", "ragged"),

@@ -133,3 +133,13 @@ class TestGivenSimilarities:
         assert dv.vendi(sets, kernel=lambda a, b: len(a & b) / len(a | b)) == pytest.approx(2)
         frame = pd.DataFrame({"a": list("xxyz"), "b": 0})
         assert dv.vendi(frame, kernel=lambda a, b: a[0] == b[0], q=0) == 3
+
+
+def test_an_offset_does_not_upset_a_sparse_bandwidth():
+    x = sp.csr_array([[1e9], [1e9 + 1], [1e9 + 3]])
+    assert dv.spectrum(x, kernel="rbf").kernel == RBF(2)
+
+
+def test_the_round_off_of_an_offset_adds_no_rank_once_centered(rng):
+    x = (rng.normal(size=(500, 3)) @ rng.normal(size=(3, 64)) + 100).astype("float32")
+    assert dv.vendi(x, q=0, kernel=Cosine(center=True)) == 3

@@ -135,3 +135,10 @@ def test_named_species_are_matched_by_name():
 def test_bad_input_names_its_cause(abundance, similarity, message):
     with pytest.raises(dv.InputError, match=message):
         dv.hill(abundance, similarity=similarity)
+
+
+def test_integer_names_are_matched_too():
+    counts, z = pd.Series({2: 10, 0: 5, 1: 1}), pd.DataFrame([[1, 0.9, 0], [0.9, 1, 0], [0, 0, 1]])
+    expected = pytest.approx(dv.hill([5, 1, 10], similarity=z.to_numpy()))
+    assert dv.hill(counts, similarity=z) == expected
+    assert dv.hill(counts.sort_index(), similarity=z.loc[[2, 0, 1], [2, 0, 1]]) == expected

@@ -82,3 +82,12 @@ def test_integer_tensors_and_lists_of_tensors(rng, oracle):
 def test_hill_numbers_have_gradients():
     counts = torch.tensor([7.0, 3.0], dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(lambda c: dv.hill(c, similarity=[[1, 0.2], [0.2, 1]]), counts)
+
+
+@pytest.mark.parametrize("kernel", ["cosine", RBF(2.0)])
+@pytest.mark.parametrize("q", [2, 3, math.inf])
+def test_a_zero_weight_has_its_one_sided_gradient(x, kernel, q):
+    w = torch.arange(7.0, dtype=torch.float64, requires_grad=True)
+    dv.vendi(x, weights=w, q=q, kernel=kernel).backward()
+    scores = [dv.vendi(x, weights=[h, *range(1, 7)], q=q, kernel=kernel).item() for h in (0, 1e-6)]
+    assert w.grad[0].item() == pytest.approx((scores[1] - scores[0]) / 1e-6, rel=1e-3)

@@ -3,6 +3,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import torch
@@ -131,3 +132,9 @@ def test_many_equal_updates_add_no_rank(seed):
     for _ in range(30_000):
         total.merge(one)
     assert total.spectrum().vendi(0) == 3
+
+
+def test_frames_must_keep_their_columns_in_order():
+    frame = pd.DataFrame({"a": [1.0], "b": [0.0]})
+    with pytest.raises(dv.InputError, match="another order"):
+        filled(frame).update(frame[["b", "a"]])

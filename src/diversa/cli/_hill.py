@@ -1,5 +1,6 @@
 """``diversa hill``."""
 
+import re
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from diversa.io._dataset import Dataset
 from diversa.io._reading import Options, Reading
 from diversa.measures._hill import in_order_of, partition
 
-_SPECIES_COLUMNS = {"species", "taxon", "taxa", "otu", "otu id", "#otu id", "asv"}
+_SPECIES_COLUMNS = re.compile(r"species|tax(on|a)|otu|asv|genus|scientific|feature", re.IGNORECASE)
 
 
 def hill(
@@ -44,10 +45,18 @@ def hill(
     header: _options.Header = None,
     decimal: _options.Decimal = None,
     sheet: _options.Sheet = None,
+    orient: _options.Orient = None,
 ) -> None:
     """Print the Hill numbers of an abundance table, with its alpha, beta and gamma."""
     options = Options(
-        tuple(column or ()), tuple(exclude or ()), None, header, decimal, sheet, labeled=True
+        tuple(column or ()),
+        tuple(exclude or ()),
+        None,
+        header,
+        decimal,
+        sheet,
+        orient,
+        labeled=True,
     )
     with _output.running():
         qs = _checks.orders(q or [1])
@@ -83,7 +92,7 @@ def _abundances(
                 "has a negative or non-finite abundance. Use counts of 0 or more.",
             )
     sites, species = row_names, reading.used if reading.named else None
-    if transpose or counts.shape[1] == 1 or (reading.label or "").lower() in _SPECIES_COLUMNS:
+    if transpose or counts.shape[1] == 1 or _SPECIES_COLUMNS.search(reading.label or ""):
         counts, sites, species = counts.T, species, sites
         reading.notes.append("the rows are read as species")
         if species and len(set(species)) < len(species):
@@ -91,6 +100,8 @@ def _abundances(
                 f"{reading.name}: names repeat in the column {reading.label!r}, so it looks like "
                 "a list of records. Pivot it to a row per site and a column per species."
             )
+    else:
+        reading.notes.append("the rows are read as sites. If they are species, pass --transpose")
     sites = sites or [str(i + 1) for i in range(len(counts))]
     if not counts.any(axis=1).all():
         site = sites[first_true(~counts.any(axis=1))]

@@ -49,6 +49,14 @@ Decimal = Annotated[
         "--decimal", help="The decimal mark, where that is not clear.", rich_help_panel=_FILES
     ),
 ]
+Orient = Annotated[
+    Literal["columns", "index"] | None,
+    typer.Option(
+        "--orient",
+        help="Whether the keys of a JSON object name columns or rows, where that is not clear.",
+        rich_help_panel=_FILES,
+    ),
+]
 Sheet = Annotated[
     str | None,
     typer.Option(

@@ -98,7 +98,8 @@ def report_readings(readings: Sequence[Reading]) -> dict[str, Any]:
                 said.add(line)
                 note(f"{reading.name}: {line}")
     left_out = {name: reason for reading in readings for name, reason in reading.left_out.items()}
-    return {"columns": {"used": readings[0].used, "left_out": left_out}}
+    used = next((reading.used for reading in readings if reading.used), [])
+    return {"columns": {"used": used, "left_out": left_out}}
 
 
 def _plain(text: str, stream: Any) -> str:

@@ -54,6 +54,7 @@ def score(
     header: _options.Header = None,
     decimal: _options.Decimal = None,
     sheet: _options.Sheet = None,
+    orient: _options.Orient = None,
 ) -> None:
     """Print the Vendi score of a dataset: its effective number of different samples.
 
@@ -70,6 +71,7 @@ def score(
             header,
             decimal,
             sheet,
+            orient,
             labeled=chosen.name == "precomputed",
         )
         with Dataset(inputs, options) as dataset:

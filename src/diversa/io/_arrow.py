@@ -1,6 +1,7 @@
 """Parquet, and Arrow's file and stream formats."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -12,17 +13,18 @@ import pyarrow.parquet
 from diversa._arrays import Array
 from diversa.io._reading import CHUNK_BYTES, Chunk, Options, Reading
 from diversa.io._source import Source
-from diversa.io._table import Converter, Row, Table, read_table, take_sample
+from diversa.io._table import Converter, Row, Table, take_sample
 
 _SAMPLE = 200
 
 
-def read(source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
+@contextmanager
+def open_table(source: Source, options: Options, reading: Reading) -> Iterator[Table]:
     try:
         with pa.OSFile(source.path()) as file:
             parquet = source.head.startswith(b"PAR1")
             table, schema = (_parquet if parquet else _ipc)(file, reading)
-            yield from read_table(table, replace(options, index=_pandas_index(schema)), reading)
+            yield replace(table, index=_pandas_index(schema))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeDecodeError):
         raise EOFError from None
 
@@ -41,11 +43,8 @@ def _parquet(file: Any, reading: Reading) -> tuple[Table, Any]:
     names = list(_flat(first))
     names_are_distinct = len(set(schema.names)) == len(schema.names)
 
-    def batches(converter: Converter) -> Iterator[Any]:
-        plan = converter.plan
-        wanted = {
-            names[i] for i in (*plan.used, *plan.watched, plan.weights, plan.label) if i is not None
-        }
+    def batches(converter: Converter | None) -> Iterator[Any]:
+        wanted = set(names) if converter is None else {names[i] for i in converter.plan.needed}
         # Pictures and long texts beside the numbers are not even decoded.
         roots = sorted(wanted) if wanted <= set(schema.names) and names_are_distinct else None
         row_bytes = (first.select(roots) if roots else first).nbytes / first.num_rows
@@ -71,7 +70,7 @@ def _ipc(file: Any, reading: Reading) -> tuple[Table, Any]:
         held.append(batch)
         rows += batch.num_rows
 
-    def batches(_: Converter) -> Iterator[Any]:
+    def batches(_: Converter | None) -> Iterator[Any]:
         for batch in chain(held, stored):
             batch.validate(full=True)  # offsets in this format are used as they stand
             reading.done = file.tell() / file.size()
@@ -86,19 +85,28 @@ def _table(first: Any, batches: Any) -> Table:
     columns = _flat(first)
     names = list(columns)
 
-    def pieces(converter: Converter) -> Iterator[Row | Chunk]:
+    def pieces(converter: Converter | None) -> Iterator[Row | Chunk]:
         start = 0
         for batch in batches(converter):
             found = _flat(batch)
             ordered = [found.get(name) for name in names]
             places = range(start, start + batch.num_rows)
             start = places.stop
-            chunk = _plain(ordered, places, converter) if places else None
+            chunk = _plain(ordered, places, converter) if places and converter else None
             yield from _rows(ordered, places) if chunk is None else [chunk]
 
-    return Table(
-        names, True, take_sample(_rows(list(columns.values()), range(first.num_rows))), pieces
-    )
+    def whole() -> list[Any]:
+        return [_cells_of(c) for c in _flat(pa.Table.from_batches(batches(None))).values()]
+
+    sample = take_sample(_rows(list(columns.values()), range(first.num_rows)))
+    return Table(names, True, sample, pieces, columns=whole)
+
+
+def _cells_of(column: Any) -> Any:
+    numbers = _numbers(column)
+    if numbers is None:
+        return _python(column, 0, len(column))
+    return numbers.reshape(len(column), -1) if hasattr(column, "value_lengths") else numbers
 
 
 def _flat(batch: Any) -> dict[str, Any]:

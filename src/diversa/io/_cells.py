@@ -56,6 +56,8 @@ def kind(cell: Any) -> Kind:
     if isinstance(cell, int | float | Decimal | np.number):
         return "number"
     if isinstance(cell, list):
+        if not cell:
+            return "missing"
         first = next((item for item in cell if item is not None), 0)
         return "vector" if kind(first) in ("number", "vector", "flag") else "text"
     if not isinstance(cell, str):

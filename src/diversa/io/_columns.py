@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any
 
 from diversa._errors import InputError
@@ -15,7 +15,11 @@ from diversa.io._reading import Options, Reading, listing
 _ID_WORDS = {"id", "ids", "idx", "index", "uid", "uuid", "guid", "key", "rowid", "rownames"}
 _ID_NAMES = {"row", "no", "nr", "#", "sample", "item", "name", "timestamp", "site", "plot"}
 _LABEL_WORDS = {"label", "labels", "class", "target", "category", "cluster", "fold", "split"}
-_LABEL_NAMES = {"group", "text", "y true", "y pred", "species"}
+_LABEL_NAMES = {"group", "text", "y true", "y pred", "species", "taxon"}
+# In a table of abundances: columns that describe a site, sum its species, or hold the only counts.
+_SITE_NAMES = {"year", "month", "date", "quadrat", "transect", "station", "numotus"}
+_TOTAL_NAMES = {"total", "totals", "grand total", "sum", "all"}
+_COUNT_NAMES = {"count", "counts", "freq", "frequency", "abundance", "proportion"}
 _INDEX_NAME = re.compile(r"unnamed \d+( \d+| level \d+)?|(index )?level \d+|null dask index")
 # Fewer rows or columns than this may form a pattern by chance.
 _PATTERN = 8
@@ -31,6 +35,10 @@ class Plan:
     label: int | None
     #: Columns left out as empty, where a number further down must not pass unseen.
     watched: set[int]
+
+    @property
+    def needed(self) -> set[int]:
+        return {i for i in (*self.used, *self.watched, self.weights, self.label) if i is not None}
 
 
 @dataclass
@@ -54,6 +62,7 @@ class _Column:
 def choose(
     names: Sequence[str],
     named: bool,
+    index: Sequence[str],
     rows: Sequence[Sequence[Any]],
     options: Options,
     reading: Reading,
@@ -68,9 +77,9 @@ def choose(
         wanted = {c.position for c in _matching(columns, options.columns, "--column")}
         reasons = {c.position: "not chosen" for c in columns if c.position not in wanted} | reasons
     else:
-        reasons = (
-            _not_data([c for c in columns if c.position not in reasons], named, options) | reasons
-        )
+        reasons = dict.fromkeys(index_columns(names, index, rows), "index") | reasons
+        rest = [c for c in columns if c.position not in reasons]
+        reasons |= _not_data(rest, named, options.labeled, len(rest) == len(columns))
     used = [c for c in columns if c.position not in reasons]
     _check(used, columns, reasons)
     is_vector = used[0].kind == "vector"
@@ -86,6 +95,15 @@ def choose(
     reading.label = None if label is None else names[label]
     watched = {position for position, reason in reasons.items() if reason == "empty"}
     return Plan([c.position for c in used], is_vector, weights, label, watched)
+
+
+def index_columns(
+    names: Sequence[str], marked: Sequence[str], rows: Sequence[Sequence[Any]]
+) -> list[int]:
+    """Those that the file marks as its index, and any unnamed ones at its left."""
+    unnamed = takewhile(lambda i: not names[i], range(len(names)))
+    filled = [i for i in unnamed if any(not _cells.is_blank(row[i]) for row in rows if row[i:])]
+    return filled + [i for i, name in enumerate(names) if name in marked]
 
 
 def shown(name: str, position: int) -> str:
@@ -133,34 +151,45 @@ def _matching(columns: list[_Column], patterns: Sequence[str], flag: str) -> lis
     return found
 
 
-def _not_data(columns: list[_Column], named: bool, options: Options) -> dict[int, str]:
-    """The reason to leave out each column that is not data."""
-    reasons: dict[int, str] = {}
-    filled = [c for c in columns if c.kind != "missing"]
+def _not_data(columns: list[_Column], named: bool, labeled: bool, leading: bool) -> dict[int, str]:
+    """The reason to leave out each column that is not data.
+
+    ``leading`` says that no index stands before these, so that the first may be one.
+    """
     has_x = any(c.name.lower() == "x" for c in columns)
-    for c in columns:
-        if c.kind in ("missing", "text"):
-            reasons[c.position] = "text" if c.kind == "text" else "empty"
-        elif c.name in options.index or (not c.name and c is filled[0] and c.kind == "number"):
-            reasons[c.position] = "index"
-        elif reason := role(c.name) or (c.name.lower() == "y" and not has_x and "label"):
-            reasons[c.position] = reason
+    reasons = {c.position: why for c in columns if (why := _alone(c, has_x, labeled))}
     left = [c for c in columns if c.position not in reasons]
     if any(c.kind == "vector" for c in left):
         return reasons | {c.position: "beside the vectors" for c in left if c.kind != "vector"}
     numbers = [c for c in left if c.kind == "number"]
+    if labeled and len(numbers) == 2 and numbers[1].name.lower() in _COUNT_NAMES:
+        reasons[numbers[0].position] = "label"
     stem, size = Counter(c.stem for c in numbers).most_common(1)[0] if numbers else (None, 0)
     series = stem is not None and named and size >= (_PATTERN if stem else 2)
-    if series and size >= 0.6 * len(numbers) and not options.labeled:
+    if series and size >= 0.6 * len(numbers) and not labeled:
         strays = [c for c in numbers if c.stem is None and _cells.kind(c.name) != "missing"]
         reasons |= {c.position: "not one of the numbered columns" for c in strays}
+    first = next((c for c in columns if c.kind != "missing"), None) if leading else None
     for c in numbers:
-        may_count = c is filled[0] or (named and not options.labeled)
+        may_count = c is first or (named and not labeled)
         if may_count and (c.stem is None or not named) and _numbers_rows(c, numbers, named):
             reasons[c.position] = "id"
     if numbers:
         reasons |= {c.position: "true or false" for c in left if c.kind == "flag"}
     return reasons
+
+
+def _alone(column: _Column, has_x: bool, labeled: bool) -> str | None:
+    """The reason to leave a column out that needs no look at the others."""
+    name = column.name.lower()
+    if column.kind in ("missing", "text"):
+        return "text" if column.kind == "text" else "empty"
+    if column.kind == "vector":  # fractions are no token ids, masks or labels, whatever their name
+        fractional = any(re.search(r"\.\d*[1-9]", str(cell)) for cell in column.cells[:20])
+        return None if fractional else role(column.name) or ("mask" if "mask" in name else None)
+    if labeled and name in _SITE_NAMES | _TOTAL_NAMES:
+        return "total" if name in _TOTAL_NAMES else "id"
+    return "label" if name == "y" and not has_x else role(column.name)
 
 
 def _row_names(columns: list[_Column], reasons: dict[int, str]) -> int | None:

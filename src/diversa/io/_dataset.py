@@ -15,7 +15,7 @@ import numpy as np
 from diversa import _progress
 from diversa._arrays import Array, densify, first_true
 from diversa._errors import InputError, RowError
-from diversa.io._reading import Chunk, Options, Reading, listing
+from diversa.io._reading import Chunk, NoRows, Options, Reading, listing
 from diversa.io._source import Source
 
 
@@ -52,7 +52,7 @@ class Dataset(ExitStack):
         for shard in range(len(self._paths)):
             for chunk in self._chunks(shard, replace(self._options, whole=whole)):
                 reading, size = self.readings[-1], len(chunk.places)
-                with _naming(reading.name):
+                with naming(reading.name):
                     values = self._aligned(chunk.values, reading, width)
                 width = values.shape[1:]
                 self._spans.append((count, reading, chunk.places))
@@ -64,9 +64,7 @@ class Dataset(ExitStack):
                 count += size
                 _progress.report("Reading", shard + reading.done, len(self._paths))
         if not count:
-            raise InputError(
-                f"{self.readings[0].name}: it has no rows. Check the step that wrote it."
-            )
+            raise InputError(f"{self.readings[0].name}: {NoRows()}")
         if self._weights is not None and len(self._weights) != count:
             raise InputError(
                 f"there are {len(self._weights):,} weights for {count:,} rows. Give one a row."
@@ -80,16 +78,19 @@ class Dataset(ExitStack):
         return values, labels if len(labels) == len(values) else None
 
     def _chunks(self, shard: int, options: Options) -> Iterator[Chunk]:
-        from diversa.io._formats import reader
+        from diversa.io._formats import chunks
 
         path = self._paths[shard]
         reading = Reading("standard input" if path == "-" else path)
         self.readings.append(reading)
-        with _naming(reading.name):
+        with naming(reading.name):
             source = self._sources.get(shard) or Source(path, self)
             if not os.path.isfile(path):
                 self._sources[shard] = source  # a pipe cannot be opened twice
-            yield from reader(source)(source, options, reading)
+            try:
+                yield from chunks(source, options, reading)
+            except NoRows:
+                reading.notes.append("passed over, since it has no rows")
 
     def _aligned(self, values: Array, reading: Reading, width: tuple[int, ...] | None) -> Array:
         """The values with the first shard's columns, in its order."""
@@ -146,7 +147,7 @@ def _read_weights(path: str) -> Array:
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def naming(name: str) -> Iterator[None]:
     """Put the file's name before whatever goes wrong with it."""
     damaged = f"{name}: it is truncated or damaged. Copy or write it again."
     try:

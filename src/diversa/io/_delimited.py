@@ -8,18 +8,20 @@ import csv
 import re
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import TextIO
 
 import numpy as np
 
 from diversa._errors import InputError
+from diversa.io import _cells
 from diversa.io._layout import Layout
 from diversa.io._profile import Profile
 from diversa.io._reading import Chunk, Options, Reading
 from diversa.io._separator import find_separator, split
 from diversa.io._source import Source
-from diversa.io._table import Converter, Row, numbered, read_table, take_sample
+from diversa.io._table import Converter, Row, Table, numbered, take_sample
 
 LONGEST_LINE = 2**26
 _STRETCH = 2**23
@@ -27,30 +29,32 @@ _STRETCH = 2**23
 _TAIL = 20
 
 
-def read(source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
+@contextmanager
+def open_table(source: Source, options: Options, reading: Reading) -> Iterator[Table]:
     reading.unit = "line {}"
     limit = csv.field_size_limit(LONGEST_LINE)
     try:
         with source.open_text() as file:
-            yield from _read(_Lines(file), source, options, reading)
+            yield _table(_Lines(file), source, options, reading)
     finally:
         csv.field_size_limit(limit)
 
 
-def _read(lines: "_Lines", source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
+def _table(lines: "_Lines", source: Source, options: Options, reading: Reading) -> Table:
     first_lines = lines.peek(_STRETCH)
     declared = re.fullmatch(r'"?sep=(.)"?\s*', first_lines[0]) if first_lines else None
     if declared:  # Excel's convention
         next(lines)
-    separator = declared[1] if declared else find_separator(first_lines, options.decimal)
+    separator = declared[1] if declared else find_separator(first_lines, options)
+    _skip_shape(lines, first_lines, separator, reading)
     records = _Records(lines, separator)
     first_rows = take_sample(records)
     layout = Layout(first_rows, options, reading)
     records.check_quotes(layout.profile)
 
-    def pieces(converter: Converter) -> Iterator[Row | Chunk]:
+    def pieces(converter: Converter | None) -> Iterator[Row | Chunk]:
         yield from first_rows
-        while stretch := lines.peek(_STRETCH)[:-_TAIL]:
+        while converter and (stretch := lines.peek(_STRETCH)[:-_TAIL]):
             reading.done, end = source.done(), lines.number + len(stretch)
             chunk = _plain(stretch, lines.number + 1, separator, layout, converter)
             if chunk is not None:
@@ -60,7 +64,18 @@ def _read(lines: "_Lines", source: Source, options: Options, reading: Reading) -
                 yield next(records)
         yield from records
 
-    yield from read_table(layout.table(pieces, separator), options, reading)
+    return layout.table(pieces, separator)
+
+
+def _skip_shape(lines: "_Lines", first: list[str], separator: str, reading: Reading) -> None:
+    """word2vec and fastText open with the number of words and the length of their vectors."""
+    shape = re.fullmatch(r"\d+ (\d{1,9})\s*", first[0]) if separator == " " and first[1:] else None
+    if shape and int(shape[1]) > 1:
+        word, *vector = split(first[1], " ")
+        if len(vector) == int(shape[1]) and _cells.kind(word) != "number":
+            reading.notes.append(
+                f"passed over as the table's shape: line 1 ({next(lines).strip()!r})"
+            )
 
 
 class _Lines(Iterator[str]):

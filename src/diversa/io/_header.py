@@ -3,8 +3,10 @@
 A row is never passed over if it could be damaged data: it stays, and fails with its own message.
 """
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
+from statistics import median_high
 from typing import Any
 
 from diversa._errors import InputError
@@ -12,6 +14,9 @@ from diversa.io import _cells, _columns
 from diversa.io._profile import VALUES, Profile, describe, filled, is_comment
 from diversa.io._reading import Reading
 from diversa.io._table import Row
+
+_FAULT = re.compile(r"^#|\berr|fail|invalid", re.IGNORECASE)
+_YEARS = range(1800, 2200)
 
 
 def find_header(
@@ -22,21 +27,26 @@ def find_header(
     ``after_gap`` holds the places of the rows that follow an empty one.
     """
     if not profile.columns:
-        return (None, 0) if told is False else (rows[0], 1)
+        return _among_words(rows, told)
     first = next((i for i, row in enumerate(rows) if profile.is_mostly_data(row.cells)), 0)
 
     def gap_between(above: int, below: int) -> bool:
         return any(row.place in after_gap for row in rows[above + 1 : below + 1])
 
+    if told is not False and (cornered := _over_index(rows, first)) is not None:
+        start = cornered + 1
+        # Under a header of several rows, pandas gives the index's name a row of its own.
+        names_index = 0 < cornered < len(rows) - 2 and filled(rows[start]) == [rows[start].cells[0]]
+        return rows[cornered], start + names_index
     numbered = told is not False and _is_numbered(rows[first:], profile)
     worded = [i for i in range(first) if told is not False and _is_worded(rows[i], profile)]
     if worded:
-        start = worded[-1] + 1
-        while start < first and _is_units(rows[start], profile):
-            start += 1
         # Group names above the header, and units below it, repeat themselves or have gaps.
         block = [i for i in worded if not gap_between(i, worded[-1])]
         best = max(block, key=lambda i: (_distinct_names(rows[i]), i))
+        start = best + 1
+        while start < first and _is_subheading(rows[start], profile, len(block)):
+            start += 1
         if not (numbered and start == first and gap_between(best, first)):
             return rows[best], start
 
@@ -79,48 +89,120 @@ def _is_worded(row: Row, profile: Profile) -> bool:
     return names_enough and 2 * profile.tally(_uncommented(row)).others >= len(profile.columns)
 
 
-def _is_units(row: Row, profile: Profile) -> bool:
+def _is_subheading(row: Row, profile: Profile, headings: int) -> bool:
+    """Units under the header, or the name of the index under a header of several rows."""
     values, others = profile.tally(row.cells)
-    unnamed = _cells.is_blank(row.cells[0]) and all(cell == "-" for cell in filled(row))
-    return not values and (others > 0 or unnamed)
+    cells = filled(row)
+    if values or any(_FAULT.search(str(cell)) for cell in cells):
+        return False
+    return bool(others) or set(map(str, cells)) == {"-"} or (headings > 1 and len(cells) == 1)
+
+
+def _over_index(rows: list[Row], first: int) -> int | None:
+    """The last row near the top that names the columns but not the index, as pandas and R write."""
+    last = rows[min(first + 3, len(rows) - 1)]
+    spots = [i for i, cell in enumerate(last.cells) if not _cells.is_blank(cell)]
+    corner = min(
+        next(i for i, c in enumerate(r.cells) if not _cells.is_blank(c)) for r in rows[first:]
+    )
+    keys = [r.cells[corner] for r in rows[first:20] if r.cells[corner:]]
+    keys = [key for key in keys if not _cells.is_blank(key)]
+    if len(keys) < 1 or any(map(_cells.is_fraction, keys)):
+        return None
+
+    def is_cornered(row: Row) -> bool:
+        blanks = [_cells.is_blank(cell) for cell in row.cells[corner : spots[-1] + 1]]
+        whole = len(blanks) == spots[-1] + 1 - corner
+        if not whole or not blanks[0] or blanks[-1] or blanks != sorted(blanks, reverse=True):
+            return False
+        names = filled(row)
+        if all(_cells.kind(name) == "missing" for name in names):
+            return False
+        # Fractions may be names, such as wavelengths, if they rise. Else an id is missing.
+        return not any(map(_cells.is_fraction, names)) or _steps(names) is not None
+
+    found = None
+    for i in range(max(first - 1, 0), len(rows) - 1):
+        if is_cornered(rows[i]) and (i >= first or not _is_under_names(rows, i)):
+            found = i
+        elif i >= first or _is_under_names(rows, i):
+            break
+    if found is not None and found >= first > 0 and _names_corner(rows[first - 1], corner, spots):
+        return None  # the header is above, and this row lacks its id
+    return found
+
+
+def _is_under_names(rows: list[Row], i: int) -> bool:
+    """Whether a row is units, below a row with more names than it has."""
+    return i > 0 and _distinct_names(rows[i - 1]) > _distinct_names(rows[i])
+
+
+def _names_corner(row: Row, corner: int, spots: list[int]) -> bool:
+    return all(i < len(row.cells) and not _cells.is_blank(row.cells[i]) for i in (corner, *spots))
+
+
+def _steps(cells: Sequence[Any]) -> list[float] | None:
+    """The steps between these cells, if they are at least three rising numbers."""
+    try:
+        steps = [float(b) - float(a) for a, b in pairwise(cells)]
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return steps if len(steps) > 1 and min(steps) > 0 else None
 
 
 def _is_numbered(rows: list[Row], profile: Profile) -> bool | None:
-    """Whether the first row is a header of rising integers, such as pandas' 0, 1, 2.
+    """Whether the first row is a header of numbers, such as pandas' 0, 1, 2, or years.
 
     None means that it cannot be told from data.
     """
     cells = rows[0].cells
     spots = [i for i, cell in enumerate(cells) if _cells.kind(cell) in VALUES]
-    corner = len(rows) > 1 and _cells.is_blank(cells[0]) and not _cells.is_blank(rows[1].cells[0])
-    integer = _integer_value if corner else _cells.whole_number
-    numbers = [n for i in spots if (n := integer(cells[i])) is not None]
-    if not numbers or len(numbers) < len(spots) or any(a >= b for a, b in pairwise(numbers)):
-        return False
-    counting = numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(numbers) - 1
+    numbers = [n for i in spots if (n := _cells.whole_number(cells[i])) is not None]
+    below = [row.cells[i] for row in rows[1:20] for i in spots if i < len(row.cells)]
+    if len(numbers) < len(spots) or not numbers:
+        even = [_is_even(row, spots) for row in rows[:2]]
+        return None if even == [True, False] else False
+    counting = all(b - a == 1 for a, b in pairwise(numbers))
     if len(rows) < 2:
         return counting and numbers[0] == 0 and len(numbers) >= 4
-    if any(isinstance(cell, str) and _columns.role(cell) for cell in cells):
-        return True
-    if counting and (corner or profile.tally(cells).others):
-        return True
-    below = [row.cells[i] for row in rows[1:20] for i in spots if i < len(row.cells)]
+    if len(set(numbers)) < len(numbers):
+        return False
     fractions = sum(_cells.whole_number(cell) is None for cell in below) / max(len(below), 1)
+    if numbers == sorted(numbers):
+        if any(isinstance(cell, str) and _columns.role(cell) for cell in cells):
+            return True
+        years = all(n in _YEARS for n in numbers) and len(numbers) > 1
+        if years and not any(_cells.whole_number(cell) in _YEARS for cell in below):
+            return True
+    if counting and numbers[0] in (0, 1) and profile.tally(cells).others:
+        return True
     if counting and numbers[0] == 0:
         if len(numbers) == 1:
             return fractions == 1
         return True if fractions > 0.5 or len(numbers) >= 4 else None
-    if counting and len(numbers) >= (3 if fractions == 1 else 8):
+    if counting and len(numbers) >= (3 if fractions == 1 else 8) and not _is_even(rows[1], spots):
         return True
     return None if fractions == 1 and len(numbers) >= 3 else False
 
 
-def _integer_value(cell: Any) -> int | None:
-    """Also for 1.0, which over an index column is a name as surely as 1 is."""
-    try:
-        return int(float(cell)) if float(cell).is_integer() else None
-    except (TypeError, ValueError, OverflowError):
-        return None
+def _is_even(row: Row, spots: list[int]) -> bool:
+    """Whether at least four numbers rise by equal steps."""
+    steps = _steps([row.cells[i] for i in spots if i < len(row.cells)])
+    return steps is not None and len(steps) >= 3 and max(steps) - min(steps) < 1e-6 * min(steps)
+
+
+def _among_words(rows: list[Row], told: bool | None) -> tuple[Row | None, int]:
+    """In a grid of labels, the header is the first full row, unless its words come again below."""
+    widest = median_high(len(filled(row)) for row in rows)
+    top = next(
+        i
+        for i, row in enumerate(rows)
+        if (len(filled(row)) >= widest and not is_comment(row)) or i == len(rows) - 1
+    )
+    below = {str(cell).strip() for row in rows[top + 1 :] for cell in filled(row)}
+    recurs = any(str(cell).strip() in below for cell in filled(rows[top]))
+    is_header = not recurs if told is None else told
+    return (rows[top], top + 1) if is_header else (None, top)
 
 
 def _uncommented(row: Row) -> Sequence[Any]:

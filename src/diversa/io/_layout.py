@@ -1,24 +1,25 @@
 """Find the table in a grid of cells: under its titles and header, and above its totals."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, pairwise
 
-from diversa._errors import InputError
 from diversa.io import _cells
 from diversa.io._header import find_header, header_names
 from diversa.io._profile import Profile, describe, filled, is_comment, is_empty
-from diversa.io._reading import Chunk, Options, Reading
-from diversa.io._table import NO_ROWS, Converter, Row, Table, numbered, read_table, take_sample
+from diversa.io._reading import Chunk, NoRows, Options, Reading
+from diversa.io._table import Converter, Row, Table, numbered, take_sample
 
-_SUMMARY = re.compile(r"(grand |column )?(totals?|sum|mean|average):?", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"(grand |column )?(totals?|sum|mean|average|median|std|sd|min|max):?", re.IGNORECASE
+)
 
 
-def read_grid(rows: Iterator[Row], options: Options, reading: Reading) -> Iterator[Chunk]:
+def grid_table(rows: Iterator[Row], options: Options, reading: Reading) -> Table:
     first_rows = take_sample(rows)
-    table = Layout(first_rows, options, reading).table(lambda _: chain(first_rows, rows))
-    return read_table(table, options, reading)
+    return Layout(first_rows, options, reading).table(lambda _: chain(first_rows, rows))
 
 
 class Layout:
@@ -27,23 +28,34 @@ class Layout:
     def __init__(self, first_rows: list[Row], options: Options, reading: Reading) -> None:
         rows = [row for row in first_rows if not is_empty(row)]
         if not rows:
-            raise InputError(NO_ROWS)
+            raise NoRows
         self.profile = Profile(rows)
         after_gap = {below.place for above, below in pairwise(first_rows) if is_empty(above)}
         self.header, start = find_header(rows, after_gap, self.profile, options.header, reading)
         if start == len(rows):
-            raise InputError(NO_ROWS)
+            raise NoRows
         self._reading, self._first = reading, rows[start].place
         self._has_fractions = any(map(_cells.is_fraction, rows[start].cells))
+        # A word that also names earlier rows, as the label "average" may, is no total's name.
+        self._repeated = {c for c, n in Counter(str(r.cells[0]) for r in rows).items() if n > 1}
         unheard = replace(reading, notes=[])  # the sample is read again with the rest
         self._sample = [row for row in self._body(first_rows, unheard) if isinstance(row, Row)]
         if titles := [row for row in rows[:start] if row is not self.header]:
             reading.notes.append(f"passed over as titles: {describe(titles, reading)}")
         if self.header is None:
             reading.notes.append("no header row, so the columns are numbered from 1")
+        elif (
+            self.profile.is_mostly_data(self.header.cells)
+            and options.header is None
+            and self.header.cells[0] not in ("", None)
+        ):
+            header = describe([self.header], reading)
+            reading.notes.append(f"{header} is read as the header. If it is data, pass --no-header")
 
     def table(
-        self, pieces: Callable[[Converter], Iterable[Row | Chunk]], separator: str | None = None
+        self,
+        pieces: Callable[[Converter | None], Iterable[Row | Chunk]],
+        separator: str | None = None,
     ) -> Table:
         """The table whose grid ``pieces`` gives from the top."""
         header, width = self.header, self.profile.width
@@ -88,13 +100,16 @@ class Layout:
         if self.header is None or row.cells != self.header.cells:
             return False
         # In a table of integers, a second 0, 1, 2 may well be data.
-        return self._has_fractions or not self.profile.is_mostly_data(row.cells)
+        return self._has_fractions or not row.cells[0] or not self.profile.is_mostly_data(row.cells)
 
     def _may_end(self, row: Row, after_gap: bool) -> bool:
         first = row.cells[0] if row.cells[0] else filled(row)[0]
         if not isinstance(first, str):
             return False
-        if _SUMMARY.fullmatch(first.strip()):
-            return True
+        is_margin = first == "All" and self.header is not None and "All" in self.header.cells
+        if (is_margin or _SUMMARY.fullmatch(first.strip())) and first not in self._repeated:
+            return bool(self.profile.tally(row.cells).values)
         prose = after_gap and _cells.kind(first) == "text"
+        if not self.profile.columns:
+            return prose and len(filled(row)) == 1 < self.profile.width
         return prose and not self.profile.is_mostly_data(row.cells)

@@ -57,7 +57,7 @@ def is_empty(row: Row) -> bool:
 
 def is_comment(row: Row) -> bool:
     first = row.cells[0]
-    return isinstance(first, str) and re.match(r"#(\s|#)|//|```", first) is not None
+    return isinstance(first, str) and re.match(r"#[\s#]|//|```", first) is not None
 
 
 def describe(rows: Sequence[Row], reading: Reading) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from diversa._arrays import Array
+from diversa._errors import InputError
 
 # Readers hand over about this much at a time.
 CHUNK_BYTES = 64 * 2**20
@@ -20,8 +21,10 @@ class Options:
     header: bool | None = None
     decimal: str | None = None
     sheet: str | None = None
-    #: Columns that the file itself marks as an index.
-    index: tuple[str, ...] = ()
+    #: What the outer keys of a JSON object name: "columns" or "index".
+    orient: str | None = None
+    #: Whether cells of text may be data, as predicted labels are.
+    words: bool = False
     #: Whether the columns are named things, such as species, and the rows have names to keep.
     labeled: bool = False
     #: Whether the caller needs all rows at once, so that one memory map serves better than chunks.
@@ -47,6 +50,11 @@ class Reading:
 
     def place(self, number: int) -> str:
         return self.unit.format(number)
+
+
+class NoRows(InputError):
+    def __init__(self) -> None:
+        super().__init__("it has no rows of data. Check the step that wrote it.")
 
 
 class Chunk(NamedTuple):

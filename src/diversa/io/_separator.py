@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from diversa.io import _cells
+from diversa.io._reading import Options
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _ENOUGH = 200_000  # characters
@@ -16,21 +17,24 @@ def split(line: str, separator: str, more: Iterator[str] | None = None) -> list[
     """The cells of a line. A quoted cell may go on into ``more`` lines."""
     if separator == " ":
         line = line.strip()
+        if '"' not in line or (line.startswith('" ') and line.count('"') == 1):  # a word, in GloVe
+            cells = re.split(r"[ \t]+", line)
+            is_comment = cells[0] == "#" and cells[1:] and not _cells.is_fraction(cells[1])
+            return [f"# {cells[1]}", *cells[2:]] if is_comment else cells
     if '"' not in line:
-        if separator != " ":
-            return line.split(separator)
-        cells = re.split(r"[ \t]+", line)
-        return [f"# {cells[1]}", *cells[2:]] if cells[0] == "#" and len(cells) > 1 else cells
+        return line.split(separator)
     ended = (text + "\n" for text in chain([line], more or ()))
     return next(csv.reader(ended, delimiter=separator, skipinitialspace=True))
 
 
-def find_separator(lines: list[str], decimal: str | None) -> str:
+def find_separator(lines: list[str], options: Options) -> str:
     """Of the separators that cut the lines evenly, the one that leaves the least unreadable."""
     lines = [line for line in lines if line.strip()]
     lines = lines[: max(12, _ENOUGH // max(map(len, lines), default=1))]
     cells = {s: _body(lines, s) for s in _SEPARATORS}
-    even = [s for s in _SEPARATORS if _is_even(cells[s]) and not s == "," == decimal]
+    even = [s for s in _SEPARATORS if _is_even(cells[s]) and not s == "," == options.decimal]
+    if options.words and len({len(split(line, " ")) for line in lines if line[0] != "#"}) > 1:
+        cells[" "], even = [], [s for s in even if s != " "]  # the spaces are within labels
     # Any text with a number in it gains from being cut at its spaces, so they come last. The
     # exception is a comma that only ever stands within numbers.
     words = (word for line in lines[:200] for word in split(line, " ") if "," in word)

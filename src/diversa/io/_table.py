@@ -10,9 +10,7 @@ from diversa._arrays import Array
 from diversa._errors import InputError
 from diversa.io import _cells, _columns
 from diversa.io._columns import Plan
-from diversa.io._reading import CHUNK_BYTES, Chunk, Options, Reading
-
-NO_ROWS = "it has no rows of data. Check the step that wrote it."
+from diversa.io._reading import CHUNK_BYTES, Chunk, NoRows, Options, Reading
 
 
 class Row(NamedTuple):
@@ -22,13 +20,20 @@ class Row(NamedTuple):
 
 @dataclass
 class Table:
-    """``pieces`` gives every row of data, the sample included, singly or already as chunks."""
+    """``pieces`` gives every row of data, the sample included.
+
+    Given a converter, it may give runs of rows already converted.
+    """
 
     names: list[str]
     named: bool
     sample: list[Row]
-    pieces: Callable[["Converter"], Iterable[Row | Chunk]]
+    pieces: Callable[["Converter | None"], Iterable[Row | Chunk]]
     separator: str | None = None
+    #: Columns that the file itself marks as an index.
+    index: tuple[str, ...] = ()
+    #: For formats stored by column: every column whole, faster than through its rows.
+    columns: Callable[[], list[Any]] | None = None
 
 
 def take_sample(rows: Iterator[Row]) -> list[Row]:
@@ -49,7 +54,7 @@ def numbered(width: int) -> list[str]:
 
 def read_table(table: Table, options: Options, reading: Reading) -> Iterator[Chunk]:
     if not table.sample:
-        raise InputError(NO_ROWS)
+        raise NoRows
     converter = Converter(table, options, reading)
     rows: list[tuple[int, Array, Any, str]] = []
 
@@ -57,8 +62,9 @@ def read_table(table: Table, options: Options, reading: Reading) -> Iterator[Chu
         if rows:
             places, values, weights, labels = zip(*rows, strict=True)
             rows.clear()
+            _note_sums(stacked := np.stack(values), places, reading)
             yield Chunk(
-                np.stack(values),
+                stacked,
                 range(places[0], places[-1] + 1) if _is_run(places) else places,
                 None if converter.plan.weights is None else np.array(weights),
                 None if converter.plan.label is None else list(labels),
@@ -75,6 +81,16 @@ def read_table(table: Table, options: Options, reading: Reading) -> Iterator[Chu
     yield from flush()
 
 
+def _note_sums(values: Array, places: Sequence[int], reading: Reading) -> None:
+    """A total with no name cannot be told from data for sure, so it stays, with a note."""
+    for end in (0, -1) if min(values.shape[0] - 2, values.shape[1]) >= 2 else ():
+        if values[end].all() and np.allclose(2 * values[end], values.sum(axis=0), 1e-4, 0):
+            reading.notes.append(
+                f"{reading.place(places[end])} is used as data, though it is the sum of the other "
+                "rows. If it is a total, remove it"
+            )
+
+
 def _is_run(places: Sequence[int]) -> bool:
     return places[-1] - places[0] + 1 == len(places)
 
@@ -85,7 +101,9 @@ class Converter:
     def __init__(self, table: Table, options: Options, reading: Reading) -> None:
         self.names, self._reading = table.names, reading
         cells = [row.cells for row in table.sample]
-        self.plan: Plan = _columns.choose(table.names, table.named, cells, options, reading)
+        self.plan: Plan = _columns.choose(
+            table.names, table.named, table.index, cells, options, reading
+        )
         self.numeric = self.plan.used * (not self.plan.is_vector)
         self.numeric += [] if self.plan.weights is None else [self.plan.weights]
         numbers = (row[i] for row in cells for i in self.numeric if i < len(row))
@@ -122,6 +140,8 @@ class Converter:
 
     def _vector(self, row: Row) -> Array:
         values = self._parse(row, self.plan.used[0], _cells.vector)
+        if self.length is None and np.ndim(row.cells[self.plan.used[0]]) > 1:
+            self._reading.notes.append(f"each nested list is one sample of {len(values):,} numbers")
         self.length = self.length or len(values)
         if not values.size or len(values) != self.length:
             raise InputError(

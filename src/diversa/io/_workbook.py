@@ -3,6 +3,7 @@
 import re
 import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook
@@ -10,19 +11,21 @@ from python_calamine import CalamineError, CalamineWorkbook
 from diversa import _memory
 from diversa._errors import InputError
 from diversa.io import _cells
-from diversa.io._layout import read_grid
-from diversa.io._reading import Chunk, Options, Reading, listing
+from diversa.io._layout import grid_table
+from diversa.io._reading import Options, Reading, listing
 from diversa.io._source import Source
-from diversa.io._table import Row
+from diversa.io._table import Row, Table
 
 # A sheet is held as a full rectangle, in the parser and again in Python.
 _BYTES_PER_CELL = 80
 _CELL = re.compile(rb'<(?:\w+:)?c [^>]*?r="([A-Z]{1,3})(\d+)"[^>]*(?<!/)>')
+_ERROR = re.compile(rb'<(?:\w+:)?c (?=[^>]*t="e")[^>]*?r="([A-Z]{1,3})(\d+)"')
 
 
-def read(source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
+@contextmanager
+def open_table(source: Source, options: Options, reading: Reading) -> Iterator[Table]:
     reading.unit = "row {}"
-    _require_room(source.path())
+    errors = _survey(source.path())
     try:
         with open(source.path(), "rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
             names = workbook.sheet_names
@@ -43,8 +46,12 @@ def read(source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
         )
     if len(names) > 1:
         reading.notes.append(f"read the sheet {tables[0]!r}, of {listing(names)}")
-    rows = (Row(i, [_typed(c) for c in cells]) for i, cells in enumerate(grids[tables[0]], 1))
-    yield from read_grid(rows, options, reading)
+    grid = grids[tables[0]]
+    for row, column in errors.get(f"xl/worksheets/sheet{names.index(tables[0]) + 1}.xml", ()):
+        if row < len(grid) and column < len(grid[row]) and grid[row][column] == "":
+            grid[row][column] = "#ERROR"
+    rows = (Row(i, [_typed(c) for c in cells]) for i, cells in enumerate(grid, 1))
+    yield grid_table(rows, options, reading)
 
 
 def _typed(cell: Any) -> Any:
@@ -57,17 +64,30 @@ def _has_numbers(grid: list[list[Any]]) -> bool:
     return sum(1 for _ in rows) >= 2
 
 
-def _require_room(path: str) -> None:
-    """One stray cell far out makes the rectangle huge, and the parser would abort on it."""
+def _survey(path: str) -> dict[str, list[tuple[int, int]]]:
+    """Refuse what would not fit, and find the error cells, which the parser gives as empty.
+
+    One stray cell far out makes the rectangle huge, and the parser would abort on it.
+    """
     remedy = "Clear stray cells far from the table, or save the sheet as CSV, which streams."
+    errors = {}
     with zipfile.ZipFile(path) as archive:
         _memory.require(8 * sum(m.file_size for m in archive.infolist()), "the workbook", remedy)
         for member in archive.namelist():
-            if member.startswith("xl/worksheets/") and member.endswith(".xml"):
-                cells = _CELL.findall(archive.read(member))
-                if cells:
-                    letters = max({cell[0] for cell in cells}, key=lambda text: (len(text), text))
-                    width = sum((c - 64) * 26**i for i, c in enumerate(reversed(letters)))
-                    height = max(int(cell[1]) for cell in cells)
-                    job = f"a sheet that reaches to cell {letters.decode()}{height}"
-                    _memory.require(_BYTES_PER_CELL * width * height, job, remedy)
+            if not (member.startswith("xl/worksheets/") and member.endswith(".xml")):
+                continue
+            xml = archive.read(member)
+            if cells := _CELL.findall(xml):
+                letters = max({cell[0] for cell in cells}, key=_column_number)
+                height = max(int(cell[1]) for cell in cells)
+                job = f"a sheet that reaches to cell {letters.decode()}{height}"
+                _memory.require(_BYTES_PER_CELL * _column_number(letters) * height, job, remedy)
+            if b't="e"' in xml:
+                errors[member] = [
+                    (int(r) - 1, _column_number(c) - 1) for c, r in _ERROR.findall(xml)
+                ]
+    return errors
+
+
+def _column_number(letters: bytes) -> int:
+    return sum(int((letter - 64) * 26**i) for i, letter in enumerate(reversed(letters)))

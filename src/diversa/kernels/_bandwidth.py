@@ -52,6 +52,9 @@ def _pairwise(x: Array, metric: str) -> Array:
         return pdist(x, metric) * scale
     from sklearn.metrics import pairwise_distances
 
+    # An offset would cancel in the expanded distances, and only a full column can have one.
+    full = np.bincount(x.indices, minlength=x.shape[1]) == x.shape[0]
+    x.data -= (x[:1].toarray()[0] * full)[x.indices]
     above = np.triu_indices(x.shape[0], 1)
     distances = pairwise_distances(x, metric="cityblock")[above]
     if metric != "cityblock":

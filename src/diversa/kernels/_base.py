@@ -49,6 +49,8 @@ class Similarity(ABC):
         self.width: int = math.prod(data.shape[1:])
         self.xp = namespace(data)
         self.precision = precision_of(data)
+        #: How coarsely the input was rounded, relative to what the kernel sees of it.
+        self.epsilon = storage_epsilon(data)
         #: Sums to 1. None stands for equal weights, and saves scaling by them.
         self.weights: Array | None = None
         if weights is not None:
@@ -91,7 +93,7 @@ class Similarity(ABC):
 
     def storage_noise(self, size: int, largest: float) -> float:
         """The largest eigenvalue that the rounding of the input alone could make."""
-        return feature_noise(storage_epsilon(self.data), size)
+        return feature_noise(self.epsilon, size)
 
     def flat(self, rows: Any = slice(None)) -> Array:
         """These rows of the data. Flattening a part at a time never copies the whole."""

@@ -18,6 +18,7 @@ from diversa._arrays import (
     namespace,
     scalar,
     slices,
+    to_numpy,
 )
 from diversa._errors import InputError, RowError
 from diversa.kernels._base import Features, Kernel
@@ -56,7 +57,7 @@ class Cosine(Kernel):
     def _bind(self, samples: Any, weights: Any) -> "Directions":
         directions = Directions(self, _checks.rows(samples), weights)
         if self.center:
-            directions.origin = directions.mean()
+            directions.center_on(directions.mean())
         return directions
 
 
@@ -65,9 +66,22 @@ class Directions(Features):
 
     def __init__(self, kernel: Cosine, data: Array, weights: Any, origin: Array = None) -> None:
         super().__init__(kernel, data, weights)
-        self.origin = origin
+        self.origin: Array = None
         self._zeros_together = kernel.zero == "together"
         self.dim = self.width + self._zeros_together
+        if origin is not None:
+            self.center_on(origin)
+
+    def center_on(self, origin: Array) -> None:
+        """Taking an offset away leaves its round-off behind, on shorter rows."""
+        self.origin = origin
+        some = self._centered(self.flat(slice(0, max(8, 2**17 // self.width))))
+        lengths = np.abs(to_numpy(some)).max(axis=1)
+        lengths = lengths[(lengths > 0) & (lengths < np.inf)]
+        if len(lengths):
+            growth = 1 + scalar(self.xp.max(self.xp.abs(origin))) / np.quantile(lengths, 0.1)
+            # Capped, so that the cut-off never takes a mass that would show at order 1.
+            self.epsilon = max(self.epsilon, min(self.epsilon * growth, 2e-3))
 
     @property
     def sparse(self) -> bool:

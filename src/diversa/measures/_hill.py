@@ -1,6 +1,6 @@
 """Hill numbers, and their partition over sites."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +22,7 @@ from diversa._errors import InputError, RowError
 from diversa.kernels._precomputed import check_unit_diagonal, tolerance
 from diversa.spectral._formula import effective_number
 
-Names = Sequence[Any] | None
+Names = Iterable[Any] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ class Partition:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain numbers and lists, ready for strict JSON."""
-        fields = {name: np.asarray(value).tolist() for name, value in vars(self).items()}
+        fields = {name: _checks.for_json(value) for name, value in vars(self).items()}
         return fields | {"q": _checks.order_for_json(self.q)}
 
 
@@ -178,9 +178,11 @@ def _ordinariness(p: Array, similarity: Any, abundance: Any) -> Array:
     if similarity is None:
         return p
     z = densify(_checks.numbers(similarity, "similarity"))
-    if hasattr(similarity, "columns") and hasattr(similarity, "index"):
-        names = list(abundance.keys()) if hasattr(abundance, "keys") else None
-        z = in_order_of(names, z, list(similarity.index), list(similarity.columns))
+    if hasattr(similarity, "columns"):
+        names = (
+            abundance.keys() if hasattr(abundance, "keys") else getattr(abundance, "columns", None)
+        )
+        z = in_order_of(names, z, getattr(similarity, "index", None), similarity.columns)
     species = p.shape[1]
     if tuple(z.shape) != (species, species):
         raise InputError(
@@ -198,20 +200,25 @@ def _ordinariness(p: Array, similarity: Any, abundance: Any) -> Array:
 
 def in_order_of(species: Names, matrix: Array, rows: Names, columns: Names) -> Array:
     """A similarity matrix in the order of ``species``, where both have names. Else as it is."""
-    given = [
-        None if names is None else [str(n) for n in names] for names in (species, rows, columns)
-    ]
-    if given[1] and given[2] and set(given[1]) == set(given[2]) and given[1] != given[2]:
-        matrix, given[1] = matrix[_positions(given[2], given[1])], given[2]
-    # pandas' default labels, 0, 1, 2 and so on, name nothing.
-    species, rows, columns = (
-        None if names is None or names == [str(i) for i in range(len(names))] else names
-        for names in given
-    )
-    columns = columns or rows
-    if not species or not columns or matrix.shape != (len(columns), len(columns)):
+    if matrix.ndim != 2 or len(matrix) != matrix.shape[1]:
         return matrix
-    return matrix[np.ix_(_positions(species, rows or columns), _positions(species, columns))]
+    wanted, down, across = (
+        [] if names is None else [str(name) for name in names] for names in (species, rows, columns)
+    )
+    # pandas' default labels, 0, 1, 2 and so on, are names only where the other side has them too.
+    default = [str(i) for i in range(len(matrix))]
+    if not across or (across == default and down and set(down) != set(default)):
+        across = down
+    if not down or (down == default and set(across) != set(default)):
+        down = across
+    unnamed = default in (wanted, across) and set(wanted) != set(across)
+    if not wanted or unnamed or wanted == [str(i) for i in range(len(wanted))] != default:
+        wanted = across
+        if set(down) != set(across):
+            return matrix
+    return (
+        matrix[np.ix_(_positions(wanted, down), _positions(wanted, across))] if across else matrix
+    )
 
 
 def _positions(species: Sequence[str], names: Sequence[str]) -> list[int]:

@@ -11,7 +11,6 @@ from diversa._arrays import (
     Precision,
     is_tensor,
     no_autocast,
-    storage_epsilon,
     to_numpy,
 )
 from diversa._errors import InputError
@@ -62,6 +61,7 @@ class Accumulator:
         self._kernel = resolved
         self._precision = _precision(dtype)
         self._state = State()
+        self._columns: list[Any] | None = None
 
     def __repr__(self) -> str:
         return f"Accumulator(kernel={self._kernel}, n_samples={self.n_samples})"
@@ -79,7 +79,8 @@ class Accumulator:
         x = _checks.numbers(batch, "batch")
         if x.ndim and not x.shape[0]:
             return
-        self._add(batch_state(self._kernel, x, weights, self._precision), "the batch")
+        columns = list(batch.columns) if hasattr(batch, "columns") else None
+        self._add(batch_state(self._kernel, x, weights, self._precision), columns, "the batch")
 
     def merge(self, other: "Accumulator") -> None:
         """Add the rows of another accumulator to this one. The other is unchanged."""
@@ -90,7 +91,7 @@ class Accumulator:
                 f"one accumulator has the kernel {self._kernel}, and the other {other._kernel}. "
                 "Make both with the same kernel."
             )
-        self._add(other._state, "the other accumulator")
+        self._add(other._state, other._columns, "the other accumulator")
 
     def spectrum(self) -> Spectrum:
         """The spectrum of all rows so far. Its scores are floats, whatever the batches were."""
@@ -112,7 +113,7 @@ class Accumulator:
         accumulator._state = state
         return accumulator
 
-    def _add(self, state: State, name: str) -> None:
+    def _add(self, state: State, columns: list[Any] | None, name: str) -> None:
         extra = self._kernel.zero == "together"
         widths = [len(s.matrix) - extra for s in (state, self._state) if s.matrix is not None]
         if len(set(widths)) > 1:
@@ -120,7 +121,13 @@ class Accumulator:
                 f"{name} has {widths[0]:,} columns, but earlier rows had {widths[1]:,}. "
                 "Give all rows the same features."
             )
+        if columns and self._columns and columns != self._columns:
+            raise InputError(
+                f"{name} names its columns differently from earlier rows, or in another order. "
+                "Select the same columns in the same order."
+            )
         self._state += state
+        self._columns = self._columns or columns
 
 
 def batch_state(
@@ -139,9 +146,7 @@ def batch_state(
         matrix = to_numpy(_covariance.covariance(features, precision))
     with np.errstate(invalid="ignore"):  # State refuses a weight that has overflowed
         matrix *= weight
-    return State(
-        matrix, weight, n, present, _covariance.additions(n), precision, storage_epsilon(x)
-    )
+    return State(matrix, weight, n, present, _covariance.additions(n), precision, features.epsilon)
 
 
 def state_spectrum(state: State, kernel: Cosine) -> Spectrum:

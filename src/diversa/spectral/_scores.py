@@ -70,11 +70,11 @@ class Eigenvalues:
         level, coarse = max(level, noise), coarse or noise > 100 * level
         # Masked before any logarithm, so that zero eigenvalues leave gradients finite.
         kept = xp.flip(ascending[ascending > level], axis=0)[:ceiling]
-        total = xp.sum(kept)
-        if not coarse:
-            return cls(kept / total)
-        lost = max(scalar(xp.sum(ascending) - total), 0.0)
-        return cls(kept / total, Doubt(level, ceiling - kept.shape[0], lost))
+        lost = scalar(xp.sum(ascending) - xp.sum(kept))
+        # The sum of those kept, but with the whole trace's gradient: a weight of 0 needs it.
+        total = xp.sum(ascending) - lost
+        doubt = Doubt(level, ceiling - kept.shape[0], max(lost, 0.0)) if coarse else None
+        return cls(kept / total, doubt)
 
     def truncated(self, count: int) -> "Eigenvalues":
         """The top eigenvalues, with the mass of the rest shared equally among them."""

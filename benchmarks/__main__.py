@@ -6,7 +6,7 @@ from importlib.metadata import version
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from benchmarks import cosine, coverage, overhead, rbf
+from benchmarks import cosine, coverage, ensembles, overhead, rbf
 from benchmarks.measure import Missing, median_times
 
 CASES = {
@@ -17,6 +17,8 @@ CASES = {
     "coverage": coverage.intervals,
     "small": overhead.small_call,
     "import": overhead.import_time,
+    "pairwise": ensembles.pairwise,
+    "decompose": ensembles.decompose,
 }
 
 

@@ -1,9 +1,10 @@
 """Measure diversity in machine learning.
 
-The public names are those in ``__all__`` here and in ``diversa.kernels``. The rest is internal.
+The public names are those in ``__all__`` here, and in ``diversa.kernels``, ``diversa.ensemble``
+and ``diversa.sklearn``. The rest is internal.
 """
 
-from diversa import kernels
+from diversa import ensemble, kernels
 from diversa._errors import EstimateWarning, InputError, PrecisionWarning
 from diversa.measures._hill import Partition, hill, partition
 from diversa.measures._vendi import spectrum, vendi
@@ -19,6 +20,7 @@ __all__ = [
     "Partition",
     "PrecisionWarning",
     "Spectrum",
+    "ensemble",
     "hill",
     "kernels",
     "partition",

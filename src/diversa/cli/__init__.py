@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import diversa
-from diversa.cli import _demo, _hill, _score
+from diversa.cli import _demo, _ensemble, _hill, _score
 
 app = typer.Typer(
     add_completion=False,
@@ -15,6 +15,7 @@ app = typer.Typer(
 )
 app.command()(_score.score)
 app.command()(_hill.hill)
+app.command()(_ensemble.ensemble)
 app.command()(_demo.demo)
 
 
@@ -30,7 +31,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Measure how many effectively different things are in your data."""
+    """Measure the diversity of datasets and of ensembles."""
 
 
 def main() -> None:

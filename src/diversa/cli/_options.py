@@ -35,6 +35,15 @@ Exclude = Annotated[
         rich_help_panel=_FILES,
     ),
 ]
+LabelColumns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--label-column",
+        metavar="NAME",
+        help="The column of the labels file to use. Repeat it for several outputs.",
+        rich_help_panel=_FILES,
+    ),
+]
 Header = Annotated[
     bool | None,
     typer.Option(

@@ -23,6 +23,12 @@ _AS_OPTIONS = (
     (r'Cosine\(zero="together"\)', "--zero together"),
     (r"\bRaise rtol\b", "Raise --rtol"),
     (r"dv\.hill with similarity=", "diversa hill --similarity"),
+    (r'\bloss="(\w+)"', r"--loss \1"),
+    (r"\bclasses=", "--classes"),
+    (r"\bfloor=", "--floor"),
+    (r"value_range=\(low, high\)", "--value-range LOW HIGH"),
+    (r"^y(?= (has|holds|looks|runs) |: row )", "--labels"),
+    (r"\bbut y has", "but --labels has"),
     (r"^samples ", "the input "),
 )
 
@@ -33,17 +39,22 @@ def running() -> Iterator[None]:
     try:
         with warnings.catch_warnings(record=True) as caught, _progress_bar():
             warnings.simplefilter("always", UserWarning)
+            warnings.simplefilter("always", RuntimeWarning)
             yield
     except (InputError, MemoryError) as error:
         message = str(error)
         if isinstance(error, MemoryError):
             message = "the job ran out of memory. Score a sample of the rows."
-        for pattern, option in _AS_OPTIONS:
-            message = re.sub(pattern, option, message)
-        note(f"error: {message}")
+        note(f"error: {as_options(message)}")
         raise typer.Exit(2) from None
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         note(f"warning: {message}")
+
+
+def as_options(message: str) -> str:
+    for pattern, option in _AS_OPTIONS:
+        message = re.sub(pattern, option, message)
+    return message
 
 
 def note(message: str) -> None:
@@ -74,7 +85,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def figure(value: float) -> str:
-    return f"{value:,.2f}" if value >= 1000 else f"{value:.4f}"
+    if 0 < abs(value) < 0.00005:
+        return f"{value:.2e}"
+    return f"{value:,.2f}" if abs(value) >= 1000 else f"{value:.4f}"
 
 
 def report_readings(readings: Sequence[Reading]) -> dict[str, Any]:

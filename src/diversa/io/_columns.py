@@ -126,15 +126,17 @@ def role(name: str) -> str | None:
 
 def _column(position: int, name: str, rows: Sequence[Sequence[Any]]) -> _Column:
     cells = [row[position] if position < len(row) else None for row in rows]
+    return _Column(position, name, cells, kind_of(cells))
+
+
+def kind_of(cells: Sequence[Any]) -> _cells.Kind:
     kinds = Counter(map(_cells.kind, cells))
     kinds["number"] += sum(map(_cells.is_dressed_number, cells)) if kinds["text"] else 0
     present = len(cells) - kinds["missing"]
     # Half is enough, so that a column with some bad cells is an error and is not left out.
     candidates: tuple[_cells.Kind, ...] = ("vector", "number", "flag")
     found = [kind for kind in candidates if 2 * kinds[kind] >= present]
-    return _Column(
-        position, name, cells, "missing" if not present else found[0] if found else "text"
-    )
+    return "missing" if not present else found[0] if found else "text"
 
 
 def _matching(columns: list[_Column], patterns: Sequence[str], flag: str) -> list[_Column]:

@@ -81,6 +81,16 @@ def read_table(table: Table, options: Options, reading: Reading) -> Iterator[Chu
     yield from flush()
 
 
+def check_width(row: Row, needed: int, width: int, reading: Reading) -> None:
+    """A row may lack, or add, only empty cells at its end."""
+    if len(row.cells) < needed or not all(map(_cells.is_blank, row.cells[width:])):
+        raise InputError(
+            f"the rows are ragged: {reading.place(row.place)} has {len(row.cells):,} cells, and "
+            f"the table has {width:,} columns. If it is the last row, the file may be truncated. "
+            "Give every row the same cells."
+        )
+
+
 def _note_sums(values: Array, places: Sequence[int], reading: Reading) -> None:
     """A total with no name cannot be told from data for sure, so it stays, with a note."""
     for end in (0, -1) if min(values.shape[0] - 2, values.shape[1]) >= 2 else ():
@@ -117,8 +127,7 @@ class Converter:
     def convert(self, row: Row) -> tuple[Array, float | None, str]:
         """A row's values, weight and label."""
         plan, cells = self.plan, row.cells
-        if len(cells) != len(self.names):
-            self._check_width(row)
+        check_width(row, self._needed, len(self.names), self._reading)
         for i in [i for i in plan.watched if i < len(cells) and not _cells.is_blank(cells[i])]:
             self._check_empty(row, i)
         numbers = self._numbers(row)
@@ -159,15 +168,6 @@ class Converter:
             other = "" if self.plan.is_vector else ", or leave the column out with --exclude"
             raise InputError(f"{self._where(row, i)} {error}{other}.") from None
         return value
-
-    def _check_width(self, row: Row) -> None:
-        extra = row.cells[len(self.names) :]
-        if len(row.cells) < self._needed or not all(map(_cells.is_blank, extra)):
-            raise InputError(
-                f"the rows are ragged: {self._reading.place(row.place)} has {len(row.cells):,} "
-                f"cells, and the table has {len(self.names):,} columns. If it is the last row, "
-                "the file may be truncated. Give every row the same cells."
-            )
 
     def _check_empty(self, row: Row, i: int) -> None:
         kind = _cells.kind(row.cells[i])

@@ -65,11 +65,7 @@ def read_idx(source: Source, options: Options, reading: Reading) -> Iterator[Chu
 
 def read_npz(source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
     with zipfile.ZipFile(source.path()) as archive:
-        headers = {}
-        for member in archive.namelist():
-            if member.endswith(".npy"):
-                with archive.open(member) as file:
-                    headers[member.removesuffix(".npy")] = _npy_header(file)
+        headers = _npz_index(archive)
         if {"format", "shape", "data"} <= headers.keys():
             _no_columns(options)
             yield _sparse(source, headers, reading)
@@ -87,25 +83,46 @@ def read_npz(source: Source, options: Options, reading: Reading) -> Iterator[Chu
 
 
 def read_safetensors(source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
-    path = source.path()
-    with open(path, "rb") as file:
-        (length,) = struct.unpack("<Q", file.read(8))
-        if length > min(os.path.getsize(path), 10**8):
-            raise EOFError
-        headers, starts = _safetensors_index(_exactly(file, length))
+    with open(source.path(), "rb") as file:
+        headers, starts = _safetensors_index(file)
         name = _choose(headers, options, reading)
 
         def chunks(key: str) -> Iterator[Chunk]:
-            file.seek(8 + length + starts[key])
+            file.seek(starts[key])
             yield from _chunks(file, headers[key], True, options, reading)
 
         weights = list(chunks(options.weights)) if options.weights else None
         yield from _weighted(chunks(name), weights, headers[name])
 
 
-def _safetensors_index(text: bytes) -> tuple[dict[str, _Header], dict[str, int]]:
+def array_names(source: Source, form: str) -> list[str]:
+    """The arrays in a file, other than single numbers. A lone array's name is empty."""
+    if form == "npz":
+        with zipfile.ZipFile(source.path()) as archive:
+            headers = _npz_index(archive)
+    elif form == "safetensors":
+        with open(source.path(), "rb") as file:
+            headers, _ = _safetensors_index(file)
+    else:
+        return [""]
+    return [name for name, header in headers.items() if header.shape]
+
+
+def _npz_index(archive: zipfile.ZipFile) -> dict[str, _Header]:
+    headers = {}
+    for member in archive.namelist():
+        if member.endswith(".npy"):
+            with archive.open(member) as file:
+                headers[member.removesuffix(".npy")] = _npy_header(file)
+    return headers
+
+
+def _safetensors_index(file: IO[bytes]) -> tuple[dict[str, _Header], dict[str, int]]:
     # The safetensors library cannot hand bfloat16 to NumPy, so its JSON index is read here.
-    headers, starts = {}, {}
+    (length,) = struct.unpack("<Q", file.read(8))
+    if length > min(os.fstat(file.fileno()).st_size, 10**8):
+        raise EOFError
+    headers, starts, text = {}, {}, _exactly(file, length)
     try:
         for name, entry in json.loads(text).items():
             if name == "__metadata__":
@@ -119,7 +136,7 @@ def _safetensors_index(text: bytes) -> tuple[dict[str, _Header], dict[str, int]]
                 raise ValueError
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
         raise EOFError from None
-    return headers, starts
+    return headers, {name: 8 + length + start for name, start in starts.items()}
 
 
 def _npy_header(file: IO[bytes]) -> _Header:
@@ -214,7 +231,7 @@ def _chunks(
     first: int = 0,
 ) -> Iterator[Chunk]:
     """The array that starts at the file's position, which is left at the array's end."""
-    _check_type(header)
+    _check_type(header, options.words)
     n, rest = header.shape[0], header.shape[1:]
     if len(rest) > 1 and not first:
         shape = " x ".join(map(str, rest))
@@ -251,13 +268,13 @@ def _widened(values: Array, header: _Header) -> Array:
     return (values.astype("<u4") << 16).view("<f4") if header.bfloat16 else values
 
 
-def _check_type(header: _Header) -> None:
+def _check_type(header: _Header, words: bool) -> None:
     if header.dtype.hasobject:
         raise InputError(
             "the array holds Python objects, which NumPy saves as a pickle, and a pickle is never "
             "opened. If you trust it, load it in Python and save np.stack(rows) with numpy.save."
         )
-    if header.dtype.kind not in "biuf":
+    if header.dtype.kind not in "biuf" + "U" * words:
         raise InputError(
             f"the array's type, {header.dtype}, is not a plain real number. Save it as float32."
         )

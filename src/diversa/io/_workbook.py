@@ -39,7 +39,11 @@ def open_table(source: Source, options: Options, reading: Reading) -> Iterator[T
             }
     except CalamineError:
         raise EOFError from None
-    tables = [name for name, grid in grids.items() if _has_numbers(grid)] or wanted[:1]
+    tables = [
+        name
+        for name, grid in grids.items()
+        if _has_numbers(grid) or (options.words and len(grid) > 20)
+    ] or wanted[:1]
     if len(tables) != 1:
         raise InputError(
             f"several sheets hold numbers. Choose one with --sheet: {listing(tables)}."

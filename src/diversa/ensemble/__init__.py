@@ -1,0 +1,23 @@
+"""Explain an ensemble from its members' predictions: its diversity, guarantees and best weights.
+
+The decomposition is that of Ortega, Cabañas and Masegosa, "Diversity and Generalization in Neural
+Network Ensembles" (AISTATS 2022).
+"""
+
+from diversa.ensemble._certificate import Certificate, certify
+from diversa.ensemble._decomposition import Decomposition, decompose
+from diversa.ensemble._estimators import predictions
+from diversa.ensemble._pairwise import disagreement, pairwise
+from diversa.ensemble._weights import fit_weights, prune
+
+__all__ = [
+    "Certificate",
+    "Decomposition",
+    "certify",
+    "decompose",
+    "disagreement",
+    "fit_weights",
+    "pairwise",
+    "predictions",
+    "prune",
+]

@@ -1,0 +1,143 @@
+"""The members' outputs as the user holds them, checked for shape and read a block at a time."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from diversa import _checks
+from diversa._arrays import Array, first_true, is_sparse, is_tensor, slices, to_numpy
+from diversa._errors import InputError
+
+_LAYOUT = "members x samples, or members x samples x classes"
+
+
+class Members:
+    """One array per member, each with a row per sample. Nothing is copied whole."""
+
+    def __init__(self, predictions: Any, n: int | None) -> None:
+        """``n`` is the number of targets, if there are any."""
+        names = None
+        if isinstance(predictions, Mapping):
+            names, predictions = [repr(str(key)) for key in predictions], list(predictions.values())
+        #: The classes, if the members are DataFrames that name their columns.
+        self.columns: list[Any] | None = None
+        self._stacked: Array = None
+        if isinstance(predictions, list | tuple):
+            if predictions and all(hasattr(member, "columns") for member in predictions):
+                predictions, self.columns = _by_column(predictions)
+            self.arrays = [as_array(member, f"member {i}") for i, member in enumerate(predictions)]
+        else:
+            self._stacked = as_array(predictions, "predictions")
+            if self._stacked.ndim < 2:
+                raise InputError(
+                    f"predictions has shape {tuple(self._stacked.shape)}, but must be {_LAYOUT}. "
+                    "For one member, pass [predictions]."
+                )
+            _check_axes(tuple(self._stacked.shape), n)
+            self.arrays = list(self._stacked)
+        self.count = len(self.arrays)
+        self.names = [f"member {name}" for name in names or range(self.count)]
+        self._check_shapes(n)
+        self.n: int = self.arrays[0].shape[0]
+        #: The numbers that a member gives for one sample.
+        self.width: int = math.prod(self.arrays[0].shape[1:])
+
+    def parts(self, cells: int) -> list[slice]:
+        """Runs of samples with about this many numbers each."""
+        return slices(self.n, max(64, cells // (self.count * self.width) // 64 * 64))
+
+    def block(self, rows: slice) -> Array:
+        """members x samples x width, in NumPy. It may be a view of the input."""
+        if self._stacked is not None:
+            block = to_numpy(self._stacked[:, rows])
+            return block.reshape(self.count, -1, self.width)
+        return np.stack([to_numpy(a[rows]).reshape(-1, self.width) for a in self.arrays])
+
+    def kinds(self) -> list[str]:
+        """NumPy's letter for each member's type."""
+        return [to_numpy(a[:0]).dtype.kind for a in self.arrays]
+
+    def refuse(self, bad: Array, block: Array, rows: slice, fix: str) -> InputError:
+        """An error that names the first entry of the block where ``bad`` is true."""
+        at = np.unravel_index(first_true(bad), bad.shape)
+        return InputError(
+            f"{self.names[at[0]]} has {block[at]:g} at sample {rows.start + at[1]}"
+            f" (counting from 0). {fix}"
+        )
+
+    def check_finite(self, block: Array, rows: slice) -> None:
+        if block.dtype.kind == "f" and not np.isfinite(block).all():
+            fix = "NaN and infinity are no predictions: fix the member, or remove the sample."
+            raise self.refuse(~np.isfinite(block), block, rows, fix)
+
+    def _check_shapes(self, n: int | None) -> None:
+        if not self.arrays:
+            raise InputError("predictions has no members. Pass at least one.")
+        shapes = [tuple(array.shape) for array in self.arrays]
+        if not all(shapes):
+            raise InputError(
+                f"predictions holds single values, but must be {_LAYOUT}. "
+                "For one member, pass [predictions]."
+            )
+        if len(set(shapes)) == 1:
+            _check_axes((self.count, *shapes[0]), n)
+        for name, shape in zip(self.names, shapes, strict=True):
+            if shape[0] != (shapes[0][0] if n is None else n):
+                other = f"{self.names[0]} has {shapes[0][0]:,}" if n is None else f"y has {n:,}"
+                raise InputError(
+                    f"{name} has length {shape[0]:,}, but {other}. "
+                    "Give every member one prediction per sample, in the same order."
+                )
+            if math.prod(shape[1:]) != math.prod(shapes[0][1:]):
+                raise InputError(
+                    f"{name} has shape {shape}, but {self.names[0]} has {shapes[0]}. Give all the "
+                    "same columns; a class that a member never saw gets a column of zeros."
+                )
+        if 0 in shapes[0]:
+            raise InputError("predictions has no samples. Pass at least one.")
+
+
+def as_array(data: Any, name: str) -> Array:
+    """Numbers or text, as an array or a tensor."""
+    if is_tensor(data):
+        return _checks.numbers(data, name)
+    if is_sparse(data):
+        raise InputError(f"{name} is sparse. Pass a dense array.")
+    try:
+        array = np.asarray(data)
+    except (ValueError, TypeError, RuntimeError):
+        return _checks.numbers(data, name)  # ragged, or a list of tensors
+    if array.dtype.kind in "OT":
+        texts = np.array([isinstance(value, str) for value in array.flat], dtype=bool)
+        if not texts.any():
+            return _checks.numbers(array, name)
+        if not texts.all():
+            at = [int(i) for i in np.unravel_index(first_true(~texts), array.shape)]
+            raise InputError(
+                f"{name} has {array[tuple(at)]!r} at {at}, among text labels. "
+                "Fill in missing labels, and write all in the same way."
+            )
+        return np.array(array.tolist(), dtype=str)
+    if array.dtype.kind in "US":
+        return array.astype(str, copy=False)
+    return _checks.numbers(data if isinstance(data, np.ma.MaskedArray) else array, name)
+
+
+def _check_axes(shape: tuple[int, ...], n: int | None) -> None:
+    if n is not None and shape[1] != n and n in shape:
+        axis = shape.index(n)
+        raise InputError(
+            f"predictions has shape {shape}, so member 0 has {shape[1]:,} predictions for the "
+            f"{n:,} samples of y. The axes look swapped: it must be {_LAYOUT}. "
+            f"Transpose it, with np.swapaxes(predictions, {min(axis, 1)}, {max(axis, 1)})."
+        )
+
+
+def _by_column(frames: Any) -> tuple[list[Any], list[Any] | None]:
+    """DataFrames with their columns in one order. A class that one lacks gets zeros."""
+    if all(frame.shape[1] == 1 for frame in frames):
+        return list(frames), None
+    columns = list(dict.fromkeys(column for frame in frames for column in frame.columns))
+    return [frame.reindex(columns=columns, fill_value=0.0) for frame in frames], columns

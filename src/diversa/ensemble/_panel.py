@@ -1,0 +1,263 @@
+"""Members' predictions beside the truth, in the form that a loss works on.
+
+Regression gives values, and classification gives labels as codes, or probabilities. Codes rise
+with the labels, so the smallest code is the smallest label.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from diversa import _checks
+from diversa._arrays import Array, first_true, precision_of, to_numpy
+from diversa._errors import InputError, warn
+from diversa.ensemble._members import Members, as_array
+
+# Rounding to half precision, or to three decimals, leaves a sum this close to 1.
+_ROUGHLY = 0.02
+_NOT_PROBABILITIES = "If these are logits, apply a softmax first, or a sigmoid to one column."
+
+
+class Block(NamedTuple):
+    #: Values or probabilities (members x samples x columns), or codes (members x samples).
+    outputs: Array
+    #: Values (samples x columns), or codes. None without labels.
+    truth: Array
+
+
+class Panel:
+    """``y`` is None where there are no labels."""
+
+    #: About how many numbers make a block.
+    cells = 2**20
+
+    def __init__(self, members: Members, y: Array) -> None:
+        self.members, self.y = members, y
+
+    def parts(self) -> list[slice]:
+        return self.members.parts(self.cells)
+
+    def block(self, rows: slice) -> Block:
+        raise NotImplementedError
+
+    def weights(self, given: Any) -> Array:
+        count = self.members.count
+        if given is None:
+            return np.full(count, 1 / count)
+        weights = to_numpy(_checks.amounts(given, "weights"))
+        if weights.shape != (count,):
+            raise InputError(
+                f"weights has shape {weights.shape}, but there are {count:,} members. "
+                "Pass one weight per member."
+            )
+        return _checks.proportions(weights, "weights")
+
+    def mask(self, given: Any) -> Array:
+        if given is None:
+            return None
+        mask = to_numpy(_checks.numbers(given, "mask"))
+        shape = (self.members.count, self.members.n)
+        if mask.shape != shape or not ((mask == 0) | (mask == 1)).all():
+            raise InputError(
+                f"mask has shape {mask.shape}. It must be members x samples, {shape}, and hold "
+                "true where the member did not train on the sample, and false elsewhere."
+            )
+        if not mask.any():
+            raise InputError("mask is all false, so no sample is held out. Pass held-out samples.")
+        return mask.astype(bool, copy=False)
+
+    def _require_numbers(self, loss: str) -> None:
+        kinds = self.members.kinds()
+        if "U" in kinds:
+            raise InputError(
+                f"{self.members.names[kinds.index('U')]} holds text labels, and {loss} loss needs "
+                'numbers. Use loss="zero_one".'
+            )
+
+
+class Values(Panel):
+    def __init__(self, members: Members, y: Array) -> None:
+        super().__init__(members, y)
+        self._require_numbers("squared")
+        if y is not None and y.dtype.kind == "U":
+            raise InputError('y holds text, and squared loss needs numbers. Use loss="zero_one".')
+        if y is not None and y[0].size != members.width:
+            raise InputError(
+                f"{members.names[0]} has {members.width:,} outputs per sample, but y has "
+                f'{y[0].size:,}. Give each a target. For probabilities, use loss="cross_entropy".'
+            )
+
+    def block(self, rows: slice) -> Block:
+        values = self.members.block(rows).astype(np.float64, copy=False)
+        self.members.check_finite(values, rows)
+        if self.y is None:
+            return Block(values, None)
+        return Block(values, self.y[rows].reshape(values.shape[1:]).astype(np.float64))
+
+
+class Labels(Panel):
+    cells = 2**21
+
+    def __init__(self, members: Members, y: Array) -> None:
+        super().__init__(members, None if y is None else _labels(y))
+        texts = [kind == "U" for kind in members.kinds()]
+        is_text = texts[0] if y is None else y.dtype.kind == "U"
+        if (not is_text) in texts:
+            words = ("numbers", "text") if is_text else ("text", "numbers")
+            raise InputError(
+                f"{members.names[texts.index(not is_text)]} has {words[0]} as labels, but "
+                f"{members.names[0] if y is None else 'y'} has {words[1]}. Write both the same way."
+            )
+        if y is not None:
+            self._warn_of_strange_labels()
+
+    def block(self, rows: slice) -> Block:
+        labels = self.members.block(rows)[:, :, 0]
+        self.members.check_finite(labels, rows)
+        if self.y is None:
+            return Block(_codes(labels, labels[0])[0], None)
+        return Block(*_codes(labels, self.y[rows]))
+
+    def _warn_of_strange_labels(self) -> None:
+        """Labels written as -1 and 1 against 0 and 1 would give a plausible wrong loss."""
+        some = self.members.block(slice(0, None, max(1, self.members.n // 128)))[:, :, 0]
+        known = np.unique_values(self.y)
+        if not 2 <= len(known) <= self.members.n / 10:
+            return  # with one class, or so many, a class that y lacks is ordinary
+        strange = ~np.isin(some, known) & (some == some)
+        worst = int(strange.sum(axis=1).argmax())
+        if strange[worst].mean() > 0.25:
+            warn(
+                f"{self.members.names[worst]} often predicts labels that y never has, such as "
+                f"{some[worst][strange[worst]][0].item()!r}. Check that both use the same labels.",
+                UserWarning,
+            )
+
+
+class Probabilities(Panel):
+    """Each row is scaled to sum to 1, with its columns in the order of the labels."""
+
+    def __init__(self, members: Members, y: Array, classes: Any) -> None:
+        super().__init__(members, y)
+        self._require_numbers("cross-entropy")
+        if members.arrays[0].ndim > 2:
+            raise InputError(
+                f"{members.names[0]} has shape {tuple(members.arrays[0].shape)}, but "
+                "probabilities must be samples x classes. Flatten the other axes into samples."
+            )
+        self.n_classes = max(members.width, 2)
+        self._order: Array = None
+        if y is not None:
+            self.y = self._columns_of(_labels(y), members.columns if classes is None else classes)
+
+    def block(self, rows: slice) -> Block:
+        given = self.members.block(rows)
+        p = given.astype(precision_of(given), copy=False)
+        if not (p.min() >= 0 and (self.members.width > 1 or p.max() <= 1)):
+            self.members.check_finite(p, rows)
+            fix = "Probabilities lie from 0 to 1. " + _NOT_PROBABILITIES
+            if given.dtype.kind in "iu":
+                fix = 'Cross-entropy needs probabilities. For labels, use loss="zero_one".'
+            raise self.members.refuse((p < 0) | (p > 1), p, rows, fix)
+        if self.members.width == 1:
+            p = np.concatenate([1 - p.astype(np.float64), p], axis=2)
+        with np.errstate(over="ignore"):
+            sums = np.einsum("msc->ms", p)
+        if (off := ~(np.abs(sums - 1) <= _ROUGHLY)).any():
+            self.members.check_finite(p, rows)
+            fix = "That is the sum of its probabilities, which must be 1. " + _NOT_PROBABILITIES
+            raise self.members.refuse(off, sums, rows, fix)
+        p = (p if self._order is None else p[:, :, self._order]) / sums[:, :, None]
+        return Block(p, None if self.y is None else self.y[rows])
+
+    def _columns_of(self, y: Array, classes: Any) -> Array:
+        if classes is None:
+            signs = self.members.width == 1 and y.dtype.kind != "U" and y.min() == -1
+            known = np.array([-1, 1]) if signs else np.arange(self.n_classes)
+        else:
+            known = to_numpy(as_array(list(classes), "classes"))
+        if known.shape != (self.n_classes,) or len(set(known.tolist())) < len(known):
+            raise InputError(
+                f"classes must name each of the {self.n_classes:,} columns of probabilities once, "
+                f"but it has {known.size:,} entries, of which {len(np.unique(known)):,} differ."
+            )
+        order = np.argsort(known)
+        if (np.diff(order) < 0).any():
+            self._order = order
+        comparable = (known.dtype.kind == "U") == (y.dtype.kind == "U")
+        unknown = ~np.isin(y, known) if comparable else np.ones(len(y), bool)
+        if unknown.any():
+            label = y[first_true(unknown)].item()
+            if classes is None:
+                raise InputError(
+                    f"y has the label {label!r}, which is not a column index from 0 to "
+                    f"{self.n_classes - 1}. Name the columns' classes in order, with classes=."
+                )
+            raise InputError(
+                f"y has the label {label!r}, which is none of the classes. Correct it, or give "
+                "the members a column of zeros for it."
+            )
+        return np.searchsorted(known[order], y)
+
+
+def checked(predictions: Any, y: Any, loss: str, classes: Any = None) -> Panel:
+    """The panel that this loss reads the predictions as."""
+    y = to_numpy(as_array(y, "y"))
+    if not y.ndim or not y.size:
+        raise InputError("y has no samples. Pass one label or target per sample.")
+    if y.dtype.kind == "f":
+        try:
+            _checks.finite_rows(y.reshape(len(y), -1))
+        except InputError as error:
+            raise InputError(f"y: {error}") from None
+    return _panel(Members(predictions, len(y)), y, loss, classes)
+
+
+def unlabeled(predictions: Any, loss: str) -> Panel:
+    return _panel(Members(predictions, None), None, loss, None)
+
+
+def _panel(members: Members, y: Array, loss: str, classes: Any) -> Panel:
+    if loss == "squared":
+        return Values(members, y)
+    if loss == "cross_entropy" or members.width > 1 or has_fractions(members):
+        return Probabilities(members, y, classes)
+    return Labels(members, y)
+
+
+def has_fractions(members: Members) -> bool:
+    """Whether one column of floats is probabilities or scores, and not labels such as 3.0."""
+    floats = (a for a, kind in zip(members.arrays, members.kinds(), strict=True) if kind == "f")
+    with np.errstate(invalid="ignore"):
+        return any((np.abs(np.modf(to_numpy(array))[0]) > 0).any() for array in floats)
+
+
+def _labels(y: Array) -> Array:
+    if y[0].size != 1:
+        raise InputError(
+            f"y has shape {y.shape}, but must hold one label per sample. "
+            "If it is one-hot, pass y.argmax(axis=1)."
+        )
+    y = y.ravel()
+    if y.dtype.kind == "f" and (y != np.round(y)).any():
+        raise InputError(
+            f"y holds fractions, such as {y[first_true(y != np.round(y))]:g}, so it is not labels. "
+            'For regression, use loss="squared".'
+        )
+    return y
+
+
+def _codes(labels: Array, truth: Array) -> tuple[Array, Array]:
+    """Small integers from 0 that rise with the labels. They hold within this block only."""
+    if labels.dtype.kind != "U":
+        low = min(labels.min().item(), truth.min().item())
+        high = max(labels.max().item(), truth.max().item())
+        if 0 <= low <= high < 2**15 or -(2**14) <= low <= high < 2**14:
+            offset = np.int16(low)
+            return labels.astype(np.int16) - offset, truth.astype(np.int16) - offset
+    known = np.unique(truth)
+    codes = np.searchsorted(known, labels)
+    if (new := known[np.minimum(codes, len(known) - 1)] != labels).any():
+        known = np.union1d(known, labels[new])
+        codes = np.searchsorted(known, labels)
+    return codes.astype(np.int32), np.searchsorted(known, truth).astype(np.int32)

@@ -1,0 +1,174 @@
+"""A file held whole, as named arrays or as named columns that may be text."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from diversa import _memory, _progress
+from diversa._arrays import Array, densify
+from diversa._errors import InputError
+from diversa.io import _cells, _columns, _formats, _tensors
+from diversa.io._dataset import naming
+from diversa.io._reading import NoRows, Options, Reading
+from diversa.io._source import Source
+from diversa.io._table import Row, Table, check_width
+
+_SAMPLE = 1000
+
+
+@dataclass
+class Frame:
+    """``cells`` holds a table's columns as they were read, or an archive's arrays."""
+
+    reading: Reading
+    cells: dict[str, Any]
+    is_table: bool = False
+    named: bool = True
+    index: list[str] = field(default_factory=list)
+    places: Sequence[int] = ()
+    decimal: str = "."
+
+    def kind(self, name: str) -> _cells.Kind:
+        cells = self.cells[name]
+        if isinstance(cells, np.ndarray):
+            return "text" if cells.dtype.kind == "U" else "vector" if cells.ndim > 1 else "number"
+        return _columns.kind_of(cells[:_SAMPLE])
+
+    def has_fractions(self, name: str) -> bool:
+        if self.kind(name) not in ("number", "vector"):
+            return False
+        return bool(self.numbers(name).dtype.kind == "f")
+
+    def numbers(self, name: str) -> Array:
+        """Integers if all are whole; a row per sample for a column of vectors."""
+        cells = self.cells[name]
+        if not isinstance(cells, np.ndarray):
+            cells = self.cells[name] = self._parsed(name)
+        if cells.dtype.kind == "f" and cells.ndim == 1 and (np.abs(cells) < 2**53).all():
+            return cells.astype(np.int64) if (cells == np.round(cells)).all() else cells
+        return cells
+
+    def texts(self, name: str) -> Array:
+        words = np.array([_word(cell) for cell in self.cells[name]], dtype=str)
+        if len(blank := np.flatnonzero((words == "") | (np.strings.lower(words) == "nan"))):
+            raise self._fault(name, int(blank[0]), "has no value. Fill it in, or remove the row")
+        return words
+
+    def labels(self, name: str) -> Array:
+        """Numbers, unless some label is a word. A lone word among numbers is a mistake."""
+        cells, kind = self.cells[name], self.kind(name)
+        if isinstance(cells, np.ndarray):
+            return self.numbers(name)  # an array keeps its own type
+        if kind == "number":
+            counts = Counter(map(_word, cells))
+            kind = (
+                "text"
+                if any(n > 1 and _cells.kind(w) == "text" for w, n in counts.items())
+                else kind
+            )
+        return self.texts(name) if kind == "text" else self.numbers(name)
+
+    def _parsed(self, name: str) -> Array:
+        cells, is_vector = self.cells[name], self.kind(name) == "vector"
+        try:
+            if self.decimal == "." and np.isfinite(values := np.array(cells, np.float64)).all():
+                return values
+        except (ValueError, TypeError, OverflowError):
+            pass
+        rows = []
+        for i, cell in enumerate(cells):
+            try:
+                rows.append(_cells.vector(cell) if is_vector else _cells.number(cell, self.decimal))
+                if not np.isfinite(rows[-1]).all():
+                    raise ValueError("holds NaN or infinity. Fill it in, or remove the row")
+                if np.shape(rows[-1]) != np.shape(rows[0]):
+                    raise ValueError("has another length than earlier rows. Make them equal")
+            except ValueError as error:
+                raise self._fault(name, i, str(error)) from None
+        return np.array(rows)
+
+    def _fault(self, name: str, row: int, problem: str) -> InputError:
+        place = self.reading.place(self.places[row] if self.places else row)
+        return InputError(f"{self.reading.name}: {place}, column {name!r}, {problem}.")
+
+
+def read_frame(path: str, options: Options, cleanup: ExitStack) -> Frame:
+    """``cleanup`` keeps any temporary copy, which the arrays may be mapped onto."""
+    reading = Reading("standard input" if path == "-" else path)
+    options = replace(options, words=True, whole=True, columns=(), exclude=())
+    with naming(reading.name):
+        source = Source(path, cleanup)
+        form = _formats.format_of(source)
+        if _formats.is_table(form):
+            with _formats.open_table(form, source, options, reading) as table:
+                return _from_table(table, options, reading)
+        names = _tensors.array_names(source, form)
+        arrays = {name: _array(source, name, options) for name in names}
+        return Frame(reading, arrays, named=names != [""])
+
+
+def _array(source: Source, name: str, options: Options) -> Array:
+    options = replace(options, columns=(name,) if name else ())
+    parts: list[Array] = []
+    for chunk in _formats.chunks(source, options, Reading(name)):
+        parts.append(densify(chunk.values))
+        if len(parts) > 1:
+            _memory.require(sum(p.nbytes for p in parts), "unpacking it", "Save it as plain .npy.")
+    if not parts:
+        raise NoRows
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _from_table(table: Table, options: Options, reading: Reading) -> Frame:
+    if not table.sample:
+        raise NoRows
+    sample = [row.cells for row in table.sample]
+    places: list[int] = []
+    columns = table.columns() if table.columns else _transposed(table, reading, places)
+    names = [_columns.shown(name, i) for i, name in enumerate(table.names)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"two columns are named {repeated[0]!r}. Give each its own name.")
+    numeric = [i for i, cells in enumerate(columns) if _columns.kind_of(cells[:50]) == "number"]
+    numbers = (row[i] for row in sample for i in numeric if row[i:])
+    return Frame(
+        reading,
+        {
+            name: cells
+            for name, given, cells in zip(names, table.names, columns, strict=True)
+            if given or not all(map(_cells.is_blank, cells))
+        },
+        is_table=True,
+        named=table.named,
+        index=[names[i] for i in _columns.index_columns(table.names, table.index, sample)],
+        places=places,
+        decimal=options.decimal or _cells.decimal_mark(numbers, table.separator),
+    )
+
+
+def _transposed(table: Table, reading: Reading, places: list[int]) -> list[Any]:
+    width, rows = len(table.names), []
+    needed = max(i + 1 for r in table.sample for i, c in enumerate(r.cells[:width]) if c != "")
+    for row in table.pieces(None):
+        assert isinstance(row, Row)  # only a converter makes chunks
+        check_width(row, needed, width, reading)
+        places.append(row.place)
+        rows.append(row.cells[:width])
+        if len(rows) % max(2**20 // width, 1) == 0:
+            _progress.report("Reading", reading.done, 1)
+            _memory.require(
+                24 * len(rows) * width, "holding its rows", "Save it as Parquet or npy."
+            )
+    return [column[1:] for column in zip_longest([None] * width, *rows)]
+
+
+def _word(cell: Any) -> str:
+    if isinstance(cell, str):
+        return _cells.tidy(cell)
+    if isinstance(cell, float | np.floating) and float(cell).is_integer():
+        return str(int(cell))
+    return "" if cell is None else str(cell)

@@ -1,0 +1,47 @@
+"""Save members' weights, in the format that the file's name asks for."""
+
+import csv
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+
+from diversa._errors import InputError
+from diversa.io._atomic import replacing
+
+_SUFFIXES = (".csv", ".tsv", ".json", ".npy")
+
+
+def check_destination(path: str, inputs: list[str]) -> None:
+    target = Path(path)
+    if target.suffix.lower() not in _SUFFIXES:
+        raise InputError(f"-o {path}: end the name in one of {', '.join(_SUFFIXES)}.")
+    if target.exists() and any(Path(p).exists() and target.samefile(p) for p in inputs):
+        raise InputError(f"-o {path} is one of the inputs. Choose another name.")
+    if not target.absolute().parent.is_dir():
+        raise InputError(f"-o {path}: its folder does not exist. Create it first.")
+
+
+def save_weights(path: str, weights: dict[str, float]) -> None:
+    suffix = Path(path).suffix.lower()
+    try:
+        with replacing(path) as file:
+            if suffix == ".npy":
+                np.save(file, np.array(list(weights.values())))
+            elif suffix == ".json":
+                file.write(json.dumps(weights, indent=1).encode() + b"\n")
+            else:
+                text = io.StringIO()
+                rows = [("member", "weight"), *((_inert(name), w) for name, w in weights.items())]
+                csv.writer(text, delimiter="," if suffix == ".csv" else "\t").writerows(rows)
+                file.write(text.getvalue().encode(errors="backslashreplace"))
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be written: {error.strerror}. Choose another place."
+        ) from None
+
+
+def _inert(name: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return "'" + name if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name

@@ -1,0 +1,214 @@
+"""scikit-learn estimators that weight and prune the members of an ensemble."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.model_selection import check_cv
+from sklearn.utils import _safe_indexing, check_random_state, get_tags, indexable
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from diversa import ensemble
+from diversa._arrays import Array
+from diversa._errors import InputError
+from diversa.ensemble import _estimators, _votes
+from diversa.ensemble._estimators import Pool
+
+__all__ = ["WeightedEnsembleClassifier", "WeightedEnsembleRegressor"]
+
+
+class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
+    estimator: Any
+    keep: int | None
+    cv: Any
+    random_state: Any
+    _default: Any
+
+    def _fit(self, X: Any, y: Any, loss: str) -> None:
+        source, probabilities = self._seeded(), loss == "cross_entropy"
+        classes = getattr(self, "classes_", None)
+        x, y = indexable(self._prepared(X, reset=True), y)
+        pool, model = _fitted(source, x, y)
+        if _estimators.is_bagged(source):
+            outputs = pool.predict(x, probabilities=probabilities)
+            mask, rows = _estimators.out_of_bag(model, x), slice(None)
+        else:
+            outputs, rows = self._out_of_fold(source, x, y, probabilities)
+            mask = None
+        keep = len(outputs) if self.keep is None else self.keep
+        self.weights_ = ensemble.prune(
+            outputs, y[rows], keep, loss=loss, mask=mask, classes=classes
+        )
+        self._pool = pool.only(np.flatnonzero(self.weights_))
+        self.estimators_ = [member.estimator for member in self._pool.members]
+
+    def _source(self) -> Any:
+        if isinstance(self.estimator, list | tuple):
+            return [m[1] if isinstance(m, tuple) else m for m in self.estimator]
+        return self._default() if self.estimator is None else self.estimator
+
+    def _seeded(self) -> Any:
+        """A copy of the source, with a seed for each part that has none."""
+        source, seeds = clone(self._source()), check_random_state(self.random_state)
+        for part in source if isinstance(source, list) else [source]:
+            given = part.get_params()
+            unset = [k for k in sorted(given) if k.endswith("random_state") and given[k] is None]
+            part.set_params(**{name: seeds.randint(2**31) for name in unset})
+        return source
+
+    def _prepared(self, X: Any, *, reset: bool) -> Any:
+        """Bagged members take plain arrays. Others get X as it is, with its column names."""
+        if not _estimators.is_bagged(self._source()) and hasattr(X, "iloc"):
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        options = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": False}
+        least = {"ensure_min_samples": 2 if reset else 1}
+        texts = not _estimators.is_bagged(self._source()) and _are_texts(X)
+        return X if texts else validate_data(self, X, reset=reset, **options, **least)
+
+    def _out_of_fold(
+        self, source: Any, x: Any, y: Array, probabilities: bool
+    ) -> tuple[Array, Array]:
+        outputs, rows = [], []
+        for train, test in check_cv(self.cv, y, classifier=is_classifier(self)).split(x, y):
+            pool, _ = _fitted(source, _safe_indexing(x, train), y[train])
+            part = pool.predict(_safe_indexing(x, test), probabilities=probabilities)
+            if probabilities:  # a fold may lack a class
+                full = np.zeros((*part.shape[:2], len(self.classes_)))
+                full[:, :, np.searchsorted(self.classes_, pool.classes)] = part
+                part = full
+            outputs.append(part)
+            rows.append(test)
+        return np.concatenate(outputs, axis=1), np.concatenate(rows)
+
+    def _outputs(self, X: Any, *, probabilities: bool = False) -> tuple[Array, Array]:
+        """The weights and outputs of the members that were kept."""
+        check_is_fitted(self, "weights_")
+        outputs = self._pool.predict(self._prepared(X, reset=False), probabilities=probabilities)
+        return self.weights_[self.weights_ > 0], outputs
+
+    def __sklearn_tags__(self) -> Any:
+        tags, source = super().__sklearn_tags__(), self._source()
+        inner = [get_tags(e).input_tags for e in (source if isinstance(source, list) else [source])]
+        tags.input_tags.sparse = all(t.sparse for t in inner)
+        tags.input_tags.allow_nan = all(t.allow_nan for t in inner)
+        return tags
+
+
+class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: ignore[misc]
+    """Fit an ensemble, then weight and prune its members on samples that they did not train on.
+
+    Parameters
+    ----------
+    estimator
+        A forest or a bagging ensemble, which is weighted on its out-of-bag samples. Or a voting
+        ensemble or a list of estimators, which are weighted on out-of-fold predictions and then
+        fitted on all the data. The default is a random forest.
+    loss
+        ``"zero_one"`` for a weighted vote, or ``"cross_entropy"`` for a mean of probabilities.
+    keep
+        Keep at most this many members. None keeps all.
+    cv
+        The folds, as in scikit-learn, where there are no out-of-bag samples.
+    random_state
+        Seeds every part of the estimator that has no seed of its own.
+
+    Attributes
+    ----------
+    weights_
+        One per member of the whole pool, and 0 for those dropped.
+    estimators_
+        The fitted members of positive weight. Only these are stored and run.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from diversa.sklearn import WeightedEnsembleClassifier
+    >>> model = WeightedEnsembleClassifier(keep=5, random_state=0).fit(*load_iris(return_X_y=True))
+    >>> len(model.weights_), len(model.estimators_)
+    (100, 5)
+    """
+
+    _default = RandomForestClassifier
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        loss: str = "zero_one",
+        keep: int | None = None,
+        cv: Any = 5,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.loss = loss
+        self.keep = keep
+        self.cv = cv
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        if self.loss not in ("zero_one", "cross_entropy"):
+            raise InputError(f"loss must be zero_one or cross_entropy, not {self.loss!r}.")
+        y = _target(self, y)
+        check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        if len(self.classes_) < 2:
+            raise InputError("y has only 1 class. A classifier needs at least two.")
+        self._fit(X, y, self.loss)
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        """The mean of the members' probabilities, or for zero-one loss the shares of the vote."""
+        weights, outputs = self._outputs(X, probabilities=self.loss == "cross_entropy")
+        if outputs.ndim == 3:
+            return np.tensordot(weights, outputs, 1)
+        return _votes.tally(np.searchsorted(self.classes_, outputs), weights, len(self.classes_))
+
+    def predict(self, X: Any) -> Array:
+        chosen = _votes.winner(self.predict_proba(X))
+        return self.classes_[chosen]
+
+
+class WeightedEnsembleRegressor(RegressorMixin, _WeightedEnsemble):  # type: ignore[misc]
+    """The same as :class:`WeightedEnsembleClassifier`, for the squared loss of a weighted mean."""
+
+    _default = RandomForestRegressor
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        keep: int | None = None,
+        cv: Any = 5,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.keep = keep
+        self.cv = cv
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self._fit(X, _target(self, y).astype(np.float64), "squared")
+        return self
+
+    def predict(self, X: Any) -> Array:
+        return np.tensordot(*self._outputs(X), 1)
+
+
+def _fitted(source: Any, x: Any, y: Array) -> tuple[Pool, Any]:
+    model = (
+        [e.fit(x, y) for e in clone(source)]
+        if isinstance(source, list)
+        else clone(source).fit(x, y)
+    )
+    return _estimators.pool_of(model), model
+
+
+def _target(estimator: Any, y: Any) -> Array:
+    return column_or_1d(validate_data(estimator, y=y))
+
+
+def _are_texts(X: Any) -> bool:
+    """Members that are pipelines may take a list of documents."""
+    return isinstance(X, list | tuple | np.ndarray) and len(X) > 0 and isinstance(X[0], str)

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_diabetes, load_iris
+from sklearn.dummy import DummyRegressor
+from sklearn.ensemble import BaggingRegressor, RandomForestClassifier, VotingClassifier
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB, MultinomialNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from diversa.sklearn import WeightedEnsembleClassifier, WeightedEnsembleRegressor
+
+TREE = DecisionTreeClassifier(random_state=0)
+
+
+@pytest.mark.filterwarnings("ignore")  # the checks feed odd data on purpose
+@parametrize_with_checks(
+    [
+        WeightedEnsembleClassifier(),
+        WeightedEnsembleRegressor(),
+        WeightedEnsembleClassifier(RandomForestClassifier(8), loss="cross_entropy", keep=3),
+        WeightedEnsembleClassifier(VotingClassifier([("a", TREE), ("b", GaussianNB())]), cv=2),
+        WeightedEnsembleRegressor(BaggingRegressor(), keep=4),
+        WeightedEnsembleRegressor([Ridge(), DecisionTreeRegressor(random_state=0)], cv=2),
+    ]
+)
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+def test_weights_come_from_held_out_predictions_and_dropped_members_are_gone():
+    x, y = load_diabetes(return_X_y=True)
+    members = [DecisionTreeRegressor(random_state=0), LinearRegression(), DummyRegressor()]
+    model = WeightedEnsembleRegressor(members, keep=1).fit(x, y)
+    assert model.weights_.tolist() == [0, 1, 0]  # on its training data the tree is perfect
+    assert len(model.estimators_) == 1
+    assert model.predict(x) == pytest.approx(LinearRegression().fit(x, y).predict(x))
+
+
+def test_in_a_pipeline_and_a_grid_search():
+    x, codes = load_iris(return_X_y=True)
+    y = np.array(["z", "a", "m"])[codes]
+    voters = VotingClassifier([("lr", LogisticRegression()), ("tree", TREE), ("nb", GaussianNB())])
+    grid = {"keep": [1, 2], "loss": ["zero_one", "cross_entropy"], "estimator__lr__C": [0.1, 10]}
+    search = GridSearchCV(
+        make_pipeline(StandardScaler(), WeightedEnsembleClassifier(voters, cv=3)),
+        {f"weightedensembleclassifier__{name}": values for name, values in grid.items()},
+        cv=2,
+        error_score="raise",
+    ).fit(x, y)
+    assert search.score(x, y) > 0.93
+
+
+def test_members_may_be_pipelines_that_want_column_names_or_text():
+    x, y = load_iris(return_X_y=True, as_frame=True)
+    members = [make_pipeline(make_column_transformer(("passthrough", [c])), TREE) for c in x]
+    model = WeightedEnsembleClassifier(members, keep=2).fit(x, y)
+    assert np.flatnonzero(model.weights_).tolist() == [2, 3]  # the petals
+    members = [make_pipeline(CountVectorizer(), final) for final in (MultinomialNB(), TREE)]
+    model = WeightedEnsembleClassifier(members).fit(["good film", "bad film"] * 9, [1, 0] * 9)
+    assert model.predict(["so good", "so bad"]).tolist() == [1, 0]

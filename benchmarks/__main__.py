@@ -26,7 +26,8 @@ def describe_machine() -> None:
     packages = ("diversa", "vendi-score", "numpy", "scipy")
     print(", ".join(f"{name} {version(name)}" for name in packages))
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {platform.machine()}")
-    blas = next(lib for lib in threadpool_info() if lib["user_api"] == "blas")
+    libraries = [lib for lib in threadpool_info() if lib["user_api"] == "blas"]
+    blas = max(libraries, key=lambda lib: "numpy" in lib["filepath"])  # SciPy brings its own
     a = np.ones((4096, 4096), "float32")
     (seconds,) = median_times(lambda: a @ a)
     print(

@@ -43,7 +43,7 @@ def pairwise() -> None:
     six, three, batched = median_times(
         lambda: ours([*SHARED, "kappa", "covariance"]),
         lambda: ours([*SHARED][:3]),
-        lambda: [f(y, p[i], p[i + 1 :].T) for f in BATCHED for i in range(len(p) - 1)],
+        lambda: [f(y, p[i], p[i + 1 :]) for f in BATCHED for i in range(len(p) - 1)],
         rounds=21,
     )
     show("DESlib's four measures", theirs, "s")
@@ -65,6 +65,7 @@ def decompose() -> None:
 
     run("100 x 1,000,000 labels, 10 classes, 80% right", *votes(100, 10**6, 10, 0.8), "zero_one")
     run("the same, 1,000 classes, 30% right", *votes(100, 10**6, 1000, 0.3), "zero_one")
+    run("the same, 1,000 classes, random votes", *votes(100, 10**6, 1000, 0), "zero_one")
     rng = np.random.default_rng(0)
     p = rng.random((10, 50_000, 1000), dtype="float32")
     p /= p.sum(axis=2, keepdims=True)

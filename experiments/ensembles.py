@@ -46,7 +46,7 @@ def forest(x: np.ndarray, y: np.ndarray, loss: str, seed: int) -> dict[str, floa
     kind = RandomForestRegressor if loss == "squared" else RandomForestClassifier
     model = kind(random_state=seed).fit(x_train, y_train)
     p, mask = ensemble.predictions(model, x_train, oob=True)
-    limits = {"value_range": (3, 9)} if loss == "squared" else {}
+    limits = {"value_range": (0, 10)} if loss == "squared" else {}  # the scale of the grades
     fitted = ensemble.fit_weights(p, y_train, loss=loss, mask=mask)
     results = {}
     for name, weights in (("equal", None), ("fitted", fitted)):

@@ -182,16 +182,17 @@ def decomposition(panel: Panel, loss: Loss, weights: Array, tight: bool) -> Deco
 
 
 def _sums(block: _panel.Block, evidence: Array, loss: Loss, w: Array, averaged: bool) -> _Sums:
-    own, joint, present = loss.of_members(evidence), loss.of_ensemble(evidence, w), w > 0
+    own, present = loss.of_members(evidence), w > 0
+    if present.sum() > 1:
+        joint, without = loss.with_and_without(evidence, w)
+    else:
+        joint = loss.of_ensemble(evidence, w)
+        without = np.where(present, np.inf, joint.sum())
     gain = 0.0
     if loss.name == "cross_entropy":
         # For an infinite ensemble loss. Where all members give 0 they agree, and gain nothing.
         finite = np.isfinite(joint)
         gain = np.sum(w[present] @ own[present][:, finite] - joint[finite])
-    if present.sum() > 1:
-        without = loss.without_each(evidence, w)
-    else:
-        without = np.where(present, np.inf, joint.sum())
     right = 0
     if averaged:
         mean = np.tensordot(w.astype(block.outputs.dtype), block.outputs, 1)

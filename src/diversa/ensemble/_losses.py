@@ -5,6 +5,7 @@ with members on the first axis and samples on the second. Weights sum to 1 over 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -31,9 +32,10 @@ class Loss(ABC):
     def of_ensemble(self, evidence: Array, weights: Array) -> Array:
         """One per sample. The weights are one per member, or members x samples."""
 
-    @abstractmethod
-    def without_each(self, evidence: Array, weights: Array) -> Array:
-        """Per member, the ensemble's summed loss without it. At least two have weight."""
+    def with_and_without(self, evidence: Array, weights: Array) -> tuple[Array, Array]:
+        """The ensemble's loss per sample, and its sum without each member. Two have weight."""
+        without = self.of_members(_mix_of_others(evidence, weights)).sum(axis=1)
+        return self.of_ensemble(evidence, weights), without
 
     @abstractmethod
     def f(self, block: Block, evidence: Array, weights: Array, tight: bool = False) -> Array:
@@ -73,9 +75,6 @@ class Squared(Loss):
     def of_ensemble(self, evidence: Array, weights: Array) -> Array:
         return np.mean(_mix(evidence, weights) ** 2, axis=1)
 
-    def without_each(self, evidence: Array, weights: Array) -> Array:
-        return self.of_members(_mix_of_others(evidence, weights)).sum(axis=1)
-
     def f(self, block: Block, evidence: Array, weights: Array, tight: bool = False) -> Array:
         return block.outputs
 
@@ -96,13 +95,10 @@ class CrossEntropy(Loss):
 
     def of_members(self, evidence: Array) -> Array:
         with np.errstate(divide="ignore"):
-            return 0 - np.log(evidence)
+            return 0 - np.log(np.minimum(evidence, 1))
 
     def of_ensemble(self, evidence: Array, weights: Array) -> Array:
-        return self.of_members(np.minimum(_mix(evidence, weights), 1))
-
-    def without_each(self, evidence: Array, weights: Array) -> Array:
-        return self.of_members(np.minimum(_mix_of_others(evidence, weights), 1)).sum(axis=1)
+        return self.of_members(_mix(evidence, weights))
 
     def f(self, block: Block, evidence: Array, weights: Array, tight: bool = False) -> Array:
         present = evidence * (weights > 0)[:, None]
@@ -141,27 +137,24 @@ class ZeroOne(Loss):
 
     def of_ensemble(self, evidence: Array, weights: Array) -> Array:
         errs = np.zeros(evidence.shape[1])
-        open_ = _mix(evidence != 0, weights) > 0.5 - 2 * _votes.TIE  # elsewhere truth has won
-        if open_.any():
-            shares = weights if weights.ndim == 1 else weights[:, open_]
-            _, truth, votes = _count(evidence[:, open_], shares)
-            errs[open_] = _votes.winner(votes) != truth
+        for samples, _, truth, votes in _contested(evidence, weights, 0.5):
+            errs[samples] = _votes.winner(votes) != truth
         return errs
 
-    def without_each(self, evidence: Array, weights: Array) -> Array:
-        open_ = _mix(evidence != 0, weights) > (1 - weights.max()) / 2 - 2 * _votes.TIE
-        if not open_.any():
-            return np.zeros(len(weights))
-        codes, truth, votes = _count(evidence[:, open_], weights)
-        samples, first = np.arange(len(votes)), _votes.winner(votes)
-        lead = votes[samples, first]
-        votes[samples, first] = -1
-        second = _votes.winner(votes)
-        lead -= votes[samples, second] + np.where(second < first, _votes.TIE, -_votes.TIE)
-        # Only a member that voted for the winner can change the result, to the runner-up.
-        swings = (codes == first) & (weights[:, None] > lead)
-        errs = (first != truth).astype(float)
-        return errs.sum() + swings @ ((second != truth) - errs)
+    def with_and_without(self, evidence: Array, weights: Array) -> tuple[Array, Array]:
+        errs, changes = np.zeros(evidence.shape[1]), np.zeros(len(weights))
+        for samples, codes, truth, votes in _contested(evidence, weights, (1 - weights.max()) / 2):
+            at, first = np.arange(len(votes)), _votes.winner(votes)
+            errs[samples], lead = first != truth, votes[at, first]
+            votes[at, first] = -1
+            second = _votes.winner(votes)
+            lead -= votes[at, second] + np.where(second < first, _votes.TIE, -_votes.TIE)
+            # Only a member that voted for the winner can change the result, to the runner-up.
+            effect = (second != truth) - errs[samples]
+            close = (effect != 0) & (lead < weights.max())
+            swings = (codes[:, close] == first[close]) & (weights[:, None] > lead[close])
+            changes += swings @ effect[close]
+        return errs, errs.sum() + changes
 
     def f(self, block: Block, evidence: Array, weights: Array, tight: bool = False) -> Array:
         return (evidence != 0)[:, :, None]
@@ -178,9 +171,8 @@ class ZeroOne(Loss):
         return both_wrong + _votes.agreements(evidence) - both_right
 
     def disagreement(self, block: Block, weights: Array) -> Array:
-        codes, classes = _votes.compact(_labels(block))
-        votes = _votes.tally(codes, weights, classes)
-        return np.sum(votes * (votes.sum(axis=1, keepdims=True) - votes), axis=1)
+        runs = (votes for _, _, votes in _votes.ballots(_labels(block), weights))
+        return np.concatenate([np.sum(v * (v.sum(axis=1)[:, None] - v), axis=1) for v in runs])
 
 
 LOSSES: dict[str, Loss] = {loss.name: loss for loss in (Squared(), CrossEntropy(), ZeroOne())}
@@ -216,10 +208,16 @@ def _labels(block: Block) -> Array:
     return block.outputs if block.outputs.ndim == 2 else block.outputs.argmax(axis=2).astype("i4")
 
 
-def _count(evidence: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """The members' codes, the true codes, and the votes."""
-    codes, classes = _votes.compact(np.vstack([evidence, np.zeros_like(evidence[0])]))
-    return codes[:-1], codes[-1], _votes.tally(codes[:-1], weights, classes)
+def _contested(evidence: Array, weights: Array, share: float) -> Iterator[tuple[Array, ...]]:
+    """The samples where this share of the weight errs, with the codes, true codes and votes."""
+    samples = np.flatnonzero(_mix(evidence != 0, weights) > share - 2 * _votes.TIE)
+    shares = weights if weights.ndim == 1 else weights[:, samples]
+    # The truth joins as one more member, of no weight.
+    codes, shares = (
+        np.concatenate([x, np.zeros_like(x[:1])]) for x in (evidence[:, samples], shares)
+    )
+    for rows, part, votes in _votes.ballots(codes, shares):
+        yield samples[rows], part[:-1], part[-1], votes
 
 
 def _mix(x: Array, weights: Array) -> Array:

@@ -1,8 +1,10 @@
 """Counting votes. Labels are integer codes, members x samples."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._arrays import Array, slices
 
 # Weights that are equal on paper, such as 0.1 + 0.2 and 0.3, must tie.
 TIE = 1e-12
@@ -12,7 +14,7 @@ def tally(codes: Array, weights: Array, classes: int) -> Array:
     """samples x classes: the weight behind each class. Weights may differ by sample."""
     n = codes.shape[1]
     cells = (codes + classes * np.arange(n)).ravel()
-    spread = np.broadcast_to(weights.reshape(len(codes), -1), codes.shape).ravel()
+    spread = np.repeat(weights, n) if weights.ndim == 1 else weights.ravel()
     return np.bincount(cells, spread, n * classes).reshape(n, classes)
 
 
@@ -21,18 +23,33 @@ def winner(votes: Array) -> Array:
     return np.argmax(votes >= votes.max(axis=1, keepdims=True) - TIE, axis=1)
 
 
-def compact(codes: Array) -> tuple[Array, int]:
+def ballots(codes: Array, weights: Array) -> Iterator[tuple[slice, Array, Array]]:
+    """Runs of samples, each with its codes and votes. The codes are from 0, in the same order.
+
+    The runs are short enough to stay in cache, which matters most with many classes.
+    """
+    m, n = codes.shape
+    for rows in slices(n, max(16, 2**16 // m)):
+        part, classes = _compact(codes[:, rows])
+        yield rows, part, tally(part, weights if weights.ndim == 1 else weights[:, rows], classes)
+
+
+def _compact(codes: Array) -> tuple[Array, int]:
     """Codes from 0 in the same order within each sample, and few enough to tally."""
-    low, high = int(codes.min(initial=0)), int(codes.max(initial=0))
-    if high - low < 2 * len(codes):
+    m, n = codes.shape
+    low, high = int(codes.min()), int(codes.max())
+    if high - low < 2 * m:
         return codes.astype(np.int32) - low, high - low + 1
-    order = np.argsort(codes, axis=0)
-    ascending = np.take_along_axis(codes, order, axis=0)
-    ranks = np.zeros(codes.shape, np.int32)
-    np.cumsum(ascending[1:] != ascending[:-1], axis=0, out=ranks[1:])
-    dense = np.empty_like(ranks)
-    np.put_along_axis(dense, order, ranks, axis=0)
-    return dense, int(ranks[-1].max(initial=0)) + 1
+    # Each code carries its member in its low bits, since sorting is far faster than argsort.
+    bits = m.bit_length()
+    keys = codes.T.astype(np.int32 if (high - low) >> (31 - bits) == 0 else np.int64, order="C")
+    keys = (keys - low) << bits | np.arange(m, dtype=keys.dtype)
+    keys.sort(axis=1)
+    ranks, ascending = np.zeros((n, m), np.int32), keys >> bits
+    np.cumsum(ascending[:, 1:] != ascending[:, :-1], axis=1, out=ranks[:, 1:])
+    dense = np.empty(m * n, np.int32)
+    dense[(keys & (2**bits - 1)) * n + np.arange(n)[:, None]] = ranks
+    return dense.reshape(m, n), int(ranks[:, -1].max()) + 1
 
 
 def agreements(codes: Array) -> Array:

@@ -52,6 +52,8 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
     def _seeded(self) -> Any:
         """A copy of the source, with a seed for each part that has none."""
         source, seeds = clone(self._source()), check_random_state(self.random_state)
+        if self.random_state is None:
+            return source
         for part in source if isinstance(source, list) else [source]:
             given = part.get_params()
             unset = [k for k in sorted(given) if k.endswith("random_state") and given[k] is None]

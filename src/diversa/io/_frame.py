@@ -168,7 +168,8 @@ def _transposed(table: Table, reading: Reading, places: list[int]) -> list[Any]:
 
 def _word(cell: Any) -> str:
     if isinstance(cell, str):
-        return _cells.tidy(cell)
+        word = _cells.tidy(cell)  # pandas writes integers as 7.0 once a column has had a gap
+        return word[:-2] if word.endswith(".0") and word[:-2].lstrip("-").isdigit() else word
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
     return "" if cell is None else str(cell)

@@ -211,6 +211,10 @@ def _uncommented(row: Row) -> Sequence[Any]:
     return [first.removeprefix("# "), *row.cells[1:]] if is_comment(row) else row.cells
 
 
-def _distinct_names(row: Row) -> int:
-    names = {str(cell).strip() for cell in row.cells if _cells.kind(cell) != "missing"}
-    return sum(not name.startswith(("(", "[")) for name in names)
+def _distinct_names(row: Row) -> float:
+    """How much a row looks like a header. A number is less of a name than a word is."""
+    names = {str(cell).strip(): _cells.kind(cell) for cell in row.cells}
+    worth = {"missing": 0, "number": 0.5}
+    return sum(
+        worth.get(kind, 1) for name, kind in names.items() if not name.startswith(("(", "["))
+    )

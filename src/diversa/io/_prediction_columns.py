@@ -31,7 +31,10 @@ def target_columns(frame: Frame, given: Sequence[str]) -> list[str]:
             f"{frame.reading.name}: it has no column {unknown[0]}, only {listing(names)}."
         )
     keys = {*id_columns(frame), *frame.index, *(n for n in names if _columns.role(n) == "index")}
-    rest = [n for n in names if n not in keys and not _NEVER.fullmatch(n.lower())] or names
+    others = [name for name in names if name not in keys]
+    if not (others or given):
+        raise InputError(f"{frame.reading.name}: it has ids but no labels. Add a column of them.")
+    rest = [name for name in others if not _NEVER.fullmatch(name.lower())] or others
     named = [n for n in rest if _TRUTH.fullmatch(n.lower())]
     chosen = list(given) or named or [n for n in rest if _columns.role(n) == "label"] or rest
     outputs = frame.is_table and not named and all(map(frame.has_fractions, chosen))

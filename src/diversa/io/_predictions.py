@@ -42,8 +42,8 @@ def read_predictions(
     if labels == "-" or os.path.exists(labels):
         truth = read_frame(labels, options, cleanup)
         targets = target_columns(truth, label_columns)
-    elif labels in frames[0].cells:
-        truth, targets = frames[0], [labels]
+    elif alike := [name for name in frames[0].cells if name.lower() == labels.lower()]:
+        truth, targets = frames[0], [labels] if labels in alike else alike[:1]
     else:
         raise InputError(
             f"--labels {labels} is no file, and no column of {frames[0].reading.name}."

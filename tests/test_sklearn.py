@@ -6,7 +6,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import BaggingRegressor, RandomForestClassifier, VotingClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -40,6 +40,17 @@ def test_weights_come_from_held_out_predictions_and_dropped_members_are_gone():
     assert model.weights_.tolist() == [0, 1, 0]  # on its training data the tree is perfect
     assert len(model.estimators_) == 1
     assert model.predict(x) == pytest.approx(LinearRegression().fit(x, y).predict(x))
+
+
+def test_groups_keep_copies_of_a_sample_out_of_its_training_folds():
+    x, y = (np.tile(a, (3,) + (1,) * (a.ndim - 1)) for a in load_diabetes(return_X_y=True))
+    members, groups = (
+        [DecisionTreeRegressor(random_state=0), LinearRegression()],
+        np.arange(len(y)) % 442,
+    )
+    assert WeightedEnsembleRegressor(members, cv=3).fit(x, y).weights_.argmax() == 0
+    model = WeightedEnsembleRegressor(members, cv=GroupKFold(3)).fit(x, y, groups=groups)
+    assert model.weights_.argmax() == 1
 
 
 def test_in_a_pipeline_and_a_grid_search():

@@ -26,16 +26,18 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
     random_state: Any
     _default: Any
 
-    def _fit(self, X: Any, y: Any, loss: str) -> None:
+    def _fit(self, X: Any, y: Any, groups: Any, loss: str) -> None:
         source, probabilities = self._seeded(), loss == "cross_entropy"
         classes = getattr(self, "classes_", None)
         x, y = indexable(self._prepared(X, reset=True), y)
         pool, model = _fitted(source, x, y)
         if _estimators.is_bagged(source):
+            if groups is not None:
+                raise InputError("bags ignore groups. Pass a list of estimators, or drop groups.")
             outputs = pool.predict(x, probabilities=probabilities)
             mask, rows = _estimators.out_of_bag(model, x), slice(None)
         else:
-            outputs, rows = self._out_of_fold(source, x, y, probabilities)
+            outputs, rows = self._out_of_fold(source, x, y, groups, probabilities)
             mask = None
         keep = len(outputs) if self.keep is None else self.keep
         self.weights_ = ensemble.prune(
@@ -70,10 +72,10 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
         return X if texts else validate_data(self, X, reset=reset, **options, **least)
 
     def _out_of_fold(
-        self, source: Any, x: Any, y: Array, probabilities: bool
+        self, source: Any, x: Any, y: Array, groups: Any, probabilities: bool
     ) -> tuple[Array, Array]:
         outputs, rows = [], []
-        for train, test in check_cv(self.cv, y, classifier=is_classifier(self)).split(x, y):
+        for train, test in check_cv(self.cv, y, classifier=is_classifier(self)).split(x, y, groups):
             pool, _ = _fitted(source, _safe_indexing(x, train), y[train])
             part = pool.predict(_safe_indexing(x, test), probabilities=probabilities)
             if probabilities:  # a fold may lack a class
@@ -112,7 +114,8 @@ class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: i
     keep
         Keep at most this many members. None keeps all.
     cv
-        The folds, as in scikit-learn, where there are no out-of-bag samples.
+        The folds, as in scikit-learn, where there are no out-of-bag samples. ``fit`` passes
+        its ``groups`` on to them.
     random_state
         Seeds every part of the estimator that has no seed of its own.
 
@@ -149,7 +152,7 @@ class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: i
         self.cv = cv
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         if self.loss not in ("zero_one", "cross_entropy"):
             raise InputError(f"loss must be zero_one or cross_entropy, not {self.loss!r}.")
         y = _target(self, y)
@@ -157,7 +160,7 @@ class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: i
         self.classes_ = np.unique(y)
         if len(self.classes_) < 2:
             raise InputError("y has only 1 class. A classifier needs at least two.")
-        self._fit(X, y, self.loss)
+        self._fit(X, y, groups, self.loss)
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -190,8 +193,8 @@ class WeightedEnsembleRegressor(RegressorMixin, _WeightedEnsemble):  # type: ign
         self.cv = cv
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
-        self._fit(X, _target(self, y).astype(np.float64), "squared")
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        self._fit(X, _target(self, y).astype(np.float64), groups, "squared")
         return self
 
     def predict(self, X: Any) -> Array:

@@ -14,6 +14,7 @@ P = softmax(RNG.normal(size=(3, N, 3)) + 2 * np.eye(3)[Y], axis=2)
 VOTES, IDS = P.argmax(axis=2), pd.Index([f"s{i}" for i in range(N)], name="id")
 TABLE = pd.DataFrame(VOTES.T, columns=["a", "b", "c"])
 TEXT = TABLE.map(lambda code: WORDS[code])
+PAIRS = {"item_id": np.arange(N) // 6, "store_id": np.arange(N) % 6}
 VALUES, TARGETS = P[:, :, 0] * 9, P[0, :, 1] * 9
 
 
@@ -76,6 +77,62 @@ LABELS = {
         [save("p.csv", TABLE.sample(frac=1, random_state=1), index=True)],
         save("y.csv", pd.Series(Y, name="y").sample(frac=1, random_state=2), index=True),
     ),
+    "parquet in any order": lambda: (
+        [
+            save(
+                "p.parquet",
+                TABLE.set_axis(list("zyx"), axis=1).assign(target=Y, id=IDS),
+                index=True,
+            )
+        ],
+        "target",
+    ),
+    "ids of any name": lambda: (
+        [save("p.csv", shuffled(TABLE, 1).rename(columns={"id": "patient"}))],
+        save("y.csv", shuffled(pd.DataFrame({"sick": Y}), 2).rename(columns={"id": "patient"})),
+    ),
+    "numbered ids of any name": lambda: (
+        [save("p.csv", TABLE.assign(SK_CURR=np.arange(N) * 7).sample(frac=1, random_state=1))],
+        save("y.csv", pd.DataFrame({"SK_CURR": np.arange(N) * 7, "sick": Y})),
+    ),
+    "an index against ids": lambda: (
+        [save("p.csv", shuffled(TABLE, 1).set_index("id").rename_axis(None), index=True)],
+        with_ids(Y),
+    ),
+    "json with an index": lambda: (
+        [shuffled(TABLE, 1).set_index("id").to_json("p.json", orient="split") or "p.json"],
+        with_ids(Y),
+    ),
+    "two columns of ids": lambda: (
+        [save("p.csv", TABLE.assign(**PAIRS).sample(frac=1, random_state=1))],
+        save("y.csv", pd.DataFrame({**PAIRS, "target": Y})),
+    ),
+    "the truth under its own name": lambda: (
+        [save("p.csv", TABLE.assign(Survived=Y, fold0=1))],
+        save("y.csv", pd.DataFrame({"Survived": Y})),
+    ),
+    "the labels among the files": lambda: ([*each("npy", lambda i: VOTES[i]), "./y.npy"], "y.npy"),
+    "labels with their confidence": lambda: (
+        each("csv", lambda i: pd.DataFrame({"label": VOTES[i], "score": P[i].max(axis=1)})),
+        "y.npy",
+    ),
+    "members named for their input": lambda: (
+        [save("p.csv", TABLE.set_axis(["text", "image", "audio"], axis=1))],
+        "y.npy",
+    ),
+    "R's write.table": lambda: (
+        [
+            save(
+                "p.csv",
+                TEXT.set_axis(IDS.rename(None)),
+                True,
+                sep=" ",
+                quoting=1,
+                index_label=False,
+            )
+        ],
+        words(),
+    ),
     "arrays": lambda: (each("npy", lambda i: VOTES[i]), "y.npy"),
     "submissions": lambda: (
         each("csv", lambda i: shuffled(pd.DataFrame({"label": VOTES[i]}), i)),
@@ -85,6 +142,33 @@ LABELS = {
 PROBABILITIES = {
     "stacked": lambda: ([save("p.npy", P)], "y.npy"),
     "arrays": lambda: (each("npy", lambda i: P[i]), "y.npy"),
+    "archives with ids and classes": lambda: (
+        each(
+            "npz",
+            lambda i: {
+                "ids": np.array(IDS[::-1], str),
+                "p": P[i, ::-1, ::-1],
+                "classes": [2, 1, 0],
+            },
+        ),
+        with_ids(Y),
+    ),
+    "a group of columns each": lambda: (
+        [
+            save(
+                "p.csv",
+                pd.DataFrame({f"net_{i}_{c}": P[i, :, c] for i in range(3) for c in (2, 0, 1)}),
+            )
+        ],
+        "y.npy",
+    ),
+    "tidymodels": lambda: (
+        each(
+            "csv",
+            lambda i: pd.DataFrame(P[i], columns=WORDS).add_prefix(".pred_").assign(confidence=0.5),
+        ),
+        words(),
+    ),
     "numbered columns": lambda: (each("csv", lambda i: pd.DataFrame(P[i])), "y.npy"),
     "a list column each": lambda: (
         [save("p.parquet", pd.DataFrame({f"m{i}": list(P[i]) for i in range(3)}))],
@@ -134,6 +218,9 @@ def test_classes_can_be_named(cli):
     for command in (
         arguments(lambda: ([save("p.npy", P)], words())),
         arguments(
+            lambda: (each("parquet", lambda i: pd.DataFrame(P[i]).rename(columns=str)), words())
+        ),
+        arguments(
             lambda: (
                 each("csv", lambda i: pd.DataFrame(P[i], columns=WORDS).iloc[:, ::-1]),
                 "y.npy",
@@ -174,9 +261,9 @@ def test_regression_with_one_output_and_with_two(cli):
         *arguments(lambda: ([save("p.csv", pd.DataFrame(VALUES.T))], save("t.npy", TARGETS)))
     )
     assert result["ensemble_loss"] == pytest.approx(np.mean((VALUES.mean(axis=0) - TARGETS) ** 2))
-    files = each("csv", lambda i: pd.DataFrame({"v": VALUES[i], "u": -VALUES[i]}))
+    files = each("csv", lambda i: pd.DataFrame({"pred_y": VALUES[i], "pred_x": -VALUES[i]}))
     both = cli.json(
-        "ensemble", *files, "--labels", save("t.csv", pd.DataFrame({"u": -TARGETS, "v": TARGETS}))
+        "ensemble", *files, "--labels", save("t.csv", pd.DataFrame({"x": -TARGETS, "y": TARGETS}))
     )
     assert both["ensemble_loss"] == pytest.approx(result["ensemble_loss"])
 
@@ -210,6 +297,13 @@ def test_a_certificate_needs_held_out_samples(cli):
     unbounded = arguments(PROBABILITIES["stacked"])
     assert "--floor" in cli.run(*unbounded, "--held-out").stderr
     assert "certificate" in cli.json(*unbounded, "--held-out", "--floor", 0.01)
+
+
+def test_what_would_make_a_certificate_too_good_is_pointed_out(cli):
+    command = ("ensemble", save("p.csv", TABLE.assign(leak=Y)), "--labels", "y.npy", "--held-out")
+    assert "equal to the labels on every sample: leak" in cli.run(*command).stderr
+    save("p.csv", TABLE.assign(split=["train", "test"] * (N // 2)))
+    assert "marked as train" in cli.error(*command)
 
 
 def test_cross_validation_does_not_reward_fitting_noise(cli, rng):
@@ -263,6 +357,18 @@ def test_weights_are_saved_and_names_stay_text(cli):
             ),
             "by index or by position",
         ),
+        (
+            lambda: (each("csv", lambda i: TABLE[["a"]].assign(target=np.roll(Y, i))), "target"),
+            "differs from the labels",
+        ),
+        (
+            lambda: (
+                [save("p.csv", TABLE.assign(id=IDS, y=Y).melt(["id", "y"], var_name="model"))],
+                "y",
+            ),
+            "pivot",
+        ),
+        (lambda: ([save("p.csv", pd.DataFrame(VOTES), header=False)], "y.npy"), "a row per sample"),
         (lambda: ([save("p.csv", TABLE)], "nowhere"), "no file, and no column"),
         (lambda: ([save("p.csv", TABLE)], save("y.csv", TABLE)), "--label-column"),
     ],

@@ -191,6 +191,16 @@ class TestOrdinaryInput:
         y = rng.integers(0, 2, 100)
         with pytest.warns(UserWarning, match="member 1 .* never has, such as -1"):
             ensemble.decompose([y, 2 * y - 1], y, loss="zero_one")
+        y = rng.integers(0, 10, 500)
+        with pytest.warns(UserWarning, match="member 0 .* never has, such as 0"):
+            ensemble.decompose([y], y + 1, loss="zero_one")
+
+    @pytest.mark.parametrize("form", [dict, pd.Series])
+    def test_named_weights_go_by_name(self, form):
+        members, weights = {"a": [0, 0], "b": [1, 1]}, form({"b": 1, "a": 0})
+        assert (
+            ensemble.decompose(members, [1, 1], loss="squared", weights=weights).ensemble_loss == 0
+        )
 
 
 P = np.full((2, 3, 4), 0.25)
@@ -227,6 +237,7 @@ P = np.full((2, 3, 4), 0.25)
         (P, [0, 1, 2], "cross_entropy", {"classes": [0, 1, 2]}, "each of the 4 columns"),
         (P, np.eye(3, 4), "cross_entropy", {}, "one-hot"),
         (P, [0, 1, 2], "squared", {}, "4 outputs per sample, but y has 1"),
+        ([pd.Series([1, 0], ["v", "u"])], pd.Series([0, 1], ["u", "v"]), "zero_one", {}, "Align"),
         ([0, 1], [0, 1], "zero_one", {}, r"pass \[predictions\]"),
         ([], [0, 1], "zero_one", {}, "no members"),
         ([[]], [], "zero_one", {}, "no samples"),

@@ -122,6 +122,8 @@ def ensemble(
         given = read_predictions(
             predictions, labels, label_column or (), names, mask, options, cleanup
         )
+        if held_out and given.has_training_rows:
+            raise InputError("some rows are marked as train, against --held-out. Remove them.")
         chosen, reason = (loss, None) if loss else infer_loss(given.members, given.y)
         rule, panel = (
             _losses.named(chosen),

@@ -170,7 +170,11 @@ def _assumptions(all_held_out: bool, fixed: bool) -> tuple[str, ...]:
     return (
         "the samples are drawn independently, from the same distribution as the new data",
         "no member was trained or tuned on "
-        + ("these samples" if all_held_out else "a sample that the mask marks as held out for it"),
+        + (
+            "these samples"
+            if all_held_out
+            else "a sample that the mask, row for row, marks as held out"
+        ),
         "the predictions come from the very models that will be used, not from out-of-fold copies",
         "the members and their weights were fixed before these samples were seen"
         if fixed

@@ -62,7 +62,7 @@ def predictions(model: Any, X: Any, *, probabilities: bool = False, oob: bool = 
         pass ``classes=model.classes_`` with them.
     oob
         Also give the out-of-bag mask, as ``(predictions, mask)``. X must be the training data, in
-        the order that the model was fitted on.
+        the order that the model was fitted on. Only with trees can that be checked.
 
     Examples
     --------
@@ -153,6 +153,8 @@ def out_of_bag(model: Any, x: Any) -> Array:
         raise InputError("only forests and bagging have out-of-bag samples. Use held-out data.")
     n = x.shape[0] if is_sparse(x) else len(x)
     bags = model.estimators_samples_
+    if len(bags) != len(model.estimators_):
+        raise InputError("a warm start has lost its first members' bags. Fit the model afresh.")
     not_training = InputError(
         "X is not the data that the model was fitted on, in the same order, so it has no "
         "out-of-bag mask. Pass the training data; new data needs no mask."

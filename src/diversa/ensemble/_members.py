@@ -18,9 +18,10 @@ class Members:
 
     def __init__(self, predictions: Any, n: int | None) -> None:
         """``n`` is the number of targets, if there are any."""
-        names = None
+        #: The members' own names, if they have any.
+        self.keys = list(predictions) if isinstance(predictions, Mapping) else None
         if isinstance(predictions, Mapping):
-            names, predictions = [repr(str(key)) for key in predictions], list(predictions.values())
+            predictions = list(predictions.values())
         #: The classes, if the members are DataFrames that name their columns.
         self.columns: list[Any] | None = None
         self._stacked: Array = None
@@ -38,7 +39,7 @@ class Members:
             _check_axes(tuple(self._stacked.shape), n)
             self.arrays = list(self._stacked)
         self.count = len(self.arrays)
-        self.names = [f"member {name}" for name in names or range(self.count)]
+        self.names = [f"member {name!r}" for name in self.keys or range(self.count)]
         self._check_shapes(n)
         self.n: int = self.arrays[0].shape[0]
         #: The numbers that a member gives for one sample.
@@ -123,6 +124,20 @@ def as_array(data: Any, name: str) -> Array:
     if array.dtype.kind in "US":
         return array.astype(str, copy=False)
     return _checks.numbers(data if isinstance(data, np.ma.MaskedArray) else array, name)
+
+
+def check_indexes(predictions: Any, y: Any) -> None:
+    """pandas objects are read by position, so one index in two orders is a mistake."""
+    members = predictions.values() if isinstance(predictions, Mapping) else predictions
+    given = [y, *members] if isinstance(predictions, Mapping | list | tuple) else []
+    indexes = [(i, x.index) for i, x in enumerate(given, -1) if hasattr(x, "iloc")]
+    for i, index in indexes[1:]:
+        first = indexes[0][1]
+        if not index.equals(first) and len(index) == len(first) and index.isin(first).all():
+            raise InputError(
+                f"member {i} has the same index as earlier inputs, in another order. Align it "
+                "with .loc, or pass .to_numpy() if the rows match by position."
+            )
 
 
 def _check_axes(shape: tuple[int, ...], n: int | None) -> None:

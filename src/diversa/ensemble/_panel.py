@@ -4,6 +4,7 @@ Regression gives values, and classification gives labels as codes, or probabilit
 with the labels, so the smallest code is the smallest label.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from diversa import _checks
 from diversa._arrays import Array, first_true, precision_of, to_numpy
 from diversa._errors import InputError, warn
-from diversa.ensemble._members import Members, as_array
+from diversa.ensemble._members import Members, as_array, check_indexes
 
 # Rounding to half precision, or to three decimals, leaves a sum this close to 1.
 _ROUGHLY = 0.02
@@ -44,6 +45,15 @@ class Panel:
         count = self.members.count
         if given is None:
             return np.full(count, 1 / count)
+        if hasattr(given, "keys"):  # a dict or a Series goes by the members' names
+            keys = self.members.keys
+            if keys and set(given.keys()) == set(keys):
+                given = [given[key] for key in keys]
+            elif isinstance(given, Mapping) or (keys and list(given.keys()) != list(range(count))):
+                raise InputError(
+                    "weights has other names than the members. Pass predictions as a dict with "
+                    "the same keys, or weights as a list."
+                )
         weights = to_numpy(_checks.amounts(given, "weights"))
         if weights.shape != (count,):
             raise InputError(
@@ -57,10 +67,12 @@ class Panel:
             return None
         mask = to_numpy(_checks.numbers(given, "mask"))
         shape = (self.members.count, self.members.n)
-        if mask.shape != shape or not ((mask == 0) | (mask == 1)).all():
+        if mask.shape != shape:
+            raise InputError(f"mask has shape {mask.shape}. Make it members x samples, {shape}.")
+        if not ((mask == 0) | (mask == 1)).all():
             raise InputError(
-                f"mask has shape {mask.shape}. It must be members x samples, {shape}, and hold "
-                "true where the member did not train on the sample, and false elsewhere."
+                "mask holds more than true and false. Make it true where the member did not "
+                "train on the sample: for in-bag counts, counts == 0."
             )
         if not mask.any():
             raise InputError("mask is all false, so no sample is held out. Pass held-out samples.")
@@ -120,13 +132,20 @@ class Labels(Panel):
 
     def _warn_of_strange_labels(self) -> None:
         """Labels written as -1 and 1 against 0 and 1 would give a plausible wrong loss."""
-        some = self.members.block(slice(0, None, max(1, self.members.n // 128)))[:, :, 0]
+        rows = slice(0, None, max(1, self.members.n // 128))
+        some = self.members.block(rows)[:, :, 0]
         known = np.unique_values(self.y)
         if not 2 <= len(known) <= self.members.n / 10:
             return  # with one class, or so many, a class that y lacks is ordinary
         strange = ~np.isin(some, known) & (some == some)
-        worst = int(strange.sum(axis=1).argmax())
-        if strange[worst].mean() > 0.25:
+        shares = strange.mean(axis=1)
+        if shares.any() and some.dtype.kind != "U":  # 0 to 9 against 1 to 10 has few strange ones
+            offsets = some.astype(float) - self.y[rows]
+            shares += (
+                (shares > 0) * np.maximum((offsets == 1).mean(1), (offsets == -1).mean(1)) // 0.5
+            )
+        worst = int(shares.argmax())
+        if shares[worst] > 0.25:
             warn(
                 f"{self.members.names[worst]} often predicts labels that y never has, such as "
                 f"{some[worst][strange[worst]][0].item()!r}. Check that both use the same labels.",
@@ -202,6 +221,7 @@ class Probabilities(Panel):
 
 def checked(predictions: Any, y: Any, loss: str, classes: Any = None) -> Panel:
     """The panel that this loss reads the predictions as."""
+    check_indexes(predictions, y)
     y = to_numpy(as_array(y, "y"))
     if not y.ndim or not y.size:
         raise InputError("y has no samples. Pass one label or target per sample.")

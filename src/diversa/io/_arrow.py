@@ -96,7 +96,8 @@ def _table(first: Any, batches: Any) -> Table:
             yield from _rows(ordered, places) if chunk is None else [chunk]
 
     def whole() -> list[Any]:
-        return [_cells_of(c) for c in _flat(pa.Table.from_batches(batches(None))).values()]
+        found = _flat(pa.Table.from_batches(batches(None)))
+        return [_cells_of(found[name]) for name in names]
 
     sample = take_sample(_rows(list(columns.values()), range(first.num_rows)))
     return Table(names, True, sample, pieces, columns=whole)

@@ -11,10 +11,11 @@ from diversa._errors import InputError
 from diversa.io._reading import listing
 
 _PREFIX = re.compile(
-    r"(?:(?:y|pred(?:icted)?|prob(?:a|s|ability)?|p|class|label|score)(?:[_ .:=(-]+|(?=\d)))+",
+    r"\.?(?:(?:y|of|pred(?:icted)?|prob(?:a|s|ability)?|p|class|label|score)"
+    r"(?:[_ .:=(-]+|(?=\d)))+",
     re.IGNORECASE,
 )
-_SUFFIX = re.compile(r"[_ .-]+(?:prob(?:a|s|ability)?|score)$|\)$", re.IGNORECASE)
+_SUFFIX = re.compile(r"[_ .-]+(?:prob(?:a|s|ability)?|score|pred|hat)$|\)$", re.IGNORECASE)
 
 
 class Member(NamedTuple):
@@ -40,7 +41,16 @@ def on_one_basis(
     for member in members:
         values, columns = member.values, member.columns or []
         classes = [class_named(column, labels, text=text) for column in columns]
-        if None in told and len(columns) > 1:
+        if len(given) > 1 and columns == [str(i) for i in range(len(given))] and None not in told:
+            classes = told  # pandas' default names are positions
+        elif (
+            text
+            and given
+            and values.ndim == 1
+            and {*map(str, values)} <= {*map(str, range(len(given)))} - labels
+        ):
+            values = np.array(told)[values.astype(int)]
+        elif None in told and len(columns) > 1:
             words = [class_named(column, set(given), text=True) for column in columns]
             classes = [given.index(word) if word in given else None for word in words]
         # pred_0 beside pred_1 may number the members, but p_spam names a class.
@@ -69,6 +79,11 @@ def on_one_basis(
                 "Save all alike, or name its columns with --classes."
             )
     classes = sorted({name for names in own.values() for name in names})
+    if absent := sorted(labels - set(classes)):
+        raise InputError(
+            f"no member has a column for the label {absent[0]!r}; their classes are read as "
+            f"{listing([*map(str, classes)])}. Rename the columns, or name them with --classes."
+        )
     return {name: _on_classes(arrays[name], own[name], classes) for name in arrays}, classes
 
 
@@ -76,16 +91,21 @@ def _by_output(members: list[Member], targets: list[str]) -> dict[str, Array]:
     """Several outputs, in the targets' order if they share names, or else the first member's."""
     arrays = {}
     for name, values, columns in members:
-        orders = (targets, members[0].columns or [])
+        columns = columns and [c if c in targets else _bare(c) for c in columns]
+        orders = (targets, [_bare(c) for c in members[0].columns or ()])
         wanted = next((order for order in orders if columns and set(order) == set(columns)), None)
         arrays[name] = values[:, [*map(columns.index, wanted)]] if columns and wanted else values
     return arrays
 
 
+def _bare(column: str) -> str:
+    prefix = _PREFIX.match(column)
+    return _SUFFIX.sub("", column[prefix.end() :] if prefix else column)
+
+
 def class_named(column: str, labels: set[Any], *, text: bool) -> Any:
     """The class that a name such as cat, prob_cat or p3 stands for. None if it can be no label."""
-    prefix = _PREFIX.match(column)
-    bare = _SUFFIX.sub("", column[prefix.end() :] if prefix else column)
+    bare = _bare(column)
     if text:
         lower = {label.lower(): label for label in labels}
         return (

@@ -9,7 +9,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import islice, pairwise
 from typing import TextIO
 
 import numpy as np
@@ -49,6 +49,8 @@ def _table(lines: "_Lines", source: Source, options: Options, reading: Reading) 
     _skip_shape(lines, first_lines, separator, reading)
     records = _Records(lines, separator)
     first_rows = take_sample(records)
+    if separator == " ":
+        _restore_corner(first_rows, first_lines)
     layout = Layout(first_rows, options, reading)
     records.check_quotes(layout.profile)
 
@@ -65,6 +67,18 @@ def _table(lines: "_Lines", source: Source, options: Options, reading: Reading) 
         yield from records
 
     return layout.table(pieces, separator)
+
+
+def _restore_corner(rows: list[Row], lines: list[str]) -> None:
+    """Between spaces, the empty name over an index shows only as an indent."""
+    for i, (row, below) in enumerate(pairwise(rows[:10])):
+        indents = [
+            lines[r.place - 1].startswith(" ") for r in (row, below) if r.place <= len(lines)
+        ]
+        is_short = len(row.cells) == len(below.cells) - 1 and row.cells[0]
+        if is_short and indents == [True, False] and not any(map(_cells.is_fraction, row.cells)):
+            rows[i] = Row(row.place, ["", *row.cells])
+            return
 
 
 def _skip_shape(lines: "_Lines", first: list[str], separator: str, reading: Reading) -> None:

@@ -21,7 +21,7 @@ from diversa.io._table import Row, Table, check_width
 _SAMPLE = 1000
 
 
-@dataclass
+@dataclass(eq=False)
 class Frame:
     """``cells`` holds a table's columns as they were read, or an archive's arrays."""
 
@@ -30,6 +30,7 @@ class Frame:
     is_table: bool = False
     named: bool = True
     index: list[str] = field(default_factory=list)
+    ids: list[str] = field(default_factory=list)
     places: Sequence[int] = ()
     decimal: str = "."
 
@@ -39,10 +40,11 @@ class Frame:
             return "text" if cells.dtype.kind == "U" else "vector" if cells.ndim > 1 else "number"
         return _columns.kind_of(cells[:_SAMPLE])
 
-    def has_fractions(self, name: str) -> bool:
-        if self.kind(name) not in ("number", "vector"):
+    def spells_fractions(self, name: str) -> bool:
+        """Whether it is a column of numbers that are not all whole."""
+        if self.kind(name) != "number":
             return False
-        return bool(self.numbers(name).dtype.kind == "f")
+        return any(map(_cells.is_fraction, map(_word, self.cells[name][:_SAMPLE])))
 
     def numbers(self, name: str) -> Array:
         """Integers if all are whole; a row per sample for a column of vectors."""
@@ -53,8 +55,12 @@ class Frame:
             return cells.astype(np.int64) if (cells == np.round(cells)).all() else cells
         return cells
 
+    def words(self, name: str) -> Array:
+        return np.array([_word(cell) for cell in self.cells[name]], dtype=str)
+
     def texts(self, name: str) -> Array:
-        words = np.array([_word(cell) for cell in self.cells[name]], dtype=str)
+        """As words, with none missing."""
+        words = self.words(name)
         if len(blank := np.flatnonzero((words == "") | (np.strings.lower(words) == "nan"))):
             raise self._fault(name, int(blank[0]), "has no value. Fill it in, or remove the row")
         return words
@@ -125,7 +131,7 @@ def _array(source: Source, name: str, options: Options) -> Array:
 
 
 def _from_table(table: Table, options: Options, reading: Reading) -> Frame:
-    if not table.sample:
+    if not any(cell not in ("", None) for row in table.sample for cell in row.cells):
         raise NoRows
     sample = [row.cells for row in table.sample]
     places: list[int] = []
@@ -135,6 +141,8 @@ def _from_table(table: Table, options: Options, reading: Reading) -> Frame:
         raise InputError(f"two columns are named {repeated[0]!r}. Give each its own name.")
     numeric = [i for i, cells in enumerate(columns) if _columns.kind_of(cells[:50]) == "number"]
     numbers = (row[i] for row in sample for i in numeric if row[i:])
+    if not table.named and len(names) == 1 and sample[0][0] == "0":
+        reading.notes.append("its first 0 is read as data. If it is pandas' header, pass --header")
     return Frame(
         reading,
         {
@@ -152,7 +160,8 @@ def _from_table(table: Table, options: Options, reading: Reading) -> Frame:
 
 def _transposed(table: Table, reading: Reading, places: list[int]) -> list[Any]:
     width, rows = len(table.names), []
-    needed = max(i + 1 for r in table.sample for i, c in enumerate(r.cells[:width]) if c != "")
+    filled = (i for row in table.sample for i, cell in enumerate(row.cells[:width]) if cell != "")
+    needed = max(filled, default=0) + 1
     for row in table.pieces(None):
         assert isinstance(row, Row)  # only a converter makes chunks
         check_width(row, needed, width, reading)

@@ -5,18 +5,17 @@ A row is never passed over if it could be damaged data: it stays, and fails with
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
 from statistics import median_high
 from typing import Any
 
 from diversa._errors import InputError
-from diversa.io import _cells, _columns
-from diversa.io._profile import VALUES, Profile, describe, filled, is_comment
+from diversa.io import _cells
+from diversa.io._numbered_header import is_numbered, rising_steps
+from diversa.io._profile import Profile, describe, filled, is_comment
 from diversa.io._reading import Reading
 from diversa.io._table import Row
 
 _FAULT = re.compile(r"^#|\berr|fail|invalid", re.IGNORECASE)
-_YEARS = range(1800, 2200)
 
 
 def find_header(
@@ -38,8 +37,9 @@ def find_header(
         # Under a header of several rows, pandas gives the index's name a row of its own.
         names_index = 0 < cornered < len(rows) - 2 and filled(rows[start]) == [rows[start].cells[0]]
         return rows[cornered], start + names_index
-    numbered = told is not False and _is_numbered(rows[first:], profile)
+    numbered = told is not False and is_numbered(rows[first:], profile)
     worded = [i for i in range(first) if told is not False and _is_worded(rows[i], profile)]
+    worded = [i for i in worded if len(rows[i].cells) >= profile.width or not gap_between(i, i + 1)]
     if worded:
         # Group names above the header, and units below it, repeat themselves or have gaps.
         block = [i for i in worded if not gap_between(i, worded[-1])]
@@ -47,7 +47,7 @@ def find_header(
         start = best + 1
         while start < first and _is_subheading(rows[start], profile, len(block)):
             start += 1
-        if not (numbered and start == first and gap_between(best, first)):
+        if not (numbered is not False and start == first and gap_between(best, first)):
             return rows[best], start
 
     def is_title(i: int) -> bool:
@@ -119,7 +119,7 @@ def _over_index(rows: list[Row], first: int) -> int | None:
         if all(_cells.kind(name) == "missing" for name in names):
             return False
         # Fractions may be names, such as wavelengths, if they rise. Else an id is missing.
-        return not any(map(_cells.is_fraction, names)) or _steps(names) is not None
+        return not any(map(_cells.is_fraction, names)) or rising_steps(names) is not None
 
     found = None
     for i in range(max(first - 1, 0), len(rows) - 1):
@@ -141,64 +141,16 @@ def _names_corner(row: Row, corner: int, spots: list[int]) -> bool:
     return all(i < len(row.cells) and not _cells.is_blank(row.cells[i]) for i in (corner, *spots))
 
 
-def _steps(cells: Sequence[Any]) -> list[float] | None:
-    """The steps between these cells, if they are at least three rising numbers."""
-    try:
-        steps = [float(b) - float(a) for a, b in pairwise(cells)]
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return steps if len(steps) > 1 and min(steps) > 0 else None
-
-
-def _is_numbered(rows: list[Row], profile: Profile) -> bool | None:
-    """Whether the first row is a header of numbers, such as pandas' 0, 1, 2, or years.
-
-    None means that it cannot be told from data.
-    """
-    cells = rows[0].cells
-    spots = [i for i, cell in enumerate(cells) if _cells.kind(cell) in VALUES]
-    numbers = [n for i in spots if (n := _cells.whole_number(cells[i])) is not None]
-    below = [row.cells[i] for row in rows[1:20] for i in spots if i < len(row.cells)]
-    if len(numbers) < len(spots) or not numbers:
-        even = [_is_even(row, spots) for row in rows[:2]]
-        return None if even == [True, False] else False
-    counting = all(b - a == 1 for a, b in pairwise(numbers))
-    if len(rows) < 2:
-        return counting and numbers[0] == 0 and len(numbers) >= 4
-    if len(set(numbers)) < len(numbers):
-        return False
-    fractions = sum(_cells.whole_number(cell) is None for cell in below) / max(len(below), 1)
-    if numbers == sorted(numbers):
-        if any(isinstance(cell, str) and _columns.role(cell) for cell in cells):
-            return True
-        years = all(n in _YEARS for n in numbers) and len(numbers) > 1
-        if years and not any(_cells.whole_number(cell) in _YEARS for cell in below):
-            return True
-    if counting and numbers[0] in (0, 1) and profile.tally(cells).others:
-        return True
-    if counting and numbers[0] == 0:
-        if len(numbers) == 1:
-            return fractions == 1
-        return True if fractions > 0.5 or len(numbers) >= 4 else None
-    if counting and len(numbers) >= (3 if fractions == 1 else 8) and not _is_even(rows[1], spots):
-        return True
-    return None if fractions == 1 and len(numbers) >= 3 else False
-
-
-def _is_even(row: Row, spots: list[int]) -> bool:
-    """Whether at least four numbers rise by equal steps."""
-    steps = _steps([row.cells[i] for i in spots if i < len(row.cells)])
-    return steps is not None and len(steps) >= 3 and max(steps) - min(steps) < 1e-6 * min(steps)
-
-
 def _among_words(rows: list[Row], told: bool | None) -> tuple[Row | None, int]:
     """In a grid of labels, the header is the first full row, unless its words come again below."""
     widest = median_high(len(filled(row)) for row in rows)
-    top = next(
-        i
-        for i, row in enumerate(rows)
-        if (len(filled(row)) >= widest and not is_comment(row)) or i == len(rows) - 1
-    )
+
+    def is_full(row: Row) -> bool:
+        count = len(filled(row))  # a header may leave an index without a name
+        lacks_index = count == widest - 1 and (count > 1 or _cells.is_blank(row.cells[0]))
+        return (count >= widest or lacks_index) and not is_comment(row)
+
+    top = next((i for i, row in enumerate(rows) if is_full(row)), 0)
     below = {str(cell).strip() for row in rows[top + 1 :] for cell in filled(row)}
     recurs = any(str(cell).strip() in below for cell in filled(rows[top]))
     is_header = not recurs if told is None else told

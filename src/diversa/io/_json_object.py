@@ -1,5 +1,6 @@
 """The samples in a JSON document that is one object, as in pandas' layouts and API replies."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from diversa._errors import InputError
@@ -14,7 +15,8 @@ def samples_in(document: dict[str, Any], options: Options, reading: Reading) -> 
         names = [str(name) for name in lists["columns"]]  # pandas' "split"
         if any(len(row) != len(names) for row in lists["data"]) or len(set(names)) < len(names):
             raise InputError("its rows are ragged, or a column name repeats. Write it again.")
-        return [dict(zip(names, row, strict=True)) for row in lists["data"]]
+        rows = [dict(zip(names, row, strict=True)) for row in lists["data"]]
+        return _indexed(lists["index"], rows) if len(lists.get("index", ())) == len(rows) else rows
     tables = [key for key, value in lists.items() if isinstance(value[0], dict)]
     if len(tables) > 1:
         raise InputError(f"it holds several lists of records: {listing(tables)}. Save one of them.")
@@ -25,6 +27,8 @@ def samples_in(document: dict[str, Any], options: Options, reading: Reading) -> 
         reading.notes.append(f"read the records under {tables[0]!r}")
         return list(lists[tables[0]])
     if not nested and (len(lists) < 2 or len(lists) < len(document)):
+        if options.orient == "index" and not lists:
+            return _indexed(document, [{"value": value} for value in document.values()])
         return [document]
     return _from_lists(lists, nested, options)
 
@@ -60,8 +64,13 @@ def _from_mappings(
             "its outer keys are read as columns. If they are rows, pass --orient index"
         )
     if orient == "index":
-        return list(document.values())
-    return [dict(zip(document, row, strict=True)) for row in by_inner.values()]
+        return _indexed(document, list(document.values()))
+    return _indexed(inner, [dict(zip(document, row, strict=True)) for row in by_inner.values()])
+
+
+def _indexed(keys: Iterable[Any], rows: list[dict[str, Any]]) -> list[Any]:
+    """The rows with their keys, by which files can be matched."""
+    return [{"index": str(key)} | row for key, row in zip(keys, rows, strict=True)]
 
 
 def _are_columns(series: dict[str, list[Any]]) -> bool:

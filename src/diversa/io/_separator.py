@@ -33,11 +33,14 @@ def find_separator(lines: list[str], options: Options) -> str:
     lines = lines[: max(12, _ENOUGH // max(map(len, lines), default=1))]
     cells = {s: _body(lines, s) for s in _SEPARATORS}
     even = [s for s in _SEPARATORS if _is_even(cells[s]) and not s == "," == options.decimal]
-    if options.words and len({len(split(line, " ")) for line in lines if line[0] != "#"}) > 1:
+    widths = [len(split(line, " ")) for line in lines if line[0] != "#"]
+    top = 1 if lines and lines[0].startswith('"') else 0  # R's header lacks the row names'
+    if options.words and len(set(widths[top:])) > 1:
         cells[" "], even = [], [s for s in even if s != " "]  # the spaces are within labels
     # Any text with a number in it gains from being cut at its spaces, so they come last. The
     # exception is a comma that only ever stands within numbers.
-    words = (word for line in lines[:200] for word in split(line, " ") if "," in word)
+    unquoted = (re.sub(r'"[^"]*"', "text", line) for line in lines[:200])
+    words = (word for line in unquoted for word in line.split() if "," in word)
     if even != [" "] and (even != [",", " "] or any(map(_doubt, words))):
         even = [s for s in even if s != " "]
     fit = [s for s in even if any(_doubt(cell) < 1 for row in cells[s] for cell in row)]

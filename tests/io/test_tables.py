@@ -28,6 +28,7 @@ SAME = {
     "R's row names": NAMED.to_csv(sep=" ", index_label=False),
     "pandas' two-level index": PLAIN.set_index([list("ab") * 6, np.arange(12) // 2]).to_csv(),
     "pandas' two-level header": pd.concat({"a": PLAIN}, axis=1).to_csv(),
+    "a name lost from the header": PLAIN.set_axis(["", 1, 2], axis=1).to_csv(),
     "pandas' pivot": pd.concat({"a": NAMED.rename_axis(index="i", columns="c")}, axis=1).to_csv(),
     "pandas' shuffled names": PLAIN.set_axis([7, 0, 3], axis=1).to_csv(),
     "pandas' fractions as names": PLAIN.set_axis([0.5, 1.0, 2.5], axis=1).to_csv(),

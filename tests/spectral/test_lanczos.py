@@ -69,7 +69,7 @@ def test_few_rows_or_columns_do_not_upset_it(rng, n, d, kernel, q):
 @pytest.mark.parametrize("shape", [(900, 3000), (3000, 900)])
 @pytest.mark.parametrize("dense", [False, True])
 def test_features_with_weights(rng, oracle, shape, dense):
-    x = sp.random_array(shape, density=0.03, rng=rng, format="csr")
+    x = sp.csr_array(rng.random(shape) * (rng.random(shape) < 0.03))
     w = rng.integers(0, 5, shape[0]) ** 3
     spectrum = dv.spectrum(x.toarray() if dense else x, weights=w, qs=(1, 2), method="lanczos")
     low, high = spectrum.interval()

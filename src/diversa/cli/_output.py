@@ -136,7 +136,7 @@ def _progress_bar() -> Iterator[None]:
         progress.TextColumn("{task.description}"),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
-        progress.TimeRemainingColumn(),
+        progress.TimeElapsedColumn(),
     )
     bar = progress.Progress(*columns, console=console, transient=True, refresh_per_second=4)
     started = time.monotonic()

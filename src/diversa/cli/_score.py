@@ -58,8 +58,7 @@ def score(
 ) -> None:
     """Print the Vendi score of a dataset: its effective number of different samples.
 
-    Reads npy, npz, safetensors, IDX, Parquet, Arrow, CSV, TSV, JSON, JSON Lines and xlsx,
-    gzipped too.
+    Reads npy, npz, safetensors, IDX, Parquet, Arrow, CSV, TSV, JSON(L) and xlsx, gzipped too.
     """
     with _output.running():
         request = Request.checked(q or [1], method, truncate, rtol, rng)

@@ -103,7 +103,9 @@ def index_columns(
     """Those that the file marks as its index, and any unnamed ones at its left."""
     unnamed = takewhile(lambda i: not names[i], range(len(names)))
     filled = [i for i in unnamed if any(not _cells.is_blank(row[i]) for row in rows if row[i:])]
-    return filled + [i for i, name in enumerate(names) if name in marked]
+    # An index has further levels only of keys. Fractions there are data that lost its name.
+    levels = [i for i in filled[1:] if not any(_cells.is_fraction(r[i]) for r in rows if r[i:])]
+    return filled[:1] + levels + [i for i, name in enumerate(names) if name in marked]
 
 
 def shown(name: str, position: int) -> str:
@@ -169,7 +171,7 @@ def _not_data(columns: list[_Column], named: bool, labeled: bool, leading: bool)
     stem, size = Counter(c.stem for c in numbers).most_common(1)[0] if numbers else (None, 0)
     series = stem is not None and named and size >= (_PATTERN if stem else 2)
     if series and size >= 0.6 * len(numbers) and not labeled:
-        strays = [c for c in numbers if c.stem is None and _cells.kind(c.name) != "missing"]
+        strays = [c for c in numbers if c.stem is None and _cells.kind(c.name) == "text"]
         reasons |= {c.position: "not one of the numbered columns" for c in strays}
     first = next((c for c in columns if c.kind != "missing"), None) if leading else None
     for c in numbers:

@@ -64,7 +64,7 @@ class Similarity(ABC):
     @property
     def ceiling(self) -> int:
         """The highest score that this many samples could have."""
-        return self.n if self.weights is None else int(self.xp.count_nonzero(self.weights))
+        return self.n if self.weights is None else int((self.weights > 0).sum())
 
     @property
     def differentiable(self) -> bool:

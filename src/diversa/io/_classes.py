@@ -36,35 +36,12 @@ def on_one_basis(
     if y.ndim > 1:
         return _by_output(members, targets), None
     labels, text = set(y.tolist()), y.dtype.kind == "U"
-    told = [class_named(name, labels, text=text) for name in given]
+    told = [_class_named(name, labels, text=text) for name in given]
     arrays, own = {}, {}
     for member in members:
-        values, columns = member.values, member.columns or []
-        classes = [class_named(column, labels, text=text) for column in columns]
-        if len(given) > 1 and columns == [str(i) for i in range(len(given))] and None not in told:
-            classes = told  # pandas' default names are positions
-        elif (
-            text
-            and given
-            and values.ndim == 1
-            and {*map(str, values)} <= {*map(str, range(len(given)))} - labels
-        ):
-            values = np.array(told)[values.astype(int)]
-        elif None in told and len(columns) > 1:
-            words = [class_named(column, set(given), text=True) for column in columns]
-            classes = [given.index(word) if word in given else None for word in words]
         # pred_0 beside pred_1 may number the members, but p_spam names a class.
         agreed = text or all(other.columns == member.columns for other in members)
-        one_of_two = len(classes) == 1 and len(labels) == 2 and classes[0] in labels
-        is_probability = values.dtype.kind == "f" and values.ndim == 1
-        if one_of_two and is_probability and agreed and not columns[0].isdigit():
-            classes, values = [*labels - {*classes}, *classes], np.stack([1 - values, values], 1)
-        if len(columns) > 1 and (None in classes or len(set(classes)) < len(classes)):
-            raise InputError(
-                f"the columns of {member.name} ({listing(columns)}) do not name labels such as "
-                f"{y[0].item()!r}. Name the classes 0, 1, 2, ... in order with --classes, or "
-                "leave other columns out with --exclude."
-            )
+        values, classes = _with_classes(member, labels, given, agreed)
         arrays[member.name] = values
         if len(classes) > 1:
             own[member.name] = classes
@@ -87,6 +64,39 @@ def on_one_basis(
     return {name: _on_classes(arrays[name], own[name], classes) for name in arrays}, classes
 
 
+def _with_classes(
+    member: Member, labels: set[Any], given: Sequence[str], agreed: bool
+) -> tuple[Array, list[Any]]:
+    """A member's values, and the class of each of its named columns."""
+    text = isinstance(next(iter(labels)), str)
+    told = [_class_named(name, labels, text=text) for name in given]
+    values, columns = member.values, member.columns or []
+    classes = [_class_named(column, labels, text=text) for column in columns]
+    if len(given) > 1 and columns == [str(i) for i in range(len(given))] and None not in told:
+        classes = told  # pandas' default names are positions
+    elif (
+        text
+        and given
+        and values.ndim == 1
+        and {*map(str, values)} <= {*map(str, range(len(given)))} - labels
+    ):
+        values = np.array(told)[values.astype(int)]
+    elif None in told and len(columns) > 1:
+        words = [_class_named(column, set(given), text=True) for column in columns]
+        classes = [given.index(word) if word in given else None for word in words]
+    one_of_two = len(classes) == 1 and len(labels) == 2 and classes[0] in labels
+    is_probability = values.dtype.kind == "f" and values.ndim == 1
+    if one_of_two and is_probability and agreed and not columns[0].isdigit():
+        classes, values = [*labels - {*classes}, *classes], np.stack([1 - values, values], 1)
+    if len(columns) > 1 and (None in classes or len(set(classes)) < len(classes)):
+        raise InputError(
+            f"the columns of {member.name} ({listing(columns)}) do not name labels such as "
+            f"{min(labels)!r}. Name the classes 0, 1, 2, ... in order with --classes, or "
+            "leave other columns out with --exclude."
+        )
+    return values, classes
+
+
 def _by_output(members: list[Member], targets: list[str]) -> dict[str, Array]:
     """Several outputs, in the targets' order if they share names, or else the first member's."""
     arrays = {}
@@ -103,7 +113,7 @@ def _bare(column: str) -> str:
     return _SUFFIX.sub("", column[prefix.end() :] if prefix else column)
 
 
-def class_named(column: str, labels: set[Any], *, text: bool) -> Any:
+def _class_named(column: str, labels: set[Any], *, text: bool) -> Any:
     """The class that a name such as cat, prob_cat or p3 stands for. None if it can be no label."""
     bare = _bare(column)
     if text:

@@ -48,7 +48,7 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
 
     def _source(self) -> Any:
         if isinstance(self.estimator, list | tuple):
-            return [m[1] if isinstance(m, tuple) else m for m in self.estimator]
+            return _estimators.without_names(self.estimator)
         return self._default() if self.estimator is None else self.estimator
 
     def _seeded(self) -> Any:
@@ -64,12 +64,12 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
 
     def _prepared(self, X: Any, *, reset: bool) -> Any:
         """Bagged members take plain arrays. Others get X as it is, with its column names."""
-        if not _estimators.is_bagged(self._source()) and hasattr(X, "iloc"):
-            return validate_data(self, X, reset=reset, skip_check_array=True)
-        options = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": False}
-        least = {"ensure_min_samples": 2 if reset else 1}
-        texts = not _estimators.is_bagged(self._source()) and _are_texts(X)
-        return X if texts else validate_data(self, X, reset=reset, **options, **least)
+        if not _estimators.is_bagged(self._source()):
+            if hasattr(X, "iloc"):
+                return validate_data(self, X, reset=reset, skip_check_array=True)
+            if _are_texts(X):
+                return X
+        return _estimators.plain_array(self, X, reset=reset)
 
     def _out_of_fold(
         self, source: Any, x: Any, y: Array, groups: Any, probabilities: bool

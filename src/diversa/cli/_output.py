@@ -25,8 +25,6 @@ _AS_OPTIONS = (
     (r"dv\.hill with similarity=", "diversa hill --similarity"),
     (r'\bloss="(\w+)"', r"--loss \1"),
     (r"\bclasses=", "--classes"),
-    (r"\bfloor=", "--floor"),
-    (r"value_range=\(low, high\)", "--value-range LOW HIGH"),
     (r"^y(?= (has|holds|looks|runs) |: row )", "--labels"),
     (r"\bbut y has", "but --labels has"),
     (r"^samples ", "the input "),

@@ -227,14 +227,16 @@ def _within_range(panel: Panel, loss: Loss, value_range: Any) -> _Scale:
         raise InputError(
             f"y runs from {panel.y.min():g} to {panel.y.max():g}, {outside}. Widen it."
         )
+    evidence = []
     for rows in panel.parts():
-        values = panel.block(rows).outputs
-        if (bad := (values < low) | (values > high)).any():
+        block = panel.block(rows)
+        if (bad := (block.outputs < low) | (block.outputs > high)).any():
             fix = f"That is {outside}. Widen it, or clip the predictions, here and in use."
-            raise panel.members.refuse(bad, values, rows, fix)
+            raise panel.members.refuse(bad, block.outputs, rows, fix)
+        evidence.append(loss.evidence(block))
     most = (high - low) ** 2
     assumption = f"targets and predictions always lie from {low:g} to {high:g}"
-    return _Scale(loss.all_evidence(panel), -most, most, most / 4, (assumption,))
+    return _Scale(np.concatenate(evidence, axis=1), -most, most, most / 4, (assumption,))
 
 
 def _rounded_up(bound: float) -> str:

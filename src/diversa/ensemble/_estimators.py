@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array, is_sparse
+from diversa._arrays import Array
 from diversa._errors import InputError
 
 
@@ -81,12 +81,22 @@ def predictions(model: Any, X: Any, *, probabilities: bool = False, oob: bool = 
         model, x = model[-1], model[:-1].transform(x) if len(model) > 1 else x
     pool = pool_of(model)
     if is_bagged(model):
-        from sklearn.utils.validation import validate_data
-
-        options = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": False}
-        x = validate_data(model, x, reset=False, **options)
+        x = plain_array(model, x, reset=False)
     outputs = pool.predict(x, probabilities=probabilities)
     return (outputs, out_of_bag(model, x)) if oob else outputs
+
+
+def plain_array(model: Any, x: Any, *, reset: bool) -> Array:
+    """X checked against the model's features. Types and missing values are left to the members."""
+    from sklearn.utils.validation import validate_data
+
+    options = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": False}
+    return validate_data(model, x, reset=reset, ensure_min_samples=2 if reset else 1, **options)
+
+
+def without_names(members: Any) -> list[Any]:
+    """A list may hold estimators, or (name, estimator) pairs."""
+    return [member[1] if isinstance(member, tuple) else member for member in members]
 
 
 def is_bagged(model: Any) -> bool:
@@ -106,7 +116,7 @@ def is_voting(model: Any) -> bool:
 
 def pool_of(model: Any) -> Pool:
     if isinstance(model, list | tuple):
-        return _pool_of_list([m[1] if isinstance(m, tuple) else m for m in model])
+        return _pool_of_list(without_names(model))
     if not (is_bagged(model) or is_voting(model)):
         raise InputError(
             f"a {type(model).__name__} is not an average or a vote of separate members, as a "
@@ -151,7 +161,7 @@ def _check_fitted(estimator: Any, name: str) -> None:
 def out_of_bag(model: Any, x: Any) -> Array:
     if not is_bagged(model):
         raise InputError("only forests and bagging have out-of-bag samples. Use held-out data.")
-    n = x.shape[0] if is_sparse(x) else len(x)
+    n = x.shape[0]
     bags = model.estimators_samples_
     if len(bags) != len(model.estimators_):
         raise InputError("a warm start has lost its first members' bags. Fit the model afresh.")

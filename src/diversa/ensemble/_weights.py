@@ -84,7 +84,7 @@ def _search(aim: Objective, k: int) -> Fit:
         before = best
         for member in before.members:
             trial = _extended(aim, aim.fit(tuple(m for m in best.members if m != member)), member)
-            if member in best.members and trial.value < best.value - 1e-9 * abs(best.value):
+            if trial.value < best.value - 1e-9 * abs(best.value):
                 best = trial
         if best is before:
             break

@@ -77,8 +77,8 @@ def _keys(frame: Frame, shared: Counter[str], targets: Sequence[str]) -> list[_K
                 continue
             if PREDICTED.search(lower) or len(set(map(str, some))) < len(some):
                 continue
-        if any(map(_cells.is_blank, frame.cells[name])) and not declared:
-            continue
+            if any(map(_cells.is_blank, frame.cells[name])):
+                continue
         ids = frame.words(name) if alone else frame.texts(name)
         counts = any(np.array_equal(ids, np.arange(s, s + len(ids)).astype(str)) for s in (0, 1))
         keys.append(_Key(name, ids, declared, is_index and counts))

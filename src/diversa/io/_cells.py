@@ -102,8 +102,15 @@ def is_fraction(cell: Any) -> bool:
     return kind(cell) == "number" and whole_number(cell) is None and not spelled_out
 
 
-def number(cell: Any, decimal: str) -> float:
-    """Raises ValueError with what is wrong with the cell."""
+def parse(cell: Any, decimal: str, *, is_vector: bool) -> Array:
+    """The cell's finite number or vector. Raises ValueError with what is wrong with it."""
+    value = _vector(cell) if is_vector else _number(cell, decimal)
+    if not np.isfinite(value).all():
+        raise ValueError("holds NaN or infinity. Fill it in, or remove the row")
+    return value
+
+
+def _number(cell: Any, decimal: str) -> float:
     found = kind(cell)
     if found == "missing":
         raise ValueError("has no value. Fill it in, or remove the row")
@@ -122,8 +129,7 @@ def number(cell: Any, decimal: str) -> float:
     return float(re.sub(r"[, ']" if decimal == "." else r"[. ']", "", text).replace(",", "."))
 
 
-def vector(cell: Any) -> Array:
-    """Raises ValueError with what is wrong with the cell."""
+def _vector(cell: Any) -> Array:
     if cell is None or (isinstance(cell, str) and cell.strip().lower() in _MISSING):
         raise ValueError("has no value. Fill it in, or remove the row")
     items = cell

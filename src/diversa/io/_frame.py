@@ -33,12 +33,15 @@ class Frame:
     ids: list[str] = field(default_factory=list)
     places: Sequence[int] = ()
     decimal: str = "."
+    _kinds: dict[str, _cells.Kind] = field(default_factory=dict, init=False)
 
     def kind(self, name: str) -> _cells.Kind:
         cells = self.cells[name]
         if isinstance(cells, np.ndarray):
             return "text" if cells.dtype.kind == "U" else "vector" if cells.ndim > 1 else "number"
-        return _columns.kind_of(cells[:_SAMPLE])
+        if name not in self._kinds:  # every rule on columns asks, and it parses each sampled cell
+            self._kinds[name] = _columns.kind_of(cells[:_SAMPLE])
+        return self._kinds[name]
 
     def spells_fractions(self, name: str) -> bool:
         """Whether it is a column of numbers that are not all whole."""
@@ -54,6 +57,9 @@ class Frame:
         if cells.dtype.kind == "f" and cells.ndim == 1 and (np.abs(cells) < 2**53).all():
             return cells.astype(np.int64) if (cells == np.round(cells)).all() else cells
         return cells
+
+    def matrix(self, names: Sequence[str]) -> Array:
+        return np.stack([self.numbers(name) for name in names], axis=1)
 
     def words(self, name: str) -> Array:
         return np.array([_word(cell) for cell in self.cells[name]], dtype=str)
@@ -89,9 +95,7 @@ class Frame:
         rows = []
         for i, cell in enumerate(cells):
             try:
-                rows.append(_cells.vector(cell) if is_vector else _cells.number(cell, self.decimal))
-                if not np.isfinite(rows[-1]).all():
-                    raise ValueError("holds NaN or infinity. Fill it in, or remove the row")
+                rows.append(_cells.parse(cell, self.decimal, is_vector=is_vector))
                 if np.shape(rows[-1]) != np.shape(rows[0]):
                     raise ValueError("has another length than earlier rows. Make them equal")
             except ValueError as error:

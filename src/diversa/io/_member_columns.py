@@ -53,7 +53,7 @@ def member_of(frame: Frame, names: list[str], stem: str, y: Array) -> Member:
         frame.reading.used = names if frame.named else []
     columns = names if frame.named and frame.is_table else _classes(frame)
     if len(names) > 1:
-        return Member(stem, _matrix(frame, names), columns)
+        return Member(stem, frame.matrix(names), columns)
     return Member(stem, _column(frame, names[0], y), columns)
 
 
@@ -77,21 +77,17 @@ def _groups_of_probabilities(frame: Frame, names: list[str], stem: str) -> list[
     """All columns as one member's classes, or rf_cat, rf_dog, nn_cat, nn_dog as two members'."""
     if not any(map(frame.spells_fractions, names)):
         return []
-    if _sums_to_one(matrix := _matrix(frame, names)):
+    if _sums_to_one(matrix := frame.matrix(names)):
         return [Member(stem, matrix, names if frame.named else None)]
     for pattern in (r"(.+)[_.:\- ](.+)", r"(.+?)[_.:\- ](.+)"):  # either name may have a separator
         groups: dict[str, dict[str, str]] = {}
         for name in names:
             parts = re.fullmatch(pattern, name)
             groups.setdefault(parts[1] if parts else name, {})[name] = parts[2] if parts else ""
-        found = [Member(k, _matrix(frame, [*g]), [*g.values()]) for k, g in groups.items()]
+        found = [Member(k, frame.matrix([*g]), [*g.values()]) for k, g in groups.items()]
         if all(_sums_to_one(member.values) for member in found):
             return found
     return []
-
-
-def _matrix(frame: Frame, names: list[str]) -> Array:
-    return np.stack([frame.numbers(name) for name in names], axis=1)
 
 
 def _sums_to_one(values: Array) -> bool:

@@ -89,7 +89,7 @@ def _member_names(paths: Sequence[str]) -> list[str]:
 
 def _targets(frame: Frame, names: list[str]) -> Array:
     if len(names) > 1:
-        return np.stack([frame.numbers(name) for name in names], axis=1)
+        return frame.matrix(names)
     y = frame.labels(names[0])
     return y.ravel() if y.ndim == 2 and 1 in y.shape else y
 

@@ -145,10 +145,10 @@ class Converter:
                 return values
         except (ValueError, TypeError, AttributeError, OverflowError):
             pass
-        return np.array([self._parse(row, i, _cells.number, self.decimal) for i in self.numeric])
+        return np.array([self._parse(row, i, is_vector=False) for i in self.numeric])
 
     def _vector(self, row: Row) -> Array:
-        values = self._parse(row, self.plan.used[0], _cells.vector)
+        values = self._parse(row, self.plan.used[0], is_vector=True)
         if self.length is None and np.ndim(row.cells[self.plan.used[0]]) > 1:
             self._reading.notes.append(f"each nested list is one sample of {len(values):,} numbers")
         self.length = self.length or len(values)
@@ -159,15 +159,12 @@ class Converter:
             )
         return values
 
-    def _parse(self, row: Row, i: int, parse: Callable[..., Any], *arguments: Any) -> Any:
+    def _parse(self, row: Row, i: int, *, is_vector: bool) -> Array:
         try:
-            value = parse(row.cells[i], *arguments)
-            if not np.isfinite(value).all():
-                raise ValueError("holds NaN or infinity. Fill it in, or remove the row")
+            return _cells.parse(row.cells[i], self.decimal, is_vector=is_vector)
         except ValueError as error:
             other = "" if self.plan.is_vector else ", or leave the column out with --exclude"
             raise InputError(f"{self._where(row, i)} {error}{other}.") from None
-        return value
 
     def _check_empty(self, row: Row, i: int) -> None:
         kind = _cells.kind(row.cells[i])

@@ -195,6 +195,11 @@ class TestOrdinaryInput:
         with pytest.warns(UserWarning, match="member 0 .* never has, such as 0"):
             ensemble.decompose([y], y + 1, loss="zero_one")
 
+    def test_named_outputs_go_by_name(self):
+        y = pd.DataFrame({"a": [0.0, 0.0], "b": [1.0, 1.0], "c": [5.0, 5.0]})
+        members = [y[["b", "c", "a"]], y[["c", "b", "a"]] + 1]
+        assert ensemble.decompose(members, y, loss="squared").member_losses.tolist() == [0, 1]
+
     @pytest.mark.parametrize("form", [dict, pd.Series])
     def test_named_weights_go_by_name(self, form):
         members, weights = {"a": [0, 0], "b": [1, 1]}, form({"b": 1, "a": 0})

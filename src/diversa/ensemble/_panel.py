@@ -222,6 +222,7 @@ class Probabilities(Panel):
 def checked(predictions: Any, y: Any, loss: str, classes: Any = None) -> Panel:
     """The panel that this loss reads the predictions as."""
     check_indexes(predictions, y)
+    outputs = list(getattr(y, "columns", ()))
     y = to_numpy(as_array(y, "y"))
     if not y.ndim or not y.size:
         raise InputError("y has no samples. Pass one label or target per sample.")
@@ -230,7 +231,14 @@ def checked(predictions: Any, y: Any, loss: str, classes: Any = None) -> Panel:
             _checks.finite_rows(y.reshape(len(y), -1))
         except InputError as error:
             raise InputError(f"y: {error}") from None
-    return _panel(Members(predictions, len(y)), y, loss, classes)
+    members = Members(predictions, len(y))
+    if (
+        members.columns
+        and set(members.columns) == set(outputs)
+        and len(set(outputs)) == len(outputs)
+    ):
+        y = y[:, [outputs.index(name) for name in members.columns]]  # named outputs go by name
+    return _panel(members, y, loss, classes)
 
 
 def unlabeled(predictions: Any, loss: str) -> Panel:

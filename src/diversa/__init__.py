@@ -1,11 +1,13 @@
 """Measure diversity in machine learning.
 
-The public names are those in ``__all__`` here, and in ``diversa.kernels``, ``diversa.ensemble``
-and ``diversa.sklearn``. The rest is internal.
+The public names are those in ``__all__`` here, and in ``diversa.kernels``, ``diversa.ensemble``,
+``diversa.sklearn``, ``diversa.torch`` and ``diversa.plot``. The rest is internal.
 """
 
 from diversa import ensemble, kernels
-from diversa._errors import EstimateWarning, InputError, PrecisionWarning
+from diversa._errors import CollapseWarning, EstimateWarning, InputError, PrecisionWarning
+from diversa.explain._groups import Groups, by_group
+from diversa.io._history import read_history
 from diversa.measures._hill import Partition, hill, partition
 from diversa.measures._vendi import spectrum, vendi
 from diversa.spectral._accumulator import Accumulator
@@ -15,15 +17,19 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Accumulator",
+    "CollapseWarning",
     "EstimateWarning",
+    "Groups",
     "InputError",
     "Partition",
     "PrecisionWarning",
     "Spectrum",
+    "by_group",
     "ensemble",
     "hill",
     "kernels",
     "partition",
+    "read_history",
     "spectrum",
     "vendi",
 ]

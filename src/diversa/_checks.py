@@ -48,11 +48,11 @@ def order_for_json(q: float) -> float | str:
 
 
 def for_json(value: Any) -> Any:
-    """Plain numbers and lists, with infinity as the string "inf"."""
+    """Plain numbers and lists, with infinity and NaN as the strings "inf" and "nan"."""
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
     if isinstance(value, list):
         return [for_json(item) for item in value]
-    return str(value) if isinstance(value, float) and math.isinf(value) else value
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def positive(value: Any, name: str) -> float:
@@ -63,6 +63,12 @@ def positive(value: Any, name: str) -> float:
     if not 0 < number < math.inf:
         raise InputError(f"{name} must be a finite number above 0, not {value!r}.")
     return number
+
+
+def whole(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name} must be a whole number from {least}, not {value!r}.")
+    return int(value)
 
 
 def numbers(data: Any, name: str) -> Array:

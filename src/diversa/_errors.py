@@ -2,6 +2,8 @@
 
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -28,6 +30,10 @@ class PrecisionWarning(UserWarning):
     """Round-off may have changed a score at the order asked for."""
 
 
+class CollapseWarning(UserWarning):
+    """A watched layer has lost its diversity, or holds NaN."""
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Warn, pointing at the first caller outside this package."""
     import inspect
@@ -37,3 +43,15 @@ def warn(message: str, category: type[Warning]) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def needing(package: str, command: str) -> Iterator[None]:
+    """Turn a failed import of an optional package into one line that says how to install it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != package:
+            raise
+        message = f"this part of diversa needs {package}. Install it with: {command}"
+        raise ModuleNotFoundError(message, name=package) from None

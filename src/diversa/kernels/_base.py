@@ -4,10 +4,11 @@ A ``Kernel`` is a choice of similarity. Bound to samples, it gives a ``Similarit
 K, a block at a time. ``Features`` is a similarity that is known to be K = FF'.
 """
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from diversa import _checks, _memory
 from diversa._arrays import (
@@ -16,6 +17,7 @@ from diversa._arrays import (
     Precision,
     is_sparse,
     is_tensor,
+    move_like,
     namespace,
     needs_gradient,
     on_host,
@@ -99,6 +101,16 @@ class Similarity(ABC):
         """These rows of the data. Flattening a part at a time never copies the whole."""
         part = self.data[rows]
         return part if part.ndim == 2 else part.reshape(part.shape[0], self.width)
+
+    def subset(self, indices: Array) -> Self:
+        """These samples alone, with the bandwidth or the centre that was fixed on them all."""
+        part, indices = copy.copy(self), move_like(indices, self.data)
+        part.data, part.n = self.data[indices], len(indices)
+        if self.stored:
+            part.data, part.width = part.data[:, indices], part.n
+        if self.weights is not None:
+            part.weights = _checks.proportions(self.weights[indices], "weights")
+        return part
 
     def require_memory(self, needed: float, job: str, remedy: str) -> None:
         if on_host(self.data):

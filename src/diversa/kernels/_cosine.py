@@ -75,7 +75,7 @@ class Directions(Features):
     def center_on(self, origin: Array) -> None:
         """Taking an offset away leaves its round-off behind, on shorter rows."""
         self.origin = origin
-        some = self._centered(self.flat(slice(0, max(8, 2**17 // self.width))))
+        some = self.centered(self.flat(slice(0, max(8, 2**17 // self.width))))
         lengths = np.abs(to_numpy(some)).max(axis=1)
         lengths = lengths[(lengths > 0) & (lengths < np.inf)]
         if len(lengths):
@@ -101,7 +101,7 @@ class Directions(Features):
     def rows(self, rows: slice, precision: Precision) -> Array:
         x = self.flat(rows)
         if self.origin is not None:
-            x = self._centered(x)
+            x = self.centered(x)
         elif self.precision == "float32":
             x = cast(x, precision)
         else:
@@ -119,7 +119,7 @@ class Directions(Features):
             )
         return unit
 
-    def _centered(self, x: Array) -> Array:
+    def centered(self, x: Array) -> Array:
         xp = self.xp
         x = cast(densify(x), "float64") - self.origin
         # What is left of a row that equals the mean is round-off, not a direction.

@@ -30,6 +30,8 @@ class Request:
     truncate: int | None
     rtol: float
     rng: Any
+    #: Whether "auto" must not estimate, whatever the size.
+    exact: bool = False
 
     @classmethod
     def checked(cls, qs: Any, method: Any, truncate: Any, rtol: Any, rng: Any) -> "Request":
@@ -97,7 +99,7 @@ def _run(similarity: Similarity, request: Request, only_qs: bool) -> tuple[str, 
     if squares_do and (only_qs or (method == "auto" and side > EXACT_SIDE)):
         return "pairwise", OrderTwo(_order_two.sum_of_squares(similarity, similarity.precision))
     if method == "auto":
-        must_be_exact = similarity.differentiable or request.truncate
+        must_be_exact = request.exact or similarity.differentiable or request.truncate
         method = exact if side <= EXACT_SIDE or must_be_exact else "lanczos"
     if method == "lanczos":
         try:

@@ -97,10 +97,10 @@ class Spectrum:
             "scores": [
                 {
                     "q": _checks.order_for_json(q),
-                    "vendi": scalar(score.value),
+                    "vendi": _checks.for_json(scalar(score.value)),
                     "exact": score.exact,
-                    "low": scalar(score.low),
-                    "high": scalar(score.high),
+                    "low": _checks.for_json(scalar(score.low)),
+                    "high": _checks.for_json(scalar(score.high)),
                 }
                 for q, score in scores
             ],

@@ -129,6 +129,19 @@ class OrderTwo:
         return Score.known(1 / self.squares)
 
 
+class Undefined:
+    """The scores of samples that hold NaN, for callers that record it where others refuse."""
+
+    exact: ClassVar[bool] = True
+
+    @property
+    def eigenvalues(self) -> Array:
+        return np.empty(0)
+
+    def at(self, q: float) -> Score:
+        return Score.known(math.nan)
+
+
 def check_semidefinite(negative_mass: float, size: int, epsilon: float) -> None:
     """Entries that are off by epsilon give negative eigenvalues of about epsilon sqrt(n) in all."""
     if negative_mass > max(1e-4, 2 * epsilon * math.sqrt(size)):

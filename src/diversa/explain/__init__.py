@@ -1,0 +1,1 @@
+"""What lies behind a score. Internal: the public names are in ``diversa``."""

@@ -1,0 +1,5 @@
+"""Pictures of diversa's results, drawn with Matplotlib."""
+
+from diversa.plot._history import history
+
+__all__ = ["history"]

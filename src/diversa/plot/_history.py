@@ -1,0 +1,139 @@
+"""A training history, by epoch."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from diversa._errors import InputError
+from diversa.io._history import Record, read_history
+from diversa.plot._canvas import legend, literal, panels
+
+_SCORES = (
+    ("exact", "vendi", "exact", "-"),
+    ("exact", "centered", "exact, centred", "-."),
+    ("exact", "batch_mean", "mean per batch", "--"),
+    ("running", "vendi", "running", ":"),
+)
+
+
+def history(
+    history: "str | os.PathLike[str] | Iterable[Record]",
+    *,
+    layer: str | None = None,
+    metrics: Iterable[str] | None = None,
+    axes: Any = None,
+) -> Figure:
+    """The Vendi score by epoch, beside the accuracies of the model and of the probes.
+
+    Parameters
+    ----------
+    history
+        A monitor's history file, or its records.
+    layer
+        One layer to show, with every kind of score. Several get one line each.
+    metrics
+        Which of your own metrics to show. By default, those with "acc" in their name.
+    axes
+        Two Matplotlib axes to draw on. Only one is used if there are no accuracies.
+    """
+    records = _records(history)
+    layers = _chosen("layer", None if layer is None else [layer], records, "layers")
+    names = _chosen(
+        "metric", [metrics] if isinstance(metrics, str) else metrics, records, "metrics"
+    )
+    names = [name for name in names if metrics is not None or "acc" in name.lower()]
+    probed = [n for n in layers if any("probe" in r["layers"].get(n, ()) for r in records)]
+    count = 2 if names or probed or (axes is not None and not isinstance(axes, Axes)) else 1
+    figure, axes = panels(count, axes)
+    _scores(axes[0], records, layers)
+    if count == 2:
+        _accuracies(axes[1], records, names, probed)
+        axes[1].set_ylabel("accuracy" if metrics is None else "")
+    for ax in axes:
+        ax.set_xlabel("epoch")
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return figure
+
+
+def _scores(ax: Axes, records: list[Record], layers: list[str]) -> None:
+    lines: list[Line2D] = []
+    for i, name in enumerate(layers):
+        for j, (source, key, label, style) in enumerate(_SCORES):
+            label, color = (label, j) if len(layers) == 1 else (f"{name}: {label}", i)
+            drawn = _line(ax, records, ("layers", name, source, key), label, f"C{color}", style)
+            lines += drawn
+            if drawn and len(layers) > 1:
+                break
+    collapsed = [
+        r["epoch"] for r in records if any(_at(r, ("layers", n, "collapse")) for n in layers)
+    ]
+    if collapsed:
+        on_axis = ax.get_xaxis_transform()
+        heights = [0.03] * len(collapsed)
+        lines += ax.plot(collapsed, heights, "kx", transform=on_axis, label="collapsed")
+    ax.set_ylabel("Vendi score")
+    ax.set_title(
+        f"Diversity of {literal(layers[0] or 'the output')}" if len(layers) == 1 else "Diversity"
+    )
+    legend(ax, lines)
+
+
+def _accuracies(ax: Axes, records: list[Record], metrics: list[str], layers: list[str]) -> None:
+    lines: list[Line2D] = []
+    for i, name in enumerate(metrics):
+        lines += _line(ax, records, ("metrics", name), name, f"C{i}", "-")
+    for i, name in enumerate(layers):
+        probe = "probe" if len(layers) == 1 else f"probe of {name}"
+        for key, data, style in (("train", "training", "--"), ("test", "held out", "-")):
+            path = ("layers", name, "probe", f"{key}_accuracy")
+            lines += _line(ax, records, path, f"{probe}, {data}", f"C{len(metrics) + i}", style)
+    ax.set_title("The model, and a new head on its features" if layers else "The model")
+    legend(ax, lines)
+
+
+def _line(
+    ax: Axes, records: list[Record], path: tuple[str, ...], label: str, color: str, style: str
+) -> list[Line2D]:
+    """An epoch without this value is passed over. NaN leaves a gap."""
+    points = [(r["epoch"], _at(r, path)) for r in records if path[-1] in (_at(r, path[:-1]) or ())]
+    if not points:
+        return []
+    values = [value if isinstance(value, int | float) else math.nan for _, value in points]
+    marker = "." if len(points) < 15 else ""
+    epochs = [epoch for epoch, _ in points]
+    return ax.plot(
+        epochs, values, color=color, linestyle=style, marker=marker, label=literal(label)
+    )
+
+
+def _at(record: Any, path: tuple[str, ...]) -> Any:
+    for key in path:
+        record = record.get(key) if isinstance(record, Mapping) else None
+    return record
+
+
+def _records(history: Any) -> list[Record]:
+    if isinstance(history, str | os.PathLike):
+        history = read_history(history)
+    history = getattr(history, "history", history)
+    records = list(history) if isinstance(history, Iterable) else [history]
+    if not all(isinstance(_at(r, ("layers",)), Mapping) and "epoch" in r for r in records):
+        raise InputError("history is not a monitor's. Pass its file, or monitor.history.")
+    if not records:
+        raise InputError("history has no epochs. Call monitor.end_epoch() after each one.")
+    return records
+
+
+def _chosen(kind: str, wanted: Iterable[str] | None, records: list[Record], key: str) -> list[str]:
+    known = list(dict.fromkeys(name for record in records for name in record.get(key, ())))
+    names = known if wanted is None else list(wanted)
+    for name in names:
+        if name not in known:
+            raise InputError(f"the history has no {kind} {name!r}. It has {known}.")
+    return names

@@ -1,0 +1,76 @@
+"""Finding a model's layers by name."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+from torch import nn
+
+from diversa._errors import InputError
+
+# A list any longer would bury the message.
+_LISTED = 60
+
+
+def unwrapped(model: Any) -> nn.Module:
+    """The user's own module, from inside the wrappers of compilation and data parallelism."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model is a {type(model).__name__}. Pass a torch.nn.Module.")
+    while True:
+        if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            model = model.module
+        elif "_orig_mod" in model._modules:
+            model = model.get_submodule("_orig_mod")
+        else:
+            module: nn.Module = model
+            return module
+
+
+def lineages(model: nn.Module, layers: Any) -> dict[str, list[nn.Module]]:
+    """By each name given, the modules from the unwrapped model down to that layer."""
+    single = isinstance(layers, str | nn.Module) or not isinstance(layers, Iterable)
+    wanted = [layers] if single else list(layers)
+    if not wanted:
+        raise InputError("layers is empty. Name at least one layer of model.named_modules().")
+    root = unwrapped(model)
+    paths = {name: name for name, _ in root.named_modules(remove_duplicate=False)}
+    paths = {_plain(name): name for name in paths} | paths
+    names = {id(module): name for name, module in reversed(list(root.named_modules()))}
+    aliases = {name: names[id(m)] for name, m in model.named_modules() if id(m) in names}
+    found = {}
+    for layer in wanted:
+        name = _plain(names[id(layer)]) if id(layer) in names else layer
+        path = paths.get(name, aliases.get(name)) if isinstance(name, str) else None
+        if path is None:
+            raise _unknown(layer, list(dict.fromkeys(filter(None, map(_plain, paths)))))
+        parts = path.split(".") if path else []
+        found[name] = [root.get_submodule(".".join(parts[:i])) for i in range(len(parts) + 1)]
+        _check_callable(name, found[name][-1])
+    return found
+
+
+def _plain(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part != "_orig_mod")
+
+
+def _unknown(layer: Any, names: list[str]) -> InputError:
+    what = repr(layer) if isinstance(layer, str | int) else f"that is this {type(layer).__name__}"
+    close = difflib.get_close_matches(str(layer), names, 1)
+    guess = f" Did you mean {close[0]!r}?" if close else ""
+    shallow = set(sorted(names, key=lambda name: name.count("."))[:_LISTED])
+    listed = ", ".join(repr(name) for name in names if name in shallow) or "'', the model itself"
+    if len(names) > _LISTED:
+        listed += f", and {len(names) - _LISTED:,} deeper ones in model.named_modules()"
+    return InputError(f"the model has no layer {what}.{guess} Its layers are {listed}.")
+
+
+def _check_callable(name: str, module: nn.Module) -> None:
+    if isinstance(module, nn.ModuleList | nn.ModuleDict):
+        raise InputError(
+            f"layer {name!r} is a {type(module).__name__}, which has no output of its own. "
+            "Name one of the layers inside it."
+        )
+    if type(module).__module__.startswith("torch.jit"):
+        raise InputError(
+            f"layer {name!r} is TorchScript, which takes no hooks. Pass the model before scripting."
+        )

@@ -1,0 +1,64 @@
+"""Multinomial logistic regression on tensors, for probes.
+
+It has the objective of scikit-learn's ``StandardScaler`` and ``LogisticRegression(C=1)``. A probe
+is fitted every epoch, so it runs on the features' device, and whitens them to need fewer steps.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+_STEPS = 1000
+# On the gradient of the mean loss, with whitened features.
+_TOLERANCE = 2e-5
+
+
+def fit(x: Tensor, y: Tensor, classes: int) -> tuple[Callable[[Tensor], Tensor], bool]:
+    """A function from rows to their classes, and whether the fit converged."""
+    n = len(x)
+    transform, stretch = _whitening(x)
+    z = transform(x).T.contiguous()
+    penalty = torch.cat([stretch**2 / n, stretch.new_zeros(1)]).to(z)
+    # The mean of z over each class's rows, times its share: all that the loss needs of the labels.
+    pull = z.new_zeros(classes, len(z)).index_add_(0, y, z.T / n)
+    weights = torch.zeros_like(pull)
+    optimizer = torch.optim.LBFGS(
+        [weights],
+        max_iter=_STEPS,
+        tolerance_grad=_TOLERANCE,
+        tolerance_change=1e-9,
+        history_size=20,
+        line_search_fn="strong_wolfe",
+    )
+
+    def loss() -> Tensor:
+        p = weights @ z
+        p -= (top := p.amax(0))
+        totals = p.clamp_(min=-60).exp_().sum(0)  # the floor keeps slow subnormal numbers out
+        p /= totals * n
+        weights.grad = p @ z.T - pull + penalty * weights
+        rest = (weights * (penalty * weights / 2 - pull)).sum(dtype=torch.float64)
+        return (top + totals.log()).mean(dtype=torch.float64) + rest
+
+    optimizer.step(loss)  # type: ignore[no-untyped-call]
+    converged = optimizer.state[weights]["func_evals"] < _STEPS
+    return lambda rows: (transform(rows) @ weights.T).argmax(1), converged
+
+
+def _whitening(x: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+    """The map to whitened features and a constant, and how far it stretches each direction."""
+    spread, mean = torch.std_mean(x, dim=0, correction=0)
+    # What varies by round-off alone is constant.
+    scale = torch.where(spread > 4 * torch.finfo(x.dtype).eps * mean.abs(), 1 / spread, 0)
+    scale = scale.nan_to_num(posinf=0)
+    standard = (x - mean) * scale
+    values, vectors = torch.linalg.eigh((standard.T @ standard).double() / len(x))
+    # In directions of no variance the penalty alone has curvature, and they are scaled by that.
+    stretch = (values.clamp(min=0) + 100 / len(x)).rsqrt()
+    matrix = (vectors * stretch).to(x)
+
+    def transform(rows: Tensor) -> Tensor:
+        return torch.nn.functional.pad(((rows - mean) * scale) @ matrix, (0, 1), value=1.0)
+
+    return transform, stretch

@@ -1,0 +1,80 @@
+"""Running a model on the side, so that training goes on as if it had not been."""
+
+import copy
+import random
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+from diversa._errors import InputError
+
+
+@contextmanager
+def aside(model: nn.Module, *loaders: Any) -> Iterator[None]:
+    """Evaluation mode without gradients. The modes and all random state are put back."""
+    if any(nn.parameter.is_lazy(p) for p in model.parameters()):
+        raise InputError("the model has lazy layers with no weights yet. Run it on a batch first.")
+    with ExitStack() as stack:
+        stack.callback(restore_random, random_state(loaders), loaders)
+        # The flags are set directly: an overridden train() may change weights, as LoRA's does.
+        for module in model.modules():
+            stack.callback(setattr, module, "training", module.training)
+            module.training = False
+        # Autocast would hand training the casts that were cached here, without their gradients.
+        stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
+        torch.set_autocast_cache_enabled(False)
+        # The fast path of attention skips some layers' hooks, and drops the padding mask.
+        stack.callback(
+            torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
+        )
+        torch.backends.mha.set_fastpath_enabled(False)
+        stack.enter_context(torch.no_grad())
+        yield
+
+
+def apart(loader: Any) -> Any:
+    """Persistent workers have random state of their own, so this pass starts others."""
+    if isinstance(loader, DataLoader) and loader.persistent_workers:
+        loader = copy.copy(loader)
+        loader._iterator = None
+    return loader
+
+
+def random_state(loaders: Iterable[Any]) -> dict[str, Any]:
+    """Every generator that a model or these loaders may draw from."""
+    state = {
+        "python": random.getstate(),
+        "numpy": np.random.get_state(legacy=False),  # noqa: NPY002
+        "cpu": torch.get_rng_state(),
+        "loaders": [generator.get_state() for generator in _generators(loaders)],
+    }
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        state["cuda"] = torch.cuda.get_rng_state_all()
+    if torch.backends.mps.is_available():
+        state["mps"] = torch.mps.get_rng_state()
+    return state
+
+
+def restore_random(state: dict[str, Any], loaders: Iterable[Any]) -> None:
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])  # noqa: NPY002
+    torch.set_rng_state(state["cpu"])
+    for generator, saved in zip(_generators(loaders), state["loaders"], strict=True):
+        generator.set_state(saved)
+    if "cuda" in state and torch.cuda.is_available():
+        torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])
+    if "mps" in state and torch.backends.mps.is_available():
+        torch.mps.set_rng_state(state["mps"])
+
+
+def _generators(owners: Iterable[Any]) -> Iterator[torch.Generator]:
+    for owner in owners:
+        if isinstance(generator := getattr(owner, "generator", None), torch.Generator):
+            yield generator
+        inner = (getattr(owner, name, None) for name in ("sampler", "batch_sampler"))
+        yield from _generators(part for part in inner if part is not None)

@@ -1,0 +1,134 @@
+"""The cosine spectrum of a layer's features, in memory that does not grow with the samples."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from diversa._arrays import Precision
+from diversa._errors import InputError
+from diversa.spectral._accumulator import batch_state, state_spectrum
+from diversa.spectral._choice import Request, solve
+from diversa.spectral._result import Spectrum
+from diversa.spectral._scores import Undefined
+from diversa.spectral._state import State
+from diversa.torch._losses import COSINE
+
+#: A d x d sum of this side takes 2 GB, and its eigenvalues take minutes.
+WIDEST = 16_384
+# Rows wait until they hold about this many numbers, so that a training step only appends.
+_WAITING = 2**18
+_EXACT = Request((1.0,), "auto", None, 0.01, 0, exact=True)
+
+
+@dataclass
+class Tally:
+    """Rows are kept until they are as many as the features, and then folded into a d x d sum."""
+
+    precision: Precision | None = "float64"
+    patience: int = _WAITING
+    n_samples: int = 0
+    width: int = 0
+    _dead: int = 0
+    _nonfinite: int = 0
+    _state: State = field(default_factory=State)
+    _waiting: list[Tensor] = field(default_factory=list)
+    _n_waiting: int = 0
+
+    def add(self, rows: Tensor) -> None:
+        count, width = rows.shape
+        if width != self.width:
+            self._set_width(width)
+        if count:
+            self._waiting.append(rows)
+        self.n_samples += count
+        self._n_waiting += count
+        if self._n_waiting >= width and self._n_waiting * width >= self.patience:
+            self._fold()
+
+    @classmethod
+    def merged(cls, parts: Iterable["Tally"]) -> "Tally":
+        whole = cls()
+        for part in parts:
+            if part.n_samples:
+                whole._set_width(part.width)
+                whole.n_samples += part.n_samples - part._n_waiting
+                whole._dead += part._dead
+                whole._nonfinite += part._nonfinite
+                whole._state += part._state
+                for rows in part._waiting:
+                    whole.add(rows)
+        return whole
+
+    def spectrum(self) -> Spectrum:
+        """With NaN in any row, every score is NaN."""
+        if self._waiting and self._n_waiting == self.n_samples < self.width:
+            rows = torch.cat(self._waiting)
+            return exact_spectrum(rows) if rows.isfinite().all() else self._undefined()
+        self._fold()
+        return self._undefined() if self._nonfinite else state_spectrum(self._state, COSINE)
+
+    def summary(self, spectrum: Spectrum) -> dict[str, Any]:
+        dead, nonfinite = _counts(torch.cat(self._waiting)) if self._waiting else (0, 0)
+        return {
+            "vendi": number(spectrum.vendi()),
+            "n_samples": self.n_samples,
+            "dead": (self._dead + dead) / self.n_samples,
+            "nonfinite": (self._nonfinite + nonfinite) / self.n_samples,
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process may not have this one's device."""
+        return vars(self) | {"_waiting": [rows.cpu().clone() for rows in self._waiting]}
+
+    def _fold(self) -> None:
+        if self._waiting:
+            rows, self._waiting, self._n_waiting = torch.cat(self._waiting), [], 0
+            dead, nonfinite = _counts(rows)
+            self._dead += dead
+            self._nonfinite += nonfinite
+            if not self._nonfinite:
+                self._state += batch_state(COSINE, rows, None, self.precision)
+
+    def _undefined(self) -> Spectrum:
+        return Spectrum(
+            method="covariance",
+            exact=True,
+            n_samples=self.n_samples,
+            kernel=COSINE,
+            ceiling=min(self.n_samples, self.width + 1),
+            _scores=Undefined(),
+        )
+
+    def _set_width(self, width: int) -> None:
+        if self.width not in (0, width):
+            raise InputError(
+                f"it gave {self.width:,} features, and then {width:,}. Name a layer that is used "
+                "in one place, or pass pool= to give it one width."
+            )
+        if not 0 < width <= WIDEST:
+            raise InputError(
+                f"it has {width:,} features, and the limits are 1 and {WIDEST:,}. Name a layer "
+                "before it is flattened or widened, or pass pool= to reduce it."
+            )
+        self.width = width
+
+
+def exact_spectrum(rows: Tensor) -> Spectrum:
+    x = rows.cpu().numpy()
+    return solve(COSINE._bind(x, None), _EXACT, x)
+
+
+def number(score: float) -> float | None:
+    """Strict JSON has no NaN."""
+    return None if math.isnan(score) else score
+
+
+def _counts(rows: Tensor) -> tuple[int, int]:
+    """How many rows are all zeros, and how many hold NaN or infinity."""
+    largest = rows.abs().amax(dim=1)
+    dead, finite = torch.stack([(largest == 0).sum(), largest.isfinite().sum()]).tolist()
+    return dead, len(rows) - finite

@@ -1,0 +1,113 @@
+"""The Vendi score as a torchmetrics metric."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from diversa import _checks
+from diversa._arrays import EPSILON, no_autocast, storage_epsilon
+from diversa._errors import InputError, RowError, needing
+from diversa.kernels._cosine import Directions
+from diversa.spectral import _covariance
+from diversa.spectral._accumulator import state_spectrum
+from diversa.spectral._state import State
+from diversa.torch._losses import COSINE
+
+with needing("torchmetrics", "pip install torchmetrics"):
+    from torchmetrics import Metric
+    from torchmetrics.utilities.distributed import gather_all_tensors
+
+__all__ = ["VendiScore"]
+
+
+class VendiScore(Metric):
+    """The exact cosine Vendi score of all the rows given to ``update``, in all processes.
+
+    The state is a d x d sum in float64. Rows of zeros count as one more item, and a row with NaN
+    makes the score NaN, as does having no rows.
+
+    Parameters
+    ----------
+    q
+        The order.
+    **kwargs
+        Those of ``torchmetrics.Metric``.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from diversa.torch.torchmetrics import VendiScore
+    >>> metric = VendiScore()
+    >>> for batch in torch.eye(6).split(2):
+    ...     metric.update(batch)
+    >>> metric.compute()
+    tensor(6.)
+    """
+
+    is_differentiable = False
+    higher_is_better = True
+    full_state_update = False
+
+    matrix: Tensor
+    n_samples: Tensor
+    n_updates: Tensor
+    epsilon: Tensor
+
+    def __init__(self, q: float | str = 1, **kwargs: Any) -> None:
+        self.q = _checks.order(q)
+        super().__init__(**{"dist_sync_fn": _gather, **kwargs})
+        # The width is unknown until the first batch. One zero adds to a matrix of any size.
+        self.add_state("matrix", torch.zeros(1, 1), "sum")
+        self.add_state("n_samples", torch.tensor(0), "sum")
+        self.add_state("n_updates", torch.tensor(0), "sum")
+        self.add_state("epsilon", torch.tensor(EPSILON["float64"]), "max")
+
+    def update(self, embeddings: Tensor) -> None:
+        """Add a batch with a row per sample. Further axes are flattened."""
+        x = torch.as_tensor(_checks.numbers(embeddings, "embeddings")).detach()
+        if x.ndim and not len(x):
+            return
+        features = Directions(COSINE, _checks.rows(x), None)
+        if len(self.matrix) not in (1, features.dim):
+            raise _other_width(features.dim, len(self.matrix))
+        try:
+            with no_autocast(x):
+                added = _covariance.covariance(features, "float64") * len(x)
+        except RowError:
+            added = torch.full((features.dim, features.dim), math.nan, dtype=torch.float64)
+        device = "cpu" if self.device.type == "mps" else self.device  # MPS has no float64
+        self.matrix = self.matrix.to(device) + added.to(device)
+        self.n_samples += len(x)
+        self.n_updates += _covariance.additions(len(x))
+        self.epsilon = self.epsilon.clamp(min=storage_epsilon(x))
+
+    def compute(self) -> Tensor:
+        """The score, as a 0-d tensor."""
+        n, matrix, score = int(self.n_samples), self.matrix.cpu().double(), math.nan
+        if n and matrix.isfinite().all():
+            state = State(
+                matrix.numpy(), n, n, n, int(self.n_updates), "float64", float(self.epsilon)
+            )
+            score = state_spectrum(state, COSINE).vendi(self.q)
+        return torch.tensor(score, device=self.device)
+
+
+def _gather(own: Tensor, group: Any = None) -> list[Tensor]:
+    """A process that had no rows still holds one zero, and it must take the others' shape."""
+    if own.ndim < 2:
+        return gather_all_tensors(own, group)
+    parts = gather_all_tensors(own.double(), group)
+    largest = max(parts, key=len)
+    for part in parts:
+        if len(part) not in (1, len(largest)):
+            raise _other_width(len(part), len(largest))
+    return [part.expand_as(largest) for part in parts]
+
+
+def _other_width(found: int, expected: int) -> InputError:
+    return InputError(
+        f"some embeddings have {found - 1:,} features, and others {expected - 1:,}. "
+        "Give all rows the same features, or reset() the metric between them."
+    )

@@ -1,0 +1,157 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import diversa as dv
+from diversa.torch import Monitor
+from diversa.torch.torchmetrics import VendiScore
+
+# The frameworks give advice about workers and devices. Our own warnings stay errors.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:::lightning", "ignore:::torch", "ignore:::transformers"
+)
+
+
+def board(folder):
+    events = EventAccumulator(str(next(folder.rglob("events.out*")).parent)).Reload()
+    return {tag: [e.value for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+
+
+def exact(model, layer, loader):
+    with Monitor(model, layer) as monitor:
+        return monitor.measure(loader)[layer].vendi()
+
+
+def test_lightning_logs_to_tensorboard_resumes_and_trains_the_same(mlp, blobs, tmp_path):
+    import lightning
+    from lightning.pytorch.loggers import TensorBoardLogger
+
+    from diversa.torch.lightning import MonitorCallback
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net, self.diversity = mlp(), VendiScore()
+
+        def forward(self, x):
+            return self.net(x)
+
+        def training_step(self, batch):
+            return nn.functional.cross_entropy(self.net(batch[0]), batch[1])
+
+        def validation_step(self, batch):
+            self.log("val_acc", (self(batch[0]).argmax(1) == batch[1]).float().mean())
+            self.diversity.update(self.net[:6](batch[0]))
+            self.log("vendi", self.diversity)
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    loader = DataLoader(TensorDataset(*blobs), 30)
+
+    def fit(name, callbacks, epochs=2, **options):
+        logger = TensorBoardLogger(tmp_path / name)
+        quiet = {"enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+        trainer = lightning.Trainer(max_epochs=epochs, callbacks=callbacks, logger=logger, **quiet)
+        trainer.fit(module := Module(), loader, loader, **options)
+        return module
+
+    callback = MonitorCallback(["net.5"], loader, history=tmp_path / "h", probe=(loader, loader))
+    watched = fit("watched", [callback])
+    torch.testing.assert_close(watched.state_dict(), fit("plain", []).state_dict(), rtol=0, atol=0)
+    assert not watched.net[5]._forward_hooks
+    logged, last = board(tmp_path / "watched"), dv.read_history(tmp_path / "h")[-1]
+    assert logged["diversa/net.5/exact"][1] == pytest.approx(exact(watched, "net.5", loader))
+    assert logged["diversa/net.5/exact"] == pytest.approx(logged["vendi"])
+    assert len(logged["diversa/net.5/probe_test_accuracy"]) == 2
+    assert last["layers"]["net.5"]["running"]["n_samples"] == 90
+    assert last["metrics"]["val_acc"] == pytest.approx(logged["val_acc"][-1])
+    fit("resumed", [callback], 3, ckpt_path=next((tmp_path / "watched").rglob("*.ckpt")))
+    assert [record["epoch"] for record in dv.read_history(tmp_path / "h")] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("evaluation", ["epoch", "no"])
+def test_hugging_face_logs_to_tensorboard_and_trains_the_same(tmp_path, evaluation, oracle):
+    from transformers import BertConfig, BertForSequenceClassification, Trainer, TrainingArguments
+
+    from diversa.torch.huggingface import MonitorCallback
+
+    ids, real = torch.randint(40, (24, 6)), torch.arange(6) <= torch.arange(24)[:, None] % 6
+    rows = [
+        {"input_ids": ids[i], "attention_mask": real[i].long(), "labels": i % 2} for i in range(24)
+    ]
+    layer, sizes = "bert.encoder.layer.0", {"hidden_size": 16, "intermediate_size": 16}
+
+    def trainer(name):
+        torch.manual_seed(0)
+        config = BertConfig(vocab_size=40, num_hidden_layers=1, num_attention_heads=2, **sizes)
+        arguments = TrainingArguments(
+            tmp_path / name,
+            num_train_epochs=2,
+            eval_strategy=evaluation,
+            logging_strategy="epoch",
+            save_strategy="no",
+            report_to="tensorboard",
+            disable_tqdm=True,
+            use_cpu=True,
+        )
+        model = BertForSequenceClassification(config)
+        return Trainer(model, arguments, train_dataset=rows, eval_dataset=rows)
+
+    watched, plain = trainer("watched"), trainer("plain")
+    callback = MonitorCallback(watched, [layer], watched.get_eval_dataloader())
+    watched.add_callback(callback)
+    for each in (watched, plain):
+        torch.manual_seed(1)
+        each.train()
+    torch.testing.assert_close(watched.model.state_dict(), plain.model.state_dict(), rtol=0, atol=0)
+    with torch.no_grad():
+        tokens = watched.model.eval().bert(ids, real.long()).last_hidden_state
+    logged, history = board(tmp_path / "watched"), callback.monitor.history
+    expected = oracle((tokens * real[:, :, None]).sum(1))
+    assert logged[f"train/diversa/{layer}/exact"][1] == pytest.approx(expected, rel=1e-5)
+    assert logged["train/loss"] == board(tmp_path / "plain")["train/loss"]
+    assert [r["layers"][layer]["running"]["n_samples"] for r in history] == [24, 24]
+    assert ("eval_loss" in history[0]["metrics"]) == (evaluation == "epoch")
+    assert not watched.model.get_submodule(layer)._forward_hooks
+
+
+@pytest.mark.parametrize("q", [0, 1, 2])
+def test_the_metric_scores_each_batch_and_all_of_them(q, oracle):
+    x, metric = torch.randn(50, 7), VendiScore(q)
+    for batch in x.split(16):
+        assert metric(batch).item() == pytest.approx(oracle(batch, q))
+    assert metric.compute().item() == pytest.approx(oracle(x, q))
+    with pytest.raises(dv.InputError, match="3 features, and others 7"):
+        metric.update(torch.eye(3))
+    metric.reset()
+    metric.update(torch.eye(3))
+    assert metric.compute().item() == pytest.approx(3)
+    metric.update(torch.eye(3) / 0)
+    assert metric.compute().isnan()
+
+
+def test_two_processes_give_the_score_of_one(tmp_path, oracle):
+    script = Path(__file__).with_name("two_processes.py")
+    ranks = [subprocess.Popen([sys.executable, script, str(r), tmp_path]) for r in range(2)]
+    try:
+        assert [rank.wait(240) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
+    assert first["cuts"] == second["cuts"]
+    alone = first["alone"]
+    assert alone["exact"]["vendi"] == pytest.approx(oracle(first["rows"]))
+    for cut, (score, entry) in first["cuts"].items():
+        assert score == pytest.approx(alone["exact"]["vendi"])
+        for source in ("running", "exact", "probe"):
+            assert entry[source] == pytest.approx(alone[source], rel=1e-5)
+        assert len((tmp_path / f"history-{cut}").read_text().splitlines()) == 1

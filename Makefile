@@ -23,6 +23,7 @@ bench: .venv/installed
 
 figures: .venv/installed
 	$(DEV)/python docs/shapes.py
+	$(DEV)/python examples/sampler.py docs/sampler.png
 
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo

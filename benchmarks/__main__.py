@@ -6,7 +6,7 @@ from importlib.metadata import version
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from benchmarks import cosine, coverage, ensembles, overhead, rbf
+from benchmarks import cosine, coverage, ensembles, monitor, overhead, rbf
 from benchmarks.measure import Missing, median_times
 
 CASES = {
@@ -19,6 +19,8 @@ CASES = {
     "import": overhead.import_time,
     "pairwise": ensembles.pairwise,
     "decompose": ensembles.decompose,
+    "monitor": monitor.overhead,
+    "monitor-memory": monitor.memory,
 }
 
 

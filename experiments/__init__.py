@@ -1,0 +1,1 @@
+"""Studies on real data, written against the public API alone."""

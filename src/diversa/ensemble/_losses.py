@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from diversa._arrays import Array, namespace
+from diversa._arrays import Array
 from diversa._errors import InputError
-from diversa.ensemble import _votes
+from diversa.ensemble import _diversity, _votes
 from diversa.ensemble._panel import Block, Panel
 
 
@@ -51,11 +51,7 @@ class Loss(ABC):
 
     def spread(self, f: Array, weights: Array) -> tuple[Array, Array]:
         """Over the members: the mean of f, and its variance averaged over the outputs."""
-        # Measured from one member, so that identical members give exactly 0.
-        anchor = f[weights.argmax()]
-        offsets = f - anchor
-        mean = np.tensordot(weights, offsets, 1)
-        return anchor + mean, np.tensordot(weights, (offsets - mean) ** 2, 1).mean(axis=1)
+        return _diversity.spread(f, weights)
 
     def all_evidence(self, panel: Panel) -> Array:
         return np.concatenate([self.evidence(panel.block(rows)) for rows in panel.parts()], axis=1)
@@ -105,7 +101,7 @@ class CrossEntropy(Loss):
         largest = present.max(axis=0)
         # Where every member gives 0 they are identical, as they are where all give the same.
         ratios = np.divide(present, largest, out=np.ones_like(present), where=largest > 0)
-        return (ratios * np.sqrt(curvature(weights @ ratios) if tight else 0.5))[:, :, None]
+        return (ratios * _diversity.likelihood_scale(weights @ ratios, tight))[:, :, None]
 
     def residual_products(self, block: Block, evidence: Array) -> Array:
         at = (slice(None), np.arange(len(block.truth)), block.truth)
@@ -182,19 +178,6 @@ def named(loss: Any) -> Loss:
     if not isinstance(loss, str) or loss not in LOSSES:
         raise InputError(f"loss must be one of {', '.join(LOSSES)}, not {loss!r}.")
     return LOSSES[loss]
-
-
-def curvature(mean_ratio: Array) -> Array:
-    """The factor h of the tight cross-entropy form (Masegosa 2020), from x = E p / max p.
-
-    With u = 1 - x it is (ln x + u / x) / u^2. That cancels as u nears 0, where its series,
-    1/2 + 2u/3 + 3u^2/4 + ..., takes over.
-    """
-    xp = namespace(mean_ratio)
-    u = 1 - mean_ratio
-    series = sum((k - 1) / k * u ** (k - 2) for k in range(2, 14))
-    x = xp.where(u < 0.05, 0.5, mean_ratio)
-    return xp.where(u < 0.05, series, (xp.log(x) + (1 - x) / x) / (1 - x) ** 2)
 
 
 def gram(x: Array) -> Array:

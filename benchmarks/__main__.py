@@ -6,7 +6,7 @@ from importlib.metadata import version
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from benchmarks import cosine, coverage, ensembles, monitor, overhead, rbf
+from benchmarks import cosine, coverage, ensembles, monitor, overhead, p2b, rbf
 from benchmarks.measure import Missing, median_times
 
 CASES = {
@@ -21,6 +21,9 @@ CASES = {
     "decompose": ensembles.decompose,
     "monitor": monitor.overhead,
     "monitor-memory": monitor.memory,
+    "mlps": p2b.dense,
+    "torchensemble": p2b.against_torchensemble,
+    "lenets": p2b.convolutional,
 }
 
 

@@ -19,17 +19,19 @@ SPREAD = 0.4
 
 
 def train(weight: float, seed: int) -> Tensor:
-    """2,000 points from a sampler trained with this much of the loss."""
+    """2,000 points from a sampler trained with this much of the loss at first."""
     torch.manual_seed(seed)
     sampler = nn.Sequential(
         nn.Linear(2, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 2)
     )
     optimizer = torch.optim.Adam(sampler.parameters(), 3e-3)
     spread_out = VendiLoss(kernel=dv.kernels.RBF(1.5))
-    for _ in range(500):
+    for step in range(500):
         points = sampler(torch.randn(64, 2))
         log_density = (-((points[:, None] - MODES) ** 2).sum(2) / (2 * SPREAD**2)).logsumexp(1)
-        loss = -log_density.mean() + (weight * spread_out(points) if weight else 0)
+        loss = -log_density.mean()
+        if weight:  # strong at first, to reach every mode; then weaker, to settle into them
+            loss = loss + weight * 0.994**step * spread_out(points)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -46,7 +48,7 @@ def coverage(points: Tensor) -> tuple[int, float]:
 
 def main(picture: str | None = None) -> None:
     figure, axes = pyplot.subplots(1, 2, figsize=(7, 3.6), layout="constrained")
-    for ax, name, weight in zip(axes, ("without", "with"), (0, 4), strict=True):
+    for ax, name, weight in zip(axes, ("without", "with"), (0, 30), strict=True):
         runs = [train(weight, seed) for seed in range(5)]
         modes, close = zip(*map(coverage, runs), strict=True)
         print(f"{name} VendiLoss: modes by seed {modes}, at least {min(close):.0%} near a mode")

@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from matplotlib import pyplot
+from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 Result = dict[str, Any]
@@ -106,3 +108,8 @@ def publish(lab: Lab, part: str, tables: Iterable[str]) -> None:
     text = "\n".join(tables)
     (lab.out / f"{part}.md").write_text(text, encoding="utf-8")
     print(f"\n{text}", flush=True)
+
+
+def save(figure: Figure, path: Path) -> None:
+    figure.savefig(path)
+    pyplot.close(figure)

@@ -5,14 +5,13 @@ from itertools import product
 from pathlib import Path
 
 import torch
-from matplotlib import pyplot
 
 from diversa import plot
 from experiments.coarse_to_fine.efficientnet import efficientnet_b0
 from experiments.coarse_to_fine.table import curve, overfitting, settled
 from experiments.coarse_to_fine.training import Trainer
 from experiments.data import Split, cifar
-from experiments.runs import Lab, Result, Run, publish, spread, table
+from experiments.runs import Lab, Result, Run, publish, save, spread, table
 
 # Seeds, epochs, the schedule's patience, and the images for training, the probe and the test.
 SIZES = {
@@ -58,8 +57,7 @@ def main(lab: Lab) -> None:
     plateaus = ("training", "validation")
     results = lab.results(Superclasses(*key, *size) for key in product(plateaus, range(seeds)))
     for run, result in results.items():
-        plot.history(result["history"]).savefig(lab.folder(run) / "curves.png")
-        pyplot.close()
+        save(plot.history(result["history"]), lab.folder(run) / "curves.png")
     last = {
         "Coarse accuracy, training": ("metrics", "train_acc"),
         "Coarse accuracy, test": ("metrics", "val_acc"),

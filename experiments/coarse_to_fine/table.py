@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from matplotlib import pyplot
 from scipy.stats import spearmanr
 
 from diversa import plot
 from diversa.torch import Monitor, probe
 from experiments.coarse_to_fine.training import Network, Trainer, tiny_mlp
 from experiments.data import Split, mnist_like
-from experiments.runs import Lab, Result, Run, publish, spread, table
+from experiments.runs import Lab, Result, Run, publish, save, spread, table
 
 NAMES = {"fashion-mnist": "Fashion", "mnist": "MNIST"}
 # Coarse accuracy, fine accuracy, the score, and the epochs to settle (Prol Prieto 2024).
@@ -108,8 +107,7 @@ def main(lab: Lab) -> None:
     for run, result in lab.results(runs).items():
         rows[run.dataset, run.batch, run.plateau].append(result)
         if not (quick and run != runs[0]):
-            plot.history(result["history"]).savefig(lab.folder(run) / "curves.png")
-            pyplot.close()
+            save(plot.history(result["history"]), lab.folder(run) / "curves.png")
     publish(lab, "table", [_beside_thesis(rows), _fine(rows), _overfitting(rows), _batches(rows)])
 
 

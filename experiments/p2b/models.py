@@ -1,5 +1,8 @@
 """The paper's networks."""
 
+from collections.abc import Callable
+
+import torch
 from torch import Tensor, nn
 
 
@@ -52,3 +55,11 @@ def initialized(model: nn.Module) -> nn.Module:
         if layer.bias is not None:
             nn.init.zeros_(layer.bias)
     return model
+
+
+def network(name: str, classes: int, side: int) -> Callable[[], nn.Module]:
+    def build() -> nn.Module:
+        model = lenet5(classes, side) if name == "lenet5" else resnet20(classes)
+        return initialized(model).to(memory_format=torch.channels_last)
+
+    return build

@@ -22,6 +22,10 @@ class RowError(InputError):
         return f"row {self.row} (counting from 0) {self.problem}"
 
 
+class DivergenceError(RuntimeError):
+    """Training blew up. The model and its checkpoint are those of the last good epoch."""
+
+
 class EstimateWarning(UserWarning):
     """A score that came back as a bare number is an estimate."""
 

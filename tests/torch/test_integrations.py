@@ -31,6 +31,7 @@ def exact(model, layer, loader):
 
 def test_lightning_logs_to_tensorboard_resumes_and_trains_the_same(mlp, blobs, tmp_path):
     import lightning
+    from lightning.pytorch.callbacks import ModelCheckpoint
     from lightning.pytorch.loggers import TensorBoardLogger
 
     from diversa.torch.lightning import MonitorCallback
@@ -42,6 +43,12 @@ def test_lightning_logs_to_tensorboard_resumes_and_trains_the_same(mlp, blobs, t
 
         def forward(self, x):
             return self.net(x)
+
+        def on_after_batch_transfer(self, batch, _):
+            return batch[0] + 1, batch[1]
+
+        def on_train_epoch_end(self):
+            self.log("count", self.current_epoch + 1.0)
 
         def training_step(self, batch):
             return nn.functional.cross_entropy(self.net(batch[0]), batch[1])
@@ -56,9 +63,10 @@ def test_lightning_logs_to_tensorboard_resumes_and_trains_the_same(mlp, blobs, t
 
     loader = DataLoader(TensorDataset(*blobs), 30)
 
-    def fit(name, callbacks, epochs=2, **options):
+    def fit(name, callbacks, epochs=2, every=1, **options):
         logger = TensorBoardLogger(tmp_path / name)
         quiet = {"enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+        quiet["check_val_every_n_epoch"] = every
         trainer = lightning.Trainer(max_epochs=epochs, callbacks=callbacks, logger=logger, **quiet)
         trainer.fit(module := Module(), loader, loader, **options)
         return module
@@ -68,13 +76,20 @@ def test_lightning_logs_to_tensorboard_resumes_and_trains_the_same(mlp, blobs, t
     torch.testing.assert_close(watched.state_dict(), fit("plain", []).state_dict(), rtol=0, atol=0)
     assert not watched.net[5]._forward_hooks
     logged, last = board(tmp_path / "watched"), dv.read_history(tmp_path / "h")[-1]
-    assert logged["diversa/net.5/exact"][1] == pytest.approx(exact(watched, "net.5", loader))
+    assert logged["diversa/net.5/exact"][1] == pytest.approx(
+        exact(watched, "net.5", [blobs[0] + 1])
+    )
     assert logged["diversa/net.5/exact"] == pytest.approx(logged["vendi"])
     assert len(logged["diversa/net.5/probe_test_accuracy"]) == 2
     assert last["layers"]["net.5"]["running"]["n_samples"] == 90
     assert last["metrics"]["val_acc"] == pytest.approx(logged["val_acc"][-1])
     fit("resumed", [callback], 3, ckpt_path=next((tmp_path / "watched").rglob("*.ckpt")))
-    assert [record["epoch"] for record in dv.read_history(tmp_path / "h")] == [1, 2, 3]
+    best = ModelCheckpoint(monitor="diversa/net.5/exact")
+    fit("second stage", [callback, best], 3, every=2)
+    history = dv.read_history(tmp_path / "h")
+    assert [(r["epoch"], r["metrics"]["count"]) for r in history] == [*enumerate([1, 2, 3] * 2, 1)]
+    assert ["val_acc" in r["metrics"] for r in history[3:]] == [False, True, False]
+    assert best.best_model_score == pytest.approx(history[4]["layers"]["net.5"]["exact"]["vendi"])
 
 
 @pytest.mark.parametrize("evaluation", ["epoch", "no"])
@@ -106,7 +121,8 @@ def test_hugging_face_logs_to_tensorboard_and_trains_the_same(tmp_path, evaluati
         return Trainer(model, arguments, train_dataset=rows, eval_dataset=rows)
 
     watched, plain = trainer("watched"), trainer("plain")
-    callback = MonitorCallback(watched, [layer], watched.get_eval_dataloader())
+    loaders = watched.get_train_dataloader(), watched.get_eval_dataloader()
+    callback = MonitorCallback(watched, [layer], loaders[1], probe=loaders)
     watched.add_callback(callback)
     for each in (watched, plain):
         torch.manual_seed(1)
@@ -119,6 +135,7 @@ def test_hugging_face_logs_to_tensorboard_and_trains_the_same(tmp_path, evaluati
     assert logged[f"train/diversa/{layer}/exact"][1] == pytest.approx(expected, rel=1e-5)
     assert logged["train/loss"] == board(tmp_path / "plain")["train/loss"]
     assert [r["layers"][layer]["running"]["n_samples"] for r in history] == [24, 24]
+    assert [r["metrics"]["loss"] for r in history] == pytest.approx(logged["train/loss"])
     assert ("eval_loss" in history[0]["metrics"]) == (evaluation == "epoch")
     assert not watched.model.get_submodule(layer)._forward_hooks
 
@@ -130,7 +147,8 @@ def test_the_metric_scores_each_batch_and_all_of_them(q, oracle):
         assert metric(batch).item() == pytest.approx(oracle(batch, q))
     assert metric.compute().item() == pytest.approx(oracle(x, q))
     with pytest.raises(dv.InputError, match="3 features, and others 7"):
-        metric.update(torch.eye(3))
+        metric(torch.eye(3))
+    assert metric.n_samples == 50
     metric.reset()
     metric.update(torch.eye(3))
     assert metric.compute().item() == pytest.approx(3)
@@ -155,3 +173,20 @@ def test_two_processes_give_the_score_of_one(tmp_path, oracle):
         for source in ("running", "exact", "probe"):
             assert entry[source] == pytest.approx(alone[source], rel=1e-5)
         assert len((tmp_path / f"history-{cut}").read_text().splitlines()) == 1
+
+
+def test_measuring_an_accelerate_loader_does_not_move_its_shuffle(mlp, blobs):
+    from accelerate.data_loader import prepare_data_loader
+
+    def orders(measured):
+        torch.manual_seed(0)
+        loader = DataLoader(TensorDataset(*blobs), 45, shuffle=True)
+        loader, seen = prepare_data_loader(loader, use_seedable_sampler=True), []
+        with Monitor(mlp(), "5") as monitor:
+            for _ in range(3):
+                seen += [y.tolist() for _, y in loader]
+                if measured:
+                    monitor.measure(loader)
+        return seen
+
+    assert orders(True) == orders(False)

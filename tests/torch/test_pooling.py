@@ -91,15 +91,24 @@ def test_the_users_pooling_gets_the_output_and_the_real_tokens(check):
 
 
 def test_an_encoder_and_a_decoder_each_get_their_own_mask(oracle):
-    from transformers import T5Config, T5Model
+    from transformers import T5Config, T5ForConditionalGeneration, T5Model
 
     model = T5Model(T5Config(vocab_size=50, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2))
-    ids = torch.randint(50, (7, 6))
+    ids, model.config.decoder_start_token_id = torch.randint(50, (7, 6)), 0
     batch = {"input_ids": ids, "attention_mask": REAL.long(), "decoder_input_ids": ids}
     with Monitor(model, ["encoder", "decoder"]) as monitor:
         spectra = monitor.measure([batch])
     with torch.no_grad():
         output = model.eval()(**batch)
+    whole = T5ForConditionalGeneration(model.config).eval()
+    with Monitor(whole, "decoder") as monitor, torch.no_grad():
+        decoded = whole(
+            ids, labels=ids.flip(1).contiguous(), output_hidden_states=True
+        ).decoder_hidden_states
+        spectrum = monitor.measure([{"input_ids": ids, "labels": ids.flip(1).contiguous()}])[
+            "decoder"
+        ]
+    assert spectrum.vendi() == pytest.approx(oracle(decoded[-1].mean(1)), rel=1e-4)
     encoded = masked_mean(output.encoder_last_hidden_state, REAL)
     assert spectra["encoder"].vendi() == pytest.approx(oracle(encoded), rel=1e-4)
     assert spectra["decoder"].vendi() == pytest.approx(oracle(output[0].mean(1)), rel=1e-4)
@@ -113,3 +122,73 @@ def test_a_layer_that_is_used_twice_is_refused():
             monitor.measure([torch.ones(2, 3)])
         with pytest.raises(dv.InputError, match="4 features, and then 5"):
             model(torch.ones(2, 3))
+
+
+class Custom(nn.Module):
+    def __init__(self, run, **modules):
+        super().__init__()
+        self.run = run
+        for name, module in modules.items():
+            self.add_module(name, module)
+
+    def forward(self, x):
+        return self.run(self, x)
+
+
+def test_an_activation_declared_before_its_convolution_has_its_channels(check):
+    model = Custom(
+        lambda m, x: m.act(m.conv(x)), act=nn.Tanh(), conv=nn.Conv1d(2, 8, 3, bias=False)
+    )
+    x = torch.randn(30, 2, 50)
+    check(model, "act", (x,), model(x).mean(2))
+
+
+def test_a_length_that_equals_some_width_by_chance_changes_nothing(check):
+    model, ids = (
+        nn.Sequential(nn.Embedding(50, 8), nn.Linear(8, 32), nn.GLU()),
+        torch.randint(50, (9, 8)),
+    )
+    check(model, "2", (ids,), model(ids).mean(1))
+
+
+def test_a_norm_after_a_sequence_first_transformer_is_sequence_first(check):
+    model = nn.Sequential(nn.TransformerEncoderLayer(8, 2, 8, dropout=0), nn.LayerNorm(8))
+    x = torch.randn(5, 20, 8)
+    check(model, "1", (x,), model(x).mean(0))
+
+
+def attend(model, x):
+    return model.attention(*[x.transpose(0, 1)] * 3)[0].transpose(0, 1)
+
+
+@pytest.mark.parametrize(
+    ("run", "modules", "shape", "axes"),
+    [
+        (attend, {"attention": nn.MultiheadAttention(8, 2)}, (20, 5, 8), 1),
+        (lambda m, x: m.conv(x).transpose(1, 2), {"conv": nn.Conv1d(2, 6, 1)}, (20, 2, 6), 1),
+        (
+            lambda m, x: m.mix(x).permute(0, 3, 1, 2),
+            {"mix": nn.Linear(2, 4)},
+            (20, 4, 4, 2),
+            (2, 3),
+        ),
+    ],
+)
+def test_axes_that_can_be_read_two_ways_are_called_a_guess(check, run, modules, shape, axes):
+    model, x = Custom(run, **modules), torch.randn(shape)
+    with pytest.warns(UserWarning, match="can be read in two ways"):
+        assert "a guess" in check(model, "", (x,), model(x).mean(axes))
+
+
+def test_numbers_in_a_mask_mark_real_tokens_even_if_every_row_is_padded_first(check):
+    model, ids, real = Tokens(), torch.randint(50, (5, 6)), REAL[1:6].flip(1)
+    check(model, "embed", (ids, real.long()), masked_mean(model.embed(ids), real))
+
+
+def test_calls_without_a_batch_axis_are_single_samples(oracle):
+    model, x = nn.Sequential(nn.Linear(3, 5), nn.Tanh()), torch.randn(20, 3)
+    with Monitor(model, "1") as monitor:
+        rows = torch.stack([model(row) for row in x]).detach()
+        torch.func.vmap(model)(x)  # passed over
+        running = monitor.end_epoch()["layers"]["1"]["running"]
+    assert (running["vendi"], running["n_samples"]) == (pytest.approx(oracle(rows), rel=1e-5), 20)

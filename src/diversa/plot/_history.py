@@ -64,12 +64,13 @@ def history(
 def _scores(ax: Axes, records: list[Record], layers: list[str]) -> None:
     lines: list[Line2D] = []
     for i, name in enumerate(layers):
-        for j, (source, key, label, style) in enumerate(_SCORES):
+        kinds = list(_SCORES)
+        if len(layers) > 1:  # the kind that most epochs have
+            counts = [sum(bool(_at(r, ("layers", name, k[0]))) for r in records) for k in kinds]
+            kinds = [kinds[counts.index(max(counts))]]
+        for j, (source, key, label, style) in enumerate(kinds):
             label, color = (label, j) if len(layers) == 1 else (f"{name}: {label}", i)
-            drawn = _line(ax, records, ("layers", name, source, key), label, f"C{color}", style)
-            lines += drawn
-            if drawn and len(layers) > 1:
-                break
+            lines += _line(ax, records, ("layers", name, source, key), label, f"C{color}", style)
     collapsed = [
         r["epoch"] for r in records if any(_at(r, ("layers", n, "collapse")) for n in layers)
     ]

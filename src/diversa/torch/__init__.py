@@ -4,13 +4,27 @@ The integrations are in ``diversa.torch.lightning``, ``diversa.torch.huggingface
 ``diversa.torch.torchmetrics``.
 """
 
-from diversa._errors import needing
+from diversa._errors import DivergenceError, needing
 
 with needing("torch", "pip install torch"):
     import torch as _  # noqa: F401
 
+from diversa.torch._ensemble import Ensemble, Prediction
 from diversa.torch._losses import NeighborLoss, VendiLoss
 from diversa.torch._monitor import Monitor
+from diversa.torch._outcome import Fit
+from diversa.torch._p2b import P2BLoss
 from diversa.torch._probe import Probe, probe
 
-__all__ = ["Monitor", "NeighborLoss", "Probe", "VendiLoss", "probe"]
+__all__ = [
+    "DivergenceError",
+    "Ensemble",
+    "Fit",
+    "Monitor",
+    "NeighborLoss",
+    "P2BLoss",
+    "Prediction",
+    "Probe",
+    "VendiLoss",
+    "probe",
+]

@@ -63,10 +63,12 @@ class Caller:
         )
         self._like = next(itertools.chain(model.parameters(), model.buffers()), None)
 
-    def arguments(self, inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def arguments(self, inputs: Any, labels: Any = None) -> tuple[tuple[Any, ...], dict[str, Any]]:
         inputs = self.moved(inputs)
         if isinstance(inputs, Mapping):
             known = {k: v for k, v in inputs.items() if self._any_keyword or k in self._names}
+            if getattr(labels, "ndim", 0) == 2 and {"decoder_input_ids", "labels"} <= self._names:
+                known["labels"] = self.moved(labels)  # a decoder's input is made from them
             if known:
                 return (), known
         elif type(inputs) in (tuple, list) and not self._takes_one:
@@ -78,8 +80,8 @@ class Caller:
         if like is None:
             return x
         if isinstance(x, Tensor):
-            halved = x.is_floating_point() and like.is_floating_point() and like.itemsize < 4
-            return x.to(like.device, like.dtype if halved else None)
+            cast = x.is_floating_point() and like.is_floating_point() and like.itemsize != 4
+            return x.to(like.device, like.dtype if cast else None)
         if isinstance(x, Mapping):
             return {key: self.moved(value) for key, value in x.items()}
         if type(x) in (tuple, list):

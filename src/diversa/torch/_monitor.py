@@ -15,7 +15,7 @@ from diversa.io._history import History, Record
 from diversa.spectral._result import Spectrum
 from diversa.torch import _collapse, _pass
 from diversa.torch._batches import Unpack, check_reusable
-from diversa.torch._pooling import Pool
+from diversa.torch._pooling import Pool, warn_of_guess
 from diversa.torch._probe import probe_all
 from diversa.torch._processes import Processes
 from diversa.torch._survey import Survey
@@ -121,14 +121,24 @@ class Monitor:
         """
         values = {name: _metric(name, value) for name, value in metrics.items()}
         epoch = self._history.next_epoch if epoch is None else _checks.whole(epoch, "epoch", 0)
+        return self._record(epoch, self._take_epoch(), values)
+
+    def _take_epoch(self) -> dict[str, Any]:
         layers = {name: own.entry(self._processes) for name, own in self._epoch.items()}
         if self._probe is not None:
             probes = probe_all(self._sites, self._probe, self._unpack, self._processes)
             for name, result in probes.items():
                 layers[name]["probe"] = result.to_dict()
-        alarms = list(self._judge(layers, epoch))
-        record = self._history.add(epoch, {"metrics": values, "layers": layers})
         self._epoch = {name: _Epoch() for name in layers}
+        return layers
+
+    def _record(self, epoch: int, layers: dict[str, Any], metrics: dict[str, Any]) -> Record:
+        first, alarms = not self._reported, list(self._judge(layers, epoch))
+        metrics = {name: _metric(name, value) for name, value in metrics.items()}
+        record = self._history.add(epoch, {"metrics": metrics, "layers": layers})
+        for name, entry in layers.items():
+            if first and "exact" not in entry:
+                warn_of_guess(name, entry.get("pooling", ""))
         for message, category in alarms if self._processes.first else ():
             warn(message, category)
         return record

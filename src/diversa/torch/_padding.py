@@ -49,16 +49,21 @@ class MaskReader(NamedTuple):
             mask = given.get(name)
             if isinstance(mask, Tensor) and mask.ndim == 2 and mask.numel():
                 if marks_real is None:
-                    return Padding(_real_tokens(mask != 0), False)
+                    return Padding(_real_tokens(mask), False)
                 return Padding((mask != 0) == marks_real, True)
         return None
 
 
-def _real_tokens(marks: Tensor) -> Tensor:
+def _real_tokens(mask: Tensor) -> Tensor:
     """Read a mask of unknown convention. One that cannot be padding hides nothing."""
+    marks = mask != 0
     changes = (marks[:, 1:] != marks[:, :-1]).sum(1)
-    # An unbroken row is all real tokens. Without one, the padding is taken to come last.
-    real = marks == marks[:, 0].index_select(0, changes.argmin()[None])
+    # An unbroken row is all real tokens. Without one, a 1 among numbers marks a real token, and
+    # booleans are taken to have the padding last.
+    kind = marks[:, 0].index_select(0, changes.argmin()[None])
+    if mask.dtype != torch.bool:
+        kind = torch.where((changes > 0).all(), (mask == 1).any(), kind)
+    real = marks == kind
     is_padding = (changes <= 1).all() & real.any(1).all()
     if marks.shape[0] == marks.shape[1]:
         is_padding &= (real != torch.ones_like(real).tril()).any()  # a causal mask

@@ -11,6 +11,7 @@ from torch import Tensor
 from diversa._errors import InputError
 from diversa.torch import _state
 from diversa.torch._batches import Caller, Unpack, check_loader, class_labels, unpacked
+from diversa.torch._pooling import warn_of_guess
 from diversa.torch._taps import Site, Tap
 
 
@@ -41,13 +42,15 @@ def run(
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         for site in sites:
             stack.callback(Tap(site, partial(keep, site.name), training=False).close)
-        for batch in _state.apart(loader):
+        for number, batch in enumerate(_state.apart(loader)):
             inputs, labels = unpacked(batch, unpack)
-            args, kwargs = caller.arguments(inputs)
+            args, kwargs = caller.arguments(inputs, labels)
             model(*args, **kwargs)
             classes = None if labels is None else class_labels(labels)
             for site in sites:
-                take(_features(site, outputs[site.name], classes))
+                take(features := _features(site, outputs[site.name], classes))
+                if not number:
+                    warn_of_guess(site.name, features.pooling)
                 outputs[site.name].clear()
 
 

@@ -20,7 +20,12 @@ def aside(model: nn.Module, *loaders: Any) -> Iterator[None]:
     if any(nn.parameter.is_lazy(p) for p in model.parameters()):
         raise InputError("the model has lazy layers with no weights yet. Run it on a batch first.")
     with ExitStack() as stack:
-        stack.callback(restore_random, random_state(loaders), loaders)
+        stack.callback(restore_random, random_state([]), [])
+        for generator in _generators(loaders):
+            stack.callback(generator.set_state, generator.get_state())
+        # Some loaders and samplers count their passes, and seed the next shuffle from that.
+        for part in _parts(loader for loader in loaders if isinstance(loader, DataLoader)):
+            stack.callback(_set_attributes, part, dict(getattr(part, "__dict__", {})))
         # The flags are set directly: an overridden train() may change weights, as LoRA's does.
         for module in model.modules():
             stack.callback(setattr, module, "training", module.training)
@@ -39,7 +44,7 @@ def aside(model: nn.Module, *loaders: Any) -> Iterator[None]:
 
 def apart(loader: Any) -> Any:
     """Persistent workers have random state of their own, so this pass starts others."""
-    if isinstance(loader, DataLoader) and loader.persistent_workers:
+    if issubclass(type(loader), DataLoader) and getattr(loader, "persistent_workers", False):
         loader = copy.copy(loader)
         loader._iterator = None
     return loader
@@ -64,7 +69,7 @@ def restore_random(state: dict[str, Any], loaders: Iterable[Any]) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])  # noqa: NPY002
     torch.set_rng_state(state["cpu"])
-    for generator, saved in zip(_generators(loaders), state["loaders"], strict=True):
+    for generator, saved in zip(_generators(loaders), state["loaders"], strict=False):
         generator.set_state(saved)
     if "cuda" in state and torch.cuda.is_available():
         torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])
@@ -72,9 +77,19 @@ def restore_random(state: dict[str, Any], loaders: Iterable[Any]) -> None:
         torch.mps.set_rng_state(state["mps"])
 
 
-def _generators(owners: Iterable[Any]) -> Iterator[torch.Generator]:
+def _generators(loaders: Iterable[Any]) -> list[torch.Generator]:
+    found = (getattr(part, "generator", None) for part in _parts(loaders))
+    return [generator for generator in found if isinstance(generator, torch.Generator)]
+
+
+def _parts(owners: Iterable[Any]) -> Iterator[Any]:
     for owner in owners:
-        if isinstance(generator := getattr(owner, "generator", None), torch.Generator):
-            yield generator
-        inner = (getattr(owner, name, None) for name in ("sampler", "batch_sampler"))
-        yield from _generators(part for part in inner if part is not None)
+        yield owner
+        inner = (getattr(owner, n, None) for n in ("sampler", "batch_sampler", "base_dataloader"))
+        yield from _parts(part for part in inner if part is not None)
+
+
+def _set_attributes(owner: Any, saved: dict[str, Any]) -> None:
+    if saved:
+        vars(owner).clear()
+        vars(owner).update(saved)

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 
 from diversa._errors import InputError
 from diversa.torch._layers import lineages
+from diversa.torch._layout import Layout
 from diversa.torch._padding import MaskReader, Padding
-from diversa.torch._pooling import Layout, Pool, mean_pool, own_pool
+from diversa.torch._pooling import Pool, mean_pool, own_pool
 
 Sink = Callable[[Tensor, str], None]
 
@@ -39,7 +40,7 @@ def sites(model: nn.Module, layers: Any, pool: Any) -> list[Site]:
                 f"pool must be a function of a layer's output and its padding mask, not "
                 f"{function!r}. For the first token: lambda output, mask: output[:, 0]."
             )
-    return [Site(name, line, Layout.of(line), pools.get(name)) for name, line in found.items()]
+    return [Site(name, line, Layout(line), pools.get(name)) for name, line in found.items()]
 
 
 class Tap:
@@ -77,7 +78,7 @@ class Tap:
 
     def _take(self, module: nn.Module, _: Any, output: Any) -> None:
         site, compiling = self._site, torch.compiler.is_compiling()
-        if site.lineage[0].training != self._training or (not compiling and _in_backward()):
+        if site.lineage[0].training != self._training or (not compiling and _in_transform()):
             return
         padding = next((found for found in self._masks[::-1] if found is not None), None)
         try:
@@ -109,7 +110,7 @@ def _hand_over(token: Tensor, rows: Tensor, pooling: str) -> None:
 
     Plain Python would split the graph in two, and that changes its random numbers and round-off.
     """
-    if (tap := Tap._open.get(int(token))) is not None and not _in_backward():
+    if (tap := Tap._open.get(int(token))) is not None and not _in_transform():
         tap.sink(rows.clone(), pooling)
 
 
@@ -130,6 +131,6 @@ class _Hook:
         return partial, (logging.getLogger("diversa").log, logging.NOTSET)
 
 
-def _in_backward() -> bool:
-    """Activation checkpointing runs a layer a second time there."""
-    return torch._C._current_graph_task_id() != -1
+def _in_transform() -> bool:
+    """Checkpointing runs a layer again in the backward pass. Under vmap, no tensor may be kept."""
+    return torch._C._current_graph_task_id() != -1 or torch._C._are_functorch_transforms_active()

@@ -6,7 +6,7 @@ from typing import Any
 from diversa._errors import InputError, needing
 from diversa.torch._batches import check_reusable
 from diversa.torch._layers import unwrapped
-from diversa.torch._logging import scalars
+from diversa.torch._logging import Journal
 from diversa.torch._monitor import Monitor
 
 with needing("transformers", 'pip install "transformers[torch]"'):
@@ -47,48 +47,52 @@ class MonitorCallback(TrainerCallback):
             check_reusable(loader, "loader")
         self._trainer, self._layers, self._loader, self._options = trainer, layers, loader, options
         self._metrics: dict[str, Any] = {}
-        self._awaits_evaluation = False
-        self.monitor = self._new_monitor()
+        self._scores: dict[str, float] = {}
+        self._journal = self._new_journal()  # so that a wrong name fails here
         self.monitor.close()
+
+    @property
+    def monitor(self) -> Monitor:
+        return self._journal.monitor
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.monitor.close()
         # The trainer may have built a new model, or loaded a checkpoint.
-        self.monitor = self._new_monitor()
-        self._metrics, self._awaits_evaluation = {}, False
-
-    def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        for name, value in kwargs["logs"].items():
-            if (
-                name != "epoch"
-                and not name.startswith("diversa/")
-                and isinstance(value, int | float)
-            ):
-                self._metrics[name] = value
+        self._journal, self._metrics = self._new_journal(), {}
+        self._journal.start(resumed=state.global_step > 0)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        # An epoch's evaluation comes after its end, and belongs in its record.
-        self._awaits_evaluation = control.should_evaluate
-        if not self._awaits_evaluation:
-            self._record(state, control)
+        if self._loader is not None:
+            self.monitor.measure(self._loader)
+        self._scores = self._journal.take(math.ceil(state.epoch - 1e-9))
+        # Logging clears this flag, which would cost the trainer its own entry.
+        should_log = control.should_log
+        self._trainer.log(dict(self._scores))
+        control.should_log = should_log
+
+    def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if "train_runtime" in kwargs["logs"]:  # the summary of the whole run
+            self._write()
+        self._metrics |= {k: v for k, v in kwargs["logs"].items() if isinstance(v, int | float)}
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self._awaits_evaluation:
-            self._awaits_evaluation = False
-            self._record(state, control)
+        if self._journal.waiting:  # for metric_for_best_model, which puts this prefix on any name
+            kwargs["metrics"].update({f"eval_{name}": v for name, v in self._scores.items()})
+
+    def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._write()
+
+    def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._write()
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.monitor.close()
+        self._write()
 
-    def _new_monitor(self) -> Monitor:
-        return Monitor(unwrapped(self._trainer.model), self._layers, **self._options)
+    def _new_journal(self) -> Journal:
+        return Journal(Monitor(unwrapped(self._trainer.model), self._layers, **self._options))
 
-    def _record(self, state: Any, control: Any) -> None:
-        if self._loader is not None:
-            self.monitor.measure(self._loader)
-        record = self.monitor.end_epoch(epoch=math.ceil(state.epoch - 1e-9), **self._metrics)
-        self._metrics = {}
-        # Logging clears this flag, which would cost the trainer its own entry.
-        should_log = control.should_log
-        self._trainer.log(scalars(record))
-        control.should_log = should_log
+    def _write(self) -> None:
+        if self._journal.waiting:
+            metrics, self._metrics = self._metrics, {}
+            self._journal.write(metrics)

@@ -4,8 +4,8 @@ import inspect
 from typing import Any
 
 from diversa._errors import InputError, needing
-from diversa.torch._batches import check_reusable
-from diversa.torch._logging import scalars
+from diversa.torch._batches import check_reusable, unpacked
+from diversa.torch._logging import Journal
 from diversa.torch._monitor import Monitor
 
 with needing("lightning", "pip install lightning"):
@@ -22,7 +22,7 @@ class MonitorCallback(Callback):
     layers
         Names from the LightningModule's ``named_modules()``.
     loader
-        Data to measure after each epoch, through the module's ``forward``.
+        Data to measure after each epoch and each validation, through the module's ``forward``.
     **options
         Those of :class:`~diversa.torch.Monitor`, such as ``history`` and ``probe``.
 
@@ -37,41 +37,84 @@ class MonitorCallback(Callback):
         if loader is not None:
             check_reusable(loader, "loader")
         self._layers, self._loader, self._options = layers, loader, options
-        self.monitor: Monitor | None = None
+        self._journal: Journal | None = None
+        #: The step of the latest measurement, and the names that it logged.
+        self._measured: tuple[int, list[str]] = -1, []
+        self._seen: dict[str, Any] = {}
+
+    @property
+    def monitor(self) -> Monitor | None:
+        return None if self._journal is None else self._journal.monitor
 
     def __getstate__(self) -> dict[str, Any]:
         """A new process makes its own monitor."""
-        return vars(self) | {"monitor": None}
+        return vars(self) | {"_journal": None}
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         own_pass = self._loader is not None or self._options.get("probe") is not None
         if own_pass and type(pl_module).forward is LightningModule.forward:
             raise InputError(
                 f"{type(pl_module).__name__} has no forward method, and a loader or a probe needs "
                 "one to reach the layers. Define it, or leave them out."
             )
-        self.monitor = Monitor(pl_module, self._layers, **self._options)
+
+        def unpack(batch: Any) -> tuple[Any, Any]:
+            """The batch as a step would get it: the transfer hooks may normalise it."""
+            batch = pl_module._on_before_batch_transfer(
+                trainer.precision_plugin.convert_input(batch)
+            )
+            return unpacked(trainer.strategy.batch_to_device(batch), self._options.get("unpack"))
+
+        self._journal = Journal(
+            Monitor(pl_module, self._layers, **self._options | {"unpack": unpack})
+        )
+        self._journal.start(resumed=trainer.global_step > 0)
+        self._measured, self._seen = (-1, []), {}
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Checkpoints and early stopping may be decided now, and must not see an old score."""
+        watching = self._journal is not None and self._journal.monitor._taps
+        if self._journal is not None and watching and self._loader is not None:
+            values = self._journal.measure(self._loader)
+            self._measured = trainer.global_step, list(values)
+            self._log(pl_module, values)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.monitor is None:
+        if self._journal is None:
             return
-        if self._loader is not None:
-            self.monitor.measure(self._loader)
-        metrics: dict[str, Any] = {
-            name: value
-            for name, value in trainer.callback_metrics.items()
-            if name != "epoch" and not name.startswith("diversa/") and value.numel() == 1
-        }
-        record = self.monitor.end_epoch(epoch=trainer.current_epoch + 1, **metrics)
+        logged = self._measured[1] if self._measured[0] == trainer.global_step else []
+        if self._loader is not None and not logged:
+            self._journal.measure(self._loader)
+        values = self._journal.take(trainer.current_epoch + 1)
+        self._log(pl_module, {name: v for name, v in values.items() if name not in logged})
+        self._measured = -1, []
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._write(trainer)
+
+    def on_save_checkpoint(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        self._write(trainer)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._stop(trainer)
+
+    def on_exception(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        self._stop(trainer)
+
+    def _log(self, pl_module: LightningModule, values: dict[str, float]) -> None:
         # Every process holds the same numbers, so their mean changes nothing.
-        pl_module.log_dict(scalars(record), sync_dist=self._options.get("sync", True))
+        pl_module.log_dict(values, sync_dist=self._options.get("sync", True))
 
-    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._stop()
+    def _write(self, trainer: Trainer) -> None:
+        if self._journal is not None and self._journal.waiting:
+            # A metric that was not logged again, as when validation skips epochs, is left out.
+            now, before = dict(trainer.callback_metrics), self._seen
+            self._seen = now
+            self._journal.write(
+                {k: v for k, v in now.items() if v is not before.get(k) and v.numel() == 1}
+            )
 
-    def on_exception(self, *_: Any, **__: Any) -> None:
-        self._stop()
-
-    def _stop(self) -> None:
-        if self.monitor is not None:
-            self.monitor.close()
+    def _stop(self, trainer: Trainer) -> None:
+        if self._journal is not None:
+            self._journal.monitor.close()
+            self._write(trainer)

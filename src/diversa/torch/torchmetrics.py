@@ -64,14 +64,16 @@ class VendiScore(Metric):
         self.add_state("n_updates", torch.tensor(0), "sum")
         self.add_state("epsilon", torch.tensor(EPSILON["float64"]), "max")
 
+    def forward(self, embeddings: Tensor) -> Any:
+        """Add a batch, and return its own score."""
+        self._features(embeddings)  # torchmetrics would lose the state to a batch that is refused
+        return super().forward(embeddings)
+
     def update(self, embeddings: Tensor) -> None:
         """Add a batch with a row per sample. Further axes are flattened."""
-        x = torch.as_tensor(_checks.numbers(embeddings, "embeddings")).detach()
-        if x.ndim and not len(x):
+        if (features := self._features(embeddings)) is None:
             return
-        features = Directions(COSINE, _checks.rows(x), None)
-        if len(self.matrix) not in (1, features.dim):
-            raise _other_width(features.dim, len(self.matrix))
+        x = features.data
         try:
             with no_autocast(x):
                 added = _covariance.covariance(features, "float64") * len(x)
@@ -92,6 +94,15 @@ class VendiScore(Metric):
             )
             score = state_spectrum(state, COSINE).vendi(self.q)
         return torch.tensor(score, device=self.device)
+
+    def _features(self, embeddings: Tensor) -> Directions | None:
+        x = torch.as_tensor(_checks.numbers(embeddings, "embeddings")).detach()
+        if x.ndim and not len(x):
+            return None
+        features = Directions(COSINE, _checks.rows(x), None)
+        if len(self.matrix) not in (1, features.dim):
+            raise _other_width(features.dim, len(self.matrix))
+        return features
 
 
 def _gather(own: Tensor, group: Any = None) -> list[Tensor]:

@@ -1,0 +1,108 @@
+"""An ensemble's loss in its parts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from diversa._errors import InputError
+from diversa.plot._canvas import legend, literal, panels
+
+_PARTS = {"member_loss": "Member loss", "diversity": "Diversity", "ensemble_loss": "Ensemble loss"}
+
+
+def decomposition(results: Any, *, axes: Any = None) -> Figure:
+    """Member loss, diversity and ensemble loss, side by side.
+
+    ``results`` is what ``Ensemble.fit`` returned, drawn by epoch. Or it is a dict that gives each
+    name a :class:`~diversa.ensemble.Decomposition` or a list of them, such as one per seed,
+    drawn as bars at their mean. ``axes`` are three Matplotlib axes to draw on.
+    """
+    series = _series(results)
+    figure, axes = panels(3, axes)
+    for ax, (key, title) in zip(axes, _PARTS.items(), strict=True):
+        ax.set_title(title)
+        if hasattr(results, "histories"):
+            lines = _by_epoch(ax, series, key, len(series) // len(results.histories))
+            legend(ax, lines if ax is axes[-1] else [])
+            continue
+        for i, runs in enumerate(series.values()):
+            values = [run[key] for run in runs]
+            ax.bar(i, np.mean(values), color=f"C{i}", alpha=0.7)
+            ax.plot([i] * len(values), values, "k.", visible=len(values) > 1)
+        labels = [
+            f"{literal(n)}\n{np.mean([r[key] for r in runs]):.4g}" for n, runs in series.items()
+        ]
+        ax.set_xticks(range(len(series)), labels)
+    return figure
+
+
+def gap(results: Any, *, ax: Axes | None = None) -> Axes:
+    """Diversity against the gap, which is at least as large. ``results`` is as for the above."""
+    series = _series(results)
+    (ax,) = panels(1, ax)[1]
+    lines = [
+        ax.plot(
+            *([run[key] for run in runs] for key in ("diversity", "gap")), "o", ms=4, alpha=0.7
+        )[0]
+        for runs in series.values()
+    ]
+    for line, name in zip(lines, series, strict=True):
+        line.set_label(literal(name))
+    ax.update_datalim([(0, 0)])
+    ax.autoscale_view()
+    diagonal = ax.axline((0, 0), slope=1, color="0.4", linestyle=":", label="gap = diversity")
+    ax.set(xlabel="diversity", ylabel="gap between members and ensemble")
+    legend(ax, [*lines, diagonal])
+    return ax
+
+
+def _by_epoch(ax: Axes, series: dict[str, list[Any]], key: str, per_weight: int) -> list[Line2D]:
+    lines: list[Line2D] = []
+    for i, (name, runs) in enumerate(series.items()):
+        style: dict[str, Any] = {
+            "linestyle": "--" if name.endswith("training") else "-",
+            "marker": "." * (len(runs) < 15),
+        }
+        values = [run[key] for run in runs]
+        lines += ax.plot(
+            range(1, len(runs) + 1), values, c=f"C{i // per_weight}", label=name, **style
+        )
+    values = [run[key] for runs in series.values() for run in runs]
+    if min(values) > 0 and max(values) > 20 * min(values):
+        ax.set_yscale("log")
+    ax.set_xlabel("epoch")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return lines
+
+
+def _series(results: Any) -> dict[str, list[Any]]:
+    """By name, dicts with a decomposition's fields."""
+    if hasattr(results, "histories"):
+        return {
+            f"weight {weight:g}, {label}": [record[key] for record in history]
+            for weight, history in results.histories.items()
+            for key, label in (("train", "training"), ("validation", "validation"))
+            if key in results.history[0]
+        }
+    named = (
+        results if isinstance(results, Mapping) and "gap" not in results else {"ensemble": results}
+    )
+    series = {
+        str(name): [
+            getattr(run, "__dict__", run)
+            for run in (runs if isinstance(runs, list | tuple) else [runs])
+        ]
+        for name, runs in named.items()
+    }
+    runs = [run for own in series.values() for run in own or [None]]
+    if not runs or not all(isinstance(r, Mapping) and r.keys() >= {*_PARTS, "gap"} for r in runs):
+        raise InputError(
+            "results holds no decompositions. Pass what Ensemble.fit returned, or a dict of the "
+            "results of ensemble.decompose."
+        )
+    return series

@@ -1,0 +1,121 @@
+"""Which axes of a layer's output are the samples and the features.
+
+A tensor does not say, so the answer comes from the modules around the layer. Where they
+disagree, it is marked as a guess.
+"""
+
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+# The attribute in which a kind of module states its width, and the axis on which it puts it.
+_WIDTHS = (
+    ("out_channels", 1),
+    ("num_features", 1),
+    ("num_channels", 1),
+    ("out_features", -1),
+    ("nf", -1),  # GPT-2's linear layers
+    ("embedding_dim", -1),
+    ("normalized_shape", -1),
+)
+# PyTorch's own sequence modules, which keep one order of axes throughout.
+_SEQUENCES = (
+    *(nn.RNNBase, nn.MultiheadAttention, nn.Transformer, nn.TransformerEncoder),
+    *(nn.TransformerDecoder, nn.TransformerEncoderLayer, nn.TransformerDecoderLayer),
+)
+
+
+class Axes(NamedTuple):
+    samples: int
+    features: int
+    sure: bool
+
+
+class Layout:
+    def __init__(self, lineage: list[nn.Module]) -> None:
+        layer = lineage[-1]
+        scope = next((m for m in lineage[::-1] if any(map(_width, m.modules()))), layer)
+        modules, last = list(scope.modules()), list(layer.modules())[-1]
+        end = next(i for i, module in enumerate(modules) if module is last) + 1
+        #: The widths and axes that the nearest modules state: first those before the layer's end.
+        self._widths = [w for m in modules[:end][::-1] + modules[end:] if (w := _width(m))]
+        #: Whether code of unknown effect, such as a transpose, may follow the nearest of them.
+        self._opaque = scope is layer and not _is_plain(layer)
+        self._in_order = _is_plain(scope) or bool(_width(layer))
+        self._tokens_first, self._sure_of_tokens = _token_order(lineage)
+        # Settled by the first output, since a later one may fit both ways by chance.
+        self._settled: dict[int, Axes] = {}
+
+    def is_one_sample(self, vector: Tensor) -> bool:
+        """A vector is one number per sample, unless the model was called without a batch axis."""
+        return bool(self._widths) and self._widths[0][0] == len(vector) > 1
+
+    def axes(self, x: Tensor, mask: Tensor | None) -> Axes:
+        if x.ndim not in self._settled:
+            self._settled[x.ndim] = self._find(x, mask)
+        return self._settled[x.ndim]
+
+    def _find(self, x: Tensor, mask: Tensor | None) -> Axes:
+        features, sure = self._feature_axis(x)
+        if x.ndim > 3 or features == 1:
+            return Axes(0, features, sure)
+        if mask is not None and x.shape[0] != x.shape[1]:
+            for samples, shape in enumerate((mask.shape, mask.shape[::-1])):
+                if x.shape[:2] == shape:
+                    return Axes(samples, -1, True)
+        return Axes(int(self._tokens_first), -1, sure and self._sure_of_tokens)
+
+    def _feature_axis(self, x: Tensor) -> tuple[int, bool]:
+        stated = {axis for _, axis in self._widths}
+        if self._opaque:
+            for width, axis in self._widths:
+                own, other = x.shape[axis] == width, x.shape[-axis] == width
+                if own and other and not (axis == 1 and x.ndim > 3):
+                    moved = x.stride(1) == 1  # as after a transpose
+                    return (-axis if moved else axis), False
+                if own or other:
+                    return (axis if own else -axis), True
+        fitting = [axis for width, axis in self._widths if x.shape[axis] == width]
+        if fitting:
+            return fitting[0], self._in_order or len(set(fitting)) == 1
+        if len(stated) == 1:
+            return stated.pop(), True
+        return (-1 if x.ndim == 3 else 1), not stated
+
+
+def _token_order(lineage: list[nn.Module]) -> tuple[bool, bool]:
+    """Whether the tokens come before the samples, and whether that is certain."""
+    for module in lineage:
+        if isinstance(module, _SEQUENCES):
+            return _has_tokens_first(module), True
+    if not _has_tokens_first(lineage[0]):
+        return False, True
+    layer = lineage[-1]
+    near = layer if list(layer.children()) else lineage[-2]
+    beside = any(isinstance(m, _SEQUENCES) and _has_tokens_first(m) for m in near.children())
+    chained = isinstance(near, nn.Sequential)
+    return beside and (chained or near is not layer), beside and chained
+
+
+def _has_tokens_first(module: nn.Module) -> bool:
+    return any(getattr(part, "batch_first", True) is False for part in module.modules())
+
+
+def _is_plain(module: nn.Module) -> bool:
+    """Made of PyTorch's own modules, which move no axes."""
+    if _width(module) and not list(module.children()):
+        return True
+    return all(type(part).__module__.startswith("torch.nn.") for part in module.modules())
+
+
+def _width(module: nn.Module) -> tuple[int, int] | None:
+    if isinstance(module, nn.RNNBase):
+        return (module.proj_size or module.hidden_size) * (1 + module.bidirectional), -1
+    if not hasattr(module, "weight"):  # a block's attribute of such a name may mean its input
+        return None
+    for attribute, axis in _WIDTHS:
+        value = vars(module).get(attribute)
+        value = value[0] if isinstance(value, tuple) and len(value) == 1 else value
+        if isinstance(value, int):
+            return value, axis
+    return None

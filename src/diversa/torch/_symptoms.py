@@ -1,0 +1,42 @@
+"""When training for diversity goes wrong. ``docs/training-ensembles.md`` states the rules."""
+
+import math
+from typing import Any
+
+Record = dict[str, Any]
+
+
+def blown_up(record: Record, first_loss: float) -> bool:
+    """A loss with no floor can run away for many epochs before it overflows."""
+    parts = [record[name] for name in ("train", "validation") if name in record]
+    finite = all(math.isfinite(p[k]) for p in parts for k in ("member_loss", "diversity"))
+    return not finite or record["train"]["member_loss"] > 1e6 * max(first_loss, 1)
+
+
+def symptom(history: list[Record], first_loss: float) -> tuple[str, str] | None:
+    """The name of what the last epoch shows, and the words for a warning."""
+    train, validation = history[-1]["train"], history[-1].get("validation")
+    members = train["member_loss"]
+    if members > 2 * train["ensemble_loss"]:
+        lowest = min(first_loss, *(record["train"]["member_loss"] for record in history))
+        colluding = members > 10 * lowest and members > first_loss / 10
+        if validation is not None:
+            best = min(record["validation"]["ensemble_loss"] for record in history)
+            colluding |= members > best and validation["ensemble_loss"] > 1.2 * best
+        if colluding:
+            return "collusion", (
+                f"the members collude: their own training loss is {members:.3g}, in errors that "
+                f"cancel to {train['ensemble_loss']:.3g} and need not cancel on new data. Lower "
+                'the weight, or choose it with weight="auto".'
+            )
+    if validation is None:
+        vanished = members < first_loss / 1000
+    else:
+        vanished = all(train[key] < validation[key] / 20 for key in ("member_loss", "diversity"))
+    if vanished:
+        return "vanished", (
+            f"training diversity has vanished ({train['diversity']:.2g}): the members fit their "
+            "training data, so the weight has nothing to act on. Augment the data, use smaller "
+            "members, or pass an unlabeled_loader."
+        )
+    return None

@@ -6,7 +6,7 @@ from importlib.metadata import version
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from benchmarks import cosine, coverage, ensembles, monitor, overhead, p2b, rbf
+from benchmarks import cosine, coverage, ensembles, monitor, overhead, p2b, raw, rbf
 from benchmarks.measure import Missing, median_times
 
 CASES = {
@@ -24,6 +24,12 @@ CASES = {
     "mlps": p2b.dense,
     "torchensemble": p2b.against_torchensemble,
     "lenets": p2b.convolutional,
+    "ngram": raw.ngram,
+    "texts": raw.many_texts,
+    "tanimoto": raw.tanimoto,
+    "bleu": raw.self_bleu,
+    "prdc": raw.prdc,
+    "images": raw.image_folder,
 }
 
 

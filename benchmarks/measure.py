@@ -46,10 +46,14 @@ def show(what: str, value: float, unit: str, *, at_most: float = 0, at_least: fl
     print(f"  {what:<58}{value:>10,.{0 if value >= 100 else 2}f} {unit:<5}{verdict}", flush=True)
 
 
+def data_file(name: str) -> Path:
+    folder = Path(os.environ.get("DIVERSA_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not (folder / name).exists():
+        raise Missing(f"{folder / name} is absent. Set DIVERSA_DATA to the folder with {name}.")
+    return folder / name
+
+
 def fashion_images() -> np.ndarray:
     """Fashion-MNIST's training images (Xiao, Rasul and Vollgraf), as rows of bytes."""
-    folder = Path(os.environ.get("DIVERSA_DATA", Path(__file__).parents[2] / "shared" / "data"))
-    path = folder / "fashion-mnist" / "train-images-idx3-ubyte.gz"
-    if not path.exists():
-        raise Missing(f"{path} is absent. Set DIVERSA_DATA to the folder with fashion-mnist/.")
-    return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=16).reshape(-1, 784)
+    raw = gzip.decompress(data_file("fashion-mnist/train-images-idx3-ubyte.gz").read_bytes())
+    return np.frombuffer(raw, np.uint8, offset=16).reshape(-1, 784)

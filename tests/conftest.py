@@ -80,3 +80,24 @@ class Command:
 @pytest.fixture(scope="session")
 def cli():
     return Command()
+
+
+def hub_model(name):
+    from diversa import InputError
+    from diversa.embed._models import locate
+
+    try:
+        locate(name, None)
+    except InputError as error:
+        pytest.skip(f"the model is not to be had: {error}")
+    return name
+
+
+@pytest.fixture(scope="session")
+def text_model():
+    return hub_model("sentence-transformers/all-MiniLM-L6-v2")
+
+
+@pytest.fixture(scope="session")
+def vision_model():
+    return hub_model("facebook/dinov2-small")

@@ -1,14 +1,15 @@
 """Measure diversity in machine learning.
 
-The public names are those in ``__all__`` here, and in ``diversa.kernels``, ``diversa.ensemble``,
-``diversa.sklearn``, ``diversa.torch`` and ``diversa.plot``. The rest is internal.
+The public names are those in ``__all__`` here, and in the modules ``kernels``, ``metrics``,
+``ensemble``, ``sklearn``, ``torch``, ``plot`` and ``compat``. The rest is internal.
 """
 
-from diversa import ensemble, kernels
+from diversa import ensemble, kernels, metrics
 from diversa._errors import CollapseWarning, EstimateWarning, InputError, PrecisionWarning
 from diversa.explain._groups import Groups, by_group
 from diversa.io._history import read_history
 from diversa.measures._hill import Partition, hill, partition
+from diversa.measures._relatives import conditional_vendi, information_vendi, quality_vendi
 from diversa.measures._vendi import spectrum, vendi
 from diversa.spectral._accumulator import Accumulator
 from diversa.spectral._result import Spectrum
@@ -25,10 +26,14 @@ __all__ = [
     "PrecisionWarning",
     "Spectrum",
     "by_group",
+    "conditional_vendi",
     "ensemble",
     "hill",
+    "information_vendi",
     "kernels",
+    "metrics",
     "partition",
+    "quality_vendi",
     "read_history",
     "spectrum",
     "vendi",

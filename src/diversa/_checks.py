@@ -123,7 +123,7 @@ def finite_rows(x: Array, first_row: int = 0) -> None:
             raise RowError(first_row + part.start + first_true(~good), NOT_FINITE)
 
 
-def amounts(data: Any, name: str) -> Array:
+def amounts(data: Any, name: str, fix: str = "Use counts or proportions") -> Array:
     """Finite, non-negative float64 numbers of any shape: weights or abundances."""
     x = numbers(data, name)
     x = cast(to_numpy(x) if is_sparse(x) else x, "float64")
@@ -133,8 +133,7 @@ def amounts(data: Any, name: str) -> Array:
         at = tuple(int(i) for i in np.unravel_index(first_true(~good), good.shape))
         fault = "negative" if values[at] < 0 else "not finite"
         raise InputError(
-            f"{name}{list(at)} is {values[at]:g}, which is {fault}. "
-            "Use counts or proportions: finite, and 0 or more."
+            f"{name}{list(at)} is {values[at]:g}, which is {fault}. {fix}: finite, and 0 or more."
         )
     return x
 

@@ -22,6 +22,10 @@ class RowError(InputError):
         return f"row {self.row} (counting from 0) {self.problem}"
 
 
+class MissingPackage(ModuleNotFoundError):
+    """An optional package is not installed. The message has the command."""
+
+
 class DivergenceError(RuntimeError):
     """Training blew up. The model and its checkpoint are those of the last good epoch."""
 
@@ -58,4 +62,4 @@ def needing(package: str, command: str) -> Iterator[None]:
         if (error.name or "").partition(".")[0] != package:
             raise
         message = f"this part of diversa needs {package}. Install it with: {command}"
-        raise ModuleNotFoundError(message, name=package) from None
+        raise MissingPackage(message, name=package) from None

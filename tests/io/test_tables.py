@@ -166,7 +166,7 @@ def test_what_is_ambiguous_asks_for_an_option(cli, oracle, table, text, option, 
     ("text", "message"),
     [
         (HEADER, "no rows"),
-        ("text,label\nhello,1\nbye,0\n", "no column of numbers"),
+        ("id,label\n1,1\n2,0\n", "no column of numbers"),
         ("1.5,2\n" + BARE, "ragged: line 1"),
         (BARE + "1.5,2", "ragged: line 13"),
         (BARE + "1,2,3,4\n", "ragged: line 13"),

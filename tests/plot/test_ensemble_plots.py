@@ -35,7 +35,8 @@ def test_a_fit_is_drawn_by_epoch_for_each_weight():
         line.get_label(): list(line.get_ydata()) for line in plot.decomposition(fit).axes[1].lines
     }
     assert len(lines) == len(plot.gap(fit).lines) - 1 == 4
-    assert lines["weight 1, validation"] == [r["validation"]["diversity"] for r in fit.histories[1]]
+    name = "weight 1 (chosen)" if fit.weight else "weight 1"
+    assert lines[f"{name}, validation"] == [r["validation"]["diversity"] for r in fit.histories[1]]
 
 
 @pytest.mark.parametrize("bad", [{}, {"a": []}, {"a": 1}, [1], None])

@@ -101,12 +101,20 @@ def with_plain_tensor():
     return model
 
 
+class Averaging(Skip):
+    def forward(self, x):
+        self.latest = x.mean(0)
+        return self.inner(x)
+
+
 def tied():
     layer = nn.Linear(8, 8)
     return nn.Sequential(layer, layer)
 
 
-@pytest.mark.parametrize("factory", [lambda: dense(random.random()), with_plain_tensor, tied])
+@pytest.mark.parametrize(
+    "factory", [lambda: dense(random.random()), with_plain_tensor, tied, Averaging]
+)
 def test_members_that_one_cannot_stand_in_for_run_in_a_loop(factory):
     assert not Ensemble(factory, 3).vectorized
     with pytest.raises(dv.InputError, match="cannot be vectorised"):
@@ -169,3 +177,27 @@ def test_a_factory_that_repeats_itself_is_warned_of():
 def test_bad_members_are_named(arguments, message):
     with pytest.raises(dv.InputError, match=message):
         Ensemble(*arguments)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda member: member[2].requires_grad_(False),
+        lambda member: member.add_module("4", nn.Linear(6, 5)),
+        lambda member: setattr(member[4].bias, "data", torch.ones(3)),
+    ],
+)
+def test_an_edit_that_vectorised_members_cannot_follow_is_refused(edit, blobs):
+    ensemble = Ensemble(dense, 3)
+    edit(copy.deepcopy(ensemble.members[0]))
+    nn.init.zeros_(ensemble.members[1][4].weight)
+    assert (ensemble(blobs[0])[1].std(0) < 1e-6).all()
+    edit(ensemble.members[0])
+    with pytest.raises(dv.InputError, match="cannot follow"):
+        ensemble(blobs[0])
+
+
+def test_a_member_that_changes_its_input_is_refused():
+    ensemble = Ensemble(lambda: nn.Sequential(nn.LeakyReLU(inplace=True), nn.Linear(2, 2)), 2)
+    with pytest.raises(dv.InputError, match="in place"):
+        ensemble.predict(torch.ones(3, 2).numpy(), loss="squared")

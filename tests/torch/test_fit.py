@@ -22,7 +22,7 @@ def members(outputs=3, p=0.2, **options):
         layers = nn.Linear(8, 6), nn.ReLU(), nn.BatchNorm1d(6), nn.Dropout(p)
         return nn.Sequential(*layers, nn.Linear(6, outputs))
 
-    return Ensemble(factory, 3, seed=0, **options)
+    return Ensemble(factory, 3, **{"seed": 0} | options)
 
 
 def fit(ensemble, *loaders, **options):
@@ -92,7 +92,10 @@ def test_the_history_holds_the_decomposition_of_both_sets(blobs, batches, loss):
 )
 def test_it_is_the_loop_that_a_user_would_write(blobs, scheduler, each_step):
     loader, spare = DataLoader(TensorDataset(*blobs), 30, shuffle=True), torch.randn(5, 8)
-    ours, theirs, sgd = members(), members(), partial(torch.optim.SGD, lr=0.1)
+    ours, theirs, sgd = (
+        *(Ensemble(lambda: nn.Linear(8, 3), 3, seed=0) for _ in "ab"),
+        partial(torch.optim.SGD, lr=0.1),
+    )
     torch.manual_seed(1)
     fit(
         ours,
@@ -251,13 +254,20 @@ def test_progress_names_the_epoch_and_the_loss(batches, capsys):
         ({"weight": 0.5}, "another weight"),
         ({"optimizer": partial(torch.optim.AdamW, lr=0.5)}, "another optimizer"),
         ({"loss": P2BLoss("cross_entropy", tight=False)}, "another loss"),
+        ({"scheduler": partial(lr_scheduler.CosineAnnealingLR, T_max=7)}, "another scheduler"),
+        ({"epochs": 2}, "at epoch 3"),
+        ({"p": 0.5}, "another set of layers"),
+        ({"seed": 1}, "another seed"),
     ],
 )
 def test_another_runs_checkpoint_is_refused_and_left_alone(batches, tmp_path, change, message):
-    fit(members(), batches, checkpoint=(path := tmp_path / "run"))
+    options = {"checkpoint": (path := tmp_path / "run")}
+    options["scheduler"] = partial(lr_scheduler.CosineAnnealingLR, T_max=3)
+    fit(members(), batches, **options)
+    build = {key: change.pop(key) for key in ("p", "seed") if key in change}
     before = path.read_bytes()
     with pytest.raises(dv.InputError, match=message):
-        fit(members(), batches, checkpoint=path, **change)
+        fit(members(**build), batches, **options | change)
     assert path.read_bytes() == before
 
 
@@ -278,6 +288,13 @@ def test_a_damaged_or_pickled_file_is_refused_and_left_alone(batches, tmp_path):
         ({"epochs": 0}, "epochs must be"),
         ({"optimizer": torch.optim.SGD([torch.ones(1)])}, "pass a function"),
         ({"optimizer": lambda _: torch.optim.SGD([torch.ones(1)])}, "the ensemble's parameters"),
+        ({"optimizer": torch.optim.LBFGS}, "closure"),
+        (
+            {"optimizer": lambda p: torch.optim.SGD([{"params": p}, {"params": []}])},
+            "vectorize=False",
+        ),
+        ({"loss": P2BLoss("cross_entropy", unlabeled_weight=1)}, "Pass an unlabeled_loader"),
+        ({"train_loader": [(torch.ones(1, 8), torch.ones(1))]}, "drop_last"),
         ({"unlabeled_loader": []}, "unlabeled_loader gave no batches"),
         ({"train_loader": []}, "train_loader gave no batches"),
         ({"train_loader": iter([])}, "one epoch"),
@@ -289,3 +306,41 @@ def test_a_damaged_or_pickled_file_is_refused_and_left_alone(batches, tmp_path):
 def test_bad_input_is_named(batches, options, message):
     with pytest.raises(dv.InputError, match=message):
         fit(members(), **{"train_loader": batches} | options)
+
+
+@pytest.mark.parametrize("vectorize", [False, True])
+def test_unlabelled_inputs_leave_batch_norms_statistics_alone(batches, vectorize):
+    loss = P2BLoss("cross_entropy", unlabeled_weight=1e-12)
+    fit(plain := members(p=0, vectorize=vectorize), batches)
+    shifted = members(p=0, vectorize=vectorize)
+    fit(shifted, batches, loss=loss, unlabeled_loader=[batches[0][0] + 10])
+    torch.testing.assert_close(shifted(batches[0][0]), plain(batches[0][0]), atol=1e-2, rtol=0)
+
+
+def test_a_search_refuses_an_optimiser_that_is_reused(batches):
+    optimizer = torch.optim.SGD((ensemble := members()).parameters())
+    with pytest.raises(dv.InputError, match="same optimiser"):
+        fit(ensemble, batches, batches, weight=[1], optimizer=lambda _: optimizer)
+
+
+def test_a_subclass_of_the_loss_is_used_at_every_weight(batches):
+    seen = set()
+
+    class Own(P2BLoss):
+        def forward(self, *arguments):
+            seen.add(self.weight)
+            return super().forward(*arguments)
+
+    fit(members(), batches, batches, loss=Own("cross_entropy"), weight=[0.5], epochs=1)
+    assert seen == {0, 0.5}
+
+
+def test_targets_far_from_zero_are_no_perfect_fit():
+    ((x, y),), _ = regression(400)
+    adam = partial(torch.optim.Adam, lr=1.0)
+    ensemble = Ensemble(lambda: nn.Linear(8, 1), 3)
+    last = fit(
+        ensemble, [(x, y + 50)], loss="squared", weight=0.5, epochs=200, optimizer=adam
+    ).history[-1]
+    assert last["train"]["blind_loss"] == pytest.approx(y.var(correction=0).item(), rel=1e-4)
+    assert (last["train"]["ensemble_loss"] < 0.4, last["warning"]) == (True, None)

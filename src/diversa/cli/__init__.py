@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import diversa
-from diversa.cli import _demo, _ensemble, _hill, _score
+from diversa.cli import _demo, _embed, _ensemble, _hill, _score
 
 app = typer.Typer(
     add_completion=False,
@@ -14,6 +14,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(_score.score)
+app.command()(_embed.embed)
 app.command()(_hill.hill)
 app.command()(_ensemble.ensemble)
 app.command()(_demo.demo)

@@ -14,9 +14,10 @@ from diversa.ensemble._decomposition import decomposition
 from diversa.ensemble._inference import infer_loss
 from diversa.ensemble._validation import FOLDS, cross_validate
 from diversa.ensemble._weights import best_weights
+from diversa.io._atomic import check_destination
 from diversa.io._predictions import read_predictions
 from diversa.io._reading import Options
-from diversa.io._weights_file import check_destination, save_weights
+from diversa.io._weights_file import SUFFIXES, save_weights
 
 _WEIGHTS, _CERTIFICATE = "Weights", "Certificate"
 
@@ -117,7 +118,7 @@ def ensemble(
         if output is not None:
             if not reweighted:
                 raise InputError("-o saves fitted weights. Add --fit-weights or --prune.")
-            check_destination(output, [*predictions, labels, mask or ""])
+            check_destination(output, [*predictions, labels, mask or ""], SUFFIXES)
         names = [name.strip() for name in classes.split(",")] if classes else []
         given = read_predictions(
             predictions, labels, label_column or (), names, mask, options, cleanup

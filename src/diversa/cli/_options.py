@@ -72,3 +72,62 @@ Sheet = Annotated[
         "--sheet", metavar="NAME", help="The sheet of a workbook.", rich_help_panel=_FILES
     ),
 ]
+
+_RAW = "Text, images and molecules"
+
+Kind = Annotated[
+    Literal["text", "images", "molecules", "numbers"] | None,
+    typer.Option(
+        "--kind", help="What the input holds, where that is not clear.", rich_help_panel=_RAW
+    ),
+]
+Roles = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--role",
+        metavar="ROLE",
+        help="Of chat records, use the turns by user, assistant, system or tool. Repeatable. By "
+        "default, all but the system's.",
+        rich_help_panel=_RAW,
+    ),
+]
+Embed = Annotated[
+    str | None,
+    typer.Option(
+        "--embed",
+        metavar="MODEL",
+        help="A hub name or a folder: a sentence-transformers model for text, such as "
+        "all-MiniLM-L6-v2, or a vision model, such as facebook/dinov2-small.",
+        rich_help_panel=_RAW,
+    ),
+]
+Revision = Annotated[
+    str | None,
+    typer.Option("--revision", help="The hub model's commit, tag or branch.", rich_help_panel=_RAW),
+]
+Device = Annotated[
+    str | None,
+    typer.Option(
+        "--device", help="Where the model runs; a GPU if there is one.", rich_help_panel=_RAW
+    ),
+]
+BatchSize = Annotated[
+    int, typer.Option("--batch-size", help="Items per call of the model.", rich_help_panel=_RAW)
+]
+Embeddings = Annotated[
+    str | None,
+    typer.Option(
+        "--embeddings",
+        metavar="FILE",
+        help="A vector for each row of the input, as diversa embed saves them.",
+        rich_help_panel=_RAW,
+    ),
+]
+SkipBad = Annotated[
+    bool,
+    typer.Option(
+        "--skip-bad",
+        help="Go on past bad images and molecules, and count them.",
+        rich_help_panel=_RAW,
+    ),
+]

@@ -12,7 +12,7 @@ from typing import Any
 import typer
 
 from diversa import _progress
-from diversa._errors import InputError
+from diversa._errors import InputError, MissingPackage
 from diversa.io._reading import Reading, listing
 
 # Work that is over sooner shows no bar.
@@ -27,6 +27,7 @@ _AS_OPTIONS = (
     (r"\bclasses=", "--classes"),
     (r"^y(?= (has|holds|looks|runs) |: row )", "--labels"),
     (r"\bbut y has", "but --labels has"),
+    (r"^conditions: ", "--condition: "),
     (r"^samples ", "the input "),
 )
 
@@ -39,7 +40,7 @@ def running() -> Iterator[None]:
             warnings.simplefilter("always", UserWarning)
             warnings.simplefilter("always", RuntimeWarning)
             yield
-    except (InputError, MemoryError) as error:
+    except (InputError, MemoryError, MissingPackage) as error:
         message = str(error)
         if isinstance(error, MemoryError):
             message = "the job ran out of memory. Score a sample of the rows."

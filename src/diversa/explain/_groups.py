@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from diversa import _checks
-from diversa._arrays import Array, is_tensor, no_autocast, scalar, to_numpy
+from diversa._arrays import is_tensor, scalar
 from diversa._errors import EstimateWarning, InputError, warn
-from diversa.kernels._base import Kernel
-from diversa.kernels._resolve import KernelLike, resolve
+from diversa._labels import group_rows
+from diversa.kernels._base import Kernel, Similarity
+from diversa.kernels._resolve import KernelLike, bind
 from diversa.spectral._choice import Request, solve
 
 
@@ -90,10 +91,20 @@ def by_group(
     (1.414, 2.0, 2.828)
     """
     request = Request.checked(_checks.order(q), method, None, rtol, rng)
-    with no_autocast(samples):
-        whole = resolve(kernel)._bind(samples, weights)
     _check_alignment(samples, labels)
-    members = group_rows(labels)
+    groups = grouped(bind(kernel, samples, weights), labels, request, samples)
+    if method == "auto" and not groups.exact:
+        warn(
+            f"some of these scores are estimates, each within {request.rtol:.1%} with 95% "
+            'confidence. Use method="lanczos" to accept that silently, or method="dense".',
+            EstimateWarning,
+        )
+    return groups
+
+
+def grouped(whole: Similarity, labels: Any, request: Request, samples: Any) -> Groups:
+    """At the request's first order."""
+    q, members = request.qs[0], group_rows(labels)
     if (count := sum(map(len, members.values()))) != whole.n:
         raise InputError(
             f"labels has {count:,} entries, but there are {whole.n:,} samples. "
@@ -109,12 +120,6 @@ def by_group(
         if shares[label] > 0
     }
     exact = all(s.exact for s in (everything, *spectra.values())) or request.qs == (2,)
-    if method == "auto" and not exact:
-        warn(
-            f"some of these scores are estimates, each within {request.rtol:.1%} with 95% "
-            'confidence. Use method="lanczos" to accept that silently, or method="dense".',
-            EstimateWarning,
-        )
     scores, total = {label: s.vendi(q) for label, s in spectra.items()}, everything.vendi(q)
     within, between = None, None
     if request.qs == (1,):
@@ -133,42 +138,6 @@ def split(total: Any, scores: Sequence[Any], shares: Sequence[Any]) -> tuple[Any
     # Round-off, or an estimate's error, must not carry the split past its bounds.
     between = float(np.clip(total / np.exp(p @ np.log(scores)), 1, np.exp(-p @ np.log(p))))
     return total / between, between
-
-
-def group_rows(labels: Any) -> dict[Any, Array]:
-    """The rows of each label: in sorted order, or as they come if the labels cannot be sorted."""
-    values = _label_list(labels)
-    codes: dict[Any, int] = {}
-    try:
-        coded = np.array([codes.setdefault(value, len(codes)) for value in values], int)
-    except TypeError:
-        raise InputError(
-            "labels holds lists or arrays. Pass one label per sample: of one-hot rows, the argmax."
-        ) from None
-    for label, code in codes.items():
-        if label is None or (label == label) is not True:  # NaN, NaT and NA do not equal themselves
-            raise InputError(
-                f"labels has no value in row {int(np.argmax(coded == code))} (counting from 0). "
-                "Remove the row, or give it a label of its own."
-            )
-    rows = np.split(np.argsort(coded, kind="stable"), np.cumsum(np.bincount(coded))[:-1])
-    try:
-        return {label: rows[codes[label]] for label in sorted(codes)}
-    except TypeError:
-        return dict(zip(codes, rows, strict=True))
-
-
-def _label_list(labels: Any) -> list[Any]:
-    if isinstance(labels, str | bytes | dict | set) or not hasattr(labels, "__len__"):
-        raise InputError(f"labels is a {type(labels).__name__}. Pass one label per sample.")
-    if isinstance(labels, list | tuple):
-        numpy_or_torch = (isinstance(v, np.generic) or is_tensor(v) for v in labels)
-        return [v.tolist() if odd else v for v, odd in zip(labels, numpy_or_torch, strict=True)]
-    if hasattr(labels, "to_list"):  # as an array, dates and whole numbers could change type
-        return _label_list(labels.to_list())
-    array = labels if isinstance(labels, np.ndarray) else to_numpy(labels)
-    array = array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else np.atleast_1d(array)
-    return _label_list(array.tolist())
 
 
 def _check_alignment(samples: Any, labels: Any) -> None:

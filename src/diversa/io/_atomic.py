@@ -1,8 +1,9 @@
 """Write a file so that a crash leaves either the old one or the new one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import BinaryIO
 
 from diversa._errors import InputError
@@ -28,3 +29,14 @@ def replacing(path: "str | os.PathLike[str]") -> Iterator[BinaryIO]:
     finally:
         with suppress(FileNotFoundError):
             os.remove(temporary)
+
+
+def check_destination(path: str, inputs: Sequence[str], suffixes: Sequence[str]) -> None:
+    """Before the work, so that none is lost to a name that will not do."""
+    target = Path(path)
+    if target.suffix.lower() not in suffixes:
+        raise InputError(f"-o {path}: end the name in one of {', '.join(suffixes)}.")
+    if target.exists() and any(Path(p).exists() and target.samefile(p) for p in inputs):
+        raise InputError(f"-o {path} is one of the inputs. Choose another name.")
+    if not target.absolute().parent.is_dir():
+        raise InputError(f"-o {path}: its folder does not exist. Create it first.")

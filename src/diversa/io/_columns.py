@@ -42,7 +42,7 @@ class Plan:
 
 
 @dataclass
-class _Column:
+class Column:
     position: int
     name: str
     cells: list[Any]
@@ -67,14 +67,15 @@ def choose(
     options: Options,
     reading: Reading,
 ) -> Plan:
-    columns = [_column(i, name, rows) for i, name in enumerate(names)]
-    reasons = {c.position: "excluded" for c in _matching(columns, options.exclude, "--exclude")}
+    columns = [column(i, name, rows) for i, name in enumerate(names)]
+    reasons = {c.position: "excluded" for c in matching(columns, options.exclude, "--exclude")}
     weights = None
     if options.weights:
-        weights = _matching(columns, [options.weights], "--weights")[0].position
+        weights = matching(columns, [options.weights], "--weights")[0].position
         reasons[weights] = "weights"
+    reasons = {c.position: "beside the data" for c in columns if c.name in options.beside} | reasons
     if options.columns:
-        wanted = {c.position for c in _matching(columns, options.columns, "--column")}
+        wanted = {c.position for c in matching(columns, options.columns, "--column")}
         reasons = {c.position: "not chosen" for c in columns if c.position not in wanted} | reasons
     else:
         reasons = dict.fromkeys(index_columns(names, index, rows), "index") | reasons
@@ -126,9 +127,9 @@ def role(name: str) -> str | None:
     return "label" if phrase in _LABEL_NAMES or last in _LABEL_WORDS else None
 
 
-def _column(position: int, name: str, rows: Sequence[Sequence[Any]]) -> _Column:
+def column(position: int, name: str, rows: Sequence[Sequence[Any]]) -> Column:
     cells = [row[position] if position < len(row) else None for row in rows]
-    return _Column(position, name, cells, kind_of(cells))
+    return Column(position, name, cells, kind_of(cells))
 
 
 def kind_of(cells: Sequence[Any]) -> _cells.Kind:
@@ -141,7 +142,7 @@ def kind_of(cells: Sequence[Any]) -> _cells.Kind:
     return "missing" if not present else found[0] if found else "text"
 
 
-def _matching(columns: list[_Column], patterns: Sequence[str], flag: str) -> list[_Column]:
+def matching(columns: list[Column], patterns: Sequence[str], flag: str) -> list[Column]:
     found = []
     for pattern in patterns:
         matches = [c for c in columns if shown(c.name, c.position) == pattern] or [
@@ -155,7 +156,7 @@ def _matching(columns: list[_Column], patterns: Sequence[str], flag: str) -> lis
     return found
 
 
-def _not_data(columns: list[_Column], named: bool, labeled: bool, leading: bool) -> dict[int, str]:
+def _not_data(columns: list[Column], named: bool, labeled: bool, leading: bool) -> dict[int, str]:
     """The reason to leave out each column that is not data.
 
     ``leading`` says that no index stands before these, so that the first may be one.
@@ -183,7 +184,7 @@ def _not_data(columns: list[_Column], named: bool, labeled: bool, leading: bool)
     return reasons
 
 
-def _alone(column: _Column, has_x: bool, labeled: bool) -> str | None:
+def _alone(column: Column, has_x: bool, labeled: bool) -> str | None:
     """The reason to leave a column out that needs no look at the others."""
     name = column.name.lower()
     if column.kind in ("missing", "text"):
@@ -196,13 +197,13 @@ def _alone(column: _Column, has_x: bool, labeled: bool) -> str | None:
     return "label" if name == "y" and not has_x else role(column.name)
 
 
-def _row_names(columns: list[_Column], reasons: dict[int, str]) -> int | None:
+def _row_names(columns: list[Column], reasons: dict[int, str]) -> int | None:
     """The first column of text, or else of ids."""
     nameable = [c for c in columns if reasons.get(c.position) in ("text", "id", "label", "index")]
     return min(nameable, key=lambda c: c.kind != "text").position if nameable else None
 
 
-def _numbers_rows(column: _Column, numbers: list[_Column], named: bool) -> bool:
+def _numbers_rows(column: Column, numbers: list[Column], named: bool) -> bool:
     """Whether a column counts the rows or, having no name, gives each its own integer."""
     values = column.integers
     if values is None or len(values) < 3 or len(numbers) < 2:
@@ -214,12 +215,12 @@ def _numbers_rows(column: _Column, numbers: list[_Column], named: bool) -> bool:
     return alone and distinct and not named
 
 
-def _check(used: list[_Column], columns: list[_Column], reasons: dict[int, str]) -> None:
+def _check(used: list[Column], columns: list[Column], reasons: dict[int, str]) -> None:
     if not used:
         found = listing([f"{shown(c.name, c.position)} ({reasons[c.position]})" for c in columns])
         raise InputError(
-            f"it has no column of numbers to use. Left out: {found}. Text must be embedded as "
-            "numbers first. To use a column of numbers whatever its name, pass --column."
+            f"it has no column of numbers to use. Left out: {found}. To use a column of "
+            "numbers or of text whatever its name, pass --column."
         )
     vectors = [c.name for c in used if c.kind == "vector"]
     if vectors and len(used) > 1:
@@ -228,7 +229,7 @@ def _check(used: list[_Column], columns: list[_Column], reasons: dict[int, str])
         )
 
 
-def _note_whole_numbers(used: list[_Column], reading: Reading) -> None:
+def _note_whole_numbers(used: list[Column], reading: Reading) -> None:
     whole = [shown(c.name, c.position) for c in used if c.integers is not None]
     if 0 < len(whole) <= min(3, len(used) / 3):
         reading.notes.append(

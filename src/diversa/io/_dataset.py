@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from diversa import _progress
 from diversa._arrays import Array, densify, first_true
 from diversa._errors import InputError, RowError
-from diversa.io._reading import Chunk, NoRows, Options, Reading, listing
+from diversa.io._reading import Chunk, NoRows, Options, Reading, Unclear, listing
 from diversa.io._source import Source
 
 
@@ -31,15 +32,19 @@ class Dataset(ExitStack):
 
     def __init__(self, paths: Sequence[str], options: Options) -> None:
         super().__init__()
-        self._paths = paths
+        self.paths = paths
         self._sources: dict[int, Source] = {}
-        self._weights = None
+        self._weights_file: str | None = None
         if options.weights and os.path.isfile(options.weights):
-            self._weights = _read_weights(options.weights)
+            self._weights_file = options.weights
             options = replace(options, weights=None)
         self._options = options
         self.readings: list[Reading] = []
         self._spans: list[tuple[int, Reading, Sequence[int]]] = []
+
+    @cached_property
+    def _weights(self) -> Array:
+        return None if self._weights_file is None else _read_weights(self._weights_file)
 
     def __enter__(self) -> Self:
         self.enter_context(self._locating_rows())
@@ -49,7 +54,7 @@ class Dataset(ExitStack):
         """All rows from the start, flattened. ``whole`` says that they will be held together."""
         self.readings, self._spans = [], []
         count, width = 0, None
-        for shard in range(len(self._paths)):
+        for shard in range(len(self.paths)):
             for chunk in self._chunks(shard, replace(self._options, whole=whole)):
                 reading, size = self.readings[-1], len(chunk.places)
                 with naming(reading.name):
@@ -62,7 +67,7 @@ class Dataset(ExitStack):
                 if weights is None or len(weights) == size:
                     yield Batch(values, _checked(weights, count), chunk.labels, count)
                 count += size
-                _progress.report("Reading", shard + reading.done, len(self._paths))
+                _progress.report("Reading", shard + reading.done, len(self.paths))
         if not count:
             raise InputError(f"{self.readings[0].name}: {NoRows()}")
         if self._weights is not None and len(self._weights) != count:
@@ -77,18 +82,26 @@ class Dataset(ExitStack):
         labels = [label for batch in batches for label in batch.labels or ()]
         return values, labels if len(labels) == len(values) else None
 
+    def source(self, shard: int) -> Source:
+        source = self._sources.get(shard) or Source(self.paths[shard], self)
+        if not os.path.isfile(self.paths[shard]):
+            self._sources[shard] = source  # a pipe cannot be opened twice
+        return source
+
+    def where(self, row: int) -> str:
+        """The file and line of a row that has been read."""
+        start, reading, places = self._spans[bisect_right(self._spans, row, key=lambda s: s[0]) - 1]
+        return f"{reading.name}: {reading.place(places[row - start])}"
+
     def _chunks(self, shard: int, options: Options) -> Iterator[Chunk]:
         from diversa.io._formats import chunks
 
-        path = self._paths[shard]
+        path = self.paths[shard]
         reading = Reading("standard input" if path == "-" else path)
         self.readings.append(reading)
         with naming(reading.name):
-            source = self._sources.get(shard) or Source(path, self)
-            if not os.path.isfile(path):
-                self._sources[shard] = source  # a pipe cannot be opened twice
             try:
-                yield from chunks(source, options, reading)
+                yield from chunks(self.source(shard), options, reading)
             except NoRows:
                 reading.notes.append("passed over, since it has no rows")
 
@@ -118,10 +131,7 @@ class Dataset(ExitStack):
         try:
             yield
         except RowError as error:
-            span = bisect_right(self._spans, error.row, key=lambda span: span[0]) - 1
-            start, reading, places = self._spans[span]
-            place = reading.place(places[error.row - start])
-            raise InputError(f"{reading.name}: {place} {error.problem}") from None
+            raise InputError(f"{self.where(error.row)} {error.problem}") from None
 
 
 def _checked(weights: Array, first_row: int) -> Array:
@@ -153,7 +163,7 @@ def naming(name: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+        raise (Unclear if isinstance(error, Unclear) else InputError)(f"{name}: {error}") from None
     except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, NotImplementedError):
         raise InputError(damaged) from None
     except RecursionError:

@@ -107,12 +107,14 @@ class Frame:
         return InputError(f"{self.reading.name}: {place}, column {name!r}, {problem}.")
 
 
-def read_frame(path: str, options: Options, cleanup: ExitStack) -> Frame:
+def read_frame(
+    path: str, options: Options, cleanup: ExitStack, source: Source | None = None
+) -> Frame:
     """``cleanup`` keeps any temporary copy, which the arrays may be mapped onto."""
     reading = Reading("standard input" if path == "-" else path)
-    options = replace(options, words=True, whole=True, columns=(), exclude=())
+    options = replace(options, words=True, whole=True, columns=(), exclude=(), beside=())
     with naming(reading.name):
-        source = Source(path, cleanup)
+        source = source or Source(path, cleanup)
         form = _formats.format_of(source)
         if _formats.is_table(form):
             with _formats.open_table(form, source, options, reading) as table:

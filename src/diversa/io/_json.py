@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import Any
 
 from diversa._errors import InputError
-from diversa.io import _cells, _columns
+from diversa.io import _cells, _chat, _columns
 from diversa.io._json_object import samples_in
 from diversa.io._json_scanner import Scanner
 from diversa.io._layout import grid_table
@@ -81,9 +81,9 @@ def _records(
         for place, item in items:
             record = fields(place, item)
             for name in record.keys() - known:
-                if not ((converter and converter.plan.is_vector) or options.columns) and (
-                    _cells.kind(record[name]) == "number" and not _columns.role(name)
-                ):
+                if not (
+                    (converter and converter.plan.is_vector) or options.columns or options.prose
+                ) and (_cells.kind(record[name]) == "number" and not _columns.role(name)):
                     raise InputError(
                         f"{reading.place(place)} has a number under {name!r}, which the first "
                         "records lack. Give them all the same keys, or choose with --column."
@@ -97,7 +97,12 @@ def _records(
 
 def _flatten(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
-        if isinstance(value, list) and value and isinstance(value[0], dict):
+        if (
+            isinstance(value, list)
+            and value
+            and isinstance(value[0], dict)
+            and not _chat.is_turn(value[0])
+        ):
             if len(value) == 1:
                 value = value[0]
             elif any(_cells.kind(inner) == "vector" for inner in value[0].values()):

@@ -25,10 +25,14 @@ class Options:
     orient: str | None = None
     #: Whether cells of text may be data, as predicted labels are.
     words: bool = False
+    #: Whether the data is texts, images or molecules, so that no column of numbers matters.
+    prose: bool = False
     #: Whether the columns are named things, such as species, and the rows have names to keep.
     labeled: bool = False
     #: Whether the caller needs all rows at once, so that one memory map serves better than chunks.
     whole: bool = False
+    #: Columns that hold something about the samples, such as their quality, and are not data.
+    beside: tuple[str, ...] = ()
 
 
 @dataclass
@@ -48,13 +52,17 @@ class Reading:
     #: The share of the file that is read.
     done: float = 0.0
 
-    def place(self, number: int) -> str:
+    def place(self, number: int | str) -> str:
         return self.unit.format(number)
 
 
 class NoRows(InputError):
     def __init__(self) -> None:
         super().__init__("it has no rows of data. Check the step that wrote it.")
+
+
+class Unclear(InputError):
+    """A table has data of several kinds, or in several columns."""
 
 
 class Chunk(NamedTuple):

@@ -34,7 +34,9 @@ class Source:
                 raise InputError("nothing is piped in. Pipe a file in, or pass its path.")
             path = self._copy(sys.stdin.buffer)
         elif os.path.isdir(path):
-            raise InputError(f"this is a folder. Pass its files, as in {os.path.join(path, '*')}")
+            raise InputError(
+                f"this is a folder with no images. Pass its files, as in {os.path.join(path, '*')}"
+            )
         elif not os.path.exists(path):
             raise InputError("there is no such file. Check the path.")
         elif not os.path.isfile(path):

@@ -162,7 +162,8 @@ def _choose(headers: Mapping[str, _Header], options: Options, reading: Reading) 
     names = [
         name
         for name in headers
-        if name != options.weights and not any(fnmatchcase(name, p) for p in options.exclude)
+        if name not in (options.weights, *options.beside)
+        and not any(fnmatchcase(name, p) for p in options.exclude)
     ]
     if options.columns:
         names = [n for n in names if any(n == p or fnmatchcase(n, p) for p in options.columns)]

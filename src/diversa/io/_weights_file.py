@@ -10,17 +10,7 @@ import numpy as np
 from diversa._errors import InputError
 from diversa.io._atomic import replacing
 
-_SUFFIXES = (".csv", ".tsv", ".json", ".npy")
-
-
-def check_destination(path: str, inputs: list[str]) -> None:
-    target = Path(path)
-    if target.suffix.lower() not in _SUFFIXES:
-        raise InputError(f"-o {path}: end the name in one of {', '.join(_SUFFIXES)}.")
-    if target.exists() and any(Path(p).exists() and target.samefile(p) for p in inputs):
-        raise InputError(f"-o {path} is one of the inputs. Choose another name.")
-    if not target.absolute().parent.is_dir():
-        raise InputError(f"-o {path}: its folder does not exist. Create it first.")
+SUFFIXES = (".csv", ".tsv", ".json", ".npy")
 
 
 def save_weights(path: str, weights: dict[str, float]) -> None:

@@ -2,5 +2,7 @@
 
 from diversa.kernels._cosine import Cosine
 from diversa.kernels._distance import RBF, Laplacian
+from diversa.kernels._ngram import NGram
+from diversa.kernels._tanimoto import Tanimoto
 
-__all__ = ["RBF", "Cosine", "Laplacian"]
+__all__ = ["RBF", "Cosine", "Laplacian", "NGram", "Tanimoto"]

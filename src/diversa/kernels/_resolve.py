@@ -3,16 +3,32 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from diversa._arrays import no_autocast
 from diversa._errors import InputError
-from diversa.kernels._base import Kernel
+from diversa._ngrams import holds_text
+from diversa.kernels._base import Kernel, Similarity
 from diversa.kernels._cosine import Cosine
 from diversa.kernels._distance import RBF, Laplacian
 from diversa.kernels._function import Function
+from diversa.kernels._ngram import NGram
 from diversa.kernels._precomputed import Precomputed
+from diversa.kernels._tanimoto import Tanimoto, holds_molecules
 
 KernelLike: TypeAlias = str | Kernel | Callable[[Any, Any], Any] | None
 
-NAMED: dict[str, Kernel] = {k.name: k for k in (Cosine(), RBF(), Laplacian(), Precomputed())}
+NAMED: dict[str, Kernel] = {
+    k.name: k for k in (Cosine(), RBF(), Laplacian(), Tanimoto(), NGram(), Precomputed())
+}
+
+
+def bind(kernel: KernelLike, samples: Any, weights: Any) -> Similarity:
+    """Without a kernel: n-grams for strings, Tanimoto for RDKit's objects, and else cosine."""
+    if kernel is None:
+        kernel = (
+            "ngram" if holds_text(samples) else "tanimoto" if holds_molecules(samples) else None
+        )
+    with no_autocast(samples):
+        return resolve(kernel)._bind(samples, weights)
 
 
 def resolve(kernel: KernelLike) -> Kernel:

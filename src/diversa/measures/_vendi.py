@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from diversa import _checks
-from diversa._arrays import no_autocast
 from diversa._errors import EstimateWarning, warn
-from diversa.kernels._resolve import KernelLike, resolve
+from diversa.kernels._resolve import KernelLike, bind
 from diversa.spectral._choice import Request, solve
 from diversa.spectral._result import Spectrum
 
@@ -32,12 +31,14 @@ def vendi(
     ----------
     samples
         A row per sample: an array, memory map, sparse array, DataFrame or tensor. Further axes
-        are flattened. With a function as kernel, a list of any objects.
+        are flattened. Or a list of strings or of RDKit molecules; with a function as kernel, of
+        any objects.
     q
         The order, from 0 to ``math.inf`` or ``"inf"``. Low orders count rare kinds in full, and
         high orders count only common ones.
     kernel
-        ``"cosine"`` (the default), ``"rbf"``, ``"laplacian"``, ``"precomputed"``, an object from
+        ``"cosine"`` (the default for numbers), ``"ngram"`` (for strings), ``"tanimoto"`` (for
+        molecules), ``"rbf"``, ``"laplacian"``, ``"precomputed"``, an object from
         :mod:`diversa.kernels`, or a function of two items.
     weights
         One non-negative number per sample. They are scaled to sum to 1, so counts work.
@@ -109,6 +110,4 @@ def spectrum(
 def _solve(
     samples: Any, kernel: KernelLike, weights: Any, request: Request, *, only_qs: bool = False
 ) -> Spectrum:
-    with no_autocast(samples):
-        similarity = resolve(kernel)._bind(samples, weights)
-    return solve(similarity, request, samples, only_qs=only_qs)
+    return solve(bind(kernel, samples, weights), request, samples, only_qs=only_qs)

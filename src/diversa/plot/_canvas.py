@@ -31,9 +31,10 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
-def legend(ax: Axes, lines: Sequence[Line2D]) -> None:
+def legend(ax: Axes, lines: Sequence[Line2D], *, outside: bool = False) -> None:
     """Naming the lines keeps those whose label starts with an underscore."""
     if lines:
-        shown = ax.legend(lines, ["line"] * len(lines), frameon=False, fontsize="small")
+        place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if outside else {}
+        shown = ax.legend(lines, ["line"] * len(lines), fontsize="small", **place)
         for text, line in zip(shown.get_texts(), lines, strict=True):
             text.set_text(str(line.get_label()))

@@ -28,7 +28,7 @@ def decomposition(results: Any, *, axes: Any = None) -> Figure:
         ax.set_title(title)
         if hasattr(results, "histories"):
             lines = _by_epoch(ax, series, key, len(series) // len(results.histories))
-            legend(ax, lines if ax is axes[-1] else [])
+            legend(ax, lines if ax is axes[-1] else [], outside=True)
             continue
         for i, runs in enumerate(series.values()):
             values = [run[key] for run in runs]
@@ -51,13 +51,25 @@ def gap(results: Any, *, ax: Axes | None = None) -> Axes:
         )[0]
         for runs in series.values()
     ]
-    for line, name in zip(lines, series, strict=True):
+    for i, (line, name) in enumerate(zip(lines, series, strict=True)):
         line.set_label(literal(name))
-    ax.update_datalim([(0, 0)])
-    ax.autoscale_view()
-    diagonal = ax.axline((0, 0), slope=1, color="0.4", linestyle=":", label="gap = diversity")
+        if hasattr(results, "histories"):  # the colours of decomposition
+            line.set_color(f"C{i // (len(series) // len(results.histories))}")
+            line.set_fillstyle("none" if name.endswith("training") else "full")
+    if _is_wide(
+        [run[key] for runs in series.values() for run in runs for key in ("diversity", "gap")]
+    ):
+        ax.set(xscale="log", yscale="log")
+    middle = float(np.median([run["diversity"] for runs in series.values() for run in runs])) or 1.0
+    diagonal = ax.axline(
+        (middle, middle),
+        (1.01 * middle, 1.01 * middle),
+        color="0.4",
+        linestyle=":",
+        label="gap = diversity",
+    )
     ax.set(xlabel="diversity", ylabel="gap between members and ensemble")
-    legend(ax, [*lines, diagonal])
+    legend(ax, [*lines, diagonal], outside=len(lines) > 4)
     return ax
 
 
@@ -72,19 +84,25 @@ def _by_epoch(ax: Axes, series: dict[str, list[Any]], key: str, per_weight: int)
         lines += ax.plot(
             range(1, len(runs) + 1), values, c=f"C{i // per_weight}", label=name, **style
         )
-    values = [run[key] for runs in series.values() for run in runs]
-    if min(values) > 0 and max(values) > 20 * min(values):
+    if _is_wide([run[key] for runs in series.values() for run in runs]):
         ax.set_yscale("log")
     ax.set_xlabel("epoch")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return lines
 
 
+def _is_wide(values: list[float]) -> bool:
+    return min(values) > 0 and max(values) > 50 * min(values)
+
+
 def _series(results: Any) -> dict[str, list[Any]]:
     """By name, dicts with a decomposition's fields."""
     if hasattr(results, "histories"):
+        chosen = results.weight if len(results.losses) > 1 else None
         return {
-            f"weight {weight:g}, {label}": [record[key] for record in history]
+            f"weight {weight:g}{' (chosen)' * (weight == chosen)}, {label}": [
+                record[key] for record in history
+            ]
             for weight, history in results.histories.items()
             for key, label in (("train", "training"), ("validation", "validation"))
             if key in results.history[0]

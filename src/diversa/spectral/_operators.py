@@ -5,6 +5,8 @@ Vectors are the rows of a block throughout.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -112,23 +114,35 @@ def _require_room(similarity: Similarity, precision: Precision) -> None:
 def _sparse_product(
     features: Features, roots: Array, precision: Precision
 ) -> tuple[Callable[[Array], Array], int]:
-    """X(X'V), with X turned so that V is on its shorter side."""
-    x = (features.rows(slice(0, features.n), precision) * roots[:, None]).tocsr()
-    used, indices = np.unique(x.indices, return_inverse=True)  # hashed features leave most empty
-    x = type(x)((x.data, indices, x.indptr), shape=(features.n, len(used)))
-    outer, inner = sorted((x, x.T.tocsr()), key=lambda matrix: int(matrix.shape[0]))
+    """M'M V, with X turned so that V is on its shorter side.
+
+    A band of M's rows at a time: the long side's product is never held, and V stays in cache.
+    """
+    x = features.rows(slice(0, features.n), precision)
+    if x.shape[1] > x.nnz:  # hashed features leave most columns empty
+        used, indices = np.unique(x.indices, return_inverse=True)
+        x = type(x)((x.data, indices, x.indptr), shape=(features.n, len(used)))
+    x = type(x)((x.data * np.repeat(roots, np.diff(x.indptr)), x.indices, x.indptr), shape=x.shape)
+    x = x.T.tocsr() if x.shape[0] <= x.shape[1] else x
+    size, work = x.shape[1], x.indptr + np.arange(x.shape[0] + 1)
+    cuts = np.searchsorted(work, np.arange(0, work[-1], max(2**16, 16 * size)))
+    bands = [x[start:stop] for start, stop in pairwise(np.unique([*cuts, x.shape[0]]))]
 
     def times(vectors: Array) -> Array:
-        parts: list[Array] = []
-        _threads.for_each(
-            lambda some: (outer @ (inner @ vectors[some].T)).T,
-            slices(len(vectors), 16),
-            parts.append,
-            threaded=True,
-        )
-        return np.concatenate(parts)
+        result = np.zeros_like(vectors)
+        for some in slices(len(vectors), 32):
+            columns = np.ascontiguousarray(vectors[some].T)
+            total = np.zeros_like(columns)
+            product = partial(_band_product, columns)
+            _threads.for_each(product, bands, total.__iadd__, threaded=True)
+            result[some] = total.T
+        return result
 
-    return times, outer.shape[0]
+    return times, size
+
+
+def _band_product(columns: Array, band: Array) -> Array:
+    return band.T @ (band @ columns)
 
 
 def _dense_product(

@@ -45,8 +45,12 @@ def is_cheap(features: Features) -> bool:
 
 def _sparse_costs(x: Array) -> tuple[float, float]:
     """The multiplications in X'X and in XX'."""
-    per_row, per_column = np.diff(x.indptr), np.unique_counts(x.indices).counts
+    per_row, per_column = np.diff(x.indptr), _per_column(x)
     return float(np.sum(per_row**2.0)), float(np.sum(per_column**2.0))
+
+
+def _per_column(x: Array) -> Array:
+    return np.bincount(x.indices) if x.shape[1] <= x.nnz else np.unique_counts(x.indices).counts
 
 
 def _sparse_squares(features: Features) -> float:

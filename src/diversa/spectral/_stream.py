@@ -65,6 +65,12 @@ def _mean(batches: Iterable[Batch], kernel: Cosine) -> Array:
 
 
 def _gathered(batches: Iterable[Batch], kernel: Kernel, request: Request) -> Spectrum:
+    values, weights = whole_rows(batches)
+    return solve(kernel._bind(values, weights), request, values)
+
+
+def whole_rows(batches: Iterable[Batch]) -> tuple[Array, Array]:
+    """The values and the weights."""
     parts, size = [], 0
     for batch in batches:
         parts.append(batch)
@@ -77,8 +83,7 @@ def _gathered(batches: Iterable[Batch], kernel: Kernel, request: Request) -> Spe
             )
     values = _stack([part.values for part in parts])
     weights = None if parts[0].weights is None else _stack([part.weights for part in parts])
-    parts.clear()
-    return solve(kernel._bind(values, weights), request, values)
+    return values, weights
 
 
 def _stack(parts: list[Array]) -> Array:

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -77,6 +78,10 @@ class Caller:
 
     def moved(self, x: Any) -> Any:
         like = self._like
+        if isinstance(x, np.ndarray) and x.dtype.kind in "biuf":
+            x = torch.tensor(
+                x, dtype=torch.float32 if x.dtype.kind == "f" and _is_single(like) else None
+            )
         if like is None:
             return x
         if isinstance(x, Tensor):
@@ -87,6 +92,10 @@ class Caller:
         if type(x) in (tuple, list):
             return type(x)(map(self.moved, x))
         return x.to(like.device) if hasattr(x, "to") else x
+
+
+def _is_single(like: Tensor | None) -> bool:
+    return like is not None and like.dtype == torch.float32
 
 
 def class_labels(labels: Any) -> list[Any] | None:

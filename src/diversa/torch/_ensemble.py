@@ -93,6 +93,7 @@ class Ensemble(nn.Module):
             raise InputError(f"the members cannot be vectorised: {obstacle}. Drop vectorize=True.")
         if vectorize is None:
             vectorize = not obstacle and _members.gains_from_batching(models)
+        self._seed = seed
         self.models = Stack(models) if vectorize else nn.ModuleList(models)
 
     def __len__(self) -> int:
@@ -113,7 +114,13 @@ class Ensemble(nn.Module):
         if isinstance(self.models, Stack):
             stacked: Tensor = self.models(*args, **kwargs)
             return stacked
+        before = _versions([*args, *kwargs.values()])
         outputs = [prediction(member(*args, **kwargs)) for member in self.models]
+        if before != _versions([*args, *kwargs.values()]) and len(self) > 1:
+            raise InputError(
+                "a member changes its input in place, so the next would get another. "
+                "Write x = x - mean rather than x -= mean, and drop inplace=True on a first layer."
+            )
         if len(shapes := {tuple(output.shape) for output in outputs}) > 1:
             raise InputError(f"the members' outputs have the shapes {shapes}. They must have one.")
         return torch.stack(outputs)
@@ -176,7 +183,7 @@ class Ensemble(nn.Module):
         train_eval_loader
             What the history's training figures are measured on, if not all of ``train_loader``.
         unpack
-            As for :class:`Monitor`.
+            As for :class:`Monitor`. An unlabelled batch of several parts goes through it too.
 
         Raises
         ------
@@ -202,3 +209,10 @@ class Ensemble(nn.Module):
 
     def _caller(self) -> Caller:
         return Caller(self.models.stacked if isinstance(self.models, Stack) else self.models[0])
+
+
+def _versions(inputs: list[Any]) -> list[int]:
+    """PyTorch counts the changes to each tensor."""
+    if torch.compiler.is_compiling():
+        return []
+    return [x._version for x in inputs if isinstance(x, Tensor) and not x.is_inference()]

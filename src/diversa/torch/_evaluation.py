@@ -1,5 +1,6 @@
 """An ensemble's decomposition over a loader, a batch at a time and in log space."""
 
+import math
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ def evaluate(
     Every pass starts from the same ``random`` state, so that two passes see the same samples.
     """
     loader, own, vote, samples = getattr(plan, name), _Sums(), _Sums(), []
+    moments = torch.zeros(())
     with _state.aside(model, *plan.loaders):
         _state.restore_random(random, plan.loaders)
         for batch in _state.apart(loader):
@@ -29,9 +31,14 @@ def evaluate(
             samples.append(terms.ensemble)
             if loss.loss == "cross_entropy":
                 vote.add(_votes(outputs, classes_of(y, outputs)))
+                blind = math.log(outputs.shape[2])
+            else:
+                targets = y.double().reshape(len(y), -1)
+                moments = moments + torch.stack([targets.sum(0), targets.square().sum(0)])
+                blind = float((moments[1] / own.n - (moments[0] / own.n) ** 2).mean())
     if not samples:
         raise InputError(f"{name.removesuffix('_eval')}_loader gave no batches. Check its dataset.")
-    figures = own.figures(alpha=1) | {"n_samples": own.n}
+    figures = own.figures(alpha=1) | {"n_samples": own.n, "blind_loss": blind}
     return figures | ({"vote": vote.figures(alpha=4)} if vote.n else {}), torch.cat(samples)
 
 

@@ -1,5 +1,7 @@
 """Making an ensemble's members, and deciding whether they can run as one."""
 
+import dis
+import inspect
 import random
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -63,8 +65,14 @@ def obstacle(members: list[nn.Module]) -> str | None:
         return "they have lazy layers"
     if len(set(map(id, tensors))) < len(tensors):
         return "they share or tie weights"
+    if any(map(_sets_attributes, {type(module) for module in members[0].modules()})):
+        return "their code sets attributes as it runs, which one stand-in would lose"
     first = _blueprint(members[0])
-    return None if all(_same(first, _blueprint(m)) for m in members[1:]) else "they differ in build"
+    return (
+        None
+        if all(_same(first, _blueprint(m)) for m in members[1:])
+        else "they differ in more than their weights"
+    )
 
 
 def gains_from_batching(members: list[nn.Module]) -> bool:
@@ -77,6 +85,19 @@ def gains_from_batching(members: list[nn.Module]) -> bool:
 def named_tensors(module: nn.Module) -> dict[str, Tensor]:
     parameters = module.named_parameters(remove_duplicate=False)
     return dict(parameters) | dict(module.named_buffers(remove_duplicate=False))
+
+
+def _sets_attributes(kind: type) -> bool:
+    """Such as ``self.mean = ...`` or ``weight.data = ...``, in a class of the user's own."""
+    methods = [
+        method
+        for base in kind.__mro__
+        if not base.__module__.startswith("torch.")
+        for name, method in vars(base).items()
+        if inspect.isfunction(method) and name != "__init__"
+    ]
+    steps = (step for method in methods for step in dis.get_instructions(inspect.unwrap(method)))
+    return any(s.opname == "STORE_ATTR" or s.argval in ("setattr", "checkpoint") for s in steps)
 
 
 def _blueprint(member: nn.Module) -> list[Any]:

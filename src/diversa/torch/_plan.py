@@ -1,5 +1,6 @@
 """What was asked of ``Ensemble.fit``, checked."""
 
+import copy
 from collections.abc import Callable, Iterable, Sized
 from dataclasses import dataclass
 from functools import partial
@@ -58,6 +59,8 @@ class Plan:
         if plan.validation is None and (plan.patience or len(plan.losses) > 1):
             asked = "patience" if plan.patience else "choosing the weight"
             raise InputError(f"{asked} needs held-out data. Pass a validation_loader.")
+        if plan.unlabeled is None and plan.losses[-1].unlabeled_weight:
+            raise InputError("the loss has an unlabeled_weight. Pass an unlabeled_loader with it.")
         return plan
 
     @property
@@ -79,7 +82,14 @@ class Plan:
         if labelled and y is None:
             raise InputError("a batch has no labels. Give pairs of inputs and labels, or unpack=.")
         args, kwargs = self.caller.arguments(inputs)
-        outputs = model(*args, **kwargs)
+        try:
+            outputs = model(*args, **kwargs)
+        except ValueError as error:
+            if "more than 1 value per channel" not in str(error):
+                raise
+            raise InputError(
+                "batch norm cannot train on a batch of one. Give the loader drop_last=True."
+            ) from None
         try:
             return outputs, torch.as_tensor(y if labelled else 0, device=outputs.device)
         except (TypeError, ValueError, RuntimeError):
@@ -91,16 +101,14 @@ def _is_single(batch: Any) -> bool:
 
 
 def _losses(loss: Any, weight: Any) -> list[P2BLoss]:
-    if isinstance(loss, P2BLoss) and type(loss) is not P2BLoss and weight is None:
-        return [loss]
     loss = loss if isinstance(loss, P2BLoss) else P2BLoss(loss)
     weight = AUTO if isinstance(weight, str) and weight == "auto" else weight
-    if not isinstance(weight, Iterable) or isinstance(weight, str):
-        own: Any = loss.weight if weight is None else weight
-        return [P2BLoss(loss.loss, own, loss.tight, unlabeled_weight=loss.unlabeled_weight)]
-    weights = sorted({0.0, *(checked_weight(each, "weight") for each in weight)})
-    # Weight 0 is the ordinary ensemble that the others must beat, so it gets no reward at all.
-    return [
-        P2BLoss(loss.loss, each, loss.tight, unlabeled_weight=loss.unlabeled_weight if each else 0)
-        for each in weights
-    ]
+    several = isinstance(weight, Iterable) and not isinstance(weight, str)
+    given = [0, *weight] if several else [loss.weight if weight is None else weight]
+    losses = []
+    for each in sorted({checked_weight(each, "weight") for each in given}):
+        losses.append(own := copy.copy(loss))
+        own.weight = each
+    if several:  # the ordinary ensemble that the others must beat gets no reward at all
+        losses[0].unlabeled_weight = 0
+    return losses

@@ -8,28 +8,46 @@ from typing import Any
 
 from torch import nn
 
-from diversa._errors import DivergenceError, warn
+from diversa._errors import DivergenceError, InputError, warn
 from diversa.torch import _outcome, _state, _symptoms
 from diversa.torch._checkpoint import Checkpoint
 from diversa.torch._outcome import Fit
 from diversa.torch._plan import Plan
 from diversa.torch._trial import Trial, snapshot
 
+# What shapes a schedule. Resuming would put the saved values in place of new ones.
+_SCHEDULE = (
+    *("T_max", "T_0", "total_steps", "total_iters", "max_lrs", "milestones", "step_size"),
+    *("gamma", "factor", "patience"),
+)
+
 
 def search(
     model: nn.Module, plan: Plan, path: "str | os.PathLike[str] | None", progress: bool
 ) -> Fit:
+    with _state.aside(model):
+        pass  # refuses lazy layers
     # All that a checkpoint holds: the start, the trials that are over, and the one under way.
     state: dict[str, Any] = {"random": _state.random_state(plan.loaders), "done": [], "best": None}
     state["start"] = snapshot(model) if len(plan.losses) > 1 else None
     trial = Trial(model, plan, plan.losses[0], state["random"])
     checkpoint = Checkpoint(path, _settings(trial))
     state = checkpoint.load() or state
+    trial.random = state["random"]
+    if (done := len(state.get("trial", {}).get("history", ()))) > plan.epochs:
+        raise InputError(
+            f"{path} is at epoch {done}, past epochs={plan.epochs}. Raise it, or use a new file."
+        )
     for loss in plan.losses[len(state["done"]) :]:
-        _state.restore_random(state["random"], plan.loaders)
         if state["start"] is not None:
+            _state.restore_random(state["random"], plan.loaders)
             model.load_state_dict(state["start"])
-        trial = Trial(model, plan, loss, state["random"])
+            earlier, trial = trial, Trial(model, plan, loss, state["random"])
+            if earlier.optimizer.param_groups[0] is trial.optimizer.param_groups[0]:
+                raise InputError(
+                    "optimizer gave the same optimiser or groups twice, so each weight would start "
+                    "where the last one ended. Build them inside the function."
+                )
         if "trial" in state:
             trial.resume(state.pop("trial"))
         else:
@@ -49,10 +67,12 @@ def search(
     model.load_state_dict(state["best"])
     model.eval()
     fit = _outcome.summary(state["done"])
-    if len(plan.losses) > 1 and fit.history[fit.epoch - 1]["warning"]:
-        first_loss = next(t["first_loss"] for t in state["done"] if t["weight"] == fit.weight)
-        if found := _symptoms.symptom(fit.history[: fit.epoch], first_loss):
-            warn(f"at the chosen weight of {fit.weight:g}, {found[1]}", UserWarning)
+    if (
+        len(plan.losses) > 1
+        and fit.weight
+        and (found := _symptoms.symptom(fit.history[: fit.epoch]))
+    ):
+        warn(f"at the chosen weight of {fit.weight:g}, {found[1]}", UserWarning)
     return fit
 
 
@@ -61,22 +81,31 @@ def _close(trial: Trial, diverged: bool, state: dict[str, Any]) -> None:
     weights = kept.pop("weights", None) or trial.weights
     if all(kept["loss"] < earlier["loss"] for earlier in state["done"]):
         state["best"] = weights
-    about = {"weight": trial.loss.weight, "history": trial.history, "first_loss": trial.first_loss}
+    about = {"weight": trial.loss.weight, "history": trial.history}
     state["done"].append(kept | about)
 
 
 def _settings(trial: Trial) -> dict[str, Any]:
     """What a checkpoint must agree on. One weight may be given more epochs later."""
-    plan, loss, group = trial.plan, trial.plan.losses[-1], trial.optimizer.param_groups[0]
+    plan, loss, model = trial.plan, trial.plan.losses[-1], trial.model
     options = ("lr", "momentum", "betas", "weight_decay")
+    groups = [[str(group.get(key)) for key in options] for group in trial.optimizer.param_groups]
+    leaves = [module for module in model.modules() if not list(module.children())]
     return {
-        "model": [[name, *p.shape] for name, p in trial.model.named_parameters()],
+        "model": [[name, *p.shape] for name, p in model.named_parameters()],
+        "set of layers": [
+            [type(m).__name__, m.p if isinstance(m, nn.Dropout) else 0] for m in leaves
+        ],
+        "seed": str(model._seed),
         "loss": [loss.loss, loss.tight, loss.unlabeled_weight],
         "weight": [each.weight for each in plan.losses],
         "number of epochs": plan.epochs if len(plan.losses) > 1 else None,
         "patience": plan.patience,
-        "optimizer": [type(trial.optimizer).__name__, *(str(group.get(k)) for k in options)],
-        "scheduler": [type(trial.scheduler).__name__, plan.interval],
+        "optimizer": [type(trial.optimizer).__name__, groups],
+        "scheduler": [
+            *(type(trial.scheduler).__name__, plan.interval),
+            *(str(getattr(trial.scheduler, key, None)) for key in _SCHEDULE),
+        ],
         "set of loaders": [plan.steps, plan.validation is None, plan.unlabeled is None],
         "set of generators": len(_state.random_state(plan.loaders)["loaders"]),
     }

@@ -27,27 +27,53 @@ class Stack(nn.Module):
             tensor.data = torch.stack([tensors[name].detach() for tensors in own])
         self._members = members  # a plain list, which hides them from parameters()
         self._batchable = True
+        #: The members as they were last handed out.
+        self._lent: list[Any] | None = None
         self.register_state_dict_post_hook(_unstack)  # type: ignore[no-untyped-call]
         self.register_load_state_dict_pre_hook(_restack)  # type: ignore[no-untyped-call]
         self.views()
+        self._lent = None
 
     def __len__(self) -> int:
         return len(self._members)
 
     def views(self) -> list[nn.Module]:
         """The members as ordinary modules, whose tensors are slices of the stacked ones."""
+        self._check_unedited()
         stacked = named_tensors(self.stacked)
         for i, member in enumerate(self._members):
             for name, tensor in named_tensors(member).items():
                 owner, _, attribute = name.rpartition(".")
                 view = stacked[name].detach()[i]
-                view = nn.Parameter(view, False) if isinstance(tensor, nn.Parameter) else view
+                if isinstance(tensor, nn.Parameter):
+                    view = nn.Parameter(view, stacked[name].requires_grad)
                 setattr(member.get_submodule(owner), attribute, view)
             for own, shared in zip(member.modules(), self.stacked.modules(), strict=True):
                 own.training = shared.training
-        return self._members
+        self._lent = self._outline()
+        return list(self._members)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._check_unedited()
+        return dict(super().__getstate__())  # type: ignore[no-untyped-call]
+
+    def _outline(self) -> list[Any]:
+        modules = [id(module) for member in self._members for module in member.modules()]
+        tensors = (tensor for member in self._members for tensor in named_tensors(member).values())
+        return [modules, [(tensor.data_ptr(), tensor.requires_grad) for tensor in tensors]]
+
+    def _check_unedited(self) -> None:
+        if self._lent is not None and self._lent != self._outline():
+            raise InputError(
+                "a member's layers or tensors were replaced, frozen or moved, which a vectorised "
+                "ensemble cannot follow. Do that in the factory, or to a copy.deepcopy of the "
+                "member, or pass vectorize=False."
+            )
+        self._lent = None
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
+        self._check_unedited()
+
         def run(tensors: dict[str, Tensor]) -> Tensor:
             return prediction(
                 functional_call(self.stacked, tensors, args, kwargs, tie_weights=False)

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from diversa._errors import InputError
-from diversa.explain._groups import group_rows, split
+from diversa._labels import group_rows
+from diversa.explain._groups import split
 from diversa.kernels._cosine import Directions
 from diversa.spectral._result import Spectrum
 from diversa.torch._losses import COSINE

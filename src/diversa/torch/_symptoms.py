@@ -13,13 +13,12 @@ def blown_up(record: Record, first_loss: float) -> bool:
     return not finite or record["train"]["member_loss"] > 1e6 * max(first_loss, 1)
 
 
-def symptom(history: list[Record], first_loss: float) -> tuple[str, str] | None:
+def symptom(history: list[Record]) -> tuple[str, str] | None:
     """The name of what the last epoch shows, and the words for a warning."""
     train, validation = history[-1]["train"], history[-1].get("validation")
     members = train["member_loss"]
     if members > 2 * train["ensemble_loss"]:
-        lowest = min(first_loss, *(record["train"]["member_loss"] for record in history))
-        colluding = members > 10 * lowest and members > first_loss / 10
+        colluding = members > max(10 * train["ensemble_loss"], train["blind_loss"])
         if validation is not None:
             best = min(record["validation"]["ensemble_loss"] for record in history)
             colluding |= members > best and validation["ensemble_loss"] > 1.2 * best
@@ -30,7 +29,7 @@ def symptom(history: list[Record], first_loss: float) -> tuple[str, str] | None:
                 'the weight, or choose it with weight="auto".'
             )
     if validation is None:
-        vanished = members < first_loss / 1000
+        vanished = members < train["blind_loss"] / 200
     else:
         vanished = all(train[key] < validation[key] / 20 for key in ("member_loss", "diversity"))
     if vanished:

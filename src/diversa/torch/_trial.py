@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -25,9 +26,9 @@ def snapshot(model: nn.Module) -> dict[str, Any]:
 
 class Trial:
     def __init__(self, model: nn.Module, plan: Plan, loss: P2BLoss, random: dict[str, Any]) -> None:
-        self.model, self.plan, self.loss, self._random = model, plan, loss, random
+        self.model, self.plan, self.loss, self.random = model, plan, loss, random
         self.optimizer = plan.optimizer(parameters := list(model.parameters()))
-        _check_optimizer(self.optimizer, parameters)
+        _check_optimizer(self.optimizer, parameters, stacked=bool(model.vectorized))
         self.scheduler = None if plan.scheduler is None else plan.scheduler(self.optimizer)
         cyclic = isinstance(self.scheduler, lr_scheduler.OneCycleLR | lr_scheduler.CyclicLR)
         self._plateau = isinstance(self.scheduler, lr_scheduler.ReduceLROnPlateau)
@@ -125,15 +126,17 @@ class Trial:
         while True:
             batch = None
             for batch in _state.apart(self.plan.unlabeled):
-                yield self.plan.run(self.model, batch, labelled=False)[0]
+                with _statistics_kept(self.model):
+                    outputs = self.plan.run(self.model, batch, labelled=False)[0]
+                yield outputs
             if batch is None:
                 raise InputError("unlabeled_loader gave no batches. Check its dataset.")
 
     def _evaluate(self, name: str) -> tuple[dict[str, Any], Tensor]:
-        return evaluate(self.model, self.plan, self.loss, name, self._random)
+        return evaluate(self.model, self.plan, self.loss, name, self.random)
 
     def _diagnose(self, record: dict[str, Any]) -> None:
-        found = _symptoms.symptom(self.history, self.first_loss or 0) if self.loss.weight else None
+        found = _symptoms.symptom(self.history) if self.loss.weight else None
         record["warning"] = None if found is None else found[0]
         # In a search, the verdict speaks for the weights that lose.
         first = found and all(earlier["warning"] != found[0] for earlier in self.history[:-1])
@@ -171,10 +174,30 @@ def _holds_nan(batch: Any) -> bool:
     return (parts is not batch or isinstance(batch, tuple | list)) and any(map(_holds_nan, parts))
 
 
-def _check_optimizer(optimizer: Any, parameters: list[nn.Parameter]) -> None:
+def _check_optimizer(optimizer: Any, parameters: list[nn.Parameter], *, stacked: bool) -> None:
     groups = getattr(optimizer, "param_groups", ())
     if not {id(p) for group in groups for p in group["params"]} & set(map(id, parameters)):
         raise InputError(
             "optimizer did not return an optimiser of the ensemble's parameters. Build it from "
             "the list that it is given."
         )
+    if isinstance(optimizer, torch.optim.LBFGS):
+        raise InputError("LBFGS needs a closure, which fit does not give. Use your own loop.")
+    # Groups by the number of axes leave one empty, since a stacked bias has two.
+    by_shape = not all(group["params"] for group in groups)
+    if stacked and (by_shape or type(optimizer).__name__ in ("Adafactor", "Muon")):
+        raise InputError(
+            "the optimiser or its groups go by the shapes of the parameters, and those of a "
+            "vectorised ensemble have one more axis. Make the ensemble with vectorize=False."
+        )
+
+
+@contextmanager
+def _statistics_kept(model: nn.Module) -> Iterator[None]:
+    """Unlabelled inputs may come from elsewhere, and must not shape batch norm's running means."""
+    with ExitStack() as stack:
+        for module in model.modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.track_running_stats:
+                stack.callback(setattr, module, "track_running_stats", True)
+                module.track_running_stats = False
+        yield

@@ -65,9 +65,8 @@ class MonitorCallback(Callback):
             )
             return unpacked(trainer.strategy.batch_to_device(batch), self._options.get("unpack"))
 
-        self._journal = Journal(
-            Monitor(pl_module, self._layers, **self._options | {"unpack": unpack})
-        )
+        options: dict[str, Any] = self._options | {"unpack": unpack}
+        self._journal = Journal(Monitor(pl_module, self._layers, **options))
         self._journal.start(resumed=trainer.global_step > 0)
         self._measured, self._seen = (-1, []), {}
 

@@ -1,0 +1,44 @@
+"""Labels of any kind, as the rows that each one has."""
+
+from typing import Any
+
+import numpy as np
+
+from diversa._arrays import Array, is_tensor, to_numpy
+from diversa._errors import InputError
+
+
+def group_rows(labels: Any) -> dict[Any, Array]:
+    """The rows of each label: in sorted order, or as they come if the labels cannot be sorted."""
+    values = _label_list(labels)
+    codes: dict[Any, int] = {}
+    try:
+        coded = np.array([codes.setdefault(value, len(codes)) for value in values], int)
+    except TypeError:
+        raise InputError(
+            "labels holds lists or arrays. Pass one label per sample: of one-hot rows, the argmax."
+        ) from None
+    for label, code in codes.items():
+        if label is None or (label == label) is not True:  # NaN, NaT and NA do not equal themselves
+            raise InputError(
+                f"labels has no value in row {int(np.argmax(coded == code))} (counting from 0). "
+                "Remove the row, or give it a label of its own."
+            )
+    rows = np.split(np.argsort(coded, kind="stable"), np.cumsum(np.bincount(coded))[:-1])
+    try:
+        return {label: rows[codes[label]] for label in sorted(codes)}
+    except TypeError:
+        return dict(zip(codes, rows, strict=True))
+
+
+def _label_list(labels: Any) -> list[Any]:
+    if isinstance(labels, str | bytes | dict | set) or not hasattr(labels, "__len__"):
+        raise InputError(f"labels is a {type(labels).__name__}. Pass one label per sample.")
+    if isinstance(labels, list | tuple):
+        numpy_or_torch = (isinstance(v, np.generic) or is_tensor(v) for v in labels)
+        return [v.tolist() if odd else v for v, odd in zip(labels, numpy_or_torch, strict=True)]
+    if hasattr(labels, "to_list"):  # as an array, dates and whole numbers could change type
+        return _label_list(labels.to_list())
+    array = labels if isinstance(labels, np.ndarray) else to_numpy(labels)
+    array = array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else np.atleast_1d(array)
+    return _label_list(array.tolist())

@@ -1,0 +1,67 @@
+"""Molecules as Morgan fingerprints, through RDKit."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from diversa._arrays import Array
+from diversa._errors import needing
+
+RADIUS, BITS = 2, 2048
+
+
+def is_from_rdkit(item: object) -> bool:
+    return type(item).__module__.startswith("rdkit.")
+
+
+def fingerprint(item: Any) -> Array:
+    """The bits of a SMILES string, a mol block, a molecule or a bit vector.
+
+    Raises ValueError with what is wrong with it.
+    """
+    if hasattr(item, "ToBitString"):
+        return np.frombuffer(item.ToBitString().encode(), np.uint8) - ord("0")
+    generator, molecule = _generator(), _parsed(item) if isinstance(item, str) else item
+    if not hasattr(molecule, "GetNumAtoms") or not molecule.GetNumAtoms():
+        raise ValueError("holds no molecule")
+    return generator.GetFingerprintAsNumPy(molecule)
+
+
+def provenance() -> dict[str, Any]:
+    _generator()
+    import rdkit
+
+    return {
+        "model": "Morgan fingerprint",
+        "revision": f"RDKit {rdkit.__version__}",
+        "preprocessing": {"radius": RADIUS, "bits": BITS, "chirality": False},
+    }
+
+
+@functools.cache
+def _generator() -> Any:
+    with needing("rdkit", "pip install rdkit"):
+        from rdkit.Chem import rdFingerprintGenerator
+
+    return rdFingerprintGenerator.GetMorganGenerator(radius=RADIUS, fpSize=BITS)
+
+
+def _parsed(text: str) -> Any:
+    from rdkit import Chem, rdBase
+
+    is_block = "\nM  END" in text
+    parse: Any = Chem.MolFromMolBlock if is_block else Chem.MolFromSmiles
+    text = text if is_block else text.strip()
+    what = (
+        "is not a valid molecule" if is_block else f"holds {text[:60]!r}, which is not valid SMILES"
+    )
+    # RDKit takes what follows a space as a name, and so would read "I like cats" as iodine.
+    if not is_block and (not text.isascii() or len(text.partition(" |")[0].split()) > 1):
+        raise ValueError(what)
+    with rdBase.BlockLogs():
+        if (molecule := parse(text)) is not None:
+            return molecule
+        unchecked = parse(text, sanitize=False)
+        problems = () if unchecked is None else Chem.DetectChemistryProblems(unchecked)
+    raise ValueError(what + (f" ({problems[0].Message().strip()})" if problems else ""))

@@ -1,0 +1,124 @@
+"""Texts as tokens, and tokens as counts of n-grams."""
+
+import array
+import functools
+import itertools
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from diversa import _progress
+from diversa._arrays import Array
+from diversa._errors import InputError, RowError
+
+_ASCII_TOKEN = re.compile(r"\w+|[^\w\s]")
+_UNSPACED = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
+
+
+def tokens(text: str) -> list[str]:
+    """Runs of word characters, and single marks. A script without spaces splits per character."""
+    if text.isascii():
+        return _ASCII_TOKEN.findall(text)
+    found: list[str] = _token().findall(unicodedata.normalize("NFC", text))
+    return found
+
+
+@functools.cache
+def _token() -> Any:
+    import regex
+
+    # A grapheme keeps an emoji with its modifiers, and a letter with its combining marks.
+    unspaced = "".join(rf"\p{{{script}}}" for script in _UNSPACED) + "\u30fc"
+    letter = rf"[\p{{L}}\p{{N}}_--[{unspaced}]]"
+    return regex.compile(rf"(?V1){letter}[{letter}\p{{M}}\u200c\u200d]*|(?=[^\s\u200b\ufeff])\X")
+
+
+def holds_text(samples: Any) -> bool:
+    """Whether the first item that is not missing is a string."""
+    if hasattr(samples, "columns") and len(samples.columns) == 1:
+        samples = np.asarray(samples).ravel()
+    kind = getattr(getattr(samples, "dtype", None), "kind", "O")
+    if kind not in "OUT" or hasattr(samples, "columns") or getattr(samples, "ndim", 1) != 1:
+        return False
+    if isinstance(samples, str | dict) or not hasattr(samples, "__len__"):
+        return False
+    first = itertools.islice(samples, 100) if isinstance(samples, Iterable) else ()
+    present = (x for x in first if x is not None and not (isinstance(x, float) and x != x))
+    return isinstance(next(present, None), str)
+
+
+def texts(samples: Any, name: str = "samples", *, tokenized: bool = False) -> list[Any]:
+    """A list of strings. With ``tokenized``, a text may be a list of tokens instead."""
+    if hasattr(samples, "columns"):
+        if len(samples.columns) != 1:
+            raise InputError(f"{name} has {len(samples.columns)} columns. Pass the one with text.")
+        samples = np.asarray(samples).ravel()
+    if isinstance(samples, str | bytes | dict) or not isinstance(samples, Iterable):
+        raise InputError(f"{name} is a {type(samples).__name__}. Pass a list of strings.")
+    items = list(samples)
+    if not items:
+        raise InputError(f"{name} has no texts. Pass at least one.")
+    for row, item in enumerate(items):
+        if not isinstance(item, (str, list, tuple) if tokenized else str):
+            raise RowError(row, f"holds {str(item)[:40]!r}, which is no text. Remove or fill it.")
+    return items
+
+
+class Corpus:
+    """Every text's tokens as numbers, in one array. Zeros after each text keep n-grams apart."""
+
+    def __init__(self, token_lists: Iterable[Sequence[Any]], n: int, longest: int) -> None:
+        numbers: dict[Any, int] = defaultdict(itertools.count(1).__next__)
+        flat, lengths, gap = array.array("i"), [], [0] * longest
+        for i, own in enumerate(token_lists):
+            flat.fromlist([*map(numbers.__getitem__, own), *gap])
+            lengths.append(len(own))
+            if i % 2000 == 0:
+                _progress.report("Reading words", i, n)
+        self._ids, self._words, self._longest = (
+            np.frombuffer(flat, np.intc),
+            len(numbers) + 1,
+            longest,
+        )
+        self.lengths = np.array(lengths)
+
+    def counts(self, *, short_is_one: bool = False) -> Iterator[Array]:
+        """For orders 1, 2, ..., a sparse array of texts x n-grams.
+
+        With ``short_is_one``, a text shorter than the order counts as one n-gram.
+        """
+        from scipy.sparse import csr_array
+
+        codes, kinds = self._ids, self._words
+        for order in range(1, self._longest + 1):
+            _progress.report("Counting n-grams", order - 1, self._longest)
+            if order > 1:
+                codes, kinds = _renumbered(codes[:-1], self._ids[order - 1 :], self._words)
+            sizes = np.maximum(self.lengths - order + 1, int(short_is_one))
+            runs = np.column_stack([sizes, self.lengths + self._longest - sizes]).ravel()
+            starts = np.repeat(np.tile([True, False], len(sizes)), runs)[: len(codes)]
+            ends = np.append(0, np.cumsum(sizes)).astype(np.int32 if len(codes) < 2**31 else int)
+            counts = csr_array(
+                (np.ones(ends[-1], np.int32), codes[starts], ends), shape=(len(sizes), kinds)
+            )
+            counts.sum_duplicates()
+            yield counts
+
+
+def _renumbered(first: Array, second: Array, base: int) -> tuple[Array, int]:
+    """A number from 0 for each distinct pair. It needs half the memory of ``np.unique``."""
+    pairs = first.astype(np.int64)
+    pairs *= base
+    pairs += second
+    ascending = np.argsort(pairs)
+    pairs.sort()
+    ranks = np.zeros(len(pairs), np.int32)
+    np.cumsum(pairs[1:] != pairs[:-1], out=ranks[1:])
+    del pairs
+    codes = np.empty_like(ranks)
+    codes[ascending] = ranks
+    return codes, int(ranks[-1]) + 1

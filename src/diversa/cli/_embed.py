@@ -1,0 +1,87 @@
+"""``diversa embed``."""
+
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from diversa._errors import InputError
+from diversa.cli import _gather, _options, _output, _samples
+from diversa.embed import _images, _texts
+from diversa.io import _embeddings
+from diversa.io._atomic import check_destination
+from diversa.io._dataset import Dataset
+from diversa.io._reading import Options
+
+
+def embed(
+    inputs: Annotated[
+        list[str],
+        typer.Argument(metavar="INPUT...", help="Texts, images or molecules, as for score."),
+    ],
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="An .npz or .npy file to write.")
+    ],
+    as_json: _options.Json = False,
+    model: _options.Embed = None,
+    revision: _options.Revision = None,
+    device: _options.Device = None,
+    batch_size: _options.BatchSize = 32,
+    kind: _options.Kind = None,
+    role: _options.Roles = None,
+    skip_bad: _options.SkipBad = False,
+    column: _options.Columns = None,
+    exclude: _options.Exclude = None,
+    header: _options.Header = None,
+    sheet: _options.Sheet = None,
+    orient: _options.Orient = None,
+) -> None:
+    """Save embeddings, to use again with --embeddings. After a kill, the same command goes on.
+
+    Without --embed, texts go through all-MiniLM-L6-v2, images through DINOv2-small, and molecules
+    become Morgan fingerprints.
+    """
+    with _output.running():
+        check_destination(output, inputs, _embeddings.SUFFIXES)
+        options = Options(
+            tuple(column or ()), tuple(exclude or ()), None, header, None, sheet, orient
+        )
+        with Dataset(inputs, options) as dataset:
+            items = _samples.detected(dataset, options, _samples.Raw(kind, role or ()), "text")
+            if items.kind is None:
+                raise InputError(
+                    f"{inputs[0]} holds no text, images or molecules. Numbers need no embedding."
+                )
+            model = model or {"text": _texts.RECOMMENDED, "images": _images.RECOMMENDED}.get(
+                items.kind
+            )
+            encoder = _gather.encoder_for(items.kind, model, revision, device, batch_size)
+            parts = _embeddings.Parts(output)
+            try:
+                found = _gather.gather(items, (), encoder, skip_bad=skip_bad, parts=parts)
+                made = {
+                    "kind": items.kind,
+                    "columns": column or [],
+                    "roles": items.roles if items.is_chat else [],
+                    "digest": found.digest,
+                }
+                about = {"embedding": found.embedding, "input": made}
+                _embeddings.save(
+                    output, _embeddings.Saved(found.values, np.array(found.numbers), about)
+                )
+            except OSError as error:
+                raise InputError(
+                    f"{output} cannot be written: {error.strerror}. Free it, and run again."
+                ) from None
+            parts.remove()
+    notes, facts = _gather.report(found, items.kind)
+    result = {"output": output, "n_samples": len(found.values), "n_features": found.values.shape[1]}
+    result |= {"resumed": parts.reused} | facts | _output.report_readings(items.readings)
+    for note in [f"took {parts.reused:,} from the run that was stopped"] * bool(
+        parts.reused
+    ) + notes:
+        _output.note(note)
+    if as_json:
+        _output.print_json(result)
+    else:
+        _output.say(f"saved {len(found.values):,} x {found.values.shape[1]:,} to {output}")

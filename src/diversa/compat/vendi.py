@@ -1,0 +1,126 @@
+"""Scores from a matrix, from features, or from a similarity function."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from diversa import _checks
+from diversa._arrays import Array, densify, is_sparse, to_numpy
+from diversa._errors import InputError
+from diversa.kernels._base import Similarity
+from diversa.kernels._precomputed import tolerance
+from diversa.kernels._resolve import bind
+from diversa.metrics._moments import mean_similarity
+from diversa.spectral._choice import Request, solve
+from diversa.spectral._formula import effective_number
+
+Function = Callable[[Any, Any], float]
+
+
+def weight_K(K: Any, p: Any = None) -> Array:
+    """``diag(sqrt p) K diag(sqrt p)``, with p scaled to sum to 1."""
+    K = _array(K, "K")
+    return K / K.shape[0] if p is None else _scaled(K, np.sqrt(_shares(p, K)))
+
+
+def normalize_K(K: Any) -> Array:
+    """The matrix scaled to have ones on its diagonal."""
+    K = _array(K, "K")
+    if K.ndim != 2 or K.shape[0] != K.shape[1] or not (K.diagonal() > 0).all():
+        raise InputError("K is not square, or its diagonal is not positive. Pass a kernel matrix.")
+    return _scaled(K, 1 / np.sqrt(K.diagonal()))
+
+
+def entropy_q(p: Any, q: float | str = 1) -> float:
+    """The Rényi entropy of the positive entries of p, scaled to sum to 1."""
+    p = _array(p, "p").astype(float)
+    p = _checks.proportions(p[p > 0], "p")
+    return math.log(effective_number(p, p, _checks.order(q)))
+
+
+def score_K(K: Any, q: float | str = 1, p: Any = None, normalize: bool = False) -> float:
+    """The Vendi score of a similarity matrix."""
+    return _exact(bind("precomputed", normalize_K(K) if normalize else _array(K, "K"), p), q)
+
+
+def score_X(X: Any, q: float | str = 1, p: Any = None, normalize: bool = True) -> float:
+    """The cosine Vendi score of rows of features."""
+    return _exact(_cosines(X, p, normalize), q)
+
+
+def score_dual(X: Any, q: float | str = 1, normalize: bool = True) -> float:
+    """The same as :func:`score_X`. Both use the smaller of the two matrices."""
+    return score_X(X, q, None, normalize)
+
+
+def score(
+    samples: Sequence[Any], k: Function, q: float | str = 1, p: Any = None, normalize: bool = False
+) -> float:
+    """The Vendi score of any items under the similarity function k."""
+    return _exact(_pairs(samples, k, p, normalize), q)
+
+
+def intdiv_K(K: Any, q: float = 1, p: Any = None) -> float:
+    """One minus the weighted mean of the similarities, each to the power q."""
+    K = densify(_array(K, "K"))
+    p = _shares(np.ones(len(K)) if p is None else p, K)
+    return float(1 - p @ K**q @ p)
+
+
+def intdiv_X(X: Any, q: float = 1, p: Any = None, normalize: bool = True) -> float:
+    """:func:`intdiv_K` of the cosines between rows."""
+    return 1 - mean_similarity(_cosines(X, p, normalize), q)
+
+
+def intdiv(elems: Sequence[Any], k: Function, q: float = 1, p: Any = None) -> float:
+    """:func:`intdiv_K` of any items under the similarity function k."""
+    return 1 - mean_similarity(_pairs(elems, k, p, False), q)
+
+
+def _exact(similarity: Similarity, q: float | str = 1) -> float:
+    request = Request((_checks.order(q),), "auto", None, 0.01, 0, exact=True)
+    return np.float64(solve(similarity, request, None, only_qs=True).vendi(q))
+
+
+def _array(data: Any, name: str) -> Array:
+    x = _checks.numbers(data, name)
+    return x if is_sparse(x) else to_numpy(x)
+
+
+def _shares(p: Any, K: Array) -> Array:
+    return _checks.proportions(_checks.sample_weights(p, K.shape[0], None), "p")
+
+
+def _scaled(K: Array, factors: Array) -> Array:
+    return (
+        (K * factors[:, None] * factors).tocsr() if is_sparse(K) else K * factors[:, None] * factors
+    )
+
+
+def _cosines(X: Any, p: Any, normalize: bool) -> Similarity:
+    similarity = bind("cosine", X := _array(X, "X"), p)
+    if not normalize:
+        rows = similarity.flat().astype(float)
+        squares = (rows.multiply(rows) if is_sparse(rows) else rows**2).sum(axis=1)
+        if np.abs(squares - 1).max() > tolerance(X):
+            raise InputError(
+                "the rows of X do not have length 1, so their products are no similarities. "
+                "Pass normalize=True."
+            )
+    return similarity
+
+
+def _pairs(samples: Sequence[Any], k: Function, p: Any, normalize: bool) -> Similarity:
+    items = list(samples)
+    own = [float(k(item, item)) if normalize else 1.0 for item in items]
+    if not all(value > 0 for value in own):
+        raise InputError("k gives some item no similarity with itself. Pass a kernel function.")
+
+    def similarity(i: int, j: int) -> Any:
+        value = k(items[i], items[j])
+        value = to_numpy(value) if hasattr(value, "shape") else value
+        return value / math.sqrt(own[i] * own[j]) if normalize else value
+
+    return bind(similarity, range(len(items)), p)

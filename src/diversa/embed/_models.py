@@ -1,0 +1,157 @@
+"""Finding a model's files, and making sure that loading them runs no code."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from diversa._errors import InputError, needing
+
+INSTALL = "pip install sentence-transformers"
+_FILES = ("*.json", "*.txt", "*.model", "*.safetensors", "*.jinja")
+_EXPORTS = ("onnx/*", "openvino/*", "coreml/*")
+
+
+class Model(NamedTuple):
+    name: str
+    folder: str
+    #: A hub model's commit, or a digest of a folder's files.
+    revision: str
+
+
+def transformers() -> Any:
+    with needing("torch", INSTALL), needing("transformers", INSTALL):
+        import torch  # noqa: F401
+        import transformers
+
+    return transformers
+
+
+def locate(name: str, revision: str | None, owner: str = "") -> Model:
+    """``owner`` is tried for a hub name that has none."""
+    if os.path.isdir(folder := os.path.expanduser(name)):
+        if revision is not None:
+            raise InputError(
+                f"--embed {name} is a folder, which has no revisions. Drop --revision."
+            )
+        model = Model(Path(folder).resolve().name, folder, f"sha256:{_digest(Path(folder))}")
+    else:
+        model = _download(
+            [name] if "/" in name or not owner else [f"{owner}/{name}", name], revision
+        )
+    _refuse_code(model)
+    return model
+
+
+def _download(names: list[str], revision: str | None) -> Model:
+    transformers()
+    from huggingface_hub import snapshot_download
+
+    for name in names:
+        try:
+            folder = snapshot_download(
+                name, revision=revision, allow_patterns=list(_FILES), ignore_patterns=list(_EXPORTS)
+            )
+        except Exception as error:  # the hub client passes on those of its HTTP library
+            reason = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+        else:
+            return Model(name, str(folder), os.path.basename(folder))
+    raise InputError(
+        f"--embed {names[-1]} is no folder, and could not be fetched from the Hugging Face Hub "
+        f"({reason}). Check the name and the connection."
+    )
+
+
+def _digest(folder: Path) -> str:
+    whole = hashlib.sha256()
+    for path in sorted({path for pattern in _FILES for path in folder.rglob(pattern)}):
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts):
+            with path.open("rb") as file:
+                whole.update(path.relative_to(folder).as_posix().encode())
+                whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()
+
+
+def _refuse_code(model: Model) -> None:
+    """Some versions of sentence-transformers import whatever a model's files name."""
+    folder = Path(model.folder)
+    pickled = [
+        p for p in folder.rglob("pytorch_model*.bin") if not any(p.parent.glob("*.safetensors"))
+    ]
+    if pickled or not any(folder.rglob("*.safetensors")):
+        raise InputError(
+            f"--embed {model.name} has no safetensors weights, and pickled ones are never opened. "
+            "If you trust it, load it in Python and save it again with save_pretrained."
+        )
+    for path in (p for name in ("modules.json", "*config.json") for p in folder.rglob(name)):
+        try:
+            settings = json.loads(path.read_bytes())
+        except ValueError:
+            raise InputError(f"--embed {model.name}: its {path.name} is damaged.") from None
+        for name in _imports(settings, path.name == "modules.json"):
+            if not name.startswith(("sentence_transformers.", "torch.nn.")):
+                raise InputError(
+                    f"--embed {model.name} needs code of its own ({name}), which is never run. "
+                    "Embed with it yourself, and pass the result with --embeddings."
+                )
+
+
+def _imports(settings: Any, is_modules: bool) -> list[str]:
+    if is_modules and isinstance(settings, list):
+        return [str(module.get("type")) for module in settings if isinstance(module, dict)]
+    if not isinstance(settings, dict):
+        return []
+    named = [settings.get(key) for key in ("activation_function", "tokenizer_class")]
+    named += list(settings["types"].values()) if isinstance(settings.get("types"), dict) else []
+    # Built-in classes could load such a model, but they might not compute what its own code does.
+    named.append((settings.get("auto_map") or {}).get("AutoModel"))
+    return [name for name in named if isinstance(name, str) and "." in name]
+
+
+@contextmanager
+def loading(model: Model, kind: str) -> Iterator[None]:
+    """Keep the libraries quiet, and make one message of a model that does not load."""
+    logging = transformers().utils.logging
+    with ExitStack() as stack:
+        stack.callback(logging.set_verbosity, logging.get_verbosity())
+        if logging.is_progress_bar_enabled():
+            stack.callback(logging.enable_progress_bar)
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        try:
+            yield
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # each architecture has its own ways to fail
+            reason = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+            raise InputError(
+                f"--embed {model.name} does not work as a model for {kind}: {reason}"
+            ) from None
+
+
+def device(name: Any) -> Any:
+    """None stands for a GPU if there is one."""
+    with needing("torch", "pip install torch"):
+        import torch
+
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise InputError(f"the device {str(name)!r} is not available. Use cpu.") from None
+
+
+@contextmanager
+def evaluating(model: Any) -> Iterator[None]:
+    """Dropout and batch statistics would make an embedding depend on chance and on its batch."""
+    import torch
+
+    with ExitStack() as stack:
+        for module in model.modules() if isinstance(model, torch.nn.Module) else ():
+            stack.callback(setattr, module, "training", module.training)
+            module.training = False
+        stack.enter_context(torch.no_grad())
+        yield

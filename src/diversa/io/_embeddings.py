@@ -1,0 +1,127 @@
+"""Saved embeddings, and the parts of a run that has not finished.
+
+An ``.npz`` file has ``embeddings``, ``rows`` (which of the input's non-empty rows they are) and
+``header``, a JSON string. Beside an ``.npy`` file, ``NAME.npy.json`` has the header and the rows.
+"""
+
+import hashlib
+import json
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from diversa._arrays import Array
+from diversa._errors import InputError
+from diversa.io._atomic import replacing
+
+FORMAT, VERSION = "diversa.embeddings", 1
+SUFFIXES = (".npz", ".npy")
+_DAMAGED = (ValueError, KeyError, TypeError, EOFError, OSError, zipfile.BadZipFile, zlib.error)
+
+
+class Saved(NamedTuple):
+    values: Array
+    rows: Array
+    #: ``embedding`` is the provenance, and ``input`` says what was read and how.
+    header: dict[str, Any]
+
+
+def digest(values: Iterable[str | bytes], running: Any = None) -> str:
+    running = running or hashlib.sha256()
+    for value in values:
+        raw = value.encode(errors="surrogatepass") if isinstance(value, str) else value
+        running.update(len(raw).to_bytes(8, "little") + raw)
+    return str(running.hexdigest())
+
+
+def save(path: str, saved: Saved) -> None:
+    header = {"format": FORMAT, "version": VERSION, **saved.header}
+    if path.lower().endswith(".npz"):
+        with replacing(path) as file:
+            np.savez(
+                file, embeddings=saved.values, rows=saved.rows, header=np.array(json.dumps(header))
+            )
+        return
+    header |= {"rows": saved.rows.tolist(), "checksum": _checksum(saved.values)}
+    with replacing(path + ".json") as side, replacing(path) as file:
+        np.save(file, saved.values)
+        side.write(json.dumps(header).encode() + b"\n")
+
+
+def load(path: str) -> Saved | None:
+    """None for a file that ``save`` did not write."""
+    try:
+        if zipfile.is_zipfile(path):
+            with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
+                if not {"embeddings", "rows", "header"} <= set(archive.files):
+                    return None
+                header = _checked(json.loads(str(archive["header"])), path)
+                return Saved(archive["embeddings"], archive["rows"], header) if header else None
+        if not (os.path.isfile(path) and os.path.isfile(path + ".json")):
+            return None
+        with open(path + ".json", "rb") as side:
+            if not (header := _checked(json.load(side), path)):
+                return None
+        values = np.load(path, mmap_mode="r")
+        if _checksum(values) != header["checksum"]:
+            raise InputError(f"{path}.json describes another array. Embed again, or delete it.")
+        return Saved(values, np.array(header["rows"], int), header)
+    except InputError:
+        raise
+    except _DAMAGED:
+        raise InputError(
+            f"{path} or its description is damaged. Run diversa embed again."
+        ) from None
+
+
+def _checked(header: Any, path: str) -> dict[str, Any]:
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        return {}
+    if header["version"] > VERSION:
+        raise InputError(
+            f"{path} has format version {header['version']}, and this diversa reads up to "
+            f"{VERSION}. Upgrade diversa."
+        )
+    if not {"kind", "columns", "roles", "digest"} <= header["input"].keys():
+        raise ValueError
+    return header
+
+
+def _checksum(values: Array) -> int:
+    return zlib.crc32(np.ascontiguousarray(values).data)
+
+
+class Parts:
+    """Finished chunks, each named by a digest of its items and the model. So none can be stale."""
+
+    def __init__(self, output: str) -> None:
+        self.folder, self.reused = output + ".partial", 0
+
+    def get(self, key: str) -> tuple[Array, dict[str, Any]] | None:
+        with suppress(*_DAMAGED), open(self._path(key), "rb") as file:
+            with np.lib.npyio.NpzFile(file) as archive:
+                found = archive["values"], json.loads(str(archive["notes"]))
+            self.reused += len(found[0])
+            return found
+        return None
+
+    def put(self, key: str, values: Array, notes: dict[str, Any]) -> None:
+        os.makedirs(self.folder, exist_ok=True)
+        with replacing(self._path(key)) as file:
+            np.savez(file, values=values, notes=np.array(json.dumps(notes)))
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            for name in os.listdir(self.folder):
+                if re.fullmatch(r"[0-9a-f]{64}\.npz|\.[0-9a-f]{16}\.part", name):
+                    os.remove(os.path.join(self.folder, name))
+            os.rmdir(self.folder)
+
+    def _path(self, key: str) -> str:
+        return os.path.join(self.folder, f"{key}.npz")

@@ -1,0 +1,50 @@
+"""SMILES files and SD files, as tables whose rows know their line."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from diversa.io import _prose
+from diversa.io._reading import Reading
+from diversa.io._source import Source
+
+SMILES_SUFFIXES = (".smi", ".smiles", ".ism")
+_PROPERTY = re.compile(r"^>[^<\n]*<([^>\n]*)>.*\n(.*)", re.MULTILINE)
+
+
+def is_sdf(source: Source) -> bool:
+    return source.suffix in (".sdf", ".sd", ".mol") or b"\nM  END" in source.head
+
+
+def smiles(source: Source, reading: Reading) -> Iterator[tuple[int, str, dict[str, Any]]]:
+    """A line's first word is its molecule. Further ones are named by a header, or from 2."""
+    names: list[str] | None = None
+    for place, (line,) in _prose.lines(source, reading):
+        words = line.split("\t") if "\t" in line.strip() else re.split(r"[ ,;]+", line.strip())
+        words = [word.strip() for word in words]
+        if line.startswith("#"):  # no SMILES starts with a bond
+            reading.notes.append("passed over the comments, which start with #")
+        elif names is None and any("smiles" in word.lower() for word in words):
+            names = words
+        else:
+            names = names or ([] if line.strip() else None)
+            at = next((i for i, name in enumerate(names or ()) if "smiles" in name.lower()), 0)
+            fields = dict(zip(names or map(str, range(1, len(words) + 1)), words, strict=False))
+            yield place, "".join(words[at : at + 1]).partition(" ")[0], fields
+
+
+def sdf(source: Source, reading: Reading) -> Iterator[tuple[int, str, dict[str, Any]]]:
+    start, record = 1, list[str]()
+    for place, (line,) in _prose.lines(source, reading):
+        if line.rstrip() == "$$$$":
+            yield _molecule(start, record)
+            start, record = place + 1, []
+        else:
+            record.append(line)
+    if "".join(record).strip():
+        yield _molecule(start, record)
+
+
+def _molecule(place: int, lines: list[str]) -> tuple[int, str, dict[str, Any]]:
+    block, end, rest = "\n".join(lines).partition("\nM  END")
+    return place, block + end + "\n", {"name": "".join(lines[:1]), **dict(_PROPERTY.findall(rest))}

@@ -1,0 +1,98 @@
+"""The n-gram kernel, for text."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from diversa import _checks, _memory, _ngrams
+from diversa._arrays import Array, Precision, cast
+from diversa._errors import InputError
+from diversa.kernels._base import Features, Kernel
+
+LONGEST = 16
+
+
+@dataclass(frozen=True)
+class NGram(Kernel):
+    """The mean, over the orders, of the cosine between two texts' counts of n-grams.
+
+    Tokens are runs of word characters, and single marks or emoji, with case kept. Scripts without
+    spaces split per character. A text shorter than an order counts as one n-gram.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> round(dv.vendi(["red fox", "red fox", "blue whale", "blue whale"]), 6)
+    2.0
+    >>> round(dv.vendi(["red fox", "fox red"], kernel=dv.kernels.NGram([1])), 6)
+    1.0
+    """
+
+    orders: tuple[int, ...] = (1, 2)
+    name: ClassVar[str] = "ngram"
+
+    def __init__(self, orders: int | Iterable[int] = (1, 2)) -> None:
+        given = orders if isinstance(orders, Iterable) else [orders]
+        checked = sorted({_checks.whole(order, "an n-gram order") for order in given})
+        if not checked or checked[-1] > LONGEST:
+            raise InputError(f"orders is {checked}. Pass one or more, from 1 to {LONGEST}.")
+        object.__setattr__(self, "orders", tuple(checked))
+
+    def _bind(self, samples: Any, weights: Any) -> Features:
+        texts = _ngrams.texts(samples)
+        _memory.require(
+            4 * (len(self.orders) + 1) * sum(map(len, texts)),
+            f"counting the n-grams of {len(texts):,} texts",
+            "Score a random sample.",
+        )
+        return self._of_tokens(map(_ngrams.tokens, texts), len(texts), weights)
+
+    def _of_tokens(self, token_lists: Iterable[Any], n: int, weights: Any) -> Features:
+        from scipy.sparse import hstack
+
+        counts = _ngrams.Corpus(token_lists, n, self.orders[-1]).counts(short_is_one=True)
+        parts = [
+            _unit_rows(own, len(self.orders))
+            for order, own in enumerate(counts, 1)
+            if order in self.orders
+        ]
+        return UnitRows(self, hstack(parts, format="csr"), weights)
+
+
+class UnitRows(Features):
+    """Features that have length 1 already."""
+
+    def __init__(self, kernel: Kernel, data: Array, weights: Any) -> None:
+        super().__init__(kernel, data, weights)
+        self.dim = self.width
+
+    def rows(self, rows: slice, precision: Precision) -> Array:
+        return cast(self.data if rows == slice(0, self.n) else self.data[rows], precision)
+
+
+def _unit_rows(counts: Array, parts: int) -> Array:
+    """Rows of squared length 1 / parts, with the cosines of the counts, and far fewer columns.
+
+    Most n-grams occur in one text only, and add to no cosine between two. Each text's are merged
+    into one column of the same length.
+    """
+    from scipy.sparse import csr_array, diags_array, hstack
+
+    starts = counts.indptr[:-1]
+    squares = np.square(counts.data, dtype=np.float64)
+    totals = np.add.reduceat(squares, starts) * parts
+    shared = np.bincount(counts.indices, minlength=counts.shape[1]) > 1
+    kept = shared[counts.indices]
+    squares[kept] = 0
+    private = np.sqrt(np.add.reduceat(squares, starts) / totals)
+    del squares
+    spans = np.add.reduceat(kept, starts, dtype=starts.dtype)
+    values = np.repeat(totals**-0.5, spans)
+    values *= counts.data[kept]
+    columns = (np.cumsum(shared, dtype=starts.dtype) - 1)[counts.indices[kept]]
+    ends = np.append(0, np.cumsum(spans)).astype(starts.dtype)
+    common = csr_array((values, columns, ends), shape=(len(starts), int(shared.sum())))
+    own = diags_array(private, format="csr")[:, np.flatnonzero(private)]
+    return hstack([common, own], format="csr")

@@ -1,0 +1,203 @@
+"""Conditional, information and quality-weighted Vendi scores."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from diversa import _checks
+from diversa._arrays import Array, is_tensor, move_like, no_autocast, scalar, to_numpy
+from diversa._errors import EstimateWarning, InputError, warn
+from diversa.kernels._base import Similarity
+from diversa.kernels._product import Product
+from diversa.kernels._resolve import KernelLike, bind
+from diversa.spectral._choice import Request, solve
+from diversa.spectral._result import Spectrum
+
+
+class Ratio(NamedTuple):
+    """A product of scores, each to the power 1 or -1, and of a number."""
+
+    factors: list[tuple[Spectrum, int]]
+    scale: Any = 1.0
+
+    def value(self, q: float) -> Any:
+        return math.prod((s.vendi(q) ** power for s, power in self.factors), start=self.scale)
+
+    def to_dict(self, q: float) -> dict[str, Any]:
+        """The interval holds wherever those of the factors all do."""
+        low = high = scalar(self.scale)
+        for spectrum, power in self.factors:
+            ends = sorted(scalar(end) ** power for end in spectrum.interval(q))
+            low, high = low * ends[0], high * ends[1]
+        exact = q == 2 or all(spectrum.exact for spectrum, _ in self.factors)
+        return {"vendi": scalar(self.value(q)), "exact": exact, "low": low, "high": high}
+
+
+class Conditioned:
+    """The spectra that the two scores share."""
+
+    def __init__(self, own: Similarity, given: Similarity, request: Request, like: Any) -> None:
+        if given.n != own.n:
+            raise InputError(
+                f"conditions has {given.n:,} rows, but there are {own.n:,} samples. Pass one "
+                "condition per sample, repeating a prompt for each of its outputs."
+            )
+        if given.differentiable and not is_tensor(own.data):
+            raise InputError("conditions needs gradients, but samples is no tensor. Make it one.")
+        given.weights = None if own.weights is None else move_like(own.weights, given.data)
+        # The errors of three estimates add up.
+        self._request, self._own, self._like = replace(request, rtol=request.rtol / 3.1), own, like
+        try:
+            self.conditions = self._solved(given)
+        except InputError as error:
+            raise InputError(f"conditions: {error}") from None
+        self.joint = self._solved(Product(own, given))
+
+    def conditional(self) -> Ratio:
+        if self._own.stored:
+            self._solved(self._own)  # only a solver finds a given matrix's negative eigenvalues
+        return Ratio([(self.joint, 1), (self.conditions, -1)])
+
+    def information(self) -> Ratio:
+        return Ratio([(self._solved(self._own), 1), (self.joint, -1), (self.conditions, 1)])
+
+    def _solved(self, similarity: Similarity) -> Spectrum:
+        spectrum = solve(similarity, self._request, self._like)
+        return spectrum if is_tensor(self._own.data) else replace(spectrum, _like=None)
+
+
+def conditional_vendi(
+    samples: Any,
+    conditions: Any,
+    *,
+    q: float | str = 1,
+    kernel: KernelLike = None,
+    condition_kernel: KernelLike = None,
+    weights: Any = None,
+    method: str = "auto",
+    rtol: float = 0.01,
+    rng: "int | np.random.Generator | None" = 0,
+) -> Any:
+    """The diversity that the conditions do not account for, such as a generator's own.
+
+    It is ``VS(K_x * K_t) / VS(K_t)``, with the product taken entry by entry (Jalali et al.).
+    ``conditions`` has one per sample: prompts, their embeddings, or whole numbers that name
+    classes. ``condition_kernel`` compares them. The other parameters are those of :func:`vendi`.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> outputs = ["cat", "dog", "oak", "elm"]
+    >>> round(dv.conditional_vendi(outputs, ["animal", "animal", "tree", "tree"]), 6)
+    2.0
+    """
+    request = Request.checked(_checks.order(q), method, None, rtol, rng)
+    own = bind(kernel, samples, weights)
+    both = Conditioned(own, bind_conditions(conditions, condition_kernel), request, samples)
+    return _bare(both.conditional(), request)
+
+
+def information_vendi(
+    samples: Any,
+    conditions: Any,
+    *,
+    q: float | str = 1,
+    kernel: KernelLike = None,
+    condition_kernel: KernelLike = None,
+    weights: Any = None,
+    method: str = "auto",
+    rtol: float = 0.01,
+    rng: "int | np.random.Generator | None" = 0,
+) -> Any:
+    """The diversity that comes from the conditions: the Vendi score over the conditional one.
+
+    At order 1 it is at least 1. The parameters are those of :func:`conditional_vendi`.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> round(dv.information_vendi(["cat", "cat", "oak", "oak"], [0, 0, 1, 1]), 6)
+    2.0
+    """
+    request = Request.checked(_checks.order(q), method, None, rtol, rng)
+    own = bind(kernel, samples, weights)
+    both = Conditioned(own, bind_conditions(conditions, condition_kernel), request, samples)
+    return _bare(both.information(), request)
+
+
+def quality_vendi(
+    samples: Any,
+    quality: Any,
+    *,
+    q: float | str = 1,
+    kernel: KernelLike = None,
+    weights: Any = None,
+    method: str = "auto",
+    rtol: float = 0.01,
+    rng: "int | np.random.Generator | None" = 0,
+) -> Any:
+    """The mean quality times the Vendi score (Nguyen and Dieng).
+
+    ``quality`` has a number of 0 or more per sample. The other parameters are those of
+    :func:`vendi`, and the weights count in the mean too.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> round(dv.quality_vendi([[1, 0], [0, 1]], [0.9, 0.5]), 6)
+    1.4
+    """
+    request = Request.checked(_checks.order(q), method, None, rtol, rng)
+    own = bind(kernel, samples, weights)
+    mean = mean_quality(quality, own.proportions())
+    spectrum = solve(own, request, samples, only_qs=True)
+    mean = (
+        scalar(mean)
+        if spectrum._like is None
+        else move_like(mean, spectrum._like).to(spectrum._like)
+    )
+    return _bare(Ratio([(spectrum, 1)], mean), request)
+
+
+def mean_quality(quality: Any, proportions: Array) -> Array:
+    values = _checks.amounts(quality, "quality", "Shift or rescale the scores")
+    if tuple(values.shape) != tuple(proportions.shape):
+        raise InputError(
+            f"quality has shape {tuple(values.shape)}, but there are {len(proportions):,} "
+            "samples. Pass one number per sample."
+        )
+    return proportions @ move_like(values, proportions)
+
+
+def bind_conditions(conditions: Any, kernel: KernelLike) -> Similarity:
+    try:
+        if kernel is None and _are_classes(conditions):
+            from scipy.sparse import csr_array
+
+            codes = np.unique(to_numpy(conditions), return_inverse=True)[1]
+            conditions = csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
+        with no_autocast(conditions):
+            return bind(kernel, conditions, None)
+    except InputError as error:
+        raise InputError(f"conditions: {str(error).replace('samples ', 'it ', 1)}") from None
+
+
+def _are_classes(conditions: Any) -> bool:
+    if isinstance(conditions, list | tuple):
+        return bool(conditions) and all(
+            isinstance(c, int | np.integer | np.bool_) for c in conditions
+        )
+    return getattr(conditions, "ndim", 0) == 1 and to_numpy(conditions).dtype.kind in "biu"
+
+
+def _bare(ratio: Ratio, request: Request) -> Any:
+    q = request.qs[0]
+    if request.method == "auto" and not (found := ratio.to_dict(q))["exact"]:
+        warn(
+            f"this score is an estimate, between {found['low']:.6g} and {found['high']:.6g}. Use "
+            'method="lanczos" to accept that silently, or method="dense" for the exact score.',
+            EstimateWarning,
+        )
+    return ratio.value(q)

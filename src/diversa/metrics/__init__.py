@@ -1,0 +1,24 @@
+"""The measures of diversity and fidelity that Vendi scores are usually set beside.
+
+All return plain numbers without gradients, and none holds an n x n matrix.
+"""
+
+from diversa.metrics._classes import inception_score, mode_count
+from diversa.metrics._curve import PrecisionRecallCurve, precision_recall_curve
+from diversa.metrics._moments import frechet_distance, intdiv, rankme
+from diversa.metrics._neighbors import PRDC, prdc
+from diversa.metrics._text import distinct_n, self_bleu
+
+__all__ = [
+    "PRDC",
+    "PrecisionRecallCurve",
+    "distinct_n",
+    "frechet_distance",
+    "inception_score",
+    "intdiv",
+    "mode_count",
+    "prdc",
+    "precision_recall_curve",
+    "rankme",
+    "self_bleu",
+]

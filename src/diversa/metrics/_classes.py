@@ -1,0 +1,71 @@
+"""Metrics on a classifier's view of the samples."""
+
+from typing import Any
+
+import numpy as np
+
+from diversa import _checks
+from diversa._arrays import Array, first_true, slices
+from diversa._errors import InputError
+from diversa._labels import group_rows
+from diversa.metrics._input import features
+
+
+def inception_score(probabilities: Any, *, splits: int = 1) -> float:
+    """``exp(mean KL(p(y|x) || p(y)))``, from a row of class probabilities per sample.
+
+    With ``splits``, it is the mean over that many consecutive parts, so shuffle the rows first.
+    Published figures mostly use 10.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> round(dv.metrics.inception_score([[1, 0], [0, 1]]), 6)
+    2.0
+    """
+    from scipy.special import entr
+
+    splits = _checks.whole(splits, "splits")
+    p = features(probabilities, "probabilities", splits)
+    scores, start = [], 0
+    for part in np.array_split(p, splits):
+        total, entropy = np.zeros(p.shape[1]), 0.0
+        for rows in slices(len(part), 4096):
+            own = _normalized(part[rows], start + rows.start)
+            total, entropy = total + own.sum(axis=0), entropy + entr(own).sum()
+        scores.append(np.exp(entr(total / len(part)).sum() - entropy / len(part)))
+        start += len(part)
+    return float(np.mean(scores))
+
+
+def _normalized(p: Array, first_row: int) -> Array:
+    sums = p.sum(axis=1, dtype=np.float64)
+    if (bad := (p < 0).any(axis=1) | (np.abs(sums - 1) > 0.01)).any():
+        raise InputError(
+            f"probabilities: row {first_row + first_true(bad)} (counting from 0) has a negative "
+            "entry, or does not sum to 1. If these are logits, apply a softmax first."
+        )
+    return p / sums[:, None]
+
+
+def mode_count(predictions: Any, *, min_count: int = 1) -> int:
+    """The number of classes that at least ``min_count`` samples fall in.
+
+    ``predictions`` has a label per sample, or a row of class scores whose largest counts.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> dv.metrics.mode_count(["cat", "dog", "cat"])
+    2
+    """
+    min_count = _checks.whole(min_count, "min_count")
+    shape = predictions.shape if hasattr(predictions, "shape") else np.shape(predictions)
+    if len(shape) == 2 and shape[1] > 1:
+        predictions = features(predictions, "predictions").argmax(axis=1)
+    groups = group_rows(predictions)
+    if not groups or any(isinstance(label, float) and not label.is_integer() for label in groups):
+        raise InputError(
+            "predictions is empty, or holds fractions. Pass labels, or rows of scores."
+        )
+    return sum(len(rows) >= min_count for rows in groups.values())

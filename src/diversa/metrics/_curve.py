@@ -1,0 +1,79 @@
+"""Precision and recall for distributions (Sajjadi et al. 2018)."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from diversa import _checks
+from diversa._arrays import Array
+from diversa.metrics._input import pair
+
+_SLOPES = np.tan(np.linspace(1e-10, np.pi / 2 - 1e-10, 1001))
+
+
+@dataclass(frozen=True, eq=False)
+class PrecisionRecallCurve:
+    """The curve at 1,001 angles, and the two numbers that sum it up.
+
+    Attributes
+    ----------
+    f8, f1_8
+        The curve's highest F score with beta = 8, which is mostly recall, and with beta = 1/8,
+        which is mostly precision.
+    """
+
+    f8: float
+    f1_8: float
+    precision: Array = field(repr=False)
+    recall: Array = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field, ready for strict JSON."""
+        return {name: _checks.for_json(value) for name, value in vars(self).items()}
+
+
+def precision_recall_curve(
+    real: Any,
+    fake: Any,
+    *,
+    n_clusters: int = 20,
+    n_runs: int = 10,
+    rng: "int | np.random.Generator | None" = 0,
+) -> PrecisionRecallCurve:
+    """How much of each set's distribution the other covers, over k-means clusters of both.
+
+    The curve is a mean over ``n_runs`` clusterings, in which both sets have the same weight.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> curve = dv.metrics.precision_recall_curve([0, 0, 9, 9], [0, 0, 0, 0], n_clusters=2)
+    >>> round(float(curve.precision.max()), 3), round(float(curve.recall.max()), 3)
+    (1.0, 0.5)
+    """
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
+    n_clusters, n_runs = _checks.whole(n_clusters, "n_clusters"), _checks.whole(n_runs, "n_runs")
+    a, b = pair(real, fake, -(-n_clusters // 2))
+    both, sizes = np.concatenate([a, b]), np.array([len(a), len(b)])
+    precision = np.zeros(len(_SLOPES))
+    for seed in np.random.default_rng(rng).integers(2**31, size=n_runs):
+        with warnings.catch_warnings():  # repeated rows may leave clusters empty, which is harmless
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            model = KMeans(n_clusters, n_init=1, max_iter=50, random_state=seed)
+            labels = model.fit_predict(
+                both, sample_weight=np.repeat(sizes[::-1] / sizes.max(), sizes)
+            )
+        p, q = (
+            np.bincount(own, minlength=n_clusters) / len(own) for own in np.split(labels, [len(a)])
+        )
+        precision += np.minimum(_SLOPES[:, None] * p, q).sum(axis=1) / n_runs
+    precision, recall = np.minimum(precision, 1), np.minimum(precision / _SLOPES, 1)
+    f8, f1_8 = (
+        float(np.max((1 + b2) * precision * recall / np.maximum(b2 * precision + recall, 1e-300)))
+        for b2 in (64, 1 / 64)
+    )
+    return PrecisionRecallCurve(f8, f1_8, precision, recall)

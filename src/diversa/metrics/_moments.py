@@ -1,0 +1,102 @@
+"""Metrics that rest on sums over the samples."""
+
+from typing import Any
+
+import numpy as np
+
+from diversa import _memory, _threads
+from diversa._arrays import Array, densify, no_autocast, scalar, slices
+from diversa._errors import InputError
+from diversa.kernels._base import Features, Similarity
+from diversa.kernels._resolve import KernelLike, bind
+from diversa.metrics._input import features, pair
+
+_ROWS = 4096
+
+
+def intdiv(samples: Any, *, kernel: KernelLike = None, weights: Any = None) -> float:
+    """One minus the mean similarity of all pairs, each sample with itself included.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> dv.metrics.intdiv([[1, 0], [0, 1]])
+    0.5
+    """
+    with no_autocast(samples):
+        return 1 - mean_similarity(bind(kernel, samples, weights))
+
+
+def mean_similarity(similarity: Similarity, power: float = 1) -> float:
+    p = similarity.proportions()
+    if isinstance(similarity, Features) and power == 1:
+        parts = slices(similarity.n, _ROWS)
+        mean: Array = sum(p[rows] @ similarity.rows(rows, "float64") for rows in parts)
+        return scalar(mean @ mean)
+    block, sums = similarity.blocks("float64"), list[float]()
+
+    def share(tile: tuple[slice, slice]) -> float:
+        values = densify(block(*tile)) ** power
+        return scalar(p[tile[0]] @ values @ p[tile[1]]) * (1 if tile[0] == tile[1] else 2)
+
+    _threads.for_each(share, similarity.tiles(512), sums.append, threaded=similarity.threaded)
+    return sum(sums)
+
+
+def frechet_distance(real: Any, fake: Any) -> float:
+    """The squared Fréchet distance between Gaussians fitted to two sets of features.
+
+    It is ``|m1 - m2|^2 + tr(C1 + C2 - 2 sqrt(C1 C2))``, with unbiased covariances. On Inception
+    features this is FID. It is biased upwards in small sets, so compare at equal sizes.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> round(dv.metrics.frechet_distance([[0], [2]], [[3], [5]]), 6)
+    9.0
+    """
+    (mean_a, a), (mean_b, b) = map(_gaussian, pair(real, fake, 2))
+    # With C1 = A'A and C2 = B'B, the root's trace is the sum of the singular values of AB'.
+    root = np.linalg.svd(a @ b.T, compute_uv=False).sum()
+    return max(float(np.sum((mean_a - mean_b) ** 2) + np.sum(a**2) + np.sum(b**2) - 2 * root), 0.0)
+
+
+def _gaussian(x: Array) -> tuple[Array, Array]:
+    """The mean, and a root of the covariance."""
+    n, d = x.shape
+    _memory.require(40 * min(n, d) * d, f"the covariance of {d:,} features", "Use fewer features.")
+    mean = x.mean(axis=0, dtype=np.float64)
+    if n <= d:
+        return mean, (x - mean) / np.sqrt(n - 1)
+    covariance = np.zeros((d, d))
+    for rows in slices(n, _ROWS):
+        centered = x[rows] - mean
+        covariance += centered.T @ centered
+    values, vectors = np.linalg.eigh(covariance / (n - 1))
+    return mean, (vectors * np.sqrt(np.maximum(values, 0))).T
+
+
+def rankme(embeddings: Any) -> float:
+    """The effective rank: ``exp(-sum p ln p)``, where ``p = s / sum(s) + 1e-7``.
+
+    The s are the singular values of the embeddings as they are (Garrido et al. 2023).
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> round(dv.metrics.rankme([[1, 0], [0, 1], [1, 0], [0, 1]]), 4)
+    2.0
+    """
+    x = features(embeddings, "embeddings")
+    x = x if len(x) >= x.shape[1] else x.T
+    side = x.shape[1]
+    _memory.require(64 * side**2, f"the singular values of {side:,} features", "Use fewer rows.")
+    # A covariance would square the small values into round-off. A running QR keeps them.
+    triangle: Array = np.zeros((0, side))
+    for rows in slices(len(x), max(_ROWS, 2 * side)):
+        triangle = np.linalg.qr(np.concatenate([triangle, x[rows]]), mode="r")
+    values = np.linalg.svd(triangle, compute_uv=False)
+    if not values[0]:
+        raise InputError("embeddings is all zeros, so it has no effective rank. Check the layer.")
+    p = values / values.sum() + 1e-7
+    return float(np.exp(-p @ np.log(p)))

@@ -1,0 +1,92 @@
+"""Metrics on the n-grams of texts."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from diversa import _checks, _ngrams
+from diversa._arrays import Array
+from diversa._errors import InputError
+
+Tokenizer: TypeAlias = Callable[[str], Sequence[Any]]
+
+
+def distinct_n(texts: Any, n: int = 2, *, tokenizer: Tokenizer | None = None) -> float:
+    """The number of different n-grams, over the number of all of them (Li et al. 2016).
+
+    Texts are strings, split as :class:`~diversa.kernels.NGram` does or by ``tokenizer``, or lists
+    of tokens. The share falls as the texts grow in number or length.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> dv.metrics.distinct_n(["a red fox", "a red hen"])
+    0.75
+    """
+    n = _checks.whole(n, "n")
+    *_, counts = corpus(texts, tokenizer, n).counts()
+    if not counts.nnz:
+        raise InputError(f"no text has {n} tokens, so there are no {n}-grams. Lower n.")
+    return int(np.count_nonzero(np.bincount(counts.indices))) / int(counts.data.sum())
+
+
+def self_bleu(texts: Any, n: int = 4, *, tokenizer: Tokenizer | None = None) -> float:
+    """The mean BLEU of each text, with all the others as its references (Zhu et al. 2018).
+
+    Lower is more diverse. It uses orders 1 to n, and counts an order without a match as 0.1 of one,
+    like NLTK's ``method1``. The texts are as for :func:`distinct_n`.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> dv.metrics.self_bleu(["the quick red fox", "the quick red fox"])
+    1.0
+    """
+    words = corpus(texts, tokenizer, _checks.whole(n, "n"))
+    if len(words.lengths) < 2:
+        raise InputError("texts has one text, so it has no references. Pass two or more.")
+    lengths = np.sort(words.lengths)
+    at = np.searchsorted(lengths, words.lengths)  # the first of its length stands for the text
+    padded = np.concatenate([[-np.inf], lengths, [np.inf]])
+    nearest = closest(words.lengths, padded[at], padded[at + 2])
+    return float(bleu(map(_matches_in_others, words.counts()), words.lengths, nearest).mean())
+
+
+def corpus(texts: Any, tokenizer: Tokenizer | None, longest: int) -> _ngrams.Corpus:
+    items, split = _ngrams.texts(texts, "texts", tokenized=True), tokenizer or _ngrams.tokens
+    if longest > 100:
+        raise InputError(f"n is {longest:,}, and the limit is 100.")
+    return _ngrams.Corpus(
+        (split(t) if isinstance(t, str) else t for t in items), len(items), longest
+    )
+
+
+def closest(lengths: Array, below: Array, above: Array) -> Array:
+    """A tie goes to the shorter reference."""
+    return np.where(lengths - below <= above - lengths, below, above)
+
+
+def bleu(matches: Iterable[Array], lengths: Array, references: Array) -> Array:
+    """Per text, from its clipped matches at orders 1, 2, ... and its reference's length."""
+    found = np.array(list(matches), float)
+    totals = np.maximum(lengths - np.arange(len(found))[:, None], 1)
+    logs = np.log(np.where(found > 0, found, 0.1) / totals).mean(axis=0)
+    brevity = np.minimum(1 - references / np.maximum(lengths, 1), 0)
+    return np.exp(logs + brevity) * (found[0] > 0)
+
+
+def row_sums(counts: Array, values: Array) -> Array:
+    """The sums of ``values``, which stand where the entries of ``counts`` do."""
+    return np.diff(np.append(0, np.cumsum(values))[counts.indptr])
+
+
+def _matches_in_others(counts: Array) -> Array:
+    """An n-gram's top count in other texts is its top count, unless that is this text's alone."""
+    grams, own = counts.indices, counts.data
+    highest, second = np.zeros((2, counts.shape[1]), own.dtype)
+    np.maximum.at(highest, grams, own)
+    leads = own == highest[grams]
+    alone = leads & (np.bincount(grams[leads], minlength=counts.shape[1])[grams] == 1)
+    np.maximum.at(second, grams[~alone], own[~alone])
+    return row_sums(counts, np.where(alone, second[grams], own))

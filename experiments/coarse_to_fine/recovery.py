@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from diversa.torch import NeighborLoss, VendiLoss
 from experiments.coarse_to_fine.table import NAMES, coarse, frozen, load, measured
-from experiments.coarse_to_fine.training import Penalty, Trainer, tiny_mlp
+from experiments.coarse_to_fine.training import Network, Penalty, Trainer, tiny_mlp
+from experiments.data import Split
 from experiments.runs import Lab, Result, Run, publish, spread, table
 
 # By method, its title and the weights to try.
@@ -24,6 +25,8 @@ METHODS = {
     "neighbors": ("`NeighborLoss` on 50 principal components", (0.05, 0.1, 0.3)),
     "head": ("the same through a linear head", (0.05, 0.1, 0.3)),
     "edges": ("through a head, on edges and pixels", (0.05, 0.1, 0.3)),
+    "prepared-none": ("prepared, with no regulariser", (0.0,)),
+    "prepared-edges": ("prepared, through a head on edges and pixels", (0.05, 0.1, 0.3)),
 }
 # The coarse accuracy that a setting may cost, and still be chosen.
 ALLOWED_COST = 0.004
@@ -76,6 +79,14 @@ def penalty(method: str, weight: float, x: Tensor) -> Penalty | None:
     return ThroughHead(reference(x, method == "edges"), weight)
 
 
+def prepared(model: Network, *splits: Split) -> list[Split]:
+    """Centred square roots of the pixels, and ReLUs that start open, so less is lost at once."""
+    for layer in model.body[::2]:
+        layer.bias.data += 1
+    mean = splits[0].x.sqrt().mean(0)
+    return [split._replace(x=split.x.sqrt() - mean) for split in splits]
+
+
 @cache
 def splits(data: Path, dataset: str, limit: int | None, device: str, tuning: bool) -> tuple:
     train, test = load(data, dataset, limit, device)
@@ -97,6 +108,9 @@ class Recovery(Run):
         train, held_out = splits(data, self.dataset, self.limit, device, self.tuning)
         torch.manual_seed(self.seed)
         model = tiny_mlp(2).to(device)
+        term = penalty(self.method.removeprefix("prepared-"), self.weight, train.x)
+        if self.method.startswith("prepared-"):
+            train, held_out = prepared(model, train, held_out)
         last = Trainer(
             model,
             coarse(train),
@@ -104,7 +118,7 @@ class Recovery(Run):
             batch=256,
             epochs=self.epochs,
             schedule="cosine",
-            penalty=penalty(self.method, self.weight, train.x),
+            penalty=term,
         ).run()
         return last | measured(model, held_out, 1000) | frozen(model, train, held_out)
 
@@ -119,15 +133,6 @@ def chosen(trials: dict[Recovery, Result], dataset: str, method: str) -> Recover
     )
 
 
-def _longer(lab: Lab, settings: list[Recovery], trials: dict[Recovery, Result]) -> list[Recovery]:
-    """Fashion's best method and its baseline at three times the epochs, if tuning favours that."""
-    own = [run for run in settings if run.dataset == "fashion-mnist"]
-    best = max(own, key=lambda run: trials[run]["test_accuracy"])
-    baseline, longer = (replace(run, epochs=3 * run.epochs) for run in (own[0], best))
-    gain = lab.results([longer])[longer]["test_accuracy"] - trials[best]["test_accuracy"]
-    return [baseline, longer] if gain > 0 else []
-
-
 def main(lab: Lab) -> None:
     seeds, *size = (1, 1, 600) if lab.size == "quick" else (3, 25, None)
     trials = lab.results(
@@ -136,24 +141,15 @@ def main(lab: Lab) -> None:
         for weight in METHODS[method][1]
     )
     settings = [chosen(trials, *key) for key in product(NAMES, METHODS)]
-    settings[len(METHODS) : len(METHODS)] = _longer(lab, settings, trials)
     finals = [[replace(run, seed=seed, tuning=False) for seed in range(seeds)] for run in settings]
     results = lab.results(run for runs in finals for run in runs)
     columns = {"test_accuracy": 3, "val_acc": 4, "vendi": 1}
     lines = [
         [
-            *(NAMES[runs[0].dataset], METHODS[runs[0].method][0], runs[0].weight, runs[0].epochs),
+            *(NAMES[runs[0].dataset], METHODS[runs[0].method][0], runs[0].weight),
             *(spread((results[r][key] for r in runs), digits) for key, digits in columns.items()),
         ]
         for runs in finals
     ]
-    headings = [
-        "Data",
-        "Method",
-        "Weight",
-        "Epochs",
-        "Frozen probe, test",
-        "Coarse accuracy",
-        "Score",
-    ]
+    headings = ["Data", "Method", "Weight", "Frozen probe, test", "Coarse accuracy", "Score"]
     publish(lab, "recovery", [table("Recovering the fine classes", headings, lines)])

@@ -12,6 +12,17 @@ def mlp50(features: int = 11) -> nn.Module:
     )
 
 
+def mlp50_of_keras() -> nn.Module:
+    """With the defaults of Keras, in which the paper's code is written."""
+    model = mlp50()
+    first, _, norm, _, last = model.children()
+    norm.eps, norm.momentum = 1e-3, 0.01
+    for layer in (first, last):
+        nn.init.xavier_uniform_(layer.weight)
+        nn.init.zeros_(layer.bias)
+    return model
+
+
 def lenet5(classes: int, side: int = 32) -> nn.Module:
     """Pooling before the ReLU gives the same numbers as after it, from a quarter of the work."""
     return nn.Sequential(

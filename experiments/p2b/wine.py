@@ -13,7 +13,7 @@ from diversa import ensemble, plot
 from diversa.torch import Ensemble, P2BLoss
 from experiments.data import Split, existing
 from experiments.p2b import setup
-from experiments.p2b.models import mlp50
+from experiments.p2b.models import mlp50, mlp50_of_keras
 from experiments.runs import Lab, Result, Run, publish, save, spread, table
 
 PARTS = ("member_loss", "diversity", "ensemble_loss")
@@ -35,6 +35,7 @@ def splits(data: Path, seed: int, standardize: bool, device: str) -> list[Split]
 
 @dataclass(frozen=True)
 class Wine(Run):
+    keras: bool
     standardize: bool
     weight: int
     seed: int
@@ -43,7 +44,9 @@ class Wine(Run):
     def compute(self, data: Path, folder: Path, device: str) -> Result:
         train, validation, test = splits(data, self.seed, self.standardize, device)
         torch.manual_seed(self.seed)
-        model = Ensemble(mlp50, setup.MEMBERS, seed=self.seed).to(device)
+        model = Ensemble(mlp50_of_keras if self.keras else mlp50, setup.MEMBERS, seed=self.seed).to(
+            device
+        )
         history = setup.fitted(
             *(model, P2BLoss("squared", self.weight), folder),
             *(setup.Shuffled(train, 256), [validation]),
@@ -72,7 +75,9 @@ class Forest(Run):
 
 def runs(size: str) -> list[Run]:
     seeds, epochs, trees = (1, 2, 3) if size == "quick" else (5, 250, 100)
-    networks = [Wine(*key, epochs) for key in product((False, True), METHODS, range(seeds))]
+    networks = [
+        Wine(*key, epochs) for key in product((True, False), (False, True), METHODS, range(seeds))
+    ]
     return [*networks, *(Forest(seed, trees) for seed in range(seeds))]
 
 
@@ -82,6 +87,7 @@ def main(lab: Lab) -> None:
         name = "random forest"
         if isinstance(run, Wine):
             name = f"{METHODS[run.weight]}, {'standardised' if run.standardize else 'raw'}"
+            name += "" if run.keras else ", PyTorch's defaults"
         groups.setdefault(name, []).append(result["test"]["squared"])
     lines = [[f"paper: {METHODS[weight]}", *figures, ""] for weight, figures in PUBLISHED.items()]
     for name, own in groups.items():
@@ -98,5 +104,6 @@ def main(lab: Lab) -> None:
     shown = {
         name.replace(", ", "\n").replace("standardised", "scaled"): own
         for name, own in groups.items()
+        if name.count(",") == 1
     }
     save(plot.decomposition(shown), lab.out / "wine.png")

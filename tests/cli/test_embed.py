@@ -146,6 +146,8 @@ def test_a_models_own_code_is_never_run(cli, tmp_path, name, content, message):
 def test_bad_requests_are_named(cli, molecules, tmp_path):
     np.save(numbers := tmp_path / "x.npy", np.eye(3))
     assert ".npz, .npy" in cli.error("embed", molecules, "-o", tmp_path / "e.csv")
+    (tmp_path / "e.npy.json").write_text("{}")
+    assert "is not diversa's" in cli.error("embed", molecules, "-o", tmp_path / "e.npy")
     assert "one of the inputs" in cli.error("embed", numbers, "-o", numbers)
     assert "need no embedding" in cli.error("embed", numbers, "-o", tmp_path / "e.npz")
     assert "holds numbers" in cli.error("score", numbers, "--embed", "any")

@@ -129,3 +129,12 @@ def test_a_pooler_that_the_checkpoint_lacks_is_not_drawn_at_random(cli, folder, 
         '{"image_processor_type": "ViTImageProcessor", "size": 32}'
     )
     assert cli.score(folder, "--embed", model) == cli.score(folder, "--embed", model)
+
+
+def test_values_by_position_are_refused_where_the_files_have_two_orders(cli, tmp_path):
+    for name in ("2", "10"):
+        Image.new("RGB", (4, 4), "red").save(tmp_path / f"{name}.png")
+    (values := tmp_path / ".quality").write_text("0.5\n1.0\n")
+    assert "10.png comes before 2.png" in cli.error("score", tmp_path, "--quality", values)
+    listed = cli.json("score", tmp_path / "2.png", tmp_path / "10.png", "--quality", values)
+    assert listed["scores"][0]["quality"]["vendi"] == pytest.approx(0.75)

@@ -22,6 +22,15 @@ def sdf(smiles):
         ("a.SMI", "# a note\nSMILES Name\n\n" + "".join(f"{s} some name\n" for s in SMILES), []),
         ("a.txt", "\n".join(SMILES), ["--kernel", "tanimoto"]),
         ("a.sdf", sdf(SMILES), []),
+        ("a.smi", "".join(f"{s} smiles_{i}\n" for i, s in enumerate(SMILES)), []),
+        ("a.csv", "\n".join(SMILES), ["--kernel", "tanimoto"]),
+        (
+            "a.csv",
+            pd.DataFrame(
+                {"smiles": SMILES, **{f"log of {k} in mols": 0.5 for k in "abcdefghi"}}
+            ).to_csv(),
+            [],
+        ),
         (
             "a.csv",
             pd.DataFrame({"name": "an odd name", "Smiles": SMILES, "mass": 1.5}).to_csv(),

@@ -202,3 +202,77 @@ def test_values_beside_numbers(cli, tmp_path, file, rng):
 )
 def test_bad_input_is_named(cli, file, name, content, options, message):
     assert message in cli.error("score", file(name, content), *options)
+
+
+CODE = [f'def f{i}():\n\tx = {i};\n\treturn "a | b"' for i in range(6)]
+LINES = [f"int a{i} = {i}; a{i}++;" for i in range(6)]
+VARIED = [f"sentence number {word}" for word in ("one", "two", "three", "four", "five", "six")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("a.tsv", pd.DataFrame({"id": range(6), "code": CODE}).to_csv(sep="\t", index=False), CODE),
+        ("a.csv", "\n".join(LINES), LINES),
+        ("a.csv", "\n".join(["code", *LINES]), LINES),
+        (
+            "a.csv",
+            "headline\n" + "Big news | Acme\nOld news | Acme",
+            ["Big news | Acme", "Old news | Acme"],
+        ),
+        ("a.csv", "word\napple\nname\nfig", ["apple", "name", "fig"]),
+        ("a.csv", "今天天气很好\n我的卡在哪里", ["今天天气很好", "我的卡在哪里"]),
+        ("a.csv", "No.,text\n1,good day\n2,bad day\n3,fine", ["good day", "bad day", "fine"]),
+        (
+            "a.csv",
+            "text,source\n" + "good day,some big shop\nbad day,some big shop\n" * 2,
+            ["good day", "bad day"] * 2,
+        ),
+        (
+            "a.txt",
+            "a poster, text, sepia\na cat, text, blue",
+            ["a poster, text, sepia", "a cat, text, blue"],
+        ),
+        ("a.txt", "Ann: hi\tBo: yes\nAnn: hi\tBo: no", ["Ann: hi\tBo: yes", "Ann: hi\tBo: no"]),
+        ("a.txt", "1 + 2 = 3\n4 + 5 = 9", ["1 + 2 = 3", "4 + 5 = 9"]),
+        ("piped", "\n".join(["text", *VARIED]), VARIED),
+        ("a.json", json.dumps({"text": VARIED}), VARIED),
+        (
+            "a.jsonl",
+            "\n".join(json.dumps({"data": [t, "yes"]}) for t in VARIED),
+            [f"{t} yes" for t in VARIED],
+        ),
+    ],
+)
+def test_texts_that_look_like_something_else(cli, file, name, content, texts):
+    assert cli.score(file(name, content)) == (len(texts), pytest.approx(dv.vendi(texts)))
+
+
+def test_a_sheet_keeps_texts_that_look_like_comments_or_a_header(cli, tmp_path):
+    texts = ["the first of several long texts", "# Title", "Total", *VARIED]
+    pd.Series(texts).to_excel(path := tmp_path / "a.xlsx", header=False, index=False)
+    assert cli.score(path) == (9, pytest.approx(dv.vendi(texts)))
+
+
+def test_conversations_as_numpy_prints_them_and_beside_rewards(cli, tmp_path):
+    turns = [
+        np.array([{"role": "user", "content": t}, {"role": "system", "content": "x"}])
+        for t in TEXTS
+    ]
+    pd.DataFrame({"messages": turns, "rewards": [[0.5, 0.2]] * 9}).to_csv(
+        path := tmp_path / "a.csv"
+    )
+    assert cli.score(path) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"text": VARIED[:2] * 3, "reward": np.linspace(0, 1, 6)},
+        {"text": VARIED, "span": [[0, 4]] * 6},
+        {"prompt": [[{"role": "user", "content": "hi"}]] * 6, "completion": VARIED},
+    ],
+)
+def test_texts_do_not_lose_to_what_stands_beside_them(cli, tmp_path, columns):
+    pd.DataFrame(columns).to_json(path := tmp_path / "a.jsonl", orient="records", lines=True)
+    assert "Say which to score" in cli.error("score", path)

@@ -66,6 +66,7 @@ def test_a_history_saved_by_an_editor_reads_the_same(tmp_path):
     [
         (b"my notes", "line 1 is not"),
         (b'{"epoch": 1, "loss": 0.3}\n', "line 1 is not"),
+        (SAMPLE.read_bytes().replace(b"\n", b"\r"), "line 1 is not"),
         (b"\x80\x04\x95", "line 1 is not"),
         (b'{"format": "diversa.history", "ver\n{}', "line 1 is not"),
         (b'{"format": "diversa.history", "version": 2}\n', "Upgrade diversa"),

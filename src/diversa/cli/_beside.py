@@ -4,8 +4,10 @@ Each option names a column of the input, or a file with one value per row.
 """
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,8 @@ class Beside:
     #: Where the samples stand among the input's rows, and how many those are.
     rows: Sequence[int]
     total: int
+    #: The names of the samples that are files.
+    files: Sequence[str] = ()
 
     def amounts(self, flag: str, name: str) -> Array:
         cells = self._cells(flag, name)
@@ -79,8 +83,23 @@ class Beside:
                 return self.column(name)
             except KeyError:
                 raise InputError(f"{flag} {name} is no file, nor a column of the input.") from None
+        check_order(self.files, f"{flag} {name}")
         cells: Sequence[Any] = aligned(_read(name), self.rows, self.total, f"{flag} {name}")
         return cells
+
+
+def check_order(files: Sequence[str], what: str) -> None:
+    """Rows from elsewhere may follow the files by name or by number, and a guess could be wrong."""
+
+    def by_number(name: str) -> list[str]:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(30), name).split(os.sep)
+
+    for first, second in pairwise(files):
+        if first.split(os.sep) < second.split(os.sep) and by_number(first) > by_number(second):
+            raise InputError(
+                f"{what} is matched by position, but {first} comes before {second} by name, and "
+                "after it by number. Pad the numbers with zeros, or list the files in their order."
+            )
 
 
 def aligned(values: Any, rows: Sequence[int], total: int, what: str) -> Any:

@@ -43,6 +43,7 @@ def embed(
     """
     with _output.running():
         check_destination(output, inputs, _embeddings.SUFFIXES)
+        _embeddings.check_description(output)
         options = Options(
             tuple(column or ()), tuple(exclude or ()), None, header, None, sheet, orient
         )
@@ -62,6 +63,9 @@ def embed(
                 made = {
                     "kind": items.kind,
                     "columns": column or [],
+                    "exclude": exclude or [],
+                    "header": header,
+                    "sheet": sheet,
                     "roles": items.roles if items.is_chat else [],
                     "digest": found.digest,
                 }

@@ -96,7 +96,13 @@ def of_embeddings(dataset: Dataset, options: Options, raw: Raw) -> Samples:
     if (saved := _embeddings.load(path)) is None:
         return _of_other_embeddings(dataset, options, raw, path)
     made = saved.header["input"]
-    options = replace(options, columns=options.columns or tuple(made["columns"]))
+    options = replace(
+        options,
+        columns=options.columns or tuple(made["columns"]),
+        exclude=options.exclude or tuple(made["exclude"]),
+        header=made["header"] if options.header is None else options.header,
+        sheet=options.sheet or made["sheet"],
+    )
     items = detected(
         dataset, options, replace(raw, kind=made["kind"], roles=raw.roles or made["roles"])
     )
@@ -121,6 +127,7 @@ def _of_other_embeddings(dataset: Dataset, options: Options, raw: Raw, path: str
         items = Items(dataset, options, None, ())
     items.rows_only = items.kind is None
     found = _gather.gather(items, [*options.beside, "folder"])
+    _beside.check_order(_file_names(found), f"--embeddings {path}")
     with Dataset([path], Options()) as vectors:
         values = whole_rows(vectors.batches(whole=True))[0]
         values = values if os.path.isfile(path) and not vectors.source(0).gzipped else values.copy()
@@ -139,12 +146,19 @@ def _samples(found: _gather.Gathered, items: Items, options: Options) -> Samples
             raise KeyError(name)
         return [item.fields.get(name) for item in found.items]
 
-    beside = Beside(column, lambda row: found.items[row].where, found.rows, found.total)
+    beside = Beside(
+        column, lambda row: found.items[row].where, found.rows, found.total, _file_names(found)
+    )
     weights = beside.amounts("--weights", options.weights) if options.weights else None
     notes, facts = _gather.report(found, items.kind)
     if items.is_chat:
         notes.insert(0, f"a conversation is one text, of the turns by {', '.join(items.roles)}")
     return Samples(found.values, beside, weights, items.readings, notes, facts)
+
+
+def _file_names(found: _gather.Gathered) -> list[str]:
+    """Of the images that were found in folders."""
+    return [item.place for item in found.items if isinstance(item.place, str)]
 
 
 def report(samples: Samples | None, readings: list[Reading]) -> dict[str, Any]:

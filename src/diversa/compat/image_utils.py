@@ -18,7 +18,10 @@ def get_pixel_vectors(images: Sequence[Any], resize: int | None = 32) -> Array:
     if not len(images):
         raise InputError("images is empty. Pass at least one.")
     modes = {image.mode for image in images}
-    if len(modes) > 1 or modes & {"P", "PA", "RGBA", "LA"}:
+    clear = any(
+        i.mode in ("RGBA", "LA") and i.getchannel("A").getextrema()[0] < 255 for i in images
+    )
+    if len(modes) > 1 or modes & {"P", "PA"} or clear:
         images = [_images.as_rgb(image) for image in images]
     if resize:
         images = [image.resize((resize, resize)) for image in images]

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -32,7 +33,7 @@ def is_alpaca(names: Sequence[str]) -> bool:
 
 
 def role_named(name: Any) -> str | None:
-    name = str(name).lower()
+    name = str(name).strip().lower()
     return name if name in ROLES else _ALIASES.get(name)
 
 
@@ -70,9 +71,14 @@ def _text(content: Any) -> str:
 def _unquoted(cell: Any) -> Any:
     """A CSV file holds a conversation as JSON, or as Python printed it."""
     if isinstance(cell, str) and cell.startswith("[{"):
-        for parse in (json.loads, ast.literal_eval):
+        for parse in (json.loads, ast.literal_eval, _printed_array):
             try:
                 return parse(cell)
             except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
                 continue
     return cell
+
+
+def _printed_array(text: str) -> Any:
+    """NumPy puts no commas between the turns."""
+    return ast.literal_eval(re.sub(r"\}\s+\{(?=')", "}, {", text))

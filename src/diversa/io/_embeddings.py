@@ -40,6 +40,15 @@ def digest(values: Iterable[str | bytes], running: Any = None) -> str:
     return str(running.hexdigest())
 
 
+def check_description(path: str) -> None:
+    """The file beside an array may be another program's."""
+    if path.lower().endswith(".npy") and os.path.exists(side := path + ".json"):
+        with suppress(OSError), open(side, "rb") as file:
+            if FORMAT.encode() in file.read(100):
+                return
+        raise InputError(f"{side} exists, and is not diversa's. Move it, or save as .npz.")
+
+
 def save(path: str, saved: Saved) -> None:
     header = {"format": FORMAT, "version": VERSION, **saved.header}
     if path.lower().endswith(".npz"):
@@ -88,7 +97,10 @@ def _checked(header: Any, path: str) -> dict[str, Any]:
             f"{path} has format version {header['version']}, and this diversa reads up to "
             f"{VERSION}. Upgrade diversa."
         )
-    if not {"kind", "columns", "roles", "digest"} <= header["input"].keys():
+    if (
+        not {"kind", "columns", "exclude", "header", "sheet", "roles", "digest"}
+        <= header["input"].keys()
+    ):
         raise ValueError
     return header
 

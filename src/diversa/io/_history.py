@@ -96,7 +96,8 @@ def _is_cut_short(line: bytes) -> bool:
     start = line.rstrip(b"\0")[
         : len(_OPENING)
     ]  # a power cut can leave zeros where the data was due
-    return not line.endswith(b"\n") and _OPENING.startswith(start)
+    single = not line.endswith(b"\n") and b"\r" not in line and line.count(_OPENING) < 2
+    return single and _OPENING.startswith(start)
 
 
 def _checked(record: Any, path: "str | os.PathLike[str]", number: int) -> Record:

@@ -3,16 +3,17 @@
 import re
 from collections import Counter
 from statistics import median
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from diversa.io import _chat, _columns, _image_files
-from diversa.io._prose import TEXT_NAMES
+from diversa.io._prose_grid import ANSWER_NAMES, TEXT_NAMES, UNSPACED
 from diversa.io._reading import Options, Unclear, listing
 from diversa.io._table import Table
 
 Kind = Literal["text", "images", "molecules"]
 # With this many columns of numbers, they are the data, and any prose describes them.
 _FEATURES = 8
+_METADATA = re.compile(r"(^|[_ .])(date|time|at|url|path|file)$", re.IGNORECASE)
 
 
 class Choice(NamedTuple):
@@ -32,15 +33,22 @@ def choose(table: Table, options: Options, kind: Kind | None) -> Choice | None:
     aside = {c.position for c in _columns.matching(columns, options.exclude, "--exclude")}
     aside |= set(_columns.index_columns(table.names, table.index, rows))
     columns = [c for c in columns if c.position not in aside and c.name not in options.beside]
-    if kind is None and any(c.kind == "vector" and not _is_token_ids(c) for c in columns):
+    numbers = [c for c in columns if c.kind in ("number", "vector") and not _is_key(c)]
+    numbers = numbers if kind is None else []
+    structured = _structured(columns, kind)
+    if _are_features(numbers, surely=bool(structured)):
         return None
-    numbers = [c for c in columns if c.kind == "number" and not _is_key(c)] if kind is None else []
-    found = _structured(columns, kind) or _plain(columns, kind, bool(numbers))
+    found, numbers = (
+        (structured, []) if structured else (_plain(columns, kind, len(numbers)), numbers)
+    )
     if not found:
         return None
-    if found[0].kind != "images" and not found[0].chat and _are_features(numbers):
-        return None
-    numbers = numbers if found[0].kind == "text" and not found[0].chat else []
+    if found[0].chat == "turns":  # a prompt as turns, and its answer as plain text
+        found += [
+            Choice("text", [c.name])
+            for c in columns
+            if c.name in ANSWER_NAMES and _is_prose(c) and c.name != found[-1].names[0]
+        ]
     if len(found) > 1 or numbers:
         names = [_shown(name) for choice in found for name in choice.names]
         both = f", and numbers ({listing([c.name for c in numbers])})" if numbers else ""
@@ -60,7 +68,7 @@ def _named(columns: list[_columns.Column], kind: Kind | None) -> Choice | None:
         raise Unclear(
             f"its column {columns[0].name!r} holds no images. For files, pass their folder."
         )
-    if kind is None and not found and not any(map(_is_wordy, columns)):
+    if kind is None and not found and not any(_is_wordy(c) or _is_prose(c) for c in columns):
         return None
     return found[0] if found else Choice(kind or "text", [_label(c) for c in columns])
 
@@ -78,7 +86,8 @@ def _structured(columns: list[_columns.Column], kind: Kind | None) -> list[Choic
     ]
     if not chats and _chat.is_alpaca(names):
         chats = [Choice("text", [name for name in _chat.ALPACA if name in names], "alpaca")]
-    if not chats and {"role", "content"} <= set(names):
+    speakers = [cell for c in columns if c.name == "role" for cell in _strings(c)]
+    if not chats and "content" in names and speakers and all(map(_chat.role_named, speakers)):
         chats = [Choice("text", ["role", "content"], "turn")]
     smiles = [
         Choice("molecules", [c.name])
@@ -88,53 +97,65 @@ def _structured(columns: list[_columns.Column], kind: Kind | None) -> list[Choic
     return next((own for own in (images, chats, smiles) if own and kind in (None, own[0].kind)), [])
 
 
-def _plain(columns: list[_columns.Column], kind: Kind | None, has_numbers: bool) -> list[Choice]:
+def _plain(columns: list[_columns.Column], kind: Kind | None, numbers: int) -> list[Choice]:
+    """``numbers`` counts the columns of numbers that could be the data instead."""
     if kind == "images":
         return []
+    named = [c for c in columns if c.name.lower() in TEXT_NAMES and c.kind == "text"]
     words = [c for c in columns if c.kind == "text" and (kind or _is_wordy(c))]
-    words = [c for c in words if not _is_key(c) or c.name.lower() in TEXT_NAMES] or words * (
-        len(columns) == 1
-    )
-    prose = [c for c in words if _is_prose(c)] if kind != "molecules" else []
-    if has_numbers:  # a few phrases that repeat are labels
-        prose = [c for c in prose if 2 * len(set(_strings(c))) > len(_strings(c))]
-    elif not prose:
-        prose = [c for c in words if c.name.lower() in TEXT_NAMES] or words
-    return [Choice(kind or "text", [_label(c)]) for c in prose]
+    words = [c for c in words if len(columns) == 1 or not (_is_key(c) or _METADATA.search(c.name))]
+    # A few phrases that repeat are labels, unless the name says otherwise: they may be a collapse.
+    prose = [c for c in words if _is_prose(c) and 2 * _variety(c) > len(_strings(c))]
+    if kind == "molecules":
+        named, prose = [], []
+    elif numbers:
+        named = [c for c in named if _is_prose(c) and (_variety(c) > 1 or numbers < 2)]
+    found = [c for c in columns if any(c is own for own in (*named, *prose))]
+    return [Choice(kind or "text", [_label(c)]) for c in found or ([] if numbers else words)]
+
+
+def joined(cell: Any) -> Any:
+    """A list of strings is one text."""
+    listed = isinstance(cell, list) and all(isinstance(part, str) for part in cell)
+    return "\n".join(cell) if listed else cell
 
 
 def _strings(column: _columns.Column) -> list[str]:
-    return [cell for cell in column.cells if isinstance(cell, str) and cell.strip()]
+    return [cell for cell in map(joined, column.cells) if isinstance(cell, str) and cell.strip()]
+
+
+def _variety(column: _columns.Column) -> int:
+    return len(set(_strings(column)) - {column.name, "-"})
 
 
 def _is_wordy(column: _columns.Column) -> bool:
     """A table of numbers that was cut at the wrong separator must not pass as text."""
     text = "".join("".join(cell[:200].split()) for cell in _strings(column))
-    return bool(text) and len(re.findall(r"[\d.,;|+-]", text)) < 0.5 * len(text)
+    return bool(text) and len(re.findall(r"[\d.,]", text)) < 0.5 * len(text)
 
 
 def _is_prose(column: _columns.Column) -> bool:
     cells = _strings(column)
-    words = [
-        max(len(c[:200].split()), len(re.findall(r"[\u0e00-\u0eff\u3040-\u9fff]", c[:200])) // 2)
-        for c in cells
-    ]
+    words = [max(len(c[:200].split()), len(UNSPACED.findall(c[:200])) // 2) for c in cells]
     return bool(cells) and median(words) >= 3
 
 
 def _is_key(column: _columns.Column) -> bool:
     values = column.integers or []
     counts = len(values) > 2 and values == list(range(values[0], values[0] + len(values)))
-    return counts or bool(_columns.role(column.name))
+    return counts or bool(_columns.role(column.name)) or "mask" in column.name.lower()
 
 
-def _is_token_ids(column: _columns.Column) -> bool:
-    return bool(_columns.role(column.name)) or "mask" in column.name.lower()
-
-
-def _are_features(numbers: list[_columns.Column]) -> bool:
-    stems = Counter(c.stem for c in numbers if c.stem is not None)
-    return len(numbers) >= _FEATURES or max(stems.values(), default=0) >= 3
+def _are_features(numbers: list[_columns.Column], *, surely: bool) -> bool:
+    """``surely`` asks for more than a box beside an image, or properties beside a molecule."""
+    for vectors in (c for c in numbers if c.kind == "vector"):
+        text = " ".join(str(cell)[:2000] for cell in vectors.cells[:5])
+        long = len(re.findall(r"[\d.]+", str(vectors.cells[0])[:2000])) >= 2 * _FEATURES
+        fractions = re.search(r"\.\d*[1-9]", text)
+        if re.search("emb|vec|feat", vectors.name.lower()) or (fractions and (long or not surely)):
+            return True
+    series = max(Counter(c.stem for c in numbers if c.stem is not None).values(), default=0)
+    return series >= 2 * _FEATURES if surely else series >= 3 or len(numbers) >= _FEATURES
 
 
 def _label(column: _columns.Column) -> str:

@@ -14,11 +14,13 @@ from diversa.io import (
     _formats,
     _image_files,
     _item_columns,
+    _lines,
     _molecule_files,
-    _prose,
+    _prose_csv,
 )
 from diversa.io._dataset import Dataset, naming
 from diversa.io._item_columns import Choice, Kind
+from diversa.io._prose_grid import has_known_name
 from diversa.io._reading import NoRows, Options, Reading, Unclear
 from diversa.io._source import Source
 from diversa.io._table import Table
@@ -84,18 +86,18 @@ class Items:
             return "text" if self._asked == "text" else "molecules"
         if not _formats.is_table(form := _formats.format_of(source)):
             return None
-        lines = _prose.head_lines(source) if form in ("delimited", "json") else []
-        numeric = not (self._asked or options.columns) and _prose.is_mostly_numbers(lines)
+        lines = _lines.head(source) if form in ("delimited", "json") else []
+        numeric = not (self._asked or options.columns) and _lines.is_mostly_numbers(lines)
         if numeric and not (
-            _prose.has_words(lines) and (form == "json" or _prose.is_table(source, options))
+            _lines.has_words(lines) and (form == "json" or _prose_csv.is_table(source, options))
         ):
             return None
-        if form == "delimited" and not _prose.is_table(source, options):
+        if form == "delimited" and not _prose_csv.is_table(source, options):
             return "molecules" if self._asked == "molecules" else "text"
         try:
             with self._table(source, Reading(path)) as table:
                 choice = _item_columns.choose(table, options, self._asked)
-                if numeric and form == "delimited" and not _prose.has_known_name(table.names):
+                if numeric and form == "delimited" and not has_known_name(table.names):
                     return None  # perhaps cut at the wrong separator
         except InputError as error:
             if self._asked or isinstance(error, Unclear) or not self._may_be_numbers(source, form):
@@ -106,11 +108,7 @@ class Items:
 
     def _may_be_numbers(self, source: Source, form: str) -> bool:
         digits = sum(map(source.head.count, b"0123456789"))
-        return (
-            form != "delimited"
-            or digits > 0.1 * len(source.head)
-            or not _prose.head_lines(source)[1:]
-        )
+        return form != "delimited" or digits > 0.1 * len(source.head) or not _lines.head(source)[1:]
 
     def _table(self, source: Source, reading: Reading) -> AbstractContextManager[Table]:
         form = _formats.format_of(source)
@@ -119,7 +117,7 @@ class Items:
                 f"it holds numbers, unlike the first input's {self.kind}. Score it alone."
             )
         return _formats.open_table(
-            "prose" if form == "delimited" else form, source, self._options, reading
+            "prose_csv" if form == "delimited" else form, source, self._options, reading
         )
 
     def _read(self, shard: int, reading: Reading) -> Iterator[tuple[Any, Any, Mapping[str, Any]]]:
@@ -136,12 +134,15 @@ class Items:
             yield from _molecule_files.sdf(source, reading)
         elif source.suffix in _molecule_files.SMILES_SUFFIXES:
             yield from _molecule_files.smiles(source, reading)
-        elif _formats.format_of(source) != "delimited" or _prose.is_table(source, self._options):
+        elif _formats.format_of(source) != "delimited" or _prose_csv.is_table(
+            source, self._options
+        ):
             yield from self._rows(source, reading)
         elif self.kind == "molecules":
             yield from _molecule_files.smiles(source, reading)
         else:
-            yield from ((place, line, {}) for place, (line,) in _prose.lines(source, reading))
+            reading.notes.append("each line is one text")
+            yield from ((place, line, {}) for place, (line,) in _lines.lines(source, reading))
 
     def _rows(
         self, source: Source, reading: Reading
@@ -158,6 +159,9 @@ class Items:
                     f"it holds no {self.kind}, unlike the first input. Score it alone."
                 )
             if choice:
+                first = self.readings[0].used
+                if first and first != choice.names and set(first) <= set(names):
+                    choice = choice._replace(names=first)  # the same table, judged on other rows
                 reading.used = choice.names
                 others = [
                     name for name in names if name not in (*choice.names, *self._options.beside)
@@ -188,6 +192,7 @@ class Items:
                 role: _chat.said_by(turns, [role]) or fields.get(role) for role in _chat.ROLES
             }
             return _chat.said_by(turns, self.roles)
+        cells = [_item_columns.joined(cell) for cell in cells]
         if any(isinstance(cell, list | dict | bytes) for cell in cells):
             raise ValueError("holds a list, an object or bytes where text should be")
         return "\n".join(str(cell) for cell in cells if cell is not None and cell == cell)

@@ -5,6 +5,7 @@ from typing import Any
 
 from diversa._errors import InputError
 from diversa.io import _cells, _columns
+from diversa.io._prose_grid import TEXT_NAMES
 from diversa.io._reading import Options, Reading, listing
 
 
@@ -26,6 +27,12 @@ def samples_in(document: dict[str, Any], options: Options, reading: Reading) -> 
     if tables and not nested:
         reading.notes.append(f"read the records under {tables[0]!r}")
         return list(lists[tables[0]])
+    if (
+        options.prose
+        and len(lists) == len(document) == 1
+        and isinstance(next(iter(lists.values()))[0], str)
+    ):
+        return [{key: text} for key, texts in lists.items() for text in texts]
     if not nested and (len(lists) < 2 or len(lists) < len(document)):
         if options.orient == "index" and not lists:
             return _indexed(document, [{"value": value} for value in document.values()])
@@ -42,7 +49,13 @@ def _from_lists(lists: dict[str, list[Any]], nested: list[str], options: Options
     if len(lengths) > 1:
         raise InputError(f"its lists differ in length. Choose with --column: {listing([*lists])}.")
     columns = {key: value for key, value in lists.items() if len(value) in lengths}
-    if not (nested or options.columns or options.orient or _are_columns(columns)):
+    if not (
+        nested
+        or options.columns
+        or options.orient
+        or _has_texts(columns, options)
+        or _are_columns(columns)
+    ):
         raise _ambiguous(lists)
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
@@ -85,6 +98,10 @@ def _are_columns(series: dict[str, list[Any]]) -> bool:
         name for name, values in series.items() if not any(map(_cells.is_fraction, values[:50]))
     }
     return len(whole) < len(series) and any(map(_columns.role, whole))
+
+
+def _has_texts(series: dict[str, list[Any]], options: Options) -> bool:
+    return options.prose and any(name.lower() in TEXT_NAMES for name in series)
 
 
 def _ambiguous(document: dict[str, Any]) -> InputError:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from diversa.io import _prose
+from diversa.io import _lines
 from diversa.io._reading import Reading
 from diversa.io._source import Source
 
@@ -19,23 +19,23 @@ def is_sdf(source: Source) -> bool:
 def smiles(source: Source, reading: Reading) -> Iterator[tuple[int, str, dict[str, Any]]]:
     """A line's first word is its molecule. Further ones are named by a header, or from 2."""
     names: list[str] | None = None
-    for place, (line,) in _prose.lines(source, reading):
+    for place, (line,) in _lines.lines(source, reading):
         words = line.split("\t") if "\t" in line.strip() else re.split(r"[ ,;]+", line.strip())
         words = [word.strip() for word in words]
         if line.startswith("#"):  # no SMILES starts with a bond
             reading.notes.append("passed over the comments, which start with #")
-        elif names is None and any("smiles" in word.lower() for word in words):
+        elif names is None and any(map(_names_smiles, words)):
             names = words
         else:
             names = names or ([] if line.strip() else None)
-            at = next((i for i, name in enumerate(names or ()) if "smiles" in name.lower()), 0)
+            at = next((i for i, name in enumerate(names or ()) if _names_smiles(name)), 0)
             fields = dict(zip(names or map(str, range(1, len(words) + 1)), words, strict=False))
             yield place, "".join(words[at : at + 1]).partition(" ")[0], fields
 
 
 def sdf(source: Source, reading: Reading) -> Iterator[tuple[int, str, dict[str, Any]]]:
     start, record = 1, list[str]()
-    for place, (line,) in _prose.lines(source, reading):
+    for place, (line,) in _lines.lines(source, reading):
         if line.rstrip() == "$$$$":
             yield _molecule(start, record)
             start, record = place + 1, []
@@ -43,6 +43,10 @@ def sdf(source: Source, reading: Reading) -> Iterator[tuple[int, str, dict[str, 
             record.append(line)
     if "".join(record).strip():
         yield _molecule(start, record)
+
+
+def _names_smiles(word: str) -> bool:
+    return word.lower().endswith("smiles")
 
 
 def _molecule(place: int, lines: list[str]) -> tuple[int, str, dict[str, Any]]:

@@ -12,6 +12,7 @@ from diversa import _memory
 from diversa._errors import InputError
 from diversa.io import _cells
 from diversa.io._layout import grid_table
+from diversa.io._prose_grid import table_of_words
 from diversa.io._reading import Options, Reading, listing
 from diversa.io._source import Source
 from diversa.io._table import Row, Table
@@ -55,7 +56,11 @@ def open_table(source: Source, options: Options, reading: Reading) -> Iterator[T
         if row < len(grid) and column < len(grid[row]) and grid[row][column] == "":
             grid[row][column] = "#ERROR"
     rows = (Row(i, [_typed(c) for c in cells]) for i, cells in enumerate(grid, 1))
-    yield grid_table(rows, options, reading)
+    if options.prose:
+        words = (Row(place, list(map(str, cells))) for place, cells in rows)
+        yield table_of_words(words, options, reading)
+    else:
+        yield grid_table(rows, options, reading)
 
 
 def _typed(cell: Any) -> Any:

@@ -63,3 +63,14 @@ def test_the_nci_molecules(cli, shared):
     result = cli.json("score", shared / "nci-5k.smi", "--skip-bad")
     assert result["n_samples"] + result["skipped"]["bad"] == 4999
     assert 0 < result["skipped"]["bad"] < 20
+
+
+@pytest.mark.parametrize("name", ["bits.csv", "bits.txt"])
+def test_a_table_of_bits_stays_numbers(cli, tmp_path, rng, name):
+    frame = pd.DataFrame(bits := rng.integers(2, size=(9, 12))).add_prefix("bit")
+    if name == "bits.csv":
+        frame.assign(compound=list("abcdefghi")).to_csv(tmp_path / name)
+    else:
+        frame.to_csv(tmp_path / name, sep=" ", header=False, index=False)
+    expected = dv.vendi(bits, kernel="tanimoto")
+    assert cli.score(tmp_path / name, "--kernel", "tanimoto") == (9, pytest.approx(expected))

@@ -33,6 +33,13 @@ def test_the_quick_mode_runs_and_resumes(shared, tmp_path, study, parts, picture
     assert tables == {path.stem: path.read_text("utf-8") for path in tmp_path.glob("quick/*.md")}
 
 
+def test_the_comparison_of_kernels_runs(shared, tmp_path, text_model):
+    output = python(
+        "-m", "experiments.kernels", shared, "--quick", "--out", tmp_path, "--only", "banking77"
+    )
+    assert "| self-BLEU |" in output
+
+
 def test_vendi_loss_spreads_the_sampler_over_every_mode():
     code = "from examples.sampler import *; print(*(coverage(train(w, 0))[0] for w in (0, 30)))"
     assert python("-c", code).split() == ["1", "8"]

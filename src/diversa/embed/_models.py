@@ -49,11 +49,22 @@ def locate(name: str, revision: str | None, owner: str = "") -> Model:
 def _download(names: list[str], revision: str | None) -> Model:
     transformers()
     from huggingface_hub import snapshot_download
+    from tqdm.auto import tqdm
+
+    class Bar(tqdm):  # type: ignore[misc]
+        """It shows only if files do take time to come, and not when they are cached."""
+
+        def __init__(self, *args: Any, name: str = "", **options: Any) -> None:
+            super().__init__(*args, **options | {"delay": 2})
 
     for name in names:
         try:
             folder = snapshot_download(
-                name, revision=revision, allow_patterns=list(_FILES), ignore_patterns=list(_EXPORTS)
+                name,
+                revision=revision,
+                tqdm_class=Bar,
+                allow_patterns=list(_FILES),
+                ignore_patterns=list(_EXPORTS),
             )
         except Exception as error:  # the hub client passes on those of its HTTP library
             reason = str(error).strip().partition("\n")[0][:200] or type(error).__name__

@@ -34,8 +34,10 @@ def choose(table: Table, options: Options, kind: Kind | None) -> Choice | None:
     aside |= set(_columns.index_columns(table.names, table.index, rows))
     columns = [c for c in columns if c.position not in aside and c.name not in options.beside]
     numbers = [c for c in columns if c.kind in ("number", "vector") and not _is_key(c)]
-    numbers = numbers if kind is None else []
     structured = _structured(columns, kind)
+    if kind == "molecules" and not structured and _are_features(numbers, surely=False):
+        return None  # fingerprints, beside a column of names
+    numbers = numbers if kind is None else []
     if _are_features(numbers, surely=bool(structured)):
         return None
     found, numbers = (

@@ -87,7 +87,7 @@ class Items:
         if not _formats.is_table(form := _formats.format_of(source)):
             return None
         lines = _lines.head(source) if form in ("delimited", "json") else []
-        numeric = not (self._asked or options.columns) and _lines.is_mostly_numbers(lines)
+        numeric = self._asked != "text" and not options.columns and _lines.is_mostly_numbers(lines)
         if numeric and not (
             _lines.has_words(lines) and (form == "json" or _prose_csv.is_table(source, options))
         ):

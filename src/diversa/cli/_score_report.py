@@ -60,6 +60,7 @@ def _print_groups(orders: list[dict[str, Any]], everything: bool) -> None:
     for order in orders:
         if order["within"] is not None:
             within, between = (_output.figure(order[key]) for key in ("within", "between"))
+            _output.say()
             _output.say(f"At q = 1: {within} within a group, times {between} distinct groups.")
         if not order["exact"]:
             _output.say(f"At q = {order['q']}, some of these figures are estimates.")

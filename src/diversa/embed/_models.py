@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from diversa import _progress
 from diversa._errors import InputError, needing
 
 INSTALL = "pip install sentence-transformers"
@@ -47,27 +48,17 @@ def locate(name: str, revision: str | None, owner: str = "") -> Model:
 
 
 def _download(names: list[str], revision: str | None) -> Model:
+    _progress.report("Fetching the model")
     transformers()
     from huggingface_hub import snapshot_download
-    from tqdm.auto import tqdm
 
-    class Bar(tqdm):  # type: ignore[misc]
-        """It shows only if files do take time to come, and not when they are cached."""
-
-        def __init__(self, *args: Any, name: str = "", **options: Any) -> None:
-            super().__init__(*args, **options | {"delay": 2})
-
+    files: dict[str, Any] = {"allow_patterns": list(_FILES), "ignore_patterns": list(_EXPORTS)}
     for name in names:
         try:
-            folder = snapshot_download(
-                name,
-                revision=revision,
-                tqdm_class=Bar,
-                allow_patterns=list(_FILES),
-                ignore_patterns=list(_EXPORTS),
-            )
+            with _quiet():
+                folder = snapshot_download(name, revision=revision, **files)
         except Exception as error:  # the hub client passes on those of its HTTP library
-            reason = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+            reason = _first_line(error)
         else:
             return Model(name, str(folder), os.path.basename(folder))
     raise InputError(
@@ -124,23 +115,32 @@ def _imports(settings: Any, is_modules: bool) -> list[str]:
 
 @contextmanager
 def loading(model: Model, kind: str) -> Iterator[None]:
-    """Keep the libraries quiet, and make one message of a model that does not load."""
+    """Make one message of a model that does not load, or does not run."""
+    try:
+        with _quiet():
+            yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # each architecture has its own ways to fail
+        raise InputError(
+            f"--embed {model.name} does not work as a model for {kind}: {_first_line(error)}"
+        ) from None
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
     logging = transformers().utils.logging
     with ExitStack() as stack:
         stack.callback(logging.set_verbosity, logging.get_verbosity())
         if logging.is_progress_bar_enabled():
             stack.callback(logging.enable_progress_bar)
+            logging.disable_progress_bar()  # the hub's too
         logging.set_verbosity_error()
-        logging.disable_progress_bar()
-        try:
-            yield
-        except (InputError, MemoryError):
-            raise
-        except Exception as error:  # each architecture has its own ways to fail
-            reason = str(error).strip().partition("\n")[0][:200] or type(error).__name__
-            raise InputError(
-                f"--embed {model.name} does not work as a model for {kind}: {reason}"
-            ) from None
+        yield
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
 
 
 def device(name: Any) -> Any:

@@ -57,7 +57,7 @@ def against_torchensemble() -> None:
     loader = DataLoader(_regression(256), batch_size=None)
 
     def theirs(kind: type) -> None:
-        peer = kind(mlp50, 16, cuda=False)
+        peer = kind(mlp50(), 16, cuda=False)
         peer.set_optimizer("Adam", lr=1e-3)
         with contextlib.redirect_stdout(io.StringIO()):
             peer.fit(loader, epochs=5, save_model=False)

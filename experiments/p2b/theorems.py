@@ -58,9 +58,12 @@ def _picture(tested: dict[str, list[dict[str, Any]]]) -> Any:
             [min(p["member_losses"]) - p[key] for p in cases] for key in ("bound", "ensemble_loss")
         )
         best.plot(*margins, "o", ms=4, alpha=0.7)
-    bound.axline((0, 0), slope=1, color="0.4", linestyle=":")
+    bound.set(xscale="log", yscale="log")
+    bound.axline((1, 1), (2, 2), color="0.4", linestyle=":")
     bound.set(title="The bound: none lies above the line", xlabel="bound", ylabel="ensemble loss")
     gap.set_title("The gap: none lies below the line")
+    best.set_xscale("symlog", linthresh=0.1)
+    best.set_yscale("symlog", linthresh=0.1)
     best.axhline(0, color="0.4", linestyle=":")
     best.axvline(0, color="0.4", linestyle=":")
     best.set(

@@ -43,7 +43,7 @@ class NGram(Kernel):
     def _bind(self, samples: Any, weights: Any) -> Features:
         texts = _ngrams.texts(samples)
         _memory.require(
-            4 * (len(self.orders) + 1) * sum(map(len, texts)),
+            3 * (len(self.orders) + 1) * sum(map(len, texts)),
             f"counting the n-grams of {len(texts):,} texts",
             "Score a random sample.",
         )

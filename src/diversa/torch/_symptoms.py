@@ -35,7 +35,7 @@ def symptom(history: list[Record]) -> tuple[str, str] | None:
     if vanished:
         return "vanished", (
             f"training diversity has vanished ({train['diversity']:.2g}): the members fit their "
-            "training data, so the weight has nothing to act on. Augment the data, use smaller "
-            "members, or pass an unlabeled_loader."
+            "training data, so the weight has nothing to act on. Augment the data, or use smaller "
+            "members."
         )
     return None

@@ -62,6 +62,8 @@ def test_short_lines_are_texts_and_none_is_a_header(cli, file, lines):
     ("name", "save"),
     [
         ("a.csv", FRAME.to_csv),
+        ("a.csv", FRAME["text"].to_csv),
+        ("a.csv", pd.Series(TEXTS).to_csv),
         ("a.csv", lambda p: FRAME[["text"]].to_csv(p, index=False)),
         ("a.csv", lambda p: FRAME.to_csv(p, sep=";", index=False)),
         ("a.csv", lambda p: FRAME.to_csv(p, header=False, index=False)),
@@ -269,6 +271,7 @@ def test_conversations_as_numpy_prints_them_and_beside_rewards(cli, tmp_path):
     "columns",
     [
         {"text": VARIED[:2] * 3, "reward": np.linspace(0, 1, 6)},
+        {"text": VARIED, **{feeling: [0, 1, 1, 0, 0, 1] for feeling in "abcdefghi"}},
         {"text": VARIED, "span": [[0, 4]] * 6},
         {"prompt": [[{"role": "user", "content": "hi"}]] * 6, "completion": VARIED},
     ],

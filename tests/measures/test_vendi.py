@@ -229,7 +229,7 @@ class TestInputs:
             ([1, 2, 3], {}, "single vector"),
             (3.0, {}, "single number"),
             ("x.npy", {}, "is a str"),
-            (["a cat", "a dog"], {}, "holds text"),
+            (["a cat", "a dog"], {"kernel": "cosine"}, "holds text"),
             (np.eye(2) * 1j, {}, "complex"),
             (np.ma.masked_equal([[1, 2], [3, 4]], 3), {}, "masked"),
             (pd.DataFrame({"a": [1], "who": ["x"]}), {}, "not numbers: who"),

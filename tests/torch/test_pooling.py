@@ -192,3 +192,11 @@ def test_calls_without_a_batch_axis_are_single_samples(oracle):
         torch.func.vmap(model)(x)  # passed over
         running = monitor.end_epoch()["layers"]["1"]["running"]
     assert (running["vendi"], running["n_samples"]) == (pytest.approx(oracle(rows), rel=1e-5), 20)
+
+
+def test_a_layer_after_a_transpose_follows_the_features_and_says_that_it_guesses(check):
+    modules = {"conv": nn.Conv1d(2, 6, 1, bias=False), "act": nn.Tanh()}
+    model = Custom(lambda m, x: m.act(m.conv(x).transpose(1, 2)), **modules)
+    x = torch.randn(20, 2, 9)
+    with pytest.warns(UserWarning, match="can be read in two ways"):
+        check(model, "act", (x,), model(x).mean(1))

@@ -38,7 +38,8 @@ def choose(table: Table, options: Options, kind: Kind | None) -> Choice | None:
     if kind == "molecules" and not structured and _are_features(numbers, surely=False):
         return None  # fingerprints, beside a column of names
     numbers = numbers if kind is None else []
-    if _are_features(numbers, surely=bool(structured)):
+    tagged = all(c.integers for c in numbers) and any(c.name.lower() == "text" for c in columns)
+    if _are_features(numbers, surely=bool(structured) or tagged):
         return None
     found, numbers = (
         (structured, []) if structured else (_plain(columns, kind, len(numbers)), numbers)
@@ -149,7 +150,7 @@ def _is_key(column: _columns.Column) -> bool:
 
 
 def _are_features(numbers: list[_columns.Column], *, surely: bool) -> bool:
-    """``surely`` asks for more than a box beside an image, or properties beside a molecule."""
+    """``surely`` asks for more than an image's box, a molecule's properties or a text's tags."""
     for vectors in (c for c in numbers if c.kind == "vector"):
         text = " ".join(str(cell)[:2000] for cell in vectors.cells[:5])
         long = len(re.findall(r"[\d.]+", str(vectors.cells[0])[:2000])) >= 2 * _FEATURES

@@ -86,12 +86,17 @@ def _is_short(name: str) -> bool:
 def _top(rows: list[Row]) -> Row:
     """The row that may be the header. A title above it fills one cell."""
     if 2 * sum(_count(row) > 1 for row in rows) >= len(rows):
-        return next((row for row in rows[:6] if _count(row) > 1), rows[0])
+        full = (row for row in rows[:6] if _count(row) > 1 or _is_over_index(row))
+        return next(full, rows[0])
     # In one column, only a gap sets a title apart from data.
     for above, row in pairwise(rows[:3]):
         if row.place > above.place + 1 and has_known_name(row.cells):
             return rows[0] if has_known_name(rows[0].cells) else row
     return rows[0]
+
+
+def _is_over_index(row: Row) -> bool:
+    return len(row.cells) == 2 and not row.cells[0].strip()
 
 
 def _count(row: Row) -> int:

@@ -39,9 +39,9 @@ class Layout:
         end = next(i for i, module in enumerate(modules) if module is last) + 1
         #: The widths and axes that the nearest modules state: first those before the layer's end.
         self._widths = [w for m in modules[:end][::-1] + modules[end:] if (w := _width(m))]
-        #: Whether code of unknown effect, such as a transpose, may follow the nearest of them.
-        self._opaque = scope is layer and not _is_plain(layer)
-        self._in_order = _is_plain(scope) or bool(_width(layer))
+        #: Whether those modules are within the layer, and so surely shape its output.
+        self._holds_them = scope is layer
+        self._in_order = _is_plain(scope)
         self._tokens_first, self._sure_of_tokens = _token_order(lineage)
         # Settled by the first output, since a later one may fit both ways by chance.
         self._settled: dict[int, Axes] = {}
@@ -66,18 +66,20 @@ class Layout:
         return Axes(int(self._tokens_first), -1, sure and self._sure_of_tokens)
 
     def _feature_axis(self, x: Tensor) -> tuple[int, bool]:
-        stated = {axis for _, axis in self._widths}
-        if self._opaque:
-            for width, axis in self._widths:
-                own, other = x.shape[axis] == width, x.shape[-axis] == width
-                if own and other and not (axis == 1 and x.ndim > 3):
-                    moved = x.stride(1) == 1  # as after a transpose
-                    return (-axis if moved else axis), False
-                if own or other:
-                    return (axis if own else -axis), True
         fitting = [axis for width, axis in self._widths if x.shape[axis] == width]
-        if fitting:
-            return fitting[0], self._in_order or len(set(fitting)) == 1
+        if fitting and self._in_order:
+            return fitting[0], True
+        # Code of the user's own may have moved the features to the other end.
+        for width, axis in () if self._in_order else self._widths:
+            own, other = x.shape[axis] == width, x.shape[-axis] == width
+            if own and other and not (axis == 1 and x.ndim > 3):
+                moved = x.stride(1) == 1  # as after a transpose
+                return (-axis if moved else axis), False
+            if own:
+                return axis, self._holds_them or len(set(fitting)) == 1
+            if other and (self._holds_them or not fitting):
+                return -axis, self._holds_them
+        stated = {axis for _, axis in self._widths}
         if len(stated) == 1:
             return stated.pop(), True
         return (-1 if x.ndim == 3 else 1), not stated
@@ -103,8 +105,6 @@ def _has_tokens_first(module: nn.Module) -> bool:
 
 def _is_plain(module: nn.Module) -> bool:
     """Made of PyTorch's own modules, which move no axes."""
-    if _width(module) and not list(module.children()):
-        return True
     return all(type(part).__module__.startswith("torch.nn.") for part in module.modules())
 
 

@@ -103,6 +103,21 @@ def test_the_curve_is_the_papers_on_clusters_that_cannot_be_missed(rng):
     assert curve.f1_8 == pytest.approx(65 * 0.7 * (0.7 / 3) / (0.7 + 64 * 0.7 / 3), rel=5e-3)
 
 
+def test_the_curve_is_near_that_of_its_authors_code_on_the_digits():
+    """Their prd_score.py gave these, as means over three seeds of its own clustering."""
+    from sklearn.datasets import load_digits
+
+    x, y = load_digits(return_X_y=True)
+    real, fake = x[0::2][y[0::2] < 7], x[1::2][(y[1::2] > 2) & (y[1::2] < 8)]
+    curve = metrics.precision_recall_curve(real[:300], fake[:300])
+    assert (curve.f8, curve.f1_8) == pytest.approx((0.564, 0.782), abs=0.03)
+
+
+def test_rankme_of_the_digits_is_that_of_reptrix(digits):
+    """From its get_rank (version 0.1.0) on the singular values."""
+    assert metrics.rankme(digits) == pytest.approx(29.629945583417886)
+
+
 def test_mode_count():
     assert metrics.mode_count(np.array([4, 4, 1, 9, 9]), min_count=2) == 2
     assert metrics.mode_count(torch.tensor([[0.9, 0.1, 0], [0.6, 0.4, 0], [0, 0, 1]])) == 2

@@ -107,3 +107,7 @@ def no_autocast(x: object) -> AbstractContextManager[Any]:
         return nullcontext()
     context: AbstractContextManager[Any] = torch.autocast(x.device.type, enabled=False)
     return context
+
+
+def squared_lengths(x: Array) -> Array:
+    return x.multiply(x).sum(axis=1) if is_sparse(x) else namespace(x).vecdot(x, x)

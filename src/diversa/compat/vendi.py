@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from diversa import _checks
-from diversa._arrays import Array, densify, is_sparse, to_numpy
+from diversa._arrays import Array, densify, is_sparse, squared_lengths, to_numpy
 from diversa._errors import InputError
 from diversa.kernels._base import Similarity
 from diversa.kernels._precomputed import tolerance
@@ -80,7 +80,7 @@ def intdiv(elems: Sequence[Any], k: Function, q: float = 1, p: Any = None) -> fl
 
 
 def _exact(similarity: Similarity, q: float | str = 1) -> float:
-    request = Request((_checks.order(q),), "auto", None, 0.01, 0, exact=True)
+    request = Request.exactly(_checks.order(q))
     return np.float64(solve(similarity, request, None, only_qs=True).vendi(q))
 
 
@@ -94,16 +94,14 @@ def _shares(p: Any, K: Array) -> Array:
 
 
 def _scaled(K: Array, factors: Array) -> Array:
-    return (
-        (K * factors[:, None] * factors).tocsr() if is_sparse(K) else K * factors[:, None] * factors
-    )
+    scaled = K * factors[:, None] * factors
+    return scaled.tocsr() if is_sparse(K) else scaled
 
 
 def _cosines(X: Any, p: Any, normalize: bool) -> Similarity:
     similarity = bind("cosine", X := _array(X, "X"), p)
     if not normalize:
-        rows = similarity.flat().astype(float)
-        squares = (rows.multiply(rows) if is_sparse(rows) else rows**2).sum(axis=1)
+        squares = squared_lengths(similarity.flat().astype(float))
         if np.abs(squares - 1).max() > tolerance(X):
             raise InputError(
                 "the rows of X do not have length 1, so their products are no similarities. "

@@ -161,6 +161,7 @@ def evaluating(model: Any) -> Iterator[None]:
     import torch
 
     with ExitStack() as stack:
+        # The flags are set directly: an overridden train() may change weights, as LoRA's does.
         for module in model.modules() if isinstance(model, torch.nn.Module) else ():
             stack.callback(setattr, module, "training", module.training)
             module.training = False

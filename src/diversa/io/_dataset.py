@@ -16,7 +16,7 @@ import numpy as np
 from diversa import _progress
 from diversa._arrays import Array, densify, first_true
 from diversa._errors import InputError, RowError
-from diversa.io._reading import Chunk, NoRows, Options, Reading, Unclear, listing
+from diversa.io._reading import Chunk, NoRows, Options, Reading, Unclear, listing, name_of
 from diversa.io._source import Source
 
 
@@ -97,7 +97,7 @@ class Dataset(ExitStack):
         from diversa.io._formats import chunks
 
         path = self.paths[shard]
-        reading = Reading("standard input" if path == "-" else path)
+        reading = Reading(name_of(path))
         self.readings.append(reading)
         with naming(reading.name):
             try:

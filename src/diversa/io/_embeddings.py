@@ -19,6 +19,7 @@ import numpy as np
 from diversa._arrays import Array
 from diversa._errors import InputError
 from diversa.io._atomic import replacing
+from diversa.io._versions import check_version
 
 FORMAT, VERSION = "diversa.embeddings", 1
 SUFFIXES = (".npz", ".npy")
@@ -92,11 +93,7 @@ def load(path: str) -> Saved | None:
 def _checked(header: Any, path: str) -> dict[str, Any]:
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         return {}
-    if header["version"] > VERSION:
-        raise InputError(
-            f"{path} has format version {header['version']}, and this diversa reads up to "
-            f"{VERSION}. Upgrade diversa."
-        )
+    check_version(path, header["version"], VERSION)
     if (
         not {"kind", "columns", "exclude", "header", "sheet", "roles", "digest"}
         <= header["input"].keys()

@@ -14,7 +14,7 @@ from diversa._arrays import Array, densify
 from diversa._errors import InputError
 from diversa.io import _cells, _columns, _formats, _tensors
 from diversa.io._dataset import naming
-from diversa.io._reading import NoRows, Options, Reading
+from diversa.io._reading import NoRows, Options, Reading, name_of
 from diversa.io._source import Source
 from diversa.io._table import Row, Table, check_width
 
@@ -111,7 +111,7 @@ def read_frame(
     path: str, options: Options, cleanup: ExitStack, source: Source | None = None
 ) -> Frame:
     """``cleanup`` keeps any temporary copy, which the arrays may be mapped onto."""
-    reading = Reading("standard input" if path == "-" else path)
+    reading = Reading(name_of(path))
     options = replace(options, words=True, whole=True, columns=(), exclude=(), beside=())
     with naming(reading.name):
         source = source or Source(path, cleanup)

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from diversa._errors import InputError
+from diversa.io._versions import check_version
 
 FORMAT, VERSION = "diversa.history", 1
 # No record comes near this. It keeps a large file of another kind from being read whole.
@@ -93,20 +94,16 @@ def _read(path: "str | os.PathLike[str]") -> tuple[list[Record], int]:
 
 
 def _is_cut_short(line: bytes) -> bool:
-    start = line.rstrip(b"\0")[
-        : len(_OPENING)
-    ]  # a power cut can leave zeros where the data was due
+    # A power cut can leave zeros where the data was due.
+    start = line.rstrip(b"\0")[: len(_OPENING)]
     single = not line.endswith(b"\n") and b"\r" not in line and line.count(_OPENING) < 2
     return single and _OPENING.startswith(start)
 
 
 def _checked(record: Any, path: "str | os.PathLike[str]", number: int) -> Record:
     ours = isinstance(record, dict) and record.get("format") == FORMAT
-    if ours and isinstance(record.get("version"), int) and record["version"] > VERSION:
-        raise InputError(
-            f"{path} has format version {record['version']}, and this diversa reads up to "
-            f"{VERSION}. Upgrade diversa."
-        )
+    if ours and isinstance(record.get("version"), int):
+        check_version(path, record["version"], VERSION)
     if not (ours and record.get("version") == VERSION and isinstance(record.get("epoch"), int)):
         raise InputError(
             f"{path} is not a diversa history, or it is damaged: line {number} is not an epoch's "

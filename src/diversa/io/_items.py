@@ -21,7 +21,7 @@ from diversa.io import (
 from diversa.io._dataset import Dataset, naming
 from diversa.io._item_columns import Choice, Kind
 from diversa.io._prose_grid import has_known_name
-from diversa.io._reading import NoRows, Options, Reading, Unclear
+from diversa.io._reading import NoRows, Options, Reading, Unclear, name_of
 from diversa.io._source import Source
 from diversa.io._table import Table
 
@@ -58,7 +58,7 @@ class Items:
 
     def detect(self) -> None:
         path = self._dataset.paths[0]
-        with naming("standard input" if path == "-" else path):
+        with naming(name_of(path)):
             self.kind = self._kind_of(path)
             if self._asked and self.kind != self._asked:
                 raise InputError(f"it holds no {self._asked}. Check the file, or name a --column.")
@@ -66,7 +66,7 @@ class Items:
     def __iter__(self) -> Iterator[Item]:
         self.readings, paths = [], self._dataset.paths
         for shard, path in enumerate(paths):
-            self.readings.append(reading := Reading("standard input" if path == "-" else path))
+            self.readings.append(reading := Reading(name_of(path)))
             with naming(reading.name):
                 for number, (place, value, fields) in enumerate(self._read(shard, reading)):
                     blank = isinstance(value, str) and not value.strip()

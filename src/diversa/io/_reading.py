@@ -77,3 +77,7 @@ def listing(names: Sequence[str], most: int = 8) -> str:
     """Names for a message, with the middle of a long list cut out."""
     shown = [*names[: most - 2], "...", names[-1]] if len(names) > most else names
     return ", ".join(name if len(name) <= 40 else name[:37] + "..." for name in shown)
+
+
+def name_of(path: str) -> str:
+    return "standard input" if path == "-" else path

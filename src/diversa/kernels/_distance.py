@@ -17,6 +17,7 @@ from diversa._arrays import (
     namespace,
     scalar,
     slices,
+    squared_lengths,
     storage_epsilon,
 )
 from diversa._errors import InputError
@@ -117,7 +118,7 @@ class _Gaussian(_Distances):
         x = cast(self.flat(), "float64")
         with np.errstate(all="ignore"):
             x = x / self.bandwidth if is_sparse(x) else _centered(x, self.bandwidth)
-            halves = _squared_lengths(x) / 2
+            halves = squared_lengths(x) / 2
         reach = 2 * scalar(xp.max(halves))
         if not math.isfinite(reach):
             raise InputError(
@@ -150,17 +151,13 @@ class _Gaussian(_Distances):
         i, j = xp.nonzero((excess > 1) & (at_most > -xp.log(excess + 1)))
         for part in slices(i.shape[0], max(1, 2**18 // min(self.width, 2**12))):
             a, b = (cast(self.flat(k), "float64") for k in (top + i[part], left + j[part]))
-            exponents[i[part], j[part]] = _squared_lengths((a - b) / self.bandwidth) / -2
+            exponents[i[part], j[part]] = squared_lengths((a - b) / self.bandwidth) / -2
 
 
 def _centered(x: Array, scale: float) -> Array:
     centered = x - namespace(x).mean(x, axis=0)
     centered /= scale
     return centered
-
-
-def _squared_lengths(x: Array) -> Array:
-    return x.multiply(x).sum(axis=1) if is_sparse(x) else namespace(x).vecdot(x, x)
 
 
 def _manhattan(a: Array, b: Array) -> Array:

@@ -6,7 +6,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from diversa import _checks, _molecules, _ngrams, _progress
-from diversa._arrays import Array, Precision, cast, densify, is_sparse, is_tensor, scalar, slices
+from diversa._arrays import (
+    Array,
+    Precision,
+    cast,
+    densify,
+    is_sparse,
+    is_tensor,
+    scalar,
+    slices,
+    squared_lengths,
+)
 from diversa._errors import RowError
 from diversa.kernels._base import Block, Kernel, Similarity
 
@@ -71,8 +81,7 @@ class _Overlaps(Similarity):
         self.require_copies(1 if self._bits else 2, "float32" if self._bits else "float64")
         x = cast(self.flat(), "float32") if self._bits else cast(self.flat(), "float64")
         x = x if self._bits else x / (self._largest or 1)
-        sizes = x.multiply(x).sum(axis=1) if is_sparse(x) else self.xp.vecdot(x, x)
-        sizes = cast(sizes, precision)
+        sizes = cast(squared_lengths(x), precision)
         empty = cast(sizes == 0, precision)
 
         def block(rows: slice, columns: slice) -> Array:

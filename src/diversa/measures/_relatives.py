@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diversa import _checks
-from diversa._arrays import Array, is_tensor, move_like, no_autocast, scalar, to_numpy
+from diversa._arrays import Array, is_tensor, move_like, scalar, to_numpy
 from diversa._errors import EstimateWarning, InputError, warn
 from diversa.kernels._base import Similarity
 from diversa.kernels._product import Product
@@ -178,8 +178,7 @@ def bind_conditions(conditions: Any, kernel: KernelLike) -> Similarity:
 
             codes = np.unique(to_numpy(conditions), return_inverse=True)[1]
             conditions = csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
-        with no_autocast(conditions):
-            return bind(kernel, conditions, None)
+        return bind(kernel, conditions, None)
     except InputError as error:
         raise InputError(f"conditions: {str(error).replace('samples ', 'it ', 1)}") from None
 

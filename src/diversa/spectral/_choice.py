@@ -34,6 +34,11 @@ class Request:
     exact: bool = False
 
     @classmethod
+    def exactly(cls, q: float) -> "Request":
+        """One checked order, by the cheapest method that is exact."""
+        return cls((q,), "auto", None, 0.01, 0, exact=True)
+
+    @classmethod
     def checked(cls, qs: Any, method: Any, truncate: Any, rtol: Any, rng: Any) -> "Request":
         if not isinstance(method, str) or method not in METHODS:
             raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}.")

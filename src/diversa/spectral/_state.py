@@ -17,6 +17,7 @@ import numpy as np
 from diversa._arrays import EPSILON, Array, Precision
 from diversa._errors import InputError
 from diversa.io._atomic import replacing
+from diversa.io._versions import check_version
 
 FORMAT, VERSION = "diversa.accumulator", 1
 
@@ -71,11 +72,7 @@ def load(path: "str | os.PathLike[str]") -> tuple[State, dict[str, Any]]:
             header = json.loads(str(archive["header"]))
             if header["format"] != FORMAT:
                 raise ValueError
-            if header["version"] > VERSION:
-                raise InputError(
-                    f"{path} has format version {header['version']}, and this diversa reads up "
-                    f"to {VERSION}. Upgrade diversa."
-                )
+            check_version(path, header["version"], VERSION)
             return _checked(archive["matrix"], header), header
     except InputError:
         raise

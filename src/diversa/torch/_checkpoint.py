@@ -19,6 +19,7 @@ import torch
 
 from diversa._errors import InputError
 from diversa.io._atomic import replacing
+from diversa.io._versions import check_version
 
 FORMAT, VERSION = "diversa.checkpoint", 1
 
@@ -68,11 +69,7 @@ class Checkpoint:
     def _check(self, header: dict[str, Any]) -> None:
         if header["format"] != FORMAT:
             raise ValueError
-        if header["version"] > VERSION:
-            raise InputError(
-                f"{self._path} has format version {header['version']}, and this diversa reads up "
-                f"to {VERSION}. Upgrade diversa."
-            )
+        check_version(self._path, header["version"], VERSION)
         for name, saved in header["settings"].items():
             if saved != self._settings[name]:
                 raise InputError(

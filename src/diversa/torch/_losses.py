@@ -10,7 +10,7 @@ from diversa import _checks
 from diversa._arrays import no_autocast, precision_of
 from diversa._errors import InputError, RowError
 from diversa.kernels._cosine import Cosine, Directions
-from diversa.kernels._resolve import KernelLike, resolve
+from diversa.kernels._resolve import KernelLike, bind, resolve
 from diversa.spectral._choice import Request, solve
 
 #: Dead ReLUs make rows of zeros an ordinary thing in a network.
@@ -50,9 +50,7 @@ class VendiLoss(nn.Module):
         """The loss of a batch with a row per sample. NaN in the batch gives NaN."""
         _check_batch(embeddings, "embeddings")
         try:
-            with no_autocast(embeddings):
-                similarity = self.kernel._bind(embeddings, None)
-            request = Request((self.q,), "auto", None, 0.01, 0, exact=True)
+            similarity, request = bind(self.kernel, embeddings, None), Request.exactly(self.q)
             score: Tensor = solve(similarity, request, embeddings, only_qs=True).vendi(self.q)
         except RowError:
             if embeddings.isfinite().all():

@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from diversa._errors import InputError
+from diversa.embed._models import evaluating
 
 
 @contextmanager
@@ -26,10 +27,7 @@ def aside(model: nn.Module, *loaders: Any) -> Iterator[None]:
         # Some loaders and samplers count their passes, and seed the next shuffle from that.
         for part in _parts(loader for loader in loaders if isinstance(loader, DataLoader)):
             stack.callback(_set_attributes, part, dict(getattr(part, "__dict__", {})))
-        # The flags are set directly: an overridden train() may change weights, as LoRA's does.
-        for module in model.modules():
-            stack.callback(setattr, module, "training", module.training)
-            module.training = False
+        stack.enter_context(evaluating(model))
         # Autocast would hand training the casts that were cached here, without their gradients.
         stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
         torch.set_autocast_cache_enabled(False)
@@ -38,7 +36,6 @@ def aside(model: nn.Module, *loaders: Any) -> Iterator[None]:
             torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
         )
         torch.backends.mha.set_fastpath_enabled(False)
-        stack.enter_context(torch.no_grad())
         yield
 
 

@@ -21,7 +21,7 @@ from diversa.torch._losses import COSINE
 WIDEST = 16_384
 # Rows wait until they hold about this many numbers, so that a training step only appends.
 _WAITING = 2**18
-_EXACT = Request((1.0,), "auto", None, 0.01, 0, exact=True)
+_EXACT = Request.exactly(1.0)
 
 
 @dataclass

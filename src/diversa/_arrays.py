@@ -1,15 +1,20 @@
 """What lets one code path serve NumPy arrays, SciPy sparse arrays and PyTorch tensors.
 
 Neither PyTorch nor ``scipy.sparse`` is imported here: whoever holds such an object has done so.
+Arrays of ``array-api-strict`` take the tensors' path. They refuse whatever is not in the array API
+or mixes devices, which proves that path to be device-neutral.
 """
 
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 Array: TypeAlias = Any
+#: A run of rows, or their numbers.
+Rows: TypeAlias = Any
 Precision: TypeAlias = Literal["float32", "float64"]
 
 EPSILON: dict[Precision, float] = {"float32": 2.0**-23, "float64": 2.0**-52}
@@ -19,6 +24,11 @@ ITEMSIZE: dict[Precision, int] = {"float32": 4, "float64": 8}
 def is_tensor(x: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(x, torch.Tensor)
+
+
+def has_device(x: object) -> bool:
+    """Whether ``x`` may live elsewhere, so that looking at its values makes the host wait."""
+    return is_tensor(x) or type(x).__module__.startswith("array_api_strict")
 
 
 def is_sparse(x: object) -> bool:
@@ -36,7 +46,7 @@ def on_host(x: Array) -> bool:
 
 def namespace(x: Array) -> Any:
     """The array API namespace for ``x``. Sparse arrays multiply into NumPy's."""
-    if not is_tensor(x):
+    if not has_device(x):
         return np
     import array_api_compat
 
@@ -47,7 +57,19 @@ def cast(x: Array, precision: Precision) -> Array:
     """``x`` in this precision, copied only if it is in another."""
     if is_tensor(x):
         return x.to(getattr(sys.modules["torch"], precision))
+    if has_device(x):
+        return namespace(x).astype(x, getattr(namespace(x), precision), copy=False)
     return x.astype(precision, copy=False)
+
+
+def take(x: Array, rows: Rows, axis: int = 0) -> Array:
+    """These rows of ``x``, or with ``axis=1`` these columns."""
+    if not has_device(x):
+        return x[:, rows] if axis else x[rows]
+    if not isinstance(rows, slice):
+        return namespace(x).take(x, move_like(rows, x), axis=axis)
+    within = slice(*rows.indices(x.shape[axis]))
+    return x[:, within] if axis else x[within, ...]
 
 
 def to_numpy(x: Array) -> Array:
@@ -55,6 +77,8 @@ def to_numpy(x: Array) -> Array:
     if is_tensor(x):
         x = x.detach().cpu()
         return (x.float() if x.is_floating_point() and x.itemsize < 4 else x).numpy()
+    if has_device(x):
+        return np.from_dlpack(x.to_device(namespace(x).Device("CPU_DEVICE")))
     return x.toarray() if is_sparse(x) else np.asarray(x)
 
 
@@ -64,27 +88,48 @@ def densify(x: Array) -> Array:
 
 def move_like(x: Array, like: Array) -> Array:
     """``x`` in the array library of ``like``, and on its device."""
-    if not is_tensor(like):
+    if not has_device(like):
         return to_numpy(x)
+    if not is_tensor(like):
+        return namespace(like).asarray(x, device=like.device)
     if not is_tensor(x):
         x = sys.modules["torch"].from_numpy(np.array(x, order="C"))
     return x.to(like.device)
 
 
+def detached(x: Array) -> Array:
+    return x.detach() if is_tensor(x) else x
+
+
 def scalar(x: Array) -> float:
-    return float(x.detach() if is_tensor(x) else x)
+    return float(detached(x))
 
 
 def storage_epsilon(x: Array) -> float:
     """The relative spacing of the numbers that ``x`` is stored in. Integers are exact."""
     xp = namespace(x)
-    floating = x.is_floating_point() if is_tensor(x) else x.dtype.kind == "f"
+    floating = xp.isdtype(x.dtype, "real floating") if has_device(x) else x.dtype.kind == "f"
     return max(float(xp.finfo(x.dtype).eps) if floating else 0.0, EPSILON["float64"])
 
 
 def precision_of(x: Array) -> Precision:
     """The precision to multiply ``x`` in: its own, at least float32, and float64 for integers."""
     return "float32" if storage_epsilon(x) > EPSILON["float64"] else "float64"
+
+
+def trusted(precision: Precision, x: Array) -> Precision:
+    """The precision that gives products of ``x`` at least these digits.
+
+    PyTorch may be set to multiply float32 as TF32 or bfloat16. That setting is the caller's, is
+    shared by all threads and also rules the backward pass, so it is sidestepped, not changed.
+    """
+    if precision == "float64" or not is_tensor(x):
+        return precision
+    torch = sys.modules["torch"]
+    backend = torch.backends.cuda if x.is_cuda else torch.backends.mkldnn
+    setting = getattr(getattr(backend, "matmul", None), "fp32_precision", None)
+    full = (setting or torch.get_float32_matmul_precision()) in ("none", "ieee", "highest")
+    return "float32" if full else "float64"
 
 
 def safe_sqrt(x: Array) -> Array:
@@ -107,6 +152,25 @@ def no_autocast(x: object) -> AbstractContextManager[Any]:
         return nullcontext()
     context: AbstractContextManager[Any] = torch.autocast(x.device.type, enabled=False)
     return context
+
+
+def stacked(part: Callable[[slice], Array], n: int, size: int) -> Array:
+    """The parts for all n rows as one array. For NumPy, they are never held twice."""
+    first, *rest = slices(n, size)
+    top = part(first)
+    if not rest:
+        return top
+    if has_device(top):
+        return namespace(top).concat([top, *map(part, rest)])
+    whole = np.empty((n, *top.shape[1:]), top.dtype)
+    whole[first] = top
+    for rows in rest:
+        whole[rows] = part(rows)
+    return whole
+
+
+def diagonal_of(x: Array) -> Array:
+    return x.diagonal() if is_sparse(x) else namespace(x).linalg.diagonal(x)
 
 
 def squared_lengths(x: Array) -> Array:

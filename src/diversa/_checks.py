@@ -1,7 +1,7 @@
 """Checks at the door: what users pass becomes arrays that the inside can trust."""
 
 import math
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,13 @@ from diversa._arrays import (
     Array,
     cast,
     first_true,
+    has_device,
     is_sparse,
     is_tensor,
     move_like,
     namespace,
-    slices,
+    stacked,
+    take,
     to_numpy,
 )
 from diversa._errors import InputError, RowError
@@ -71,6 +73,21 @@ def whole(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
+def generator(rng: Any) -> "np.random.Generator":
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"rng must be a seed of 0 or more, or a NumPy Generator, not {rng!r}."
+        ) from None
+
+
+def one_of(value: Any, name: str, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+    return value
+
+
 def numbers(data: Any, name: str) -> Array:
     """``data`` as a real array, CSR array or tensor. An array is never copied."""
     if isinstance(data, list | tuple) and data and all(map(is_tensor, data)):
@@ -78,6 +95,8 @@ def numbers(data: Any, name: str) -> Array:
         data = namespace(data[0]).stack(list(data))
     if is_tensor(data):
         return _real_tensor(data, name)
+    if has_device(data):
+        return data
     array = _canonical_csr(data) if is_sparse(data) else _dense(data, name)
     if array.dtype.kind not in "biuf":
         found = {"c": "complex numbers", "U": "text", "S": "text"}.get(array.dtype.kind)
@@ -109,7 +128,9 @@ def rows(data: Any, *, scalars: bool = False) -> Array:
 
 
 def finite_rows(x: Array, first_row: int = 0) -> None:
-    """Name the first row of a 2-d array that holds NaN or infinity."""
+    """Name the first row that holds NaN or infinity."""
+    if not x.shape[0]:
+        return
     if is_sparse(x):
         bad = ~np.isfinite(x.data)
         if bad.any():
@@ -117,10 +138,13 @@ def finite_rows(x: Array, first_row: int = 0) -> None:
             raise RowError(first_row + row, NOT_FINITE)
         return
     xp = namespace(x)
-    for part in slices(x.shape[0], max(1, 2**22 // x.shape[1])):
-        good = xp.all(xp.isfinite(x[part]), axis=1)
-        if not xp.all(good):
-            raise RowError(first_row + part.start + first_true(~good), NOT_FINITE)
+
+    def finite(part: slice) -> Array:
+        return xp.all(xp.isfinite(take(x, part)), axis=tuple(range(1, x.ndim)))
+
+    good = stacked(finite, x.shape[0], max(1, 2**22 // math.prod(x.shape[1:])))
+    if not xp.all(good):
+        raise RowError(first_row + first_true(~good), NOT_FINITE)
 
 
 def amounts(data: Any, name: str, fix: str = "Use counts or proportions") -> Array:

@@ -68,7 +68,8 @@ def for_each(
             if threads > 1:
                 from concurrent.futures import ThreadPoolExecutor
 
-                pool = stack.enter_context(ThreadPoolExecutor(threads))
+                pool = ThreadPoolExecutor(threads)
+                stack.callback(pool.shutdown, cancel_futures=True)  # so that Ctrl-C is prompt
                 results = _in_order(pool, work, items, ahead=2 * threads)
         for done, result in enumerate(results, 1):
             collect(result)

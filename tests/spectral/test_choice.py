@@ -56,7 +56,6 @@ def test_auto_falls_back_to_an_exact_solver_only_while_that_is_affordable(rng, m
 @pytest.mark.parametrize(
     ("shape", "options"),
     [
-        ((3_000_000, 1), {"kernel": RBF(1)}),
         ((3_000_000, 1), {"kernel": RBF(1), "method": "dense"}),
         ((1_000_000, 1), {"kernel": lambda a, b: pytest.fail("the job started")}),
         ((1, 3_000_000), {"method": "covariance"}),
@@ -65,6 +64,11 @@ def test_auto_falls_back_to_an_exact_solver_only_while_that_is_affordable(rng, m
 def test_a_job_too_large_for_memory_is_refused_with_what_would_fit(shape, options):
     with pytest.raises(dv.InputError, match=r"GB of memory.*About [\d,]+ \w+ would fit"):
         dv.vendi(np.ones(shape), **options)
+
+
+def test_a_job_of_days_is_refused_with_the_linear_way():
+    with pytest.raises(dv.InputError, match="auto stops at 500,000. Use truncate=1000"):
+        dv.vendi(np.ones((3_000_000, 1)), kernel=RBF(1))
 
 
 class TestPrecision:

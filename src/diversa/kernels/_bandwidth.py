@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from diversa._arrays import Array, cast, is_sparse, move_like, slices, to_numpy
+from diversa._arrays import Array, cast, is_sparse, slices, squared_lengths, to_numpy
 from diversa.kernels._base import Similarity
 
 SUBSAMPLE = 1000
@@ -28,7 +28,7 @@ def median_distance(samples: Similarity, metric: str) -> float:
 
 
 def _take(samples: Similarity, indices: Array) -> Array:
-    x = samples.flat(move_like(indices, samples.data))
+    x = samples.flat(indices)
     return cast(x if is_sparse(x) else to_numpy(x), "float64")
 
 
@@ -47,9 +47,7 @@ def _pairwise(x: Array, metric: str) -> Array:
     scale = 2.0 ** (np.frexp(abs(x).max())[1] - 1)  # exact, and keeps squares in range
     x = x / scale
     if not is_sparse(x):
-        from scipy.spatial.distance import pdist
-
-        return pdist(x, metric) * scale
+        return _dense_pairwise(x, metric) * scale
     from sklearn.metrics import pairwise_distances
 
     # An offset would cancel in the expanded distances, and only a full column can have one.
@@ -60,6 +58,24 @@ def _pairwise(x: Array, metric: str) -> Array:
     if metric != "cityblock":
         distances = pairwise_distances(x, metric=metric)[above] * (distances > 0)
     return distances * scale
+
+
+def _dense_pairwise(x: Array, metric: str) -> Array:
+    from scipy.spatial.distance import pdist
+
+    if metric != "euclidean" or x.shape[1] <= 32:
+        return pdist(x, metric)
+    # Wide rows go far faster as a product. Close pairs cancel in it, and are subtracted instead.
+    centered = x - x.mean(axis=0)
+    products, (i, j) = centered @ centered.T, np.triu_indices(len(x), 1)
+    sizes = products.diagonal()[i] + products.diagonal()[j]
+    squares = sizes - 2 * products[i, j]
+    close = np.flatnonzero(squares <= 1e-2 * sizes)
+    if len(close) > len(squares) / 8:
+        return pdist(x, metric)
+    for part in slices(len(close), max(1, 2**20 // x.shape[1])):
+        squares[close[part]] = squared_lengths(x[i[close[part]]] - x[j[close[part]]])
+    return np.sqrt(squares)
 
 
 def _weighted_median(values: Array, weights: Array) -> float:

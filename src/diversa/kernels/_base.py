@@ -8,25 +8,34 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from diversa import _checks, _memory
 from diversa._arrays import (
     ITEMSIZE,
     Array,
     Precision,
+    Rows,
+    has_device,
     is_sparse,
-    is_tensor,
-    move_like,
     namespace,
     needs_gradient,
     on_host,
     precision_of,
     slices,
+    stacked,
     storage_epsilon,
+    take,
 )
 
-Block = Callable[[slice, slice], Array]
+Block = Callable[[Rows, Rows], Array]
+
+
+class Vicinity(NamedTuple):
+    """Points such that any two samples above some similarity lie within ``radius``."""
+
+    points: Callable[[slice], Array]
+    radius: float
 
 
 class Kernel(ABC):
@@ -63,10 +72,14 @@ class Similarity(ABC):
     def blocks(self, precision: Precision) -> Block:
         """Prepare, and return a function from rows and columns to that block of K."""
 
+    def vicinity(self, similarity: float) -> Vicinity | None:
+        """A way to rule pairs out without the kernel, if it has one."""
+        return None
+
     @property
     def ceiling(self) -> int:
         """The highest score that this many samples could have."""
-        return self.n if self.weights is None else int((self.weights > 0).sum())
+        return self.n if self.weights is None else int(self.xp.count_nonzero(self.weights))
 
     @property
     def differentiable(self) -> bool:
@@ -75,7 +88,7 @@ class Similarity(ABC):
     @property
     def threaded(self) -> bool:
         """PyTorch runs its own threads, and its autograd and autocast modes are per thread."""
-        return not is_tensor(self.data)
+        return not has_device(self.data)
 
     @property
     def tile(self) -> int:
@@ -97,19 +110,24 @@ class Similarity(ABC):
         """The largest eigenvalue that the rounding of the input alone could make."""
         return feature_noise(self.epsilon, size)
 
-    def flat(self, rows: Any = slice(None)) -> Array:
+    def flat(self, rows: Rows = slice(None)) -> Array:
         """These rows of the data. Flattening a part at a time never copies the whole."""
-        part = self.data[rows]
-        return part if part.ndim == 2 else part.reshape(part.shape[0], self.width)
+        part = take(self.data, rows)
+        return part if part.ndim == 2 else self.xp.reshape(part, (part.shape[0], self.width))
+
+    def parts(self, entries: int = 2**22) -> list[slice]:
+        """Runs of rows that hold about this many numbers."""
+        width = self.data.nnz // self.n + 1 if is_sparse(self.data) else self.width
+        return slices(self.n, max(1, entries // width))
 
     def subset(self, indices: Array) -> Self:
         """These samples alone, with the bandwidth or the centre that was fixed on them all."""
-        part, indices = copy.copy(self), move_like(indices, self.data)
-        part.data, part.n = self.data[indices], len(indices)
+        part = copy.copy(self)
+        part.data, part.n = take(self.data, indices), len(indices)
         if self.stored:
-            part.data, part.width = part.data[:, indices], part.n
+            part.data, part.width = take(part.data, indices, axis=1), part.n
         if self.weights is not None:
-            part.weights = _checks.proportions(self.weights[indices], "weights")
+            part.weights = _checks.proportions(take(self.weights, indices), "weights")
         return part
 
     def require_memory(self, needed: float, job: str, remedy: str) -> None:
@@ -143,9 +161,18 @@ class Features(Similarity):
         return is_sparse(self.data)
 
     def blocks(self, precision: Precision) -> Block:
-        self.require_copies(2, precision)
-        features = self.rows(slice(0, self.n), precision)
-        return lambda rows, columns: features[rows] @ features[columns].T
+        features = self.all_rows(precision)
+        return lambda rows, columns: take(features, rows) @ take(features, columns).T
+
+    def all_rows(self, precision: Precision) -> Array:
+        if self.sparse:
+            return self.rows(slice(0, self.n), precision)
+        size = self.n * self.dim * ITEMSIZE[precision]
+        self.require_memory(size, f"the features of {self.n:,} samples", "Use a random sample.")
+        return stacked(lambda rows: self.rows(rows, precision), self.n, max(1, 2**22 // self.dim))
+
+    def vicinity(self, similarity: float) -> Vicinity:
+        return Vicinity(lambda rows: self.rows(rows, self.precision), math.sqrt(2 - 2 * similarity))
 
 
 def feature_noise(epsilon: float, size: int) -> float:

@@ -1,5 +1,6 @@
 """The cosine kernel."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -12,12 +13,16 @@ from diversa._arrays import (
     Precision,
     cast,
     densify,
+    detached,
     first_true,
+    has_device,
     is_sparse,
     move_like,
     namespace,
     scalar,
     slices,
+    squared_lengths,
+    stacked,
     to_numpy,
 )
 from diversa._errors import InputError, RowError
@@ -67,6 +72,8 @@ class Directions(Features):
     def __init__(self, kernel: Cosine, data: Array, weights: Any, origin: Array = None) -> None:
         super().__init__(kernel, data, weights)
         self.origin: Array = None
+        #: Whether every row's squared length is safe. It is known only for rows on a device.
+        self._plain: bool | None = None
         self._zeros_together = kernel.zero == "together"
         self.dim = self.width + self._zeros_together
         if origin is not None:
@@ -74,7 +81,7 @@ class Directions(Features):
 
     def center_on(self, origin: Array) -> None:
         """Taking an offset away leaves its round-off behind, on shorter rows."""
-        self.origin = origin
+        self.origin = origin = move_like(origin, self.data)
         some = self.centered(self.flat(slice(0, max(8, 2**17 // self.width))))
         lengths = np.abs(to_numpy(some)).max(axis=1)
         lengths = lengths[(lengths > 0) & (lengths < np.inf)]
@@ -88,59 +95,99 @@ class Directions(Features):
         return super().sparse and self.origin is None
 
     def mean(self) -> Array:
+        _checks.finite_rows(self.data)
         p = self.proportions()
         # Summed as offsets from one row, so that identical rows have exactly that row as mean.
-        anchor = cast(densify(self.flat(slice(0, 1))), "float64")[0]
+        anchor = cast(densify(self.flat(slice(0, 1))), "float64")[0, :]
         total = 0
         for part in slices(self.n, max(1, 2**20 // self.width)):
-            x = self.flat(part)
-            _checks.finite_rows(x, part.start)
-            total = total + p[part] @ (cast(densify(x), "float64") - anchor)
+            total = total + p[part] @ (cast(densify(self.flat(part)), "float64") - anchor)
         return anchor + total
 
     def rows(self, rows: slice, precision: Precision) -> Array:
-        x = self.flat(rows)
-        if self.origin is not None:
-            x = self.centered(x)
-        elif self.precision == "float32":
-            x = cast(x, precision)
+        x = self._widened(rows, precision)
+        if is_sparse(x):
+            unit, zero = _unit_sparse(x, rows.start)
+            self._refuse_zeros(zero, rows.start)
+        elif has_device(x) and x.shape[0] < self.n:
+            plain = self._surveyed()
+            unit, zero = (_scaled(x, squared_lengths(x)), None) if plain else _unit_any(x)
         else:
-            x = cast(x, "float64")  # narrowed only once it is scaled: it may not fit before
-        unit, zero = (_unit_sparse if is_sparse(x) else _unit_dense)(x, rows.start)
+            unit, zero = self._checked_unit(x, rows.start)
         unit = cast(unit, precision)
-        if self._zeros_together:
-            return _with_column(unit, np.zeros(x.shape[0], bool) if zero is None else zero)
-        if zero is not None and namespace(zero).any(zero):
-            what = "is all zeros" if self.origin is None else "equals the mean row"
-            raise RowError(
-                rows.start + first_true(zero),
-                f"{what}, so it has no direction for cosine. Remove it, or count all such rows "
-                'as one item with Cosine(zero="together").',
-            )
-        return unit
+        return _with_column(unit, zero) if self._zeros_together else unit
 
     def centered(self, x: Array) -> Array:
         xp = self.xp
         x = cast(densify(x), "float64") - self.origin
         # What is left of a row that equals the mean is round-off, not a direction.
-        noise = 8 * EPSILON["float64"] * scalar(xp.max(xp.abs(self.origin)))
-        return x * (xp.max(xp.abs(x), axis=1, keepdims=True) > noise)
+        noise = 8 * EPSILON["float64"] * xp.max(xp.abs(self.origin))
+        return xp.where(xp.max(xp.abs(x), axis=1, keepdims=True) <= noise, 0.0, x)
+
+    def _widened(self, rows: slice, precision: Precision) -> Array:
+        if self.origin is not None:
+            return self.centered(self.flat(rows))
+        # float64 is narrowed only once it is scaled: it may not fit before.
+        return cast(self.flat(rows), precision if self.precision == "float32" else "float64")
+
+    def _checked_unit(self, x: Array, first_row: int) -> tuple[Array, Array | None]:
+        """The rows at length 1, and a mask of the zero rows if there can be any."""
+        with np.errstate(all="ignore"):
+            squares = squared_lengths(x)
+        if _are_safe(squares):
+            return _scaled(x, squares), None
+        _checks.finite_rows(x, first_row)
+        unit, zero = _unit_any(x)
+        self._refuse_zeros(zero, first_row)
+        return unit, zero
+
+    def _surveyed(self) -> bool:
+        """Check all rows at once, since a look at each block would stall a device each time."""
+        if self._plain is None:
+            xp, size = self.xp, max(1, 2**22 // self.width)
+
+            def over_rows(reduce: Callable[[Array], Array]) -> Array:
+                def part(rows: slice) -> Array:
+                    return reduce(detached(self._widened(rows, self.precision)))
+
+                return stacked(part, self.n, size)
+
+            with np.errstate(all="ignore"):
+                plain = _are_safe(over_rows(squared_lengths))
+            if not plain:
+                _checks.finite_rows(self.data)
+                self._refuse_zeros(over_rows(lambda x: xp.all(x == 0, axis=1)), 0)
+            self._plain = plain
+        return self._plain
+
+    def _refuse_zeros(self, zero: Array, first_row: int) -> None:
+        if not self._zeros_together and namespace(zero).any(zero):
+            what = "is all zeros" if self.origin is None else "equals the mean row"
+            raise RowError(
+                first_row + first_true(zero),
+                f"{what}, so it has no direction for cosine. Remove it, or count all such rows "
+                'as one item with Cosine(zero="together").',
+            )
 
 
-def _unit_dense(x: Array, first_row: int) -> tuple[Array, Array | None]:
-    """The rows at length 1, and a mask of the zero rows if there can be any."""
+def _are_safe(squares: Array) -> bool:
+    """NaN and infinity fail this test too, so good data needs no pass to look for them."""
+    xp = namespace(squares)
+    return bool(xp.min(squares) > _SAFE[0] and xp.max(squares) < _SAFE[1])
+
+
+def _scaled(x: Array, squares: Array) -> Array:
+    return x * (1 / namespace(x).sqrt(squares))[:, None]
+
+
+def _unit_any(x: Array) -> tuple[Array, Array]:
+    """Finite rows of any size at length 1, and a mask of the zero rows."""
     xp = namespace(x)
-    with np.errstate(all="ignore"):
-        squares = xp.vecdot(x, x)
-    # NaN and infinity fail this test too, so good data needs no pass to look for them.
-    if xp.min(squares) > _SAFE[0] and xp.max(squares) < _SAFE[1]:
-        return x * (1 / xp.sqrt(squares))[:, None], None
-    _checks.finite_rows(x, first_row)
-    largest = xp.max(xp.abs(x if xp is np else x.detach()), axis=1)
+    largest = xp.max(xp.abs(detached(x)), axis=1)
     zero = largest == 0
     x = x / xp.where(zero, 1.0, largest)[:, None]
     lengths = xp.sqrt(xp.where(zero, 1.0, xp.vecdot(x, x)))
-    return x * (~zero / lengths)[:, None], zero
+    return x * xp.where(zero, 0.0, 1 / lengths)[:, None], zero
 
 
 def _unit_sparse(x: Array, first_row: int) -> tuple[Array, Array]:
@@ -160,10 +207,11 @@ def _unit_sparse(x: Array, first_row: int) -> tuple[Array, Array]:
     return type(x)((values, x.indices, x.indptr), shape=x.shape), zero
 
 
-def _with_column(x: Array, column: Array) -> Array:
+def _with_column(x: Array, zero: Array | None) -> Array:
     if is_sparse(x):
         from scipy.sparse import csr_array, hstack
 
-        return hstack([x, csr_array(column[:, None], dtype=x.dtype)], format="csr")
+        return hstack([x, csr_array(np.asarray(zero)[:, None], dtype=x.dtype)], format="csr")
     xp = namespace(x)
-    return xp.concat([x, xp.astype(move_like(column, x), x.dtype)[:, None]], axis=1)
+    column = xp.zeros_like(x[:, 0]) if zero is None else xp.astype(zero, x.dtype)
+    return xp.concat([x, column[:, None]], axis=1)

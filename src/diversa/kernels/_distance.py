@@ -11,23 +11,29 @@ from diversa._arrays import (
     EPSILON,
     Array,
     Precision,
+    Rows,
     cast,
+    densify,
+    has_device,
     is_sparse,
     is_tensor,
     namespace,
     scalar,
-    slices,
     squared_lengths,
+    stacked,
     storage_epsilon,
+    take,
 )
 from diversa._errors import InputError
 from diversa.kernels._bandwidth import median_distance
-from diversa.kernels._base import Block, Kernel, Similarity
+from diversa.kernels._base import Block, Kernel, Similarity, Vicinity
 
 # Exponents stop here: far below round-off, yet above the subnormals that slow BLAS down.
 _FLOOR: dict[Precision, float] = {"float32": -40.0, "float64": -200.0}
 # The most round-off that a similarity may carry, in units of the precision's epsilon.
 _SLACK = 32
+# Mending makes the host wait for a device. So there, tiles may be off by 1e-10 before it starts.
+_TILE_REACH = 2**19
 
 
 @dataclass(frozen=True)
@@ -83,8 +89,7 @@ class _Distances(Similarity):
 
     def __init__(self, kernel: _DistanceKernel, samples: Any, weights: Any) -> None:
         super().__init__(kernel, _checks.rows(samples, scalars=True), weights)
-        for part in slices(self.n, max(1, 2**22 // self.width)):
-            _checks.finite_rows(self.flat(part), part.start)
+        _checks.finite_rows(self.data)
         self.bandwidth = kernel.bandwidth or median_distance(self, self.metric)
         self.kernel = type(kernel)(self.bandwidth)
 
@@ -99,8 +104,12 @@ class _Exponential(_Distances):
         self.require_copies(1, "float64")
         x = cast(self.flat(), "float64")
         return lambda rows, columns: _decay(
-            _manhattan(x[rows], x[columns]) / -self.bandwidth, precision
+            _manhattan(take(x, rows), take(x, columns)) / -self.bandwidth, precision
         )
+
+    def vicinity(self, similarity: float) -> Vicinity:
+        # A Euclidean distance is never longer than the Manhattan one.
+        return Vicinity(self.flat, -math.log(similarity) * self.bandwidth)
 
 
 class _Gaussian(_Distances):
@@ -112,52 +121,71 @@ class _Gaussian(_Distances):
 
     metric = "euclidean"
 
+    def vicinity(self, similarity: float) -> Vicinity:
+        return Vicinity(self.flat, math.sqrt(-2 * math.log(similarity)) * self.bandwidth)
+
     def blocks(self, precision: Precision) -> Block:
-        self.require_copies(2, "float64")
-        xp = self.xp
-        x = cast(self.flat(), "float64")
-        with np.errstate(all="ignore"):
-            x = x / self.bandwidth if is_sparse(x) else _centered(x, self.bandwidth)
-            halves = squared_lengths(x) / 2
-        reach = 2 * scalar(xp.max(halves))
+        x, halves, reach = self._points(precision)
+        if precision == "float32" and not reach <= _SLACK:
+            del x
+            x, halves, reach = self._points("float64")
         if not math.isfinite(reach):
             raise InputError(
                 f"the bandwidth {self.bandwidth:g} is over 1e150 times smaller than the data. "
                 "Pass a larger bandwidth."
             )
-        if reach <= _SLACK:
-            x, halves = cast(x, precision), cast(halves, precision)
         safe_reach = _SLACK * EPSILON[precision] / storage_epsilon(x)
 
-        def block(rows: slice, columns: slice) -> Array:
-            exponents = x[rows] @ x[columns].T
-            if is_sparse(exponents):
-                exponents = exponents.toarray()
-            exponents -= halves[rows, None]
-            exponents -= halves[None, columns]
-            if reach > safe_reach:
-                sizes = halves[rows, None] + halves[None, columns]
-                self._mend(exponents, sizes / safe_reach, rows.start, columns.start, precision)
+        def block(rows: Rows, columns: Rows) -> Array:
+            exponents = densify(take(x, rows) @ take(x, columns).T)
+            down, across = take(halves, rows)[:, None], take(halves, columns)[None, :]
+            exponents -= down
+            exponents -= across
+            is_tile = has_device(x) and tuple(exponents.shape) != (self.n, self.n)
+            if reach > max(safe_reach, _TILE_REACH * is_tile):
+                self._mend(exponents, (down + across) / safe_reach, rows, columns, precision)
             return _decay(exponents, precision)
 
         return block
 
+    def _points(self, precision: Precision) -> tuple[Array, Array, float]:
+        """The centred rows in bandwidths, half their squared lengths, and the longest's square."""
+        self.require_copies(1, precision)
+        xp, size = self.xp, max(1, 2**17 // self.width) * (1 if self.threaded else 64)
+
+        def centered(rows: slice) -> Array:
+            part = cast(self.flat(rows), "float64") - origin
+            part /= self.bandwidth
+            return cast(part, precision)
+
+        with np.errstate(all="ignore"):
+            if is_sparse(self.data):
+                x = cast(cast(self.data, "float64") / self.bandwidth, precision)
+                halves = squared_lengths(cast(x, "float64")) / 2
+            else:
+                some = self.flat(slice(0, self.n, -(-self.n // 256)))
+                origin = xp.mean(cast(some, "float64"), axis=0)
+                x = stacked(centered, self.n, size)
+                halves = stacked(
+                    lambda rows: squared_lengths(cast(take(x, rows), "float64")) / 2, self.n, size
+                )
+            return x, cast(halves, precision), 2 * scalar(xp.max(halves))
+
     def _mend(
-        self, exponents: Array, excess: Array, top: int, left: int, precision: Precision
+        self, exponents: Array, excess: Array, rows: Rows, columns: Rows, precision: Precision
     ) -> None:
         """Recompute the pairs whose error, similarity x ``excess``, may pass what is allowed."""
         xp = self.xp
         at_most = exponents + excess * (16 * _SLACK * EPSILON[precision])
-        i, j = xp.nonzero((excess > 1) & (at_most > -xp.log(excess + 1)))
-        for part in slices(i.shape[0], max(1, 2**18 // min(self.width, 2**12))):
-            a, b = (cast(self.flat(k), "float64") for k in (top + i[part], left + j[part]))
-            exponents[i[part], j[part]] = squared_lengths((a - b) / self.bandwidth) / -2
+        unsafe = (excess > 1) & (at_most > -xp.log(excess + 1))
+        (i, j), down, across = xp.nonzero(unsafe), self.flat(rows), self.flat(columns)
 
+        def exact(part: slice) -> Array:
+            a, b = cast(take(down, i[part]), "float64"), cast(take(across, j[part]), "float64")
+            return squared_lengths((a - b) / self.bandwidth) / -2
 
-def _centered(x: Array, scale: float) -> Array:
-    centered = x - namespace(x).mean(x, axis=0)
-    centered /= scale
-    return centered
+        if i.shape[0]:
+            exponents[unsafe] = stacked(exact, i.shape[0], max(1, 2**18 // min(self.width, 2**12)))
 
 
 def _manhattan(a: Array, b: Array) -> Array:
@@ -165,6 +193,8 @@ def _manhattan(a: Array, b: Array) -> Array:
         import torch
 
         return torch.cdist(a, b, p=1)
+    if has_device(a):
+        return sum(abs(a[:, k, None] - b[None, :, k]) for k in range(a.shape[1]))
     if is_sparse(a):
         from sklearn.metrics.pairwise import manhattan_distances
 
@@ -176,7 +206,8 @@ def _manhattan(a: Array, b: Array) -> Array:
 
 def _decay(exponents: Array, precision: Precision) -> Array:
     """``exp``, reusing the memory of a NumPy argument."""
-    if is_tensor(exponents):
-        return cast(exponents.clamp(_FLOOR[precision], 0.0), precision).exp()
+    if has_device(exponents):
+        xp = namespace(exponents)
+        return xp.exp(cast(xp.clip(exponents, _FLOOR[precision], 0.0), precision))
     exponents = cast(np.clip(exponents, _FLOOR[precision], 0.0, out=exponents), precision)
     return np.exp(exponents, out=exponents)

@@ -11,9 +11,11 @@ from diversa._arrays import (
     Array,
     Precision,
     cast,
+    diagonal_of,
     is_sparse,
     scalar,
     storage_epsilon,
+    take,
     to_numpy,
 )
 from diversa._errors import InputError
@@ -41,28 +43,34 @@ class StoredMatrix(Similarity):
         return self.n if is_sparse(self.data) else super().tile
 
     def blocks(self, precision: Precision) -> Block:
-        return lambda rows, columns: cast(self.data[rows, columns], precision)
+        return lambda rows, columns: cast(take(take(self.data, rows), columns, axis=1), precision)
 
     def storage_noise(self, size: int, largest: float) -> float:
         # Independent errors of about epsilon in n x n entries have a norm near epsilon sqrt(n).
         return 8 * storage_epsilon(self.data) * math.sqrt(largest / size)
 
     def _check_entries(self) -> None:
-        block, allowed = self.blocks(self.precision), tolerance(self.data)
-        for rows, columns in self.tiles():
+        xp, block, allowed = self.xp, self.blocks(self.precision), tolerance(self.data)
+
+        def faults(rows: slice, columns: slice) -> tuple[Array, Array]:
             upper, lower = block(rows, columns), block(columns, rows).T
             with np.errstate(all="ignore"):
-                gaps, sizes = abs(upper - lower), abs(upper)
-            if not scalar(gaps.max()) <= allowed:
+                return abs(upper - lower), abs(upper)
+
+        tiles = self.tiles()
+        tops = [x.max() if is_sparse(x) else xp.max(x) for t in tiles for x in faults(*t)]
+        worst = to_numpy(xp.stack(tops)).reshape(-1, 2)
+        for tile, (gap, size) in zip(tiles, worst, strict=True):
+            if not gap <= allowed:
                 _checks.finite_rows(self.data)
-                i, j = _largest_at(gaps, rows, columns)
+                i, j = _largest_at(faults(*tile)[0], *tile)
                 raise InputError(
                     f"the similarity is not symmetric: items {i} and {j} have "
                     f"{self._entry(i, j):g} one way and {self._entry(j, i):g} the other. "
                     "Average the two, as in (K + K.T) / 2."
                 )
-            if scalar(sizes.max()) > 1 + allowed:
-                i, j = _largest_at(sizes, rows, columns)
+            if size > 1 + allowed:
+                i, j = _largest_at(faults(*tile)[1], *tile)
                 raise InputError(
                     f"items {i} and {j} have a similarity of {self._entry(i, j):g}, so the matrix "
                     "is not positive semidefinite. Use a similarity that lies between -1 and 1."
@@ -86,7 +94,7 @@ def check_unit_diagonal(matrix: Array) -> None:
             f"the similarity matrix has shape {shape}, but it must be square: a row and a column "
             "per item. If the rows are features, use another kernel, such as cosine."
         )
-    diagonal = to_numpy(matrix.diagonal()).astype(float)
+    diagonal = to_numpy(diagonal_of(matrix)).astype(float)
     _checks.finite_rows(diagonal[:, None])
     if np.abs(diagonal).max() <= 1e-2:  # distances by expansion are not quite 0 there
         raise InputError(
@@ -103,5 +111,5 @@ def check_unit_diagonal(matrix: Array) -> None:
 
 
 def _largest_at(block: Array, rows: slice, columns: slice) -> tuple[int, int]:
-    i, j = divmod(int(block.argmax()), block.shape[1])
+    i, j = divmod(int((block if is_sparse(block) else to_numpy(block)).argmax()), block.shape[1])
     return rows.start + i, columns.start + j

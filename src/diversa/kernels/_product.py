@@ -1,6 +1,6 @@
 """Two similarities on the same samples, multiplied entry by entry."""
 
-from diversa._arrays import Array, Precision, densify, is_tensor, move_like
+from diversa._arrays import Array, Precision, Rows, densify, is_tensor, move_like
 from diversa.kernels._base import Block, Similarity
 
 
@@ -28,7 +28,7 @@ class Product(Similarity):
     def blocks(self, precision: Precision) -> Block:
         first, second = (part.blocks(precision) for part in self._parts)
 
-        def block(rows: slice, columns: slice) -> Array:
+        def block(rows: Rows, columns: Rows) -> Array:
             own = densify(first(rows, columns))
             return own * move_like(densify(second(rows, columns)), own)
 

@@ -9,6 +9,7 @@ from diversa._ngrams import holds_text
 from diversa.kernels._base import Kernel, Similarity
 from diversa.kernels._cosine import Cosine
 from diversa.kernels._distance import RBF, Laplacian
+from diversa.kernels._fourier import RandomFourier
 from diversa.kernels._function import Function
 from diversa.kernels._ngram import NGram
 from diversa.kernels._precomputed import Precomputed
@@ -17,7 +18,8 @@ from diversa.kernels._tanimoto import Tanimoto, holds_molecules
 KernelLike: TypeAlias = str | Kernel | Callable[[Any, Any], Any] | None
 
 NAMED: dict[str, Kernel] = {
-    k.name: k for k in (Cosine(), RBF(), Laplacian(), Tanimoto(), NGram(), Precomputed())
+    k.name: k
+    for k in (Cosine(), RBF(), Laplacian(), Tanimoto(), NGram(), RandomFourier(), Precomputed())
 }
 
 

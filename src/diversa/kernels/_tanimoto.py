@@ -9,16 +9,18 @@ from diversa import _checks, _molecules, _ngrams, _progress
 from diversa._arrays import (
     Array,
     Precision,
+    Rows,
     cast,
     densify,
+    has_device,
     is_sparse,
-    is_tensor,
     scalar,
-    slices,
     squared_lengths,
+    take,
 )
 from diversa._errors import RowError
-from diversa.kernels._base import Block, Kernel, Similarity
+from diversa.kernels._base import Block, Kernel, Similarity, Vicinity
+from diversa.kernels._cosine import Cosine, Directions
 
 
 @dataclass(frozen=True)
@@ -66,12 +68,19 @@ def _fingerprints(items: Any) -> list[Array]:
 class _Overlaps(Similarity):
     def __init__(self, kernel: Kernel, data: Array, weights: Any) -> None:
         super().__init__(kernel, data, weights)
-        self._bits, self._largest = not is_tensor(data) and self.width < 2**22, 0.0
-        for part in slices(self.n, max(1, 2**22 // self.width)):
-            _checks.finite_rows(x := self.flat(part), part.start)
+        _checks.finite_rows(data)
+        xp, self._bits, tops = self.xp, not has_device(data) and self.width < 2**22, []
+        for part in self.parts():
+            x = self.flat(part)
             values = np.append(x.data, 0) if is_sparse(x) else x
             self._bits = self._bits and bool(((values == 0) | (values == 1)).all())
-            self._largest = max(self._largest, scalar(values.max()), -scalar(values.min()))
+            tops.append(xp.asarray(1.0) if self._bits else xp.max(abs(cast(values, "float64"))))
+        self._largest = scalar(xp.max(xp.stack(tops)))
+
+    def vicinity(self, similarity: float) -> Vicinity:
+        # Since a.a + b.b >= 2 |a| |b|, a Tanimoto of t needs a cosine of at least 2t / (1 + t).
+        directions = Directions(Cosine(zero="together"), self.data, None)
+        return directions.vicinity(2 * similarity / (1 + similarity))
 
     def storage_noise(self, size: int, largest: float) -> float:
         return 0.0  # distinct fingerprints have full rank
@@ -82,13 +91,13 @@ class _Overlaps(Similarity):
         x = cast(self.flat(), "float32") if self._bits else cast(self.flat(), "float64")
         x = x if self._bits else x / (self._largest or 1)
         sizes = cast(squared_lengths(x), precision)
-        empty = cast(sizes == 0, precision)
+        empty, any_empty = cast(sizes == 0, precision), bool(self.xp.any(sizes == 0))
 
-        def block(rows: slice, columns: slice) -> Array:
-            both = cast(densify(x[rows] @ x[columns].T), precision)
-            either = sizes[rows, None] + sizes[None, columns] - both
-            if empty[rows].any():
-                neither = empty[rows, None] * empty[None, columns]
+        def block(rows: Rows, columns: Rows) -> Array:
+            both = cast(densify(take(x, rows) @ take(x, columns).T), precision)
+            either = take(sizes, rows)[:, None] + take(sizes, columns)[None, :] - both
+            if any_empty:
+                neither = take(empty, rows)[:, None] * take(empty, columns)[None, :]
                 return (both + neither) / (either + neither)
             return both / either
 

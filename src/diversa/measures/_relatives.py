@@ -31,7 +31,7 @@ class Ratio(NamedTuple):
         for spectrum, power in self.factors:
             ends = sorted(scalar(end) ** power for end in spectrum.interval(q))
             low, high = low * ends[0], high * ends[1]
-        exact = q == 2 or all(spectrum.exact for spectrum, _ in self.factors)
+        exact = all(spectrum._score(q).exact for spectrum, _ in self.factors)
         return {"vendi": scalar(self.value(q)), "exact": exact, "low": low, "high": high}
 
 
@@ -193,7 +193,8 @@ def _are_classes(conditions: Any) -> bool:
 
 def _bare(ratio: Ratio, request: Request) -> Any:
     q = request.qs[0]
-    if request.method == "auto" and not (found := ratio.to_dict(q))["exact"]:
+    if request.method == "auto" and any(s._is_estimate(q) for s, _ in ratio.factors):
+        found = ratio.to_dict(q)
         warn(
             f"this score is an estimate, between {found['low']:.6g} and {found['high']:.6g}. Use "
             'method="lanczos" to accept that silently, or method="dense" for the exact score.',

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks
+from diversa import _checks, _memory
 from diversa._errors import EstimateWarning, warn
 from diversa.kernels._resolve import KernelLike, bind
 from diversa.spectral._choice import Request, solve
@@ -21,6 +21,8 @@ def vendi(
     truncate: int | None = None,
     rtol: float = 0.01,
     rng: "int | np.random.Generator | None" = 0,
+    landmarks: int | None = None,
+    memory: int | str | None = None,
 ) -> Any:
     """The effective number of different samples.
 
@@ -43,14 +45,20 @@ def vendi(
     weights
         One non-negative number per sample. They are scaled to sum to 1, so counts work.
     method
-        ``"covariance"`` and ``"dense"`` are exact, and ``"lanczos"`` estimates. ``"auto"`` is
-        exact where that is cheap, and warns with :class:`EstimateWarning` when it estimates.
+        ``"covariance"`` and ``"dense"`` are exact, and ``"lanczos"`` estimates. ``"nystrom"``
+        estimates the truncated score in linear time. ``"auto"`` is exact where that is cheap, and
+        warns with :class:`EstimateWarning` when it estimates.
     truncate
         Keep this many eigenvalues, and share the mass of the rest equally among them.
     rtol
-        An estimate's 95% interval reaches at most this share of the score to either side.
+        A Lanczos estimate's 95% interval reaches at most this share of the score to either side.
     rng
         The seed of an estimate.
+    landmarks
+        For Nyström, the rows that all are compared with: twice ``truncate``, and at least 1,024.
+    memory
+        The most that the call may take beyond its input, in bytes or as ``"4G"``. What does not
+        fit of a similarity matrix is computed again in each pass, with the same result.
 
     Returns
     -------
@@ -68,14 +76,14 @@ def vendi(
     >>> round(dv.vendi(["cat", "cat", "dog"], kernel=lambda a, b: a == b, q=2), 6)
     1.8
     """
-    request = Request.checked(_checks.order(q), method, truncate, rtol, rng)
-    result = _solve(samples, kernel, weights, request, only_qs=True)
-    if method == "auto" and not result.exact and request.qs != (2,):
+    request = Request.checked(_checks.order(q), method, truncate, rtol, rng, landmarks)
+    result = _solve(samples, kernel, weights, request, memory, only_qs=True)
+    if method == "auto" and result._is_estimate(request.qs[0]):
         low, high = map(float, result.interval(q))
         warn(
             f"this score is an estimate, with a 95% interval of {low:.6g} to {high:.6g}. Use "
-            'dv.spectrum to get the interval, method="lanczos" to accept an estimate silently, '
-            'or method="dense" for the exact score.',
+            f'dv.spectrum to get the interval, method="{result.method}" to accept an estimate '
+            'silently, or method="dense" for the exact score.',
             EstimateWarning,
         )
     return result.vendi(q)
@@ -91,6 +99,8 @@ def spectrum(
     truncate: int | None = None,
     rtol: float = 0.01,
     rng: "int | np.random.Generator | None" = 0,
+    landmarks: int | None = None,
+    memory: int | str | None = None,
 ) -> Spectrum:
     """The spectrum of the samples, which gives their Vendi score at many orders for one price.
 
@@ -104,10 +114,12 @@ def spectrum(
     >>> spectrum.method, spectrum.exact, round(spectrum.vendi(2), 6)
     ('covariance', True, 1.6)
     """
-    return _solve(samples, kernel, weights, Request.checked(qs, method, truncate, rtol, rng))
+    request = Request.checked(qs, method, truncate, rtol, rng, landmarks)
+    return _solve(samples, kernel, weights, request, memory, only_qs=False)
 
 
 def _solve(
-    samples: Any, kernel: KernelLike, weights: Any, request: Request, *, only_qs: bool = False
+    samples: Any, kernel: KernelLike, weights: Any, request: Request, memory: Any, *, only_qs: bool
 ) -> Spectrum:
-    return solve(bind(kernel, samples, weights), request, samples, only_qs=only_qs)
+    with _memory.budget(memory):
+        return solve(bind(kernel, samples, weights), request, samples, only_qs=only_qs)

@@ -9,28 +9,32 @@ from diversa import _checks
 from diversa._arrays import (
     Array,
     Precision,
-    is_tensor,
+    detached,
     no_autocast,
     to_numpy,
+    trusted,
 )
 from diversa._errors import InputError
-from diversa.kernels._base import feature_noise
+from diversa.kernels._base import Features, Kernel, feature_noise
 from diversa.kernels._cosine import Cosine, Directions
+from diversa.kernels._fourier import RandomFourier
 from diversa.kernels._resolve import KernelLike, resolve
-from diversa.spectral import _covariance, _state
+from diversa.spectral import _covariance, _fourier, _state
 from diversa.spectral._result import Spectrum
-from diversa.spectral._state import State
+from diversa.spectral._scores import Scores
+from diversa.spectral._state import State, Streaming
 
 
 class Accumulator:
-    """The exact cosine spectrum of a stream, in memory that does not grow with the rows.
+    """The spectrum of a stream, in memory that does not grow with the rows.
 
     It holds a d x d sum, so batches may come in any order and from any machine.
 
     Parameters
     ----------
     kernel
-        ``"cosine"``, or a :class:`~diversa.kernels.Cosine` without centring.
+        ``"cosine"`` or a :class:`~diversa.kernels.Cosine` without centring, which is exact. Or a
+        :class:`~diversa.kernels.RandomFourier` with a bandwidth, which approximates RBF.
     dtype
         The precision of its products: float32, float64, or None for each batch's own. Choose
         float64 to ask for orders under 1.
@@ -47,18 +51,7 @@ class Accumulator:
     """
 
     def __init__(self, kernel: KernelLike = "cosine", dtype: Any = None) -> None:
-        resolved = resolve(kernel)
-        if not isinstance(resolved, Cosine):
-            raise InputError(
-                f"the {resolved.name} kernel compares every pair of samples, so it cannot stream. "
-                "Use the cosine kernel, or dv.spectrum on all the samples."
-            )
-        if resolved.center:
-            raise InputError(
-                "center=True needs the mean before the first batch, so it cannot stream. "
-                "Subtract a known mean from each batch, or use dv.spectrum on a memory map."
-            )
-        self._kernel = resolved
+        self._kernel = streamable(resolve(kernel))
         self._precision = _precision(dtype)
         self._state = State()
         self._columns: list[Any] | None = None
@@ -99,23 +92,21 @@ class Accumulator:
 
     def save(self, path: "str | os.PathLike[str]") -> None:
         """Write the accumulator to exactly this path, atomically."""
-        settings = {"kernel": "cosine", "zero": self._kernel.zero, "dtype": self._precision}
-        _state.save(path, self._state, settings)
+        _state.save(path, self._state, self._kernel, {"dtype": self._precision})
 
     @classmethod
     def load(cls, path: "str | os.PathLike[str]") -> Self:
         """Read what :meth:`save` wrote. Nothing is unpickled."""
-        state, header = _state.load(path)
+        state, kernel, header = _state.load(path)
         try:
-            accumulator = cls(Cosine(zero=header["zero"]), header["dtype"])
+            accumulator = cls(kernel, header["dtype"])
         except (KeyError, InputError):
             raise _state.damaged(path) from None
         accumulator._state = state
         return accumulator
 
     def _add(self, state: State, columns: list[Any] | None, name: str) -> None:
-        extra = self._kernel.zero == "together"
-        widths = [len(s.matrix) - extra for s in (state, self._state) if s.matrix is not None]
+        widths = [s.width for s in (state, self._state) if s.matrix is not None]
         if len(set(widths)) > 1:
             raise InputError(
                 f"{name} has {widths[0]:,} columns, but earlier rows had {widths[1]:,}. "
@@ -130,37 +121,62 @@ class Accumulator:
         self._columns = self._columns or columns
 
 
+def streamable(kernel: Kernel) -> Streaming:
+    if isinstance(kernel, RandomFourier) and kernel.bandwidth is None:
+        raise InputError(
+            "the default bandwidth rests on all the samples, so it cannot stream. "
+            "Pass a bandwidth, such as the one that the rbf kernel finds on a sample."
+        )
+    if isinstance(kernel, Cosine) and kernel.center:
+        raise InputError(
+            "center=True needs the mean before the first batch, so it cannot stream. "
+            "Subtract a known mean from each batch, or use dv.spectrum on a memory map."
+        )
+    if not isinstance(kernel, Cosine | RandomFourier):
+        other = "RandomFourier(bandwidth)" if kernel.name == "rbf" else "the cosine kernel"
+        raise InputError(
+            f"the {kernel.name} kernel compares every pair of samples, so it cannot stream. "
+            f"Use {other}, or score all the samples at once."
+        )
+    return kernel
+
+
 def batch_state(
-    kernel: Cosine, batch: Array, weights: Any, precision: Precision | None, origin: Array = None
+    kernel: Streaming, batch: Array, weights: Any, precision: Precision | None, origin: Array = None
 ) -> State:
-    x = _checks.rows(batch.detach() if is_tensor(batch) else batch)
+    x = _checks.rows(detached(batch), scalars=isinstance(kernel, RandomFourier))
     n = x.shape[0]
     weight, present = float(n), n
     if weights is not None:
         weights = _checks.sample_weights(to_numpy(_checks.numbers(weights, "weights")), n, None)
         with np.errstate(over="ignore"):
             weight, present = float(weights.sum()), int(np.count_nonzero(weights))
-    features = Directions(kernel, x, weights if present else None, origin)
-    precision = precision or features.precision
+    weights = weights if present else None
     with no_autocast(x):
+        if isinstance(kernel, Cosine):
+            features: Features = Directions(kernel, x, weights, origin)
+        else:
+            features = kernel._bind(x, weights)
+        precision = trusted(precision or features.precision, x)
         matrix = to_numpy(_covariance.covariance(features, precision))
     with np.errstate(invalid="ignore"):  # State refuses a weight that has overflowed
         matrix *= weight
-    return State(matrix, weight, n, present, _covariance.additions(n), precision, features.epsilon)
+    terms, epsilon = _covariance.additions(n), features.epsilon * isinstance(kernel, Cosine)
+    return State(matrix, weight, n, present, terms, precision, epsilon, features.width)
 
 
-def state_spectrum(state: State, kernel: Cosine) -> Spectrum:
+def state_spectrum(state: State, kernel: Streaming) -> Spectrum:
     if not state.weight:
         raise InputError("there are no rows of positive weight to score. Add some first.")
-    size = len(state.matrix)
-    ceiling = min(size, state.n_present)
+    matrix, ceiling = state.matrix / state.weight, min(len(state.matrix), state.n_present)
     noise = feature_noise(state.epsilon, ceiling)
-    scores = _covariance.decompose(
-        state.matrix / state.weight, state.precision, ceiling, noise, state.terms
-    )
+    scores: Scores = _covariance.decompose(matrix, state.precision, ceiling, noise, state.terms)
+    if isinstance(kernel, RandomFourier):
+        parts = _fourier.from_covariance(matrix, state.precision, state.n_present)
+        scores = _fourier.approximation(scores, parts, len(matrix), state.n_present)
     return Spectrum(
         method="covariance",
-        exact=True,
+        exact=scores.exact,
         n_samples=state.n_samples,
         kernel=kernel,
         ceiling=ceiling,

@@ -1,24 +1,29 @@
 """The choice of solver, by shape alone, so that the same call gives the same number."""
 
+import math
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array, Precision, is_tensor, no_autocast, precision_of
+from diversa import _checks, _memory
+from diversa._arrays import Array, Precision, is_tensor, no_autocast, precision_of, trusted
 from diversa._errors import InputError
 from diversa.kernels._base import Features, Similarity
-from diversa.spectral import _covariance, _dense, _lanczos, _order_two
+from diversa.kernels._fourier import Waves
+from diversa.spectral import _covariance, _dense, _fourier, _lanczos, _nystrom, _order_two
 from diversa.spectral._result import Spectrum
 from diversa.spectral._scores import Eigenvalues, OrderTwo, Scores
+from diversa.spectral._trend import Trend
 
-METHODS = ("auto", "covariance", "dense", "lanczos")
+METHODS = ("auto", "covariance", "dense", "lanczos", "nystrom")
 # The side of the largest matrix that "auto" decomposes by choice: a few seconds' work.
 EXACT_SIDE = 4096
 # The same where no estimate will do: a minute or two.
 FALLBACK_SIDE = 12_000
+# The most samples whose pairs "auto" compares again and again: hours on a laptop.
+LANCZOS_SIDE = 500_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Request:
     rng: Any
     #: Whether "auto" must not estimate, whatever the size.
     exact: bool = False
+    landmarks: int | None = None
 
     @classmethod
     def exactly(cls, q: float) -> "Request":
@@ -39,9 +45,15 @@ class Request:
         return cls((q,), "auto", None, 0.01, 0, exact=True)
 
     @classmethod
-    def checked(cls, qs: Any, method: Any, truncate: Any, rtol: Any, rng: Any) -> "Request":
-        if not isinstance(method, str) or method not in METHODS:
-            raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}.")
+    def checked(
+        cls, qs: Any, method: Any, truncate: Any, rtol: Any, rng: Any, landmarks: Any = None
+    ) -> "Request":
+        _checks.one_of(method, "method", METHODS)
+        if truncate is None and (method == "nystrom" or landmarks is not None):
+            raise InputError(
+                "the Nyström solver finds only the top eigenvalues, so it gives only the truncated "
+                "score. Add truncate=1000, or another number of them."
+            )
         if truncate is not None:
             if not isinstance(truncate, Integral) or int(truncate) < 1:
                 raise InputError(f"truncate must be a whole number from 1, not {truncate!r}.")
@@ -54,13 +66,11 @@ class Request:
         if rtol >= 1:
             raise InputError(f"rtol is {rtol:g}, but it is a share of the score: 0.01 is 1%.")
         if not (type(rng) is int and rng >= 0):
-            try:
-                rng = np.random.default_rng(rng)
-            except (TypeError, ValueError):
-                raise InputError(
-                    f"rng must be a seed of 0 or more, or a NumPy Generator, not {rng!r}."
-                ) from None
-        return cls(_checks.orders(qs), method, truncate and int(truncate), rtol, rng)
+            rng = _checks.generator(rng)
+        truncate = truncate and int(truncate)
+        if landmarks is not None:
+            landmarks = _checks.whole(landmarks, "landmarks", truncate)
+        return cls(_checks.orders(qs), method, truncate, rtol, rng, landmarks=landmarks)
 
     def precision(self, own: Precision) -> Precision:
         """Under order 1 the smallest eigenvalues count, and float32 loses them."""
@@ -72,7 +82,8 @@ def solve(
 ) -> Spectrum:
     """``only_qs`` says that no other order will be asked for, so eigenvalues may be skipped."""
     with no_autocast(similarity.data):
-        method, scores = _run(similarity, request, only_qs)
+        run = _run_fourier if isinstance(similarity, Waves) else _run
+        method, scores = run(similarity, request, only_qs)
     spectrum = Spectrum(
         method=method,
         exact=scores.exact,
@@ -80,43 +91,97 @@ def solve(
         kernel=similarity.kernel,
         ceiling=similarity.ceiling,
         _scores=scores,
-        _rtol=request.rtol,
+        _rtol=request.rtol if method == "lanczos" and not isinstance(scores, Trend) else math.inf,
         _like=_output_like(samples if is_tensor(samples) else similarity.data),
     )
     return truncated(spectrum, request.truncate)
 
 
 def truncated(spectrum: Spectrum, count: int | None) -> Spectrum:
-    scores = spectrum._scores
-    if count is None or not isinstance(scores, Eigenvalues):
+    if count is None:
         return spectrum
-    return replace(spectrum, ceiling=min(spectrum.ceiling, count), _scores=scores.truncated(count))
+    scores = spectrum._scores
+    if spectrum.method != "nystrom" and isinstance(scores, Eigenvalues | Trend):
+        scores = scores.truncated(count)
+    return replace(spectrum, ceiling=min(spectrum.ceiling, count), _scores=scores)
+
+
+def _choose(similarity: Similarity, request: Request, only_qs: bool) -> str:
+    _check_method(similarity, request.method)
+    exact, side = _exact(similarity)
+    # A user's matrix goes through a solver even at order 2, to be checked for negative eigenvalues.
+    squares_do = set(request.qs) == {2} and not request.truncate and not similarity.stored
+    needed = _dense.bytes_per_entry(similarity) * side**2
+    fits = _memory.within_budget(_covariance.memory_needed(side) if exact != "dense" else needed)
+    cheap = fits and side <= (FALLBACK_SIDE if request.truncate else EXACT_SIDE)
+    if squares_do and (only_qs or (request.method == "auto" and not cheap)):
+        return "pairwise"
+    if request.method != "auto":
+        return request.method
+    if cheap or request.exact or similarity.differentiable:
+        return exact
+    if request.truncate:
+        return "nystrom" if 2 * _landmarks(request) < side else exact
+    if side > LANCZOS_SIDE and not isinstance(similarity, Features):
+        raise InputError(
+            f"comparing every pair of {side:,} samples takes hours or days, so auto stops at "
+            f"{LANCZOS_SIDE:,}. Use truncate=1000 for the truncated score, which takes linear "
+            'time, or method="lanczos" to go on all the same.'
+        )
+    return "lanczos"
+
+
+def _exact(similarity: Similarity) -> tuple[str, int]:
+    """The cheaper exact method, and the side of its matrix."""
+    if isinstance(similarity, Features) and similarity.dim <= similarity.n:
+        return "covariance", similarity.dim
+    return "dense", similarity.n
+
+
+def _landmarks(request: Request) -> int:
+    return request.landmarks or _nystrom.default_landmarks(request.truncate or 0)
 
 
 def _run(similarity: Similarity, request: Request, only_qs: bool) -> tuple[str, Scores]:
-    _check_method(similarity, request.method)
-    exact, side = "dense", similarity.n
-    if isinstance(similarity, Features) and similarity.dim <= similarity.n:
-        exact, side = "covariance", similarity.dim
-    method = request.method
-    # A user's matrix goes through a solver even at order 2, to be checked for negative eigenvalues.
-    squares_do = set(request.qs) == {2} and not request.truncate and not similarity.stored
-    if squares_do and (only_qs or (method == "auto" and side > EXACT_SIDE)):
-        return "pairwise", OrderTwo(_order_two.sum_of_squares(similarity, similarity.precision))
-    if method == "auto":
-        must_be_exact = request.exact or similarity.differentiable or request.truncate
-        method = exact if side <= EXACT_SIDE or must_be_exact else "lanczos"
+    method, precision = _choose(similarity, request, only_qs), _precision(similarity, request)
+    if method == "pairwise":
+        return method, OrderTwo(_order_two.sum_of_squares(similarity, precision))
+    if method == "nystrom" and request.truncate:
+        precision = trusted(request.precision("float32"), similarity.data)
+        rng, count = np.random.default_rng(request.rng), _landmarks(request)
+        return method, _nystrom.solve(similarity, request.truncate, count, precision, rng)
     if method == "lanczos":
         try:
             rng = np.random.default_rng(request.rng)
             return method, _lanczos.solve(similarity, request.qs, request.rtol, rng)
         except _lanczos.NotEstimable as error:
+            method, side = _exact(similarity)
             if request.method == "lanczos" or side > FALLBACK_SIDE:
                 raise InputError(str(error)) from None
-            method = exact
     if method == "covariance" and isinstance(similarity, Features):
-        return method, _covariance.solve(similarity, request.precision(similarity.precision))
+        return method, _covariance.solve(similarity, precision)
     return method, _dense.solve(similarity)
+
+
+def _run_fourier(waves: Any, request: Request, only_qs: bool) -> tuple[str, Scores]:
+    if request.method == "nystrom":
+        raise InputError('fourier features are an approximation already. Use method="auto".')
+    request, precision = replace(request, exact=True), _precision(waves, request)
+    if (method := _choose(waves, request, False)) == "covariance":
+        matrix = _covariance.covariance(waves, precision, stage="Multiplying rows")
+        scores: Scores = _covariance.solve(waves, precision, matrix)
+        of_frequencies = _fourier.from_covariance(matrix, precision, waves.n)
+    else:
+        method, scores = _run(waves, request, False)
+
+        def of_frequencies(some: slice) -> Scores:
+            return _run(waves.with_frequencies(some), request, False)[1]
+
+    return method, _fourier.approximation(scores, of_frequencies, waves.dim, waves.n)
+
+
+def _precision(similarity: Similarity, request: Request) -> Precision:
+    return trusted(request.precision(similarity.precision), similarity.data)
 
 
 def _check_method(similarity: Similarity, method: str) -> None:
@@ -125,9 +190,9 @@ def _check_method(similarity: Similarity, method: str) -> None:
             f"the covariance solver needs the cosine kernel, not the {similarity.kernel.name} "
             'kernel. Use method="auto".'
         )
-    if method == "lanczos" and similarity.differentiable:
+    if method in ("lanczos", "nystrom") and similarity.differentiable:
         raise InputError(
-            "the tensor needs gradients, and a Lanczos estimate has none. "
+            "the tensor needs gradients, and an estimate has none. "
             'Use method="auto", or detach the tensor.'
         )
 

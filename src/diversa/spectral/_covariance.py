@@ -6,14 +6,13 @@ from diversa._arrays import (
     Precision,
     cast,
     densify,
-    namespace,
     on_host,
     safe_sqrt,
     scalar,
     slices,
 )
 from diversa.kernels._base import Features
-from diversa.spectral._scores import Eigenvalues, cutoff
+from diversa.spectral._scores import Eigenvalues, ascending_eigenvalues, cutoff
 
 # Enough rows to hide the cost of adding a d x d result; few enough that float32 sums stay tight.
 BLOCK_ROWS = 2048
@@ -25,8 +24,9 @@ _THREADED_WIDTH = 2048
 _DENSE_SHARE = 0.03
 
 
-def solve(features: Features, precision: Precision) -> Eigenvalues:
-    matrix = covariance(features, precision, stage="Multiplying rows")
+def solve(features: Features, precision: Precision, matrix: Array = None) -> Eigenvalues:
+    if matrix is None:
+        matrix = covariance(features, precision, stage="Multiplying rows")
     ceiling = features.ceiling
     noise = features.storage_noise(ceiling, 1)
     return decompose(matrix, precision, ceiling, noise, additions(features.n))
@@ -50,7 +50,7 @@ def covariance(features: Features, precision: Precision, stage: str | None = Non
         if features.sparse and x.nnz > _DENSE_SHARE * x.shape[0] * d:
             x = x.toarray()
         if roots is not None:
-            x = x * roots[rows, None]
+            x = x * roots[rows][:, None]
         return densify(x.T @ x)
 
     def add(part: Array) -> None:
@@ -78,7 +78,7 @@ def decompose(
 ) -> Eigenvalues:
     """The spectrum of a sum of ``terms`` products, each taken in ``precision``."""
     _progress.report("Finding eigenvalues")
-    values = namespace(matrix).linalg.eigvalsh(matrix)
+    values = ascending_eigenvalues(matrix)
     largest, size = scalar(values[-1]), matrix.shape[0]
     # With repeated rows, the errors of a sum do not cancel: within a product, or between them.
     sums = cutoff("float64", _SUM_IN_PRODUCT + terms, largest)

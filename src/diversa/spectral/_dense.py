@@ -9,25 +9,25 @@ from diversa import _memory, _progress, _threads
 from diversa._arrays import (
     Array,
     densify,
-    is_tensor,
+    has_device,
     on_host,
     safe_sqrt,
     scalar,
     storage_epsilon,
 )
 from diversa.kernels._base import Similarity
-from diversa.spectral._scores import Eigenvalues, check_semidefinite, cutoff
+from diversa.spectral._scores import Eigenvalues, ascending_eigenvalues, check_semidefinite, cutoff
 
 
 def solve(similarity: Similarity) -> Eigenvalues:
     n = similarity.n
     if not fits(similarity):
-        per_entry = _bytes_per_entry(similarity)
+        per_entry = bytes_per_entry(similarity)
         _memory.require(
             per_entry * n * n,
             f"the dense solver on {n:,} samples",
             f"About {_memory.largest_square(per_entry):,} samples would fit. "
-            'Score a random sample, or use method="auto" without gradients or truncation.',
+            'Score a random sample, or use method="auto" without gradients.',
         )
     values = _eigenvalues(_weighted_matrix(similarity))
     largest = scalar(values[-1])
@@ -39,14 +39,14 @@ def solve(similarity: Similarity) -> Eigenvalues:
 
 
 def fits(similarity: Similarity) -> bool:
-    needed = _bytes_per_entry(similarity) * similarity.n**2
+    needed = bytes_per_entry(similarity) * similarity.n**2
     return not on_host(similarity.data) or _memory.fits(needed)
 
 
-def _bytes_per_entry(similarity: Similarity) -> int:
+def bytes_per_entry(similarity: Similarity) -> int:
     if similarity.differentiable:
         return 80  # the steps that autograd keeps, and the eigenvectors
-    return 40 if is_tensor(similarity.data) else 9
+    return 40 if has_device(similarity.data) else 9
 
 
 def _weighted_matrix(similarity: Similarity) -> Array:
@@ -54,9 +54,9 @@ def _weighted_matrix(similarity: Similarity) -> Array:
     block, roots = similarity.blocks("float64"), safe_sqrt(similarity.proportions())
 
     def weighted(rows: slice, columns: slice) -> Array:
-        return densify(block(rows, columns)) * roots[rows, None] * roots[None, columns]
+        return densify(block(rows, columns)) * roots[rows][:, None] * roots[columns][None, :]
 
-    if is_tensor(similarity.data):
+    if has_device(similarity.data):
         matrix = weighted(slice(0, similarity.n), slice(0, similarity.n))
         return (matrix + matrix.T) / 2  # so that a stored matrix gets a symmetric gradient
     matrix = np.zeros((similarity.n, similarity.n))
@@ -71,10 +71,8 @@ def _weighted_matrix(similarity: Similarity) -> Array:
 
 def _eigenvalues(matrix: Array) -> Array:
     _progress.report("Finding eigenvalues")
-    if is_tensor(matrix):
-        import torch
-
-        return torch.linalg.eigvalsh(matrix)
+    if has_device(matrix):
+        return ascending_eigenvalues(matrix)
     if len(matrix) <= 2048:
         return np.linalg.eigvalsh(matrix.T)
     import scipy.linalg  # unlike NumPy, it can work in the matrix's own memory

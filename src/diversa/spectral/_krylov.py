@@ -2,7 +2,18 @@
 
 import numpy as np
 
-from diversa._arrays import EPSILON, Array, cast, move_like, namespace, to_numpy
+from diversa import _memory
+from diversa._arrays import (
+    EPSILON,
+    ITEMSIZE,
+    Array,
+    cast,
+    move_like,
+    namespace,
+    on_host,
+    take,
+    to_numpy,
+)
 from diversa.spectral._operators import Operator
 
 
@@ -24,7 +35,7 @@ class Krylov:
         self._xp = namespace(operator.like)
         self._epsilon = EPSILON[operator.precision]
         probes = self._on_device(probes)
-        self._basis = probes[:0]
+        self._basis = probes[:0, :]
         self._next = self._orthonormal(probes, self._basis, noise=1e-3)
         self.start = _small(self._next @ probes.T)
         self.projection = np.zeros((0, 0))
@@ -36,23 +47,27 @@ class Krylov:
         """Whether A leads nowhere new, so that more steps would add nothing."""
         return not self._next.shape[0]
 
-    def advance(self, steps: int) -> None:
-        xp, size = self._xp, len(self.projection)
-        room = min(size + steps * self._next.shape[0], self._operator.size + self._next.shape[0])
-        basis = xp.empty(
-            (room, self._operator.size), dtype=self._next.dtype, device=self._next.device
-        )
-        basis[:size] = self._basis[:size]
+    def reserve(self, steps: int) -> None:
+        """Make room in the basis for this many more steps."""
+        size, length, width = len(self.projection), self._operator.size, self._next.shape[0]
+        room = min(size + steps * width, length + width)
+        if room <= self._basis.shape[0]:
+            return
+        if on_host(self._next):
+            _memory.require(
+                room * length * ITEMSIZE[self._operator.precision],
+                f"refining the estimate with {room:,} vectors of length {length:,}",
+                "Raise rtol, or use truncate=1000, which takes less.",
+            )
+        basis = self._xp.empty((room, length), dtype=self._next.dtype, device=self._next.device)
+        basis[:size, :] = take(self._basis, slice(0, size))
         self._basis = basis
-        for _ in range(steps):
-            if not self.exhausted:
-                self._step()
 
-    def _step(self) -> None:
+    def step(self) -> None:
         old = len(self.projection)
         size = old + self._next.shape[0]
-        self._basis[old:size] = self._next
-        basis = self._basis[:size]
+        self._basis[old:size, :] = self._next
+        basis = self._basis[:size, :]
         image = self._operator.times(self._next)
         overlaps = image @ basis.T  # against every block, since round-off brings old ones back
         residual = image - overlaps @ basis

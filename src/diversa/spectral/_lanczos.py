@@ -6,19 +6,21 @@ from contextlib import nullcontext
 import numpy as np
 
 from diversa import _memory, _progress, _threads
-from diversa._arrays import EPSILON, ITEMSIZE, Precision, on_host, storage_epsilon
+from diversa._arrays import EPSILON, ITEMSIZE, Precision, storage_epsilon, trusted
 from diversa._errors import InputError
 from diversa.kernels._base import Features, Similarity
 from diversa.spectral._krylov import Krylov
-from diversa.spectral._operators import Operator, operator
+from diversa.spectral._operators import Operator, of_features
 from diversa.spectral._quadrature import LOWEST_ORDER, Estimate
 from diversa.spectral._scores import check_semidefinite, cutoff
+from diversa.spectral._tiles import Tiles
 
 # More steps shrink the quadrature's error; a wider block shrinks the sampling error.
 WIDTHS = (32, 128, 512)
 _FIRST_STEPS = 6
 # Steps also shrink the sampling error, as more eigenvalues converge. Widen only after this many.
 _PATIENCE = 18
+_COSTLY_SIDE = 20_000
 _SIGNS = np.array([-1.0, 1.0])
 MOST_VECTORS = 3072
 
@@ -37,34 +39,75 @@ def solve(
             f"eigenvalues too small for Lanczos to resolve. Use {way_out}, which is exact, or a "
             "higher order."
         )
-    precision = _precision(similarity, qs, rtol)
-    matrix = operator(similarity, precision, with_squares=2 in qs)
+    precision, clock = trusted(_precision(similarity, qs, rtol), similarity.data), _Clock()
+    tiled = not isinstance(similarity, Features)
+    matrix = _operator(similarity, precision, clock, with_squares=2 in qs)
+    # Where a pass costs far more than the interval, none is made without looking at it first.
+    costly = tiled and similarity.n > _COSTLY_SIDE
+    widths = (_first_width(similarity), *WIDTHS[1:]) if costly else WIDTHS
     best = np.inf
     # Tiles run on our own threads. BLAS's would spin between their turns and take the cores.
-    tiled = similarity.threaded and not isinstance(similarity, Features)
-    with _threads.borrow_blas_threads() if tiled else nullcontext():
-        for width in WIDTHS:
-            krylov, steps, most = None, _FIRST_STEPS, MOST_VECTORS // width
+    with _threads.borrow_blas_threads() if tiled and similarity.threaded else nullcontext():
+        for width in widths:
+            krylov = Krylov(matrix, rng.choice(_SIGNS, (width, matrix.size)))
+            steps, most = _FIRST_STEPS - 2 * costly, MOST_VECTORS // width
+            if costly and _memory.fits(_basis_bytes(similarity, precision)):
+                krylov.reserve(most)  # growing it would take twice the room
             while True:
-                _require_room(matrix, steps * width)
-                krylov = krylov or Krylov(matrix, rng.choice(_SIGNS, (width, matrix.size)))
-                krylov.advance(steps - krylov.steps)
+                krylov.reserve(steps - krylov.steps)
+                while krylov.steps < steps and not krylov.exhausted:
+                    krylov.step()
+                    clock.passes += 1
                 estimate = _estimate(krylov, matrix, similarity)
                 margin, worst = max((estimate.at(q).margin, q) for q in qs)
                 if margin <= rtol:
                     return estimate
                 best = min(best, margin)
-                _progress.report(f"Estimating: within {best:.1%}, aiming for {rtol:.1%}")
                 widen = krylov.exhausted or (steps >= _PATIENCE and estimate.lacks_probes(worst))
                 if widen or steps == most:
                     break
-                steps = min(_next_steps(steps, margin / rtol), most)
-            if not widen and width == WIDTHS[0]:
+                clock.expect(_next_steps(steps, margin / rtol) - steps, best, rtol)
+                steps = min(steps + 1 if costly else _next_steps(steps, margin / rtol), most)
+            if not widen and width == widths[0]:
                 break  # it is short of steps, and a wider block would get fewer
     raise NotEstimable(
         f"the estimate at q={worst:g} came within {100 * best:.2g}% at best, and rtol asks for "
         f"{100 * rtol:.2g}%. Raise rtol, or use {way_out}, which is exact."
     )
+
+
+class _Clock:
+    """Progress in passes over the matrix, of as many as the last interval suggests."""
+
+    def __init__(self) -> None:
+        self.passes, self._expected, self._stage = 0, 10, "Estimating"
+
+    def expect(self, more: int, margin: float, rtol: float) -> None:
+        self._expected = self.passes + more
+        self._stage = f"Estimating: within {margin:.1%}, aiming for {rtol:.1%}"
+        self.show(0)
+
+    def show(self, share: float) -> None:
+        _progress.report(self._stage, self.passes + share, max(self._expected, self.passes + 1))
+
+
+def _operator(
+    similarity: Similarity, precision: Precision, clock: _Clock, *, with_squares: bool
+) -> Operator:
+    if isinstance(similarity, Features):
+        return of_features(similarity, precision, with_squares=with_squares)
+    # Beside the basis: its copy while it grows, or the blocks of one step.
+    reserved = _basis_bytes(similarity, precision) * (1.4 if similarity.n > _COSTLY_SIDE else 2)
+    return Tiles(similarity, precision, reserved, clock.show).operator
+
+
+def _basis_bytes(similarity: Similarity, precision: Precision) -> int:
+    return min(MOST_VECTORS, similarity.n) * similarity.n * ITEMSIZE[precision]
+
+
+def _first_width(similarity: Similarity) -> int:
+    """A wider block needs fewer passes, and costs little beside the tiles of wide rows."""
+    return 64 if similarity.width >= 128 else WIDTHS[0]
 
 
 def _is_tall(similarity: Similarity) -> bool:
@@ -86,15 +129,6 @@ def _next_steps(steps: int, excess: float) -> int:
     The interval shrinks at least as the square of the steps.
     """
     return math.ceil(steps * min(max(math.sqrt(excess), 1.1), 1.5))
-
-
-def _require_room(matrix: Operator, vectors: int) -> None:
-    if on_host(matrix.like):
-        _memory.require(
-            2 * min(vectors, matrix.size) * matrix.size * ITEMSIZE[matrix.precision],
-            f"refining the estimate with {vectors:,} vectors of length {matrix.size:,}",
-            "Raise rtol, or score a random sample.",
-        )
 
 
 def _estimate(krylov: Krylov, matrix: Operator, similarity: Similarity) -> Estimate:

@@ -10,22 +10,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from diversa import _memory, _threads
-from diversa._arrays import (
-    ITEMSIZE,
-    Array,
-    Precision,
-    cast,
-    on_host,
-    scalar,
-    slices,
-    to_numpy,
-)
-from diversa.kernels._base import Features, Similarity
+from diversa import _threads
+from diversa._arrays import Array, Precision, cast, scalar, slices
+from diversa.kernels._base import Features
 from diversa.spectral import _order_two
 
 
-@dataclass(frozen=True)
+@dataclass
 class Operator:
     """A symmetric size x size matrix A without negative eigenvalues."""
 
@@ -34,81 +25,19 @@ class Operator:
     precision: Precision
     #: Any array on the device that ``times`` works on.
     like: Array
+    #: The traces of A and, if it is known, of A^2. They are right after the first product.
     trace: float = 1.0
-    #: The trace of A^2, if it is known.
     squares: float | None = None
 
 
-def operator(similarity: Similarity, precision: Precision, *, with_squares: bool) -> Operator:
-    if not isinstance(similarity, Features):
-        return _tiled(similarity, precision)
+def of_features(features: Features, precision: Precision, *, with_squares: bool) -> Operator:
     squares = None
-    if with_squares or _order_two.is_cheap(similarity):
-        squares = scalar(_order_two.sum_of_squares(similarity, precision))
-    roots = cast(similarity.xp.sqrt(similarity.proportions()), precision)
-    build = _sparse_product if similarity.sparse else _dense_product
-    times, size = build(similarity, roots, precision)
+    if with_squares or _order_two.is_cheap(features):
+        squares = scalar(_order_two.sum_of_squares(features, precision))
+    roots = cast(features.xp.sqrt(features.proportions()), precision)
+    build = _sparse_product if features.sparse else _dense_product
+    times, size = build(features, roots, precision)
     return Operator(times, size, precision, roots, squares=squares)
-
-
-def _tiled(similarity: Similarity, precision: Precision) -> Operator:
-    """Holds the tiles on and above the diagonal, and uses each twice while it is in cache."""
-    xp, n = similarity.xp, similarity.n
-    _require_room(similarity, precision)
-    block, p = similarity.blocks(precision), similarity.proportions()
-    roots = cast(xp.sqrt(p), precision)
-    # A thread takes a band of tiles at a time. The longest come first, which evens the load.
-    parts = slices(n, similarity.tile)
-    bands: list[list[Array]] = []
-    squares: list[float] = []
-
-    def build(i: int) -> tuple[list[Array], float]:
-        band, total = [], 0.0
-        for columns in parts[i:]:
-            band.append(block(parts[i], columns))
-            total += scalar(_order_two.tile_squares(band[-1], parts[i], columns, p))
-        return band, total
-
-    def keep(built: tuple[list[Array], float]) -> None:
-        bands.append(built[0])
-        squares.append(built[1])
-
-    indices, threaded = range(len(parts)), similarity.threaded
-    _threads.for_each(build, indices, keep, threaded=threaded, stage="Comparing samples")
-
-    def times(vectors: Array) -> Array:
-        vectors = vectors * roots
-        result = xp.zeros_like(vectors)
-
-        def band_times(i: int) -> tuple[int, Array]:
-            pieces = [vectors[:, parts[i]] @ bands[i][0]]
-            for columns, tile in zip(parts[i + 1 :], bands[i][1:], strict=True):
-                pieces.append(vectors[:, parts[i]] @ tile)
-                pieces[0] += vectors[:, columns] @ tile.T
-            return parts[i].start, xp.concat(pieces, axis=1)
-
-        def add(part: tuple[int, Array]) -> None:
-            result[:, part[0] :] += part[1]
-
-        _threads.for_each(band_times, indices, add, threaded=threaded)
-        return result * roots
-
-    diagonal = np.concatenate([to_numpy(band[0].diagonal()) for band in bands])
-    return Operator(times, n, precision, roots, float(diagonal @ to_numpy(p)), sum(squares))
-
-
-def _require_room(similarity: Similarity, precision: Precision) -> None:
-    n, per_entry = similarity.n, ITEMSIZE[precision] / 2
-    if similarity.stored and (similarity.tile >= n or similarity.data.dtype == precision):
-        return  # the tiles are sparse, or views of the user's matrix
-    if on_host(similarity.data) and not _memory.fits(per_entry * n * n):
-        _memory.require(
-            per_entry * n * n,
-            f"the similarity matrix of {n:,} samples",
-            f"About {_memory.largest_square(1.1 * per_entry):,} samples would fit: score a random "
-            "sample. The cosine kernel, and q=2 alone with any built-in kernel, need no such "
-            "matrix.",
-        )
 
 
 def _sparse_product(

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from diversa import _threads
+from diversa import _memory, _threads
 from diversa._arrays import Array, Precision, cast
 from diversa.kernels._base import Features, Similarity
-from diversa.spectral._covariance import covariance
+from diversa.spectral._covariance import covariance, memory_needed
 
 # Multiplications that take about a second.
 _CHEAP_DENSE, _CHEAP_SPARSE = 5e10, 1e8
@@ -16,9 +16,9 @@ def sum_of_squares(similarity: Similarity, precision: Precision) -> Array:
     if isinstance(similarity, Features):
         if similarity.sparse:
             return _sparse_squares(similarity)
-        if similarity.dim <= similarity.n:
-            matrix = covariance(similarity, precision, stage="Multiplying rows").reshape(-1)
-            return matrix @ matrix
+        if similarity.dim <= similarity.n and _memory.fits(memory_needed(similarity.dim)):
+            matrix = covariance(similarity, precision, stage="Multiplying rows")
+            return similarity.xp.sum(matrix * matrix)
     block, p = similarity.blocks(precision), similarity.proportions()
     parts: list[Array] = []
     _threads.for_each(

@@ -11,6 +11,7 @@ from diversa._arrays import Array, is_tensor, namespace, scalar
 from diversa._errors import EstimateWarning, warn
 from diversa.kernels._base import Kernel
 from diversa.spectral._scores import Score, Scores
+from diversa.spectral._trend import Trend
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -22,10 +23,10 @@ class Spectrum:
     Attributes
     ----------
     method
-        The solver that ran: ``"covariance"``, ``"dense"`` or ``"lanczos"``. It is ``"pairwise"``
-        where only order 2 was asked of a large input, and no solver was needed.
+        The solver that ran: ``"covariance"``, ``"dense"``, ``"lanczos"`` or ``"nystrom"``. It is
+        ``"pairwise"`` where only order 2 was asked of a large input, and no solver was needed.
     exact
-        False for an estimate. Order 2 is exact even then.
+        False for an estimate, and for random Fourier features. Lanczos is exact at order 2.
     n_samples
         The number of rows scored.
     kernel
@@ -55,7 +56,7 @@ class Spectrum:
 
     @property
     def eigenvalues(self) -> Array:
-        """The non-zero eigenvalues, descending. An estimate holds only the converged ones."""
+        """The non-zero eigenvalues, descending. Lanczos gives only the converged ones."""
         values = self._scores.eigenvalues
         return np.array(values) if self._like is None else self._tensor(values).clone()
 
@@ -106,11 +107,18 @@ class Spectrum:
             ],
         }
 
+    def _is_estimate(self, q: float) -> bool:
+        """Whether a solver estimated this score. An approximate kernel is the caller's choice."""
+        return self.method == "nystrom" or (self.method == "lanczos" and q != 2)
+
     def _score(self, q: float) -> Score:
         score = self._scores.at(q)
         # Round-off must not carry a score out of its range. A tensor would lose its gradient.
-        ends = (v if is_tensor(v) else min(max(float(v), 1.0), self.ceiling) for v in score[:3])
-        value, low, high = ends
+        value, low, high = (
+            v if is_tensor(v) else min(max(float(v), 1.0), self.ceiling) for v in score[:3]
+        )
+        if isinstance(self._scores, Trend):  # what it approximates may lie above its own ceiling
+            high = score.high
         return Score(value, low, high, score.exact)
 
     def _out(self, value: Array) -> Any:

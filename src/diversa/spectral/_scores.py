@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from diversa._arrays import EPSILON, Array, Precision, namespace, scalar, to_numpy
+from diversa._arrays import EPSILON, Array, Precision, is_tensor, namespace, scalar, to_numpy
 from diversa._errors import InputError, PrecisionWarning, warn
 from diversa.spectral._formula import effective_number
 
@@ -43,6 +43,12 @@ def cutoff(precision: Precision, size: int, largest: float) -> float:
     # The same rule would drop real mass in float32. It is not needed either: the eigensolver runs
     # in float64, and the products' independent errors have a norm far below their sum.
     return 8 * EPSILON[precision] * math.sqrt(largest / size)
+
+
+def ascending_eigenvalues(matrix: Array) -> Array:
+    """They are found on the matrix's device. Only a tensor's stay there, for their gradients."""
+    values = namespace(matrix).linalg.eigvalsh(matrix)
+    return values if is_tensor(values) else to_numpy(values)
 
 
 class Doubt(NamedTuple):
@@ -118,7 +124,7 @@ class OrderTwo:
 
     @property
     def eigenvalues(self) -> Array:
-        return self.squares.reshape(1)[:0]
+        return self.squares.reshape(1)[:0] if is_tensor(self.squares) else np.empty(0)
 
     def at(self, q: float) -> Score:
         if q != 2:

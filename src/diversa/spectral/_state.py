@@ -2,6 +2,7 @@
 
 The file is a NumPy ``.npz`` archive with no pickles in it. ``matrix`` is the float64 sum of
 w x x', and ``header`` is a JSON string with ``format``, ``version`` and the other fields.
+Version 1 has only the cosine kernel, and no ``width``. A checkpoint also has ``shards``.
 """
 
 import json
@@ -10,7 +11,7 @@ import os
 import zipfile
 import zlib
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,8 +19,11 @@ from diversa._arrays import EPSILON, Array, Precision
 from diversa._errors import InputError
 from diversa.io._atomic import replacing
 from diversa.io._versions import check_version
+from diversa.kernels import Cosine, RandomFourier
 
-FORMAT, VERSION = "diversa.accumulator", 1
+FORMAT, VERSION = "diversa.accumulator", 2
+
+Streaming: TypeAlias = Cosine | RandomFourier
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,8 @@ class State:
     #: The lowest precision of any product, and the coarsest storage of any batch.
     precision: Precision = "float64"
     epsilon: float = 0.0
+    #: The columns of the samples.
+    width: int = 0
 
     def __post_init__(self) -> None:
         if self.weight == math.inf:
@@ -50,19 +56,23 @@ class State:
             self.terms + other.terms,
             "float32" if "float32" in (self.precision, other.precision) else "float64",
             max(self.epsilon, other.epsilon),
+            self.width,
         )
 
 
-def save(path: "str | os.PathLike[str]", state: State, settings: dict[str, Any]) -> None:
+def save(
+    path: "str | os.PathLike[str]", state: State, kernel: Streaming, settings: dict[str, Any]
+) -> None:
     totals = {name: value for name, value in vars(state).items() if name != "matrix"}
-    header = json.dumps({"format": FORMAT, "version": VERSION, **settings, **totals})
+    about = {"format": FORMAT, "version": VERSION, "kernel": kernel.name, **vars(kernel)}
+    header = json.dumps(about | settings | totals)
     matrix = np.zeros((0, 0)) if state.matrix is None else state.matrix
     with replacing(path) as file:
         np.savez(file, header=np.array(header), matrix=matrix)
 
 
-def load(path: "str | os.PathLike[str]") -> tuple[State, dict[str, Any]]:
-    """The state, and the header for its settings."""
+def load(path: "str | os.PathLike[str]") -> tuple[State, Streaming, dict[str, Any]]:
+    """The state, its kernel, and the header for the other settings."""
     try:
         file = open(path, "rb")  # noqa: SIM115
     except OSError as error:
@@ -73,7 +83,8 @@ def load(path: "str | os.PathLike[str]") -> tuple[State, dict[str, Any]]:
             if header["format"] != FORMAT:
                 raise ValueError
             check_version(path, header["version"], VERSION)
-            return _checked(archive["matrix"], header), header
+            kernel = _kernel(header)
+            return _checked(archive["matrix"], kernel, header), kernel, header
     except InputError:
         raise
     except (
@@ -90,7 +101,20 @@ def damaged(path: "str | os.PathLike[str]") -> InputError:
     )
 
 
-def _checked(matrix: Array, header: dict[str, Any]) -> State:
+def _kernel(header: dict[str, Any]) -> Streaming:
+    try:
+        if header["kernel"] == "cosine":
+            return Cosine(header["zero"])
+        return RandomFourier(header["bandwidth"], header["n_features"], header["rng"])
+    except InputError:
+        raise ValueError from None
+
+
+def _checked(matrix: Array, kernel: Streaming, header: dict[str, Any]) -> State:
+    if isinstance(kernel, Cosine):
+        header = header | {"width": max(len(matrix) - (kernel.zero == "together"), 0)}
+    elif len(matrix) not in (0, kernel.n_features):
+        raise ValueError
     totals = {field.name: header[field.name] for field in fields(State)[1:]}
     state = State(matrix if matrix.size else None, **totals)
     sound = (

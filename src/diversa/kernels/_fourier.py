@@ -1,0 +1,112 @@
+"""Random Fourier features, whose cosine approximates the RBF kernel."""
+
+import copy
+import functools
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from diversa import _checks, _memory
+from diversa._arrays import Array, Precision, cast, is_sparse, move_like, scalar
+from diversa._errors import InputError
+from diversa.kernels._bandwidth import median_distance
+from diversa.kernels._base import Features, Kernel
+
+# With phases under this many radians, float32 loses less than 1e-4 of one.
+_FLOAT32_PHASE = 256
+
+
+@dataclass(frozen=True)
+class RandomFourier(Kernel):
+    """An approximation of ``RBF(bandwidth)`` that takes time linear in the rows, and streams.
+
+    Each row becomes the cosines and sines of its products with ``n_features / 2`` random
+    frequencies (Rahimi and Recht 2007), which ``rng`` seeds. The score cannot pass ``n_features``,
+    and falls short of RBF's unless it is far below that. So its spectrum is never ``exact``, and
+    its interval is one for RBF's score.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> round(dv.vendi([0, 0, 10, 10], kernel=dv.kernels.RandomFourier(1.0, 512)), 1)
+    2.0
+    """
+
+    bandwidth: float | None = None
+    n_features: int = 2048
+    rng: int = 0
+    name: ClassVar[str] = "fourier"
+
+    def __post_init__(self) -> None:
+        if self.bandwidth is not None:
+            object.__setattr__(self, "bandwidth", _checks.positive(self.bandwidth, "bandwidth"))
+        object.__setattr__(self, "n_features", _checks.whole(self.n_features, "n_features", 2))
+        object.__setattr__(self, "rng", _checks.whole(self.rng, "rng", 0))
+        if self.n_features % 2:
+            raise InputError(
+                f"n_features is {self.n_features}, but features come in pairs. Pass an even number."
+            )
+
+    def _bind(self, samples: Any, weights: Any) -> "Waves":
+        return Waves(self, _checks.rows(samples, scalars=True), weights)
+
+
+class Waves(Features):
+    """The cosines of all phases, and then their sines."""
+
+    def __init__(self, kernel: RandomFourier, data: Array, weights: Any) -> None:
+        super().__init__(kernel, data, weights)
+        _checks.finite_rows(data)
+        bandwidth = kernel.bandwidth or median_distance(self, "euclidean")
+        self.kernel, self.dim = replace(kernel, bandwidth=bandwidth), kernel.n_features
+        _memory.require(
+            12 * self.width * self.dim,
+            f"{self.dim // 2:,} frequencies of {self.width:,} columns",
+            "Lower n_features.",
+        )
+        frequencies = _frequencies(self.width, self.dim // 2, kernel.rng) / bandwidth
+        reach = self._largest() * self.width**0.5 / bandwidth
+        if not reach < 1e12:
+            raise InputError(
+                f"the data is over 1e12 bandwidths of {bandwidth:g} from zero, where phases are "
+                "round-off. Subtract its offset, or pass a larger bandwidth."
+            )
+        self._coarse_will_do = reach < _FLOAT32_PHASE
+        self._frequencies = {"float64": move_like(frequencies, data)}
+        self._frequencies["float32"] = cast(self._frequencies["float64"], "float32")
+
+    @property
+    def sparse(self) -> bool:
+        return False
+
+    def rows(self, rows: slice, precision: Precision) -> Array:
+        xp, inner = self.xp, precision if self._coarse_will_do else "float64"
+        phases = cast(self.flat(rows), inner) @ self._frequencies[inner]
+        if inner != precision:
+            phases = cast(phases % (2 * np.pi), precision)
+        features = xp.concat([xp.cos(phases), xp.sin(phases)], axis=1)
+        features *= (2 / self.dim) ** 0.5
+        return features
+
+    def with_frequencies(self, some: slice) -> Self:
+        part = copy.copy(self)
+        part._frequencies = {name: x[:, some] for name, x in self._frequencies.items()}
+        part.dim = 2 * (some.stop - some.start)
+        return part
+
+    def storage_noise(self, size: int, largest: float) -> float:
+        return 0.0  # distinct points have full rank, however they were rounded
+
+    def _largest(self) -> float:
+        if is_sparse(self.data):
+            return float(np.abs(self.data.data.astype(float)).max(initial=0))
+        xp = self.xp
+        data = cast(self.data, "float32") if self.data.dtype == xp.bool else self.data
+        return max(scalar(xp.max(data)), -scalar(xp.min(data)))
+
+
+@functools.lru_cache(maxsize=2)
+def _frequencies(width: int, count: int, seed: int) -> Array:
+    """NumPy promises never to change this generator's numbers, which saved sums rest on."""
+    return np.random.RandomState(seed % 2**32).standard_normal((count, width)).T.copy()

@@ -1,0 +1,64 @@
+"""An approximate spectrum, with an interval from how its score moves as it is refined.
+
+Landmarks and random features both leave a bias that shrinks as their number doubles. Scores from a
+half and a quarter of them come almost free, and show how much further the score has to go.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from diversa._arrays import Array, scalar
+from diversa.spectral._scores import Score, Scores
+
+# The steps still to come are taken to shrink no faster than this, whatever the last two did.
+_FASTEST_SHRINK = 0.5
+_SLOWEST_SHRINK = 0.95
+
+
+@dataclass(frozen=True, eq=False)
+class Trend:
+    """``coarser`` has the scores from halves, from quarters and so on, one or several of each."""
+
+    finest: Scores
+    coarser: list[list[Scores]]
+    #: At an order, what the true score cannot pass.
+    limits: Callable[[float], tuple[float, float]]
+    exact: ClassVar[bool] = False
+
+    @property
+    def eigenvalues(self) -> Array:
+        return self.finest.eigenvalues
+
+    def truncated(self, count: int) -> "Trend":
+        def top(scores: Any) -> Scores:
+            cut: Scores = scores.truncated(count)
+            return cut
+
+        coarser = [list(map(top, level)) for level in self.coarser]
+        return Trend(top(self.finest), coarser, lambda q: (1, min(self.limits(q)[1], count)))
+
+    def at(self, q: float) -> Score:
+        found, (least, most) = self.finest.at(q), self.limits(q)
+        value = scalar(found.value)
+        least, most = min(least, value), max(most, value)
+        if len(self.coarser) < 2 or q == 0:
+            return Score(found.value, least, most, False)
+        logs = [np.log([scalar(part.at(q).value) for part in level]) for level in self.coarser]
+        last, before = math.log(value) - logs[0].mean(), logs[0].mean() - logs[1].mean()
+        shrink = min(max(abs(last) / (abs(before) + 1e-12), _FASTEST_SHRINK), _SLOWEST_SHRINK)
+        ahead = 1.5 * shrink / (1 - shrink) * last
+        noise = _noise(logs[-1]) if len(logs[-1]) > 1 else max(abs(last), abs(before) / 2) / 2
+        low = scalar(found.low) * math.exp(min(ahead, 0) - noise)
+        high = scalar(found.high) * math.exp(min(max(ahead, 0) + noise, 100))
+        return Score(found.value, max(low, least), min(high, most), False)
+
+
+def _noise(logs: Array) -> float:
+    """A 99% margin for the mean of independent parts."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(len(logs) - 1, 0.995) * logs.std(ddof=1) / math.sqrt(len(logs)))

@@ -6,7 +6,12 @@ The public names are those in ``__all__`` here, and in the modules ``kernels``, 
 
 from diversa import ensemble, kernels, metrics
 from diversa._errors import CollapseWarning, EstimateWarning, InputError, PrecisionWarning
+from diversa.explain._comparison import Comparison, compare
+from diversa.explain._duplicates import Duplicates, duplicates
 from diversa.explain._groups import Groups, by_group
+from diversa.explain._modes import Modes, modes
+from diversa.explain._rarity import Reweighting, rarity, reweight
+from diversa.explain._selection import Selection, select
 from diversa.io._history import read_history
 from diversa.measures._hill import Partition, hill, partition
 from diversa.measures._relatives import conditional_vendi, information_vendi, quality_vendi
@@ -19,22 +24,33 @@ __version__ = "0.1.0"
 __all__ = [
     "Accumulator",
     "CollapseWarning",
+    "Comparison",
+    "Duplicates",
     "EstimateWarning",
     "Groups",
     "InputError",
+    "Modes",
     "Partition",
     "PrecisionWarning",
+    "Reweighting",
+    "Selection",
     "Spectrum",
     "by_group",
+    "compare",
     "conditional_vendi",
+    "duplicates",
     "ensemble",
     "hill",
     "information_vendi",
     "kernels",
     "metrics",
+    "modes",
     "partition",
     "quality_vendi",
+    "rarity",
     "read_history",
+    "reweight",
+    "select",
     "spectrum",
     "vendi",
 ]

@@ -169,6 +169,17 @@ def stacked(part: Callable[[slice], Array], n: int, size: int) -> Array:
     return whole
 
 
+def concatenated(parts: list[Array]) -> Array:
+    """NumPy and sparse arrays, one under another."""
+    if len(parts) == 1:
+        return parts[0]
+    if any(map(is_sparse, parts)):
+        from scipy.sparse import csr_array, vstack
+
+        return vstack([csr_array(part) for part in parts], format="csr")
+    return np.concatenate(parts)
+
+
 def diagonal_of(x: Array) -> Array:
     return x.diagonal() if is_sparse(x) else namespace(x).linalg.diagonal(x)
 

@@ -10,6 +10,7 @@ import numpy as np
 from diversa import _checks
 from diversa._arrays import Array
 from diversa._errors import InputError
+from diversa._tables import Table, Tabular
 from diversa.ensemble import _losses, _panel
 from diversa.ensemble._bounds import divergence_from_uniform, kl_upper, pac_bayes
 from diversa.ensemble._losses import Loss
@@ -18,7 +19,7 @@ from diversa.ensemble._panel import Panel, Probabilities
 
 
 @dataclass(frozen=True)
-class Certificate:
+class Certificate(Tabular):
     """With probability 1 - delta, the ensemble's expected loss on new data is at most ``bound``.
 
     ``print`` it to read it in words.
@@ -63,6 +64,13 @@ class Certificate:
     def to_dict(self) -> dict[str, Any]:
         """The fields, ready for strict JSON."""
         return vars(self) | {"bounds": dict(self.bounds), "assumptions": list(self.assumptions)}
+
+    def _tables(self) -> list[Table]:
+        bounds = [[name, str(_rounded_up(bound))] for name, bound in self.bounds.items()]
+        return [
+            Table(str(self).partition("\nIt assumes")[0], ["each bound alone", "value"], bounds),
+            Table("It assumes that", [""], [[line] for line in self.assumptions]),
+        ]
 
 
 def certify(

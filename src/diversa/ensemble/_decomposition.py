@@ -1,5 +1,6 @@
 """An ensemble's loss as its members' loss minus their diversity."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from diversa import _checks, _threads
 from diversa._arrays import Array
 from diversa._errors import InputError, warn
+from diversa._tables import Table, Tabular, figure
 from diversa.ensemble import _losses, _panel, _votes
 from diversa.ensemble._losses import Loss
 from diversa.ensemble._panel import Panel, Probabilities
@@ -15,7 +17,7 @@ from diversa.measures._vendi import vendi
 
 
 @dataclass(frozen=True, eq=False)
-class Decomposition:
+class Decomposition(Tabular):
     """``ensemble_loss <= bound = alpha * (member_loss - diversity)``, on the samples given.
 
     Alpha is 4 for zero-one loss and 1 for the others. For squared loss the two sides are equal.
@@ -66,6 +68,42 @@ class Decomposition:
     def to_dict(self) -> dict[str, Any]:
         """Every field but ``sample_diversity``, ready for strict JSON."""
         return {k: _checks.for_json(v) for k, v in vars(self).items() if k != "sample_diversity"}
+
+    def _tables(self, names: Sequence[str] = (), weights: Sequence[float] = ()) -> list[Table]:
+        names = names or [str(i) for i in range(len(self.member_losses))]
+        excess = "member loss - diversity"
+        rows = [
+            ("ensemble loss", self.ensemble_loss, ""),
+            ("member loss", self.member_loss, "the members' mean"),
+            ("gain", self.gain, "member loss - ensemble loss"),
+            ("diversity", self.diversity, "the variance between members"),
+            ("bound", self.bound, f"4 x ({excess})" if self.loss == "zero_one" else excess),
+            ("best member", self.member_losses[self.best_member], names[self.best_member]),
+            ("effective members", self.effective_members, "by how alike their errors are"),
+            ("accuracy", self.averaged_accuracy, "of the averaged probabilities"),
+        ]
+        whole = [[name, figure(value), words] for name, value, words in rows if value is not None]
+        members = [
+            [
+                name,
+                figure(self.member_losses[i]),
+                self._change(i),
+                *(f"{w:.4f}" for w in weights[i : i + 1]),
+            ]
+            for i, name in enumerate(names)
+        ]
+        headings = ["member", "loss", "change if removed", "weight"][: len(members[0])]
+        return [
+            Table("Decomposition", ["ensemble", "value", ""], whole),
+            Table("Members", headings, members),
+        ]
+
+    def _change(self, member: int) -> str:
+        change = float(self.loss_without[member]) - self.ensemble_loss
+        if len(self.member_losses) == 1 or np.isnan(change):
+            return "-"
+        change = change if abs(change) > 1e-12 * self.ensemble_loss else 0.0
+        return "+" * (change > 0) + figure(change)
 
 
 def decompose(

@@ -2,21 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from diversa import _checks
-from diversa._arrays import is_tensor, scalar
+from diversa._arrays import Array, is_tensor, scalar
 from diversa._errors import EstimateWarning, InputError, warn
-from diversa._labels import group_rows
+from diversa._tables import Table, Tabular, figure, span
+from diversa.explain._input import bind_on_host, check_alignment, members_of
+from diversa.explain._resampling import RESAMPLES, check_unweighted, resampled
 from diversa.kernels._base import Kernel, Similarity
 from diversa.kernels._resolve import KernelLike, bind
 from diversa.spectral._choice import Request, solve
+from diversa.spectral._result import Spectrum
 
 
 @dataclass(frozen=True, eq=False)
-class Groups:
+class Groups(Tabular):
     """Each group's Vendi score, and the split ``total = within * between``.
 
     Attributes
@@ -32,6 +35,9 @@ class Groups:
         The score of all samples together.
     exact
         False if any of the scores is an estimate.
+    sample_size, intervals
+        The common size, if one was asked for, and by label a 95% interval for the score at it. A
+        smaller group has no score, and there is no split.
     """
 
     groups: dict[Any, Any]
@@ -42,6 +48,8 @@ class Groups:
     sizes: dict[Any, int] = field(repr=False)
     q: float = field(repr=False)
     kernel: Kernel = field(repr=False)
+    sample_size: int | None = field(default=None, repr=False)
+    intervals: dict[Any, tuple[float, float]] = field(default_factory=dict, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The scores and how they were computed, ready for strict JSON."""
@@ -50,6 +58,7 @@ class Groups:
             "q": _checks.order_for_json(self.q),
             "kernel": self.kernel.name,
             "exact": self.exact,
+            "sample_size": self.sample_size,
             **{name: None if value is None else scalar(value) for name, value in split.items()},
             "groups": [
                 {
@@ -58,10 +67,29 @@ class Groups:
                     else str(label),
                     "n_samples": size,
                     "vendi": scalar(self.groups[label]) if label in self.groups else None,
+                    **dict(zip(("low", "high"), self.intervals.get(label, ()), strict=False)),
                 }
                 for label, size in self.sizes.items()
             ],
         }
+
+    def _tables(self) -> list[Table]:
+        rows = [
+            [
+                *(str(label), f"{size:,}"),
+                figure(scalar(self.groups[label])) if label in self.groups else "",
+                *([span(*self.intervals[label])] if label in self.intervals else []),
+            ]
+            for label, size in self.sizes.items()
+        ]
+        caption = f"Groups at q = {self.q:g}"
+        if self.sample_size:
+            caption += f", at {self.sample_size:,} samples each"
+        elif self.within is not None:
+            within, between = (figure(scalar(part)) for part in (self.within, self.between))
+            caption += f": {within} within a group, times {between} distinct groups"
+        headings = ["group", "samples", "Vendi score", "95% interval"][: 3 + bool(self.intervals)]
+        return [Table(caption + " (estimated)" * (not self.exact), headings, rows)]
 
 
 def by_group(
@@ -71,6 +99,7 @@ def by_group(
     q: float | str = 1,
     kernel: KernelLike = None,
     weights: Any = None,
+    sample_size: int | Literal["smallest"] | None = None,
     method: str = "auto",
     rtol: float = 0.01,
     rng: "int | np.random.Generator | None" = 0,
@@ -79,7 +108,9 @@ def by_group(
 
     With group shares p, ``within = prod(score ** p)`` and ``between = total / within``. A
     bandwidth or a centre is fixed once, on all the samples. ``labels`` has one label per sample,
-    of any hashable kind. The other parameters are those of :func:`vendi`.
+    of any hashable kind. A larger group tends to score higher: ``sample_size`` scores each by
+    random subsets of that size, or of the smallest group's. The other parameters are those of
+    :func:`vendi`.
 
     Examples
     --------
@@ -91,9 +122,17 @@ def by_group(
     (1.414, 2.0, 2.828)
     """
     request = Request.checked(_checks.order(q), method, None, rtol, rng)
-    _check_alignment(samples, labels)
-    groups = grouped(bind(kernel, samples, weights), labels, request, samples)
-    if method == "auto" and not groups.exact:
+    check_alignment(samples, labels, "labels")
+    if sample_size is not None:
+        whole = bind_on_host(kernel, samples, weights)
+        total = solve(whole, request, None, only_qs=True)
+        return at_common_size(whole, members_of(labels, whole.n), request, total, sample_size)[0]
+    whole = bind(kernel, samples, weights)
+    members = members_of(labels, whole.n)
+    # The whole comes first, so that an error counts rows as the user does.
+    total = solve(whole, request, samples, only_qs=True)
+    (groups,) = grouped(whole, members, request, total, samples)
+    if method == "auto" and not groups.exact and total.kernel.name != "fourier":
         warn(
             f"some of these scores are estimates, each within {request.rtol:.1%} with 95% "
             'confidence. Use method="lanczos" to accept that silently, or method="dense".',
@@ -102,30 +141,57 @@ def by_group(
     return groups
 
 
-def grouped(whole: Similarity, labels: Any, request: Request, samples: Any) -> Groups:
-    """At the request's first order."""
-    q, members = request.qs[0], group_rows(labels)
-    if (count := sum(map(len, members.values()))) != whole.n:
-        raise InputError(
-            f"labels has {count:,} entries, but there are {whole.n:,} samples. "
-            "Pass one label per sample."
-        )
-    # The whole comes first, so that an error counts rows as the user does.
-    everything = solve(whole, request, samples, only_qs=True)
+def grouped(
+    whole: Similarity, members: dict[Any, Array], request: Request, total: Spectrum, like: Any
+) -> list[Groups]:
+    """One for each of the request's orders."""
     p = whole.proportions()
     shares = {label: p[rows].sum() for label, rows in members.items()}
     spectra = {
-        label: solve(whole.subset(rows), request, samples, only_qs=True)
+        label: solve(whole.subset(rows), request, like, only_qs=True)
         for label, rows in members.items()
         if shares[label] > 0
     }
-    exact = all(s.exact for s in (everything, *spectra.values())) or request.qs == (2,)
-    scores, total = {label: s.vendi(q) for label, s in spectra.items()}, everything.vendi(q)
-    within, between = None, None
-    if request.qs == (1,):
-        within, between = split(total, list(scores.values()), [shares[k] for k in scores])
-    sizes = {label: len(rows) for label, rows in members.items()}
-    return Groups(scores, within, between, total, exact, sizes, request.qs[0], everything.kernel)
+    sizes, found = {label: len(rows) for label, rows in members.items()}, []
+    for q in request.qs:
+        exact = all(spectrum._score(q).exact for spectrum in (total, *spectra.values()))
+        scores = {label: spectrum.vendi(q) for label, spectrum in spectra.items()}
+        within, between = None, None
+        if q == 1:
+            own = list(scores.values())
+            within, between = split(total.vendi(), own, [shares[label] for label in scores])
+        found.append(Groups(scores, within, between, total.vendi(q), exact, sizes, q, total.kernel))
+    return found
+
+
+def at_common_size(
+    whole: Similarity, members: dict[Any, Array], request: Request, total: Spectrum, size: Any
+) -> list[Groups]:
+    """One for each of the request's orders."""
+    check_unweighted(whole)
+    sizes, rng = (
+        {label: len(rows) for label, rows in members.items()},
+        _checks.generator(request.rng),
+    )
+    size = min(sizes.values()) if size == "smallest" else _checks.whole(size, "sample_size")
+    if size > max(sizes.values()):
+        raise InputError(
+            f"sample_size is {size:,}, but the largest group has {max(sizes.values()):,} samples. "
+            'Lower it, or pass "smallest".'
+        )
+    found = {
+        label: resampled(whole.subset(rows), size, request, RESAMPLES, rng).scores(size)
+        for label, rows in members.items()
+        if len(rows) >= size
+    }
+    groups = []
+    for i, q in enumerate(request.qs):
+        scores = {label: float(own[0, i]) for label, own in found.items()}
+        ends = {label: (float(own[1, i]), float(own[2, i])) for label, own in found.items()}
+        groups.append(
+            Groups(scores, None, None, total.vendi(q), False, sizes, q, total.kernel, size, ends)
+        )
+    return groups
 
 
 def split(total: Any, scores: Sequence[Any], shares: Sequence[Any]) -> tuple[Any, Any]:
@@ -138,14 +204,3 @@ def split(total: Any, scores: Sequence[Any], shares: Sequence[Any]) -> tuple[Any
     # Round-off, or an estimate's error, must not carry the split past its bounds.
     between = float(np.clip(total / np.exp(p @ np.log(scores)), 1, np.exp(-p @ np.log(p))))
     return total / between, between
-
-
-def _check_alignment(samples: Any, labels: Any) -> None:
-    rows, own = getattr(samples, "index", None), getattr(labels, "index", None)
-    if rows is None or own is None or not hasattr(rows, "equals") or not hasattr(own, "equals"):
-        return
-    if not rows.equals(own) and len(rows) == len(own) and set(rows) == set(own):
-        raise InputError(
-            "samples and labels have the same index in different orders. Align them with "
-            "labels.loc[samples.index], or pass labels.to_numpy() to pair them by position."
-        )

@@ -10,12 +10,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
+
 from diversa import _checks, _memory
 from diversa._arrays import (
     ITEMSIZE,
     Array,
     Precision,
     Rows,
+    densify,
     has_device,
     is_sparse,
     namespace,
@@ -45,6 +48,18 @@ class Kernel(ABC):
     def _bind(self, samples: Any, weights: Any) -> "Similarity":
         """Check the samples and their weights, and fix whatever depends on them."""
 
+    def _to_dict(self) -> dict[str, Any]:
+        options = {name: value for name, value in vars(self).items() if not callable(value)}
+        return {"kernel": self.name, "kernel_options": options}
+
+    def _describe(self) -> str:
+        options = vars(self)
+        words = f"{'centered ' * options.get('center', False)}{self.name} kernel"
+        words += f" of bandwidth {options['bandwidth']:.6g}" if options.get("bandwidth") else ""
+        return words + (
+            f" and {options['n_features']:,} features" if "n_features" in options else ""
+        )
+
 
 class Similarity(ABC):
     """An n x n similarity matrix, and the weights of its n samples."""
@@ -71,6 +86,18 @@ class Similarity(ABC):
     @abstractmethod
     def blocks(self, precision: Precision) -> Block:
         """Prepare, and return a function from rows and columns to that block of K."""
+
+    def between(self, rows: Array, columns: Array) -> Array:
+        """The similarities of a few samples to a few, in float64, without preparing the rest."""
+        if self.stored:
+            return densify(self.blocks("float64")(rows, columns))
+        block = self.subset(np.concatenate([rows, columns])).blocks("float64")
+        return densify(block(slice(0, len(rows)), slice(len(rows), None)))
+
+    @property
+    def sameness(self) -> float:
+        """Similarities within this of each other differ only by round-off."""
+        return max(1e-10, 4 * self.epsilon * self.stored)
 
     def vicinity(self, similarity: float) -> Vicinity | None:
         """A way to rule pairs out without the kernel, if it has one."""

@@ -22,7 +22,7 @@ class Function(Kernel):
     name: ClassVar[str] = "function"
 
     def _bind(self, samples: Any, weights: Any) -> Similarity:
-        items = _items(samples)
+        items = items_of(samples)
         n = len(items)
         if not _memory.fits(16 * n * n):
             _memory.require(
@@ -75,7 +75,7 @@ def _as_type_of(values: Array, like: Array) -> Array:
     return namespace(like).astype(move_like(values, like), like.dtype)
 
 
-def _items(samples: Any) -> list[Any]:
+def items_of(samples: Any) -> list[Any]:
     if isinstance(samples, str | bytes | Mapping) or not isinstance(samples, Iterable):
         raise InputError(f"samples is a {type(samples).__name__}. Pass a list of the items.")
     if is_sparse(samples):

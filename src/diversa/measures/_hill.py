@@ -19,6 +19,7 @@ from diversa._arrays import (
     to_numpy,
 )
 from diversa._errors import InputError, RowError
+from diversa._tables import Table, Tabular, figure
 from diversa.kernels._precomputed import check_unit_diagonal, tolerance
 from diversa.spectral._formula import effective_number
 
@@ -26,7 +27,7 @@ Names = Iterable[Any] | None
 
 
 @dataclass(frozen=True, eq=False)
-class Partition:
+class Partition(Tabular):
     """Diversity within sites, between them, and in all.
 
     Attributes
@@ -53,6 +54,15 @@ class Partition:
         """The fields as plain numbers and lists, ready for strict JSON."""
         fields = {name: _checks.for_json(value) for name, value in vars(self).items()}
         return fields | {"q": _checks.order_for_json(self.q)}
+
+    def _tables(self) -> list[Table]:
+        whole = [[name, figure(getattr(self, name))] for name in ("alpha", "beta", "gamma")]
+        sites = zip(self.site_alpha, self.representativeness, self.site_gamma, strict=True)
+        rows = [[str(i), *map(figure, site)] for i, site in enumerate(sites)]
+        return [
+            Table(f"Diversity at q = {self.q:g}", ["", "value"], whole),
+            Table("Sites", ["site", "alpha", "representativeness", "gamma"], rows),
+        ]
 
 
 def hill(abundance: Any, *, q: float | str = 1, similarity: Any = None) -> Any:

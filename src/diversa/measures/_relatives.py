@@ -162,13 +162,17 @@ def quality_vendi(
 
 
 def mean_quality(quality: Any, proportions: Array) -> Array:
+    return proportions @ move_like(checked_quality(quality, len(proportions)), proportions)
+
+
+def checked_quality(quality: Any, n: int) -> Array:
     values = _checks.amounts(quality, "quality", "Shift or rescale the scores")
-    if tuple(values.shape) != tuple(proportions.shape):
+    if tuple(values.shape) != (n,):
         raise InputError(
-            f"quality has shape {tuple(values.shape)}, but there are {len(proportions):,} "
-            "samples. Pass one number per sample."
+            f"quality has shape {tuple(values.shape)}, but there are {n:,} samples. "
+            "Pass one number per sample."
         )
-    return proportions @ move_like(values, proportions)
+    return values
 
 
 def bind_conditions(conditions: Any, kernel: KernelLike) -> Similarity:

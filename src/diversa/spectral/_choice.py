@@ -108,7 +108,7 @@ def truncated(spectrum: Spectrum, count: int | None) -> Spectrum:
 
 def _choose(similarity: Similarity, request: Request, only_qs: bool) -> str:
     _check_method(similarity, request.method)
-    exact, side = _exact(similarity)
+    exact, side = exact_method(similarity)
     # A user's matrix goes through a solver even at order 2, to be checked for negative eigenvalues.
     squares_do = set(request.qs) == {2} and not request.truncate and not similarity.stored
     needed = _dense.bytes_per_entry(similarity) * side**2
@@ -131,7 +131,7 @@ def _choose(similarity: Similarity, request: Request, only_qs: bool) -> str:
     return "lanczos"
 
 
-def _exact(similarity: Similarity) -> tuple[str, int]:
+def exact_method(similarity: Similarity) -> tuple[str, int]:
     """The cheaper exact method, and the side of its matrix."""
     if isinstance(similarity, Features) and similarity.dim <= similarity.n:
         return "covariance", similarity.dim
@@ -155,7 +155,7 @@ def _run(similarity: Similarity, request: Request, only_qs: bool) -> tuple[str, 
             rng = np.random.default_rng(request.rng)
             return method, _lanczos.solve(similarity, request.qs, request.rtol, rng)
         except _lanczos.NotEstimable as error:
-            method, side = _exact(similarity)
+            method, side = exact_method(similarity)
             if request.method == "lanczos" or side > FALLBACK_SIDE:
                 raise InputError(str(error)) from None
     if method == "covariance" and isinstance(similarity, Features):

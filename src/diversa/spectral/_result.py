@@ -1,6 +1,9 @@
 """The result object."""
 
 import math
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,14 +11,15 @@ import numpy as np
 
 from diversa import _checks
 from diversa._arrays import Array, is_tensor, namespace, scalar
-from diversa._errors import EstimateWarning, warn
+from diversa._errors import EstimateWarning, InputError, PrecisionWarning, warn
+from diversa._tables import Table, Tabular, count, figure, span
 from diversa.kernels._base import Kernel
 from diversa.spectral._scores import Score, Scores
 from diversa.spectral._trend import Trend
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Spectrum:
+class Spectrum(Tabular):
     """The eigenvalues of a weighted similarity matrix, and the scores that follow from them.
 
     Get one from :func:`diversa.spectrum` or :meth:`diversa.Accumulator.spectrum`.
@@ -88,11 +92,9 @@ class Spectrum:
     def to_dict(self, qs: Any = (1,)) -> dict[str, Any]:
         """The scores at these orders and how they were computed, ready for strict JSON."""
         scores = [(q, self._score(q)) for q in _checks.orders(qs)]
-        options = {k: v for k, v in vars(self.kernel).items() if not callable(v)}
         return {
             "n_samples": self.n_samples,
-            "kernel": self.kernel.name,
-            "kernel_options": options,
+            **self.kernel._to_dict(),
             "method": self.method,
             "ceiling": self.ceiling,
             "scores": [
@@ -106,6 +108,25 @@ class Spectrum:
                 for q, score in scores
             ],
         }
+
+    def _supported(self, qs: Iterable[float]) -> dict[float, Score]:
+        """The scores at those of these orders that it can give without doubt."""
+        found = {}
+        for q in qs:
+            with suppress(InputError, PrecisionWarning), warnings.catch_warnings():
+                warnings.simplefilter("error", PrecisionWarning)
+                *values, exact = self._score(q)
+                value, low, high = map(scalar, values)
+                found[q] = Score(value, low, high, exact)
+        return found
+
+    def _tables(self) -> list[Table]:
+        rows = [
+            [f"{q:g}", figure(score.value), "exact" if score.exact else span(*score[1:3])]
+            for q, score in self._supported([0.5, 1, 2, math.inf]).items()
+        ]
+        caption = f"{count(self.n_samples, 'sample')}, {self.kernel._describe()} ({self.method})"
+        return [Table(caption, ["q", "Vendi score", "interval"], rows)]
 
     def _is_estimate(self, q: float) -> bool:
         """Whether a solver estimated this score. An approximate kernel is the caller's choice."""

@@ -4,10 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 
-import numpy as np
-
 from diversa import _checks, _memory
-from diversa._arrays import Array, is_sparse, precision_of
+from diversa._arrays import Array, concatenated, is_sparse, precision_of
 from diversa._errors import RowError
 from diversa.io._dataset import Batch, Dataset
 from diversa.kernels._base import Kernel
@@ -81,19 +79,9 @@ def whole_rows(batches: Iterable[Batch]) -> tuple[Array, Array]:
                 f"holding the first {batch.first_row + batch.values.shape[0]:,} rows together",
                 'Score a sample, or use the cosine kernel with method="covariance", which streams.',
             )
-    values = _stack([part.values for part in parts])
-    weights = None if parts[0].weights is None else _stack([part.weights for part in parts])
+    values = concatenated([part.values for part in parts])
+    weights = None if parts[0].weights is None else concatenated([part.weights for part in parts])
     return values, weights
-
-
-def _stack(parts: list[Array]) -> Array:
-    if len(parts) == 1:
-        return parts[0]
-    if any(map(is_sparse, parts)):
-        from scipy.sparse import csr_array, vstack
-
-        return vstack([csr_array(part) for part in parts], format="csr")
-    return np.concatenate(parts)
 
 
 @contextmanager

@@ -1,0 +1,136 @@
+"""Features for any kernel: K = FF', exactly where that is cheap, and else by Nyström.
+
+What Nyström's features miss of a sample is its *residual*. It is taken to be one direction, which
+the sample shares fully with its exact copies, and with the others as much as a subsample shows.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from diversa import _checks, _memory, _threads
+from diversa._arrays import ITEMSIZE, Array, Precision, Rows, cast, densify, slices, squared_lengths
+from diversa._errors import EstimateWarning, InputError, warn
+from diversa.explain._input import first_copies
+from diversa.kernels._base import Features, Similarity
+from diversa.spectral import _nystrom
+from diversa.spectral._choice import EXACT_SIDE, exact_method
+from diversa.spectral._scores import cutoff
+
+METHODS = ("auto", "covariance", "dense", "nystrom")
+LANDMARKS = 2000
+_BLOCK_ROWS = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    method: str
+    n: int
+    dim: int
+    precision: Precision
+    rows: Callable[[slice], Array]
+    #: For Nyström, the first row that is identical to each.
+    copies: Array = None
+    #: For Nyström, the weight of the other samples that lie along a typical residual.
+    shared: float = 0.0
+
+    @property
+    def exact(self) -> bool:
+        return self.method != "nystrom"
+
+    def over_rows(self, work: Callable[[Array], Array]) -> Array:
+        """``work`` on each block of features, with the results stacked."""
+        found: list[Array] = []
+        parts = slices(self.n, _BLOCK_ROWS)
+        _threads.for_each(lambda rows: work(self.rows(rows)), parts, found.append, threaded=True)
+        return np.concatenate(found)
+
+    def axes(self, p: Array) -> tuple[Array, Array]:
+        """The eigenvalues of the sum of p x x', descending, and its eigenvectors as columns.
+
+        Those that are only round-off are 0.
+        """
+        roots, total = cast(np.sqrt(p), self.precision), np.zeros((self.dim, self.dim))
+
+        def product(rows: slice) -> Array:
+            x = densify(self.rows(rows)) * roots[rows, None]
+            return x.T @ x
+
+        _threads.for_each(product, slices(self.n, _BLOCK_ROWS), total.__iadd__, threaded=True)
+        values, vectors = np.linalg.eigh(total)
+        level = max(cutoff(self.precision, self.dim, values[-1]), -2 * values[0])
+        return np.where(values > level, values, 0)[::-1], cast(vectors[:, ::-1], self.precision)
+
+    def held(self) -> "Factor":
+        """The same, with the features kept in memory if they fit, for many passes."""
+        if self.method == "dense" or self.n * self.dim * ITEMSIZE[self.precision] > _memory.spare():
+            return self
+        return replace(self, rows=self.whole().__getitem__)
+
+    def whole(self) -> Array:
+        features = np.empty((self.n, self.dim), self.precision)
+
+        def fill(rows: slice) -> None:
+            features[rows] = densify(self.rows(rows))
+
+        parts, stage = slices(self.n, _BLOCK_ROWS), "Finding features"
+        _threads.for_each(fill, parts, lambda _: None, threaded=True, stage=stage)
+        return features
+
+    def residuals(self, x: Array) -> Array:
+        return np.zeros(x.shape[0]) if self.exact else np.maximum(1 - squared_lengths(x), 0)
+
+    def warn_if_chosen(self, method: str, what: str) -> None:
+        if method == "auto" and not self.exact:
+            warn(
+                f"{what} approximate, from the Nyström features of up to {LANDMARKS:,} landmarks. "
+                'Use method="nystrom" to accept that silently, or method="dense" to be exact.',
+                EstimateWarning,
+            )
+
+
+def factor(similarity: Similarity, method: str, rng: Any, landmarks: int = 0) -> Factor:
+    rng = _checks.generator(rng)
+    if _checks.one_of(method, "method", METHODS) == "auto":
+        method, side = exact_method(similarity)
+        method = method if side <= EXACT_SIDE else "nystrom"
+    if method == "nystrom":
+        return _by_landmarks(similarity, landmarks or LANDMARKS, rng)
+    if method == "dense":
+        features = _cholesky(similarity)
+        return Factor(method, similarity.n, features.shape[1], "float64", features.__getitem__)
+    if not isinstance(own := similarity, Features):
+        raise InputError(f'the {own.kernel.name} kernel has no covariance. Use method="auto".')
+    _memory.require(48 * own.dim**2, f"the axes of {own.dim:,} columns", 'Use method="nystrom".')
+    return Factor(method, own.n, own.dim, own.precision, lambda rows: own.rows(rows, own.precision))
+
+
+def _cholesky(similarity: Similarity) -> Array:
+    """With pivoting it stops at the matrix's rank, and costs a tenth of the eigenvectors."""
+    from scipy.linalg.lapack import dpstrf
+
+    n = similarity.n
+    _memory.require(48 * n * n, f"the matrix of {n:,} samples", 'Use method="nystrom".')
+    matrix = np.array(densify(similarity.blocks("float64")(slice(0, n), slice(0, n))))
+    noise = max(1e-13, 16 * similarity.epsilon * similarity.stored)
+    lower, pivots, rank, _ = dpstrf(matrix.T, tol=noise, lower=True, overwrite_a=True)
+    return np.tril(lower)[np.argsort(pivots), :rank]
+
+
+def _by_landmarks(similarity: Similarity, count: int, rng: np.random.Generator) -> Factor:
+    landmarks, block = _nystrom.draw_landmarks(similarity, count, rng), similarity.blocks("float32")
+    own = cast(densify(block(landmarks, landmarks)), "float64")
+    root = cast(_nystrom.whitening(similarity, own, "float32"), "float32")
+
+    def rows(part: Rows) -> Array:
+        return densify(block(part, landmarks)) @ root
+
+    copies = first_copies(similarity)
+    some = rng.choice(similarity.n, min(count, similarity.n), p=similarity.proportions())
+    x = rows(some)
+    squares = np.square(densify(block(some, some)) - x @ x.T)
+    others = np.mean(squares * (copies[some, None] != copies[some]))
+    shared = float(others / max(squares.diagonal().mean(), 1e-10))
+    return Factor("nystrom", similarity.n, root.shape[1], "float32", rows, copies, shared)

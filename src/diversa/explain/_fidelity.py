@@ -1,0 +1,38 @@
+"""How close datasets come to a reference, since noise is diverse too."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from diversa._arrays import Array, is_sparse
+from diversa.explain._factor import factor
+from diversa.kernels._base import Similarity
+from diversa.metrics import frechet_distance, prdc
+
+_MOST, _MOST_BY_KERNEL = 10_000, 1000
+
+
+class Fidelity(NamedTuple):
+    """Between equally many samples of a dataset and of the reference."""
+
+    frechet_distance: float
+    precision: float
+    recall: float
+    sample_size: int
+
+
+def fidelities(whole: Similarity, rows: list[Array], rng: np.random.Generator) -> list[Fidelity]:
+    """The last of ``rows`` are the reference's.
+
+    Distances are those between the rows of numbers, or where there are none, the kernel's own.
+    """
+    by_kernel = whole.stored or is_sparse(whole.data)
+    size = min(*map(len, rows), _MOST_BY_KERNEL if by_kernel else _MOST)
+    *drawn, real = (np.sort(rng.choice(own, size, replace=False)) for own in rows)
+    found = []
+    for own in drawn:
+        both = whole.subset(np.concatenate([real, own]))
+        a, b = np.split(factor(both, "dense", 0).whole() if by_kernel else both.flat(), 2)
+        near = prdc(a, b)
+        found.append(Fidelity(frechet_distance(a, b), near.precision, near.recall, size))
+    return found

@@ -1,0 +1,70 @@
+"""Samples as the explanations take them: checked, and on the host."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from diversa._arrays import Array, has_device, is_sparse, to_numpy
+from diversa._errors import InputError
+from diversa._labels import group_rows
+from diversa.kernels._base import Features, Similarity
+from diversa.kernels._precomputed import StoredMatrix
+from diversa.kernels._resolve import KernelLike, bind
+from diversa.spectral._choice import Request, solve
+
+
+def bind_on_host(kernel: KernelLike, samples: Any, weights: Any = None) -> Similarity:
+    """Every row is checked here, so that an error counts rows as the user does."""
+    weights = to_numpy(weights) if has_device(weights) else weights
+    similarity = bind(kernel, samples if callable(kernel) else on_host(samples), weights)
+    if has_device(similarity.data):  # a function of tensors
+        similarity = StoredMatrix(similarity.kernel, to_numpy(similarity.data), weights)
+    if similarity.stored:  # only a solver finds negative eigenvalues
+        solve(similarity, Request.checked(1, "auto", None, 0.1, 0), None)
+    elif isinstance(similarity, Features) and similarity.kernel.name == "cosine":
+        for rows in similarity.parts(2**18):
+            similarity.rows(rows, similarity.precision)
+    return similarity
+
+
+def on_host(samples: Any) -> Any:
+    if isinstance(samples, list | tuple) and samples and has_device(samples[0]):
+        return list(map(to_numpy, samples))
+    return to_numpy(samples) if has_device(samples) else samples
+
+
+def first_copies(similarity: Similarity) -> Array:
+    """For each row, the first that is identical to it."""
+    firsts: dict[bytes, int] = {}
+    found: list[int] = []
+    for part in similarity.parts():
+        x = similarity.flat(part)
+        if is_sparse(x):
+            spans = map(slice, x.indptr[:-1], x.indptr[1:])
+            rows: Any = (x.indices[s].tobytes() + x.data[s].tobytes() for s in spans)
+        else:
+            rows = np.ascontiguousarray(x)
+        for i, row in enumerate(rows, part.start):
+            found.append(firsts.setdefault(hashlib.sha256(row).digest(), i))
+    return np.array(found)
+
+
+def members_of(labels: Any, n: int, name: str = "labels") -> dict[Any, Array]:
+    members = group_rows(labels)
+    if (count := sum(map(len, members.values()))) != n:
+        raise InputError(
+            f"{name} has {count:,} entries, but there are {n:,} samples. Pass one label per sample."
+        )
+    return members
+
+
+def check_alignment(samples: Any, values: Any, name: str) -> None:
+    rows, own = getattr(samples, "index", None), getattr(values, "index", None)
+    if rows is None or own is None or not hasattr(rows, "equals") or not hasattr(own, "equals"):
+        return
+    if not rows.equals(own) and len(rows) == len(own) and set(rows) == set(own):
+        raise InputError(
+            f"samples and {name} have the same index in different orders. Align them with "
+            f"{name}.loc[samples.index], or pass {name}.to_numpy() to pair them by position."
+        )

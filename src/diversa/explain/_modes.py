@@ -1,0 +1,113 @@
+"""The main directions in a dataset, and the samples that are typical of each."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from diversa import _checks
+from diversa._arrays import EPSILON, Array
+from diversa._tables import Table, Tabular
+from diversa.explain._factor import Factor, factor
+from diversa.explain._input import bind_on_host
+from diversa.kernels._resolve import KernelLike
+
+# Tied eigenvalues beyond the last mode are looked at up to this many.
+_MOST_TIED = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Modes(Tabular):
+    """The leading eigenvectors of the weighted similarity matrix.
+
+    Attributes
+    ----------
+    prevalence
+        Each mode's eigenvalue: its share of the data.
+    items
+        Per mode, the rows that lie furthest along it, most typical first.
+    opposite
+        Per mode, those furthest along its other, lighter end. A mode of well separated data has
+        none. Where all samples are somewhat alike, the first mode is what they share, and each
+        later one is a contrast between its two ends.
+    exact
+        False for Nyström's approximation.
+    """
+
+    prevalence: Array
+    items: list[Array]
+    opposite: list[Array] = field(repr=False)
+    method: str
+    exact: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field, ready for strict JSON."""
+        return {name: _checks.for_json(value) for name, value in vars(self).items()}
+
+    def _tables(self) -> list[Table]:
+        rows = [
+            [str(i + 1), f"{share:.2%}", *(", ".join(map(str, end)) for end in ends)]
+            for i, (share, *ends) in enumerate(
+                zip(self.prevalence, self.items, self.opposite, strict=True)
+            )
+        ]
+        caption = "Modes" + " (approximate)" * (not self.exact)
+        return [Table(caption, ["mode", "prevalence", "typical rows", "opposite rows"], rows)]
+
+
+def modes(
+    samples: Any,
+    k: int = 10,
+    *,
+    n_items: int = 8,
+    kernel: KernelLike = None,
+    weights: Any = None,
+    method: str = "auto",
+    rng: "int | np.random.Generator | None" = 0,
+) -> Modes:
+    """The k main directions, or as many as the data has, with up to ``n_items`` samples of each.
+
+    The other parameters are those of :func:`rarity`.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> found = dv.modes(["oak", "cat", "cat", "cat"], 2)
+    >>> found.prevalence.round(2), found.items
+    (array([0.75, 0.25]), [array([1, 2, 3]), array([0])])
+    """
+    k, n_items = _checks.whole(k, "k"), _checks.whole(n_items, "n_items")
+    similarity = bind_on_host(kernel, samples, weights)
+    features, p = factor(similarity, method, rng).held(), similarity.proportions()
+    features.warn_if_chosen(method, "these modes are")
+    return modes_of(features, p, features.axes(p), k, n_items)
+
+
+def modes_of(features: Factor, p: Array, axes: tuple[Array, Array], k: int, n_items: int) -> Modes:
+    values, noise = axes[0][axes[0] > 0], 1e3 * EPSILON[features.precision]
+    k = min(k, len(values))
+    ties = np.cumsum(np.append(0, values[1:] < values[:-1] * (1 - noise)))
+    count = min(np.searchsorted(ties, ties[k - 1], side="right"), k + _MOST_TIED)
+    along = features.over_rows(lambda x: x @ axes[1][:, :count]) * (p > 0)[:, None]
+    for tie in np.unique(ties[:k]):
+        _align(along[:, slice(*np.searchsorted(ties, [tie, tie + 1]))], k)
+    along = along[:, :k] * np.where(p @ along[:, :k] ** 3 < 0, -1, 1)
+    ends = ([_furthest(sign * own, n_items) for own in along.T] for sign in (1, -1))
+    return Modes(values[:k], next(ends), next(ends), features.method, features.exact)
+
+
+def _align(along: Array, most: int) -> None:
+    """Any mixture of tied modes is one too. Turn them, in place, to point at single samples."""
+    if along.shape[1] == 1:
+        return
+    rest = along.copy()
+    for i in range(min(along.shape[1], most)):
+        lengths = np.linalg.norm(rest, axis=1)
+        direction = rest[np.argmax(lengths.round(6))] / lengths.max()
+        along[:, i] = rest @ direction
+        rest -= np.outer(along[:, i], direction)
+
+
+def _furthest(along: Array, count: int) -> Array:
+    order = np.argsort(-along.round(6), kind="stable")[:count]
+    return order[along[order] > 0.05 * np.abs(along).max()]

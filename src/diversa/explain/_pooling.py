@@ -1,0 +1,94 @@
+"""Several datasets under one kernel, with one bandwidth, centre and vocabulary."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from diversa import _checks, _ngrams
+from diversa._arrays import Array, concatenated
+from diversa._errors import InputError, RowError
+from diversa.explain._input import bind_on_host, on_host
+from diversa.kernels._base import Similarity
+from diversa.kernels._function import Function, items_of
+from diversa.kernels._resolve import KernelLike, resolve
+from diversa.kernels._tanimoto import holds_molecules
+
+
+class DatasetRowError(RowError):
+    def __init__(self, dataset: int, name: str, row: int, problem: str) -> None:
+        super().__init__(row, problem)
+        self.dataset, self.name = dataset, name
+
+    def __str__(self) -> str:
+        return f"{self.name}: {super().__str__()}"
+
+
+class Pool:
+    """``sizes`` are those of the datasets as given, and ``rows`` their places in ``whole``."""
+
+    def __init__(self, datasets: list[tuple[str, Any]], kernel: KernelLike) -> None:
+        self._names, self._kernel = [name for name, _ in datasets], kernel
+        _check_columns(datasets)
+        self._parts = [self._checked(name, samples) for name, samples in datasets]
+        self.sizes = [len(x) if isinstance(x, list) else int(x.shape[0]) for x in self._parts]
+        self.whole: Similarity | None = None
+        self.rows: list[Array] = []
+
+    def bind(self, most: int, rng: np.random.Generator) -> list[Similarity]:
+        """Of a dataset with over ``most`` samples, so many are drawn at random."""
+        if resolve(self._kernel).name == "precomputed":
+            return [bind_on_host(self._kernel, matrix) for matrix in self._parts]
+        drawn = [np.sort(rng.choice(n, min(n, most), replace=False)) for n in self.sizes]
+        starts = np.cumsum([0, *map(len, drawn)])
+        try:
+            self.whole = bind_on_host(self._kernel, self._joined(drawn))
+        except RowError as error:
+            i = int(np.searchsorted(starts, error.row, side="right")) - 1
+            row = int(drawn[i][error.row - starts[i]])
+            raise DatasetRowError(i, self._names[i], row, error.problem) from None
+        self.rows = list(map(np.arange, starts[:-1], starts[1:]))
+        return [self.whole.subset(rows) for rows in self.rows]
+
+    def _checked(self, name: str, samples: Any) -> Any:
+        try:
+            if isinstance(resolve(self._kernel), Function):
+                return items_of(samples)
+            if _ngrams.holds_text(samples):
+                return list(_ngrams.texts(samples))
+            if holds_molecules(samples):
+                return list(samples)
+            return _checks.rows(on_host(samples), scalars=resolve(self._kernel).name != "cosine")
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+
+    def _joined(self, drawn: list[Array]) -> Any:
+        shapes = [_shape(part) for part in self._parts]
+        for name, shape in zip(self._names, shapes, strict=True):
+            if shape != shapes[0] and not isinstance(resolve(self._kernel), Function):
+                raise InputError(
+                    f"{self._names[0]} holds {shapes[0]}, and {name} holds {shape}. One kernel "
+                    "must compare them all: give them the same features."
+                )
+        parts = zip(self._parts, drawn, strict=True)
+        if isinstance(self._parts[0], list):
+            return [part[row] for part, rows in parts for row in rows]
+        return concatenated(
+            [x[rows] if x.ndim == 2 else x[rows].reshape(len(rows), -1) for x, rows in parts]
+        )
+
+
+def _shape(part: Any) -> str:
+    if isinstance(part, list):
+        return "text" if isinstance(part[0], str) else "objects"
+    return f"rows of {int(np.prod(part.shape[1:])):,} numbers"
+
+
+def _check_columns(datasets: list[tuple[str, Any]]) -> None:
+    named: Mapping[str, list[Any]] = {
+        name: list(samples.columns) for name, samples in datasets if hasattr(samples, "columns")
+    }
+    first, columns = next(iter(named.items()), ("", []))
+    for name, own in named.items():
+        if own != columns and set(own) == set(columns):
+            raise InputError(f"{name} has the columns of {first} in another order. Reorder them.")

@@ -1,0 +1,108 @@
+"""Which samples may still be picked, and which of them is best."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from diversa import _checks
+from diversa._arrays import Array, Rows
+from diversa._errors import InputError
+
+# Samples are taken from the lowest rank that has any.
+NEW, DUPLICATE, BARRED = 0, 1, 2
+# Merits this close are equal but for round-off.
+_TIE = 1e-12
+
+
+class Rules:
+    """``members`` are the rows of each group. A row in none has no quota."""
+
+    def __init__(
+        self,
+        n: int,
+        k: int,
+        quality: Array,
+        members: dict[Any, Array] | None,
+        quota: Any,
+        chosen: Array,
+    ) -> None:
+        self.k, self.chosen = k, chosen
+        self.picks: list[int] = []
+        self.ranks = np.full(n, NEW, np.int8)
+        self._quality = None if quality is None else quality / (quality.max() or 1)
+        self._total_quality = 0.0
+        self._members = list((members or {}).values())
+        self._groups = np.full(n, -1)
+        for group, rows in enumerate(self._members):
+            self._groups[rows] = group
+        self._room = self._quotas(members or {}, quota)
+        for group in np.flatnonzero(self._room == 0).tolist():
+            self.ranks[self._members[group]] = BARRED
+        for row in chosen:
+            self.take(int(row))
+        self._check_enough()
+
+    @property
+    def left(self) -> int:
+        return len(self.chosen) + self.k - len(self.picks)
+
+    def take(self, row: int) -> None:
+        self.picks.append(row)
+        self.ranks[row] = BARRED
+        self._total_quality += 0 if self._quality is None else self._quality[row]
+        if (group := self._groups[row]) >= 0:
+            self._room[group] -= 1
+            if self._room[group] <= 0:
+                self.ranks[self._members[group]] = BARRED
+
+    def mark_duplicates(self, rows: Array) -> None:
+        self.ranks[rows] = np.maximum(self.ranks[rows], DUPLICATE)
+
+    def merits(self, rows: Rows, costs: Array) -> Array:
+        """The set's size times the logarithm of its mean quality x score, less a constant."""
+        if self._quality is None:
+            return -costs
+        total = self._total_quality
+        gains = (
+            np.log1p(self._quality[rows] / total) if total else np.log(self._quality[rows] + 1e-300)
+        )
+        return (len(self.picks) + 1) * gains - costs
+
+    def best(self, rows: Rows, costs: Array, rank: int) -> int | None:
+        """Its position in ``rows``: the first of equals. None if no row there has this rank."""
+        allowed = self.ranks[rows] == rank
+        merits = np.where(allowed, self.merits(rows, costs), -np.inf)
+        top = merits.max()
+        return int(np.argmax(merits >= top - _TIE * (1 + abs(top)))) if allowed.any() else None
+
+    def _quotas(self, members: dict[Any, Array], quota: Any) -> Array:
+        if isinstance(quota, Mapping):
+            if unknown := [label for label in quota if label not in members]:
+                raise InputError(
+                    f"quota names {unknown[0]!r}, which is no group. Check the labels."
+                )
+            given = (quota.get(label, len(rows)) for label, rows in members.items())
+            return np.array([_checks.whole(own, "a group's quota", 0) for own in given], int)
+        if quota is None:  # the lowest that leaves enough samples
+            sizes, held = self._per_group(slice(None)), self._per_group(self.chosen)
+            enough = (
+                most
+                for most in range(1, len(self.ranks))
+                if np.clip(most - held, 0, sizes - held).sum() >= self.k
+            )
+            quota = next(enough, len(self.ranks)) if members else 1
+        return np.full(len(members), _checks.whole(quota, "quota"))
+
+    def _per_group(self, rows: Rows) -> Array:
+        return np.bincount(self._groups[rows] + 1, minlength=len(self._members) + 1)[1:]
+
+    def _check_enough(self) -> None:
+        free = np.flatnonzero(self.ranks != BARRED)
+        within = np.clip(self._room, 0, self._per_group(free)).sum()
+        if (most := within + np.count_nonzero(self._groups[free] < 0)) < self.k:
+            limited = most < len(self.ranks) - len(self.chosen)
+            raise InputError(
+                f"k is {self.k:,}, but only {most:,} samples can be picked"
+                + (" within the quotas. Raise them, or lower k." if limited else ". Lower k.")
+            )

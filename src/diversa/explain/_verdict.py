@@ -1,0 +1,76 @@
+"""From the ratios of two datasets' scores to a plain verdict."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from diversa import _checks
+from diversa._arrays import Array
+from diversa._tables import Table, figure, span
+
+
+@dataclass(frozen=True, eq=False)
+class Contrast:
+    """The first dataset's score over the second's, at each of ``qs``."""
+
+    first: Any
+    second: Any
+    verdict: str
+    qs: tuple[float, ...]
+    ratio: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(
+        cls, first: Any, second: Any, qs: tuple[float, ...], ratio: Array, low: Array, high: Array
+    ) -> "Contrast":
+        verdict = {
+            (True, False): "more diverse",
+            (False, True): "less diverse",
+            (False, False): "not distinguishable",
+            (True, True): "depends on the order",
+        }[bool((low > 1).any()), bool((high < 1).any())]
+        return cls(first, second, verdict, qs, ratio, low, high)
+
+    def __str__(self) -> str:
+        more, less = self.low > 1, self.high < 1
+        if self.verdict == "not distinguishable":
+            return f"{self.first} and {self.second} are not distinguishable in diversity."
+        if self.verdict == "depends on the order":
+            return (
+                f"It depends on the order: {self.first} is more diverse than {self.second} at "
+                f"{self._orders(more)}, and less diverse at {self._orders(less)}."
+            )
+        clear = more | less
+        at = self.qs.index(1) if 1 in np.array(self.qs)[clear] else int(np.argmax(clear))
+        where = "" if clear.all() else f" It is clear only at {self._orders(clear)}."
+        return (
+            f"{self.first} is {self.verdict} than {self.second}: its score at q = {self.qs[at]:g} "
+            f"is {abs(self.ratio[at] - 1):.1%} {'higher' if more.any() else 'lower'}.{where}"
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Ready for strict JSON."""
+        columns = (values.tolist() for values in (self.ratio, self.low, self.high))
+        return {
+            "first": str(self.first),
+            "second": str(self.second),
+            "verdict": self.verdict,
+            "ratios": [
+                {"q": _checks.order_for_json(q), "ratio": ratio, "low": low, "high": high}
+                for q, ratio, low, high in zip(self.qs, *columns, strict=True)
+            ],
+        }
+
+    def _table(self) -> Table:
+        rows = [
+            [f"{q:g}", figure(ratio), span(low, high)]
+            for q, ratio, low, high in zip(self.qs, self.ratio, self.low, self.high, strict=True)
+        ]
+        caption = f"{self.first} over {self.second}: {self.verdict}"
+        return Table(caption, ["q", "ratio", "joint 95% interval"], rows)
+
+    def _orders(self, mask: Array) -> str:
+        return "q = " + ", ".join(f"{q:g}" for q in np.array(self.qs)[mask])

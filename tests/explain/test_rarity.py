@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import minimize
+from scipy.sparse import csr_array
+from scipy.special import entr, softmax
+from scipy.stats import spearmanr
+
+import diversa as dv
+from diversa.explain import _factor
+from diversa.kernels import RBF, Laplacian
+
+KERNELS = ["cosine", RBF(2), Laplacian(5)]
+
+
+def eigenpairs(matrix, p):
+    values, vectors = np.linalg.eigh(matrix * np.sqrt(np.outer(p, p)))
+    return np.maximum(values, 0), vectors
+
+
+@pytest.mark.parametrize("shape", [(60, 5), (20, 50)])
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_rarity_is_its_formula_and_averages_to_the_score(matrix_of, rng, kernel, shape):
+    x, p = rng.normal(size=shape), rng.dirichlet(np.ones(shape[0]))
+    values, vectors = eigenpairs(matrix_of(x, kernel), p)
+    found = dv.rarity(x, kernel=kernel, weights=p)
+    assert found == pytest.approx(np.exp(vectors**2 @ entr(values) / p), rel=1e-7)
+    assert np.exp(p @ np.log(found)) == pytest.approx(dv.vendi(x, kernel=kernel, weights=p))
+
+
+@pytest.mark.parametrize("method", ["covariance", "dense", "nystrom"])
+@pytest.mark.parametrize("form", [np.array, csr_array, torch.tensor])
+def test_m_copies_among_n_have_rarity_n_over_m(form, method):
+    counts = np.array([1, 2, 7])
+    found = dv.rarity(form(np.repeat(np.eye(3), counts, axis=0)), method=method)
+    assert isinstance(found, torch.Tensor) == (form is torch.tensor)
+    assert np.asarray(found) == pytest.approx(np.repeat(10 / counts, counts), rel=1e-5)
+
+
+def test_copies_that_no_landmark_sees_are_not_taken_for_rare():
+    kinds = np.append(np.arange(5000), [0] * 9 + list(range(1, 200)))
+    with pytest.warns(dv.EstimateWarning, match="Nyström"):
+        found = dv.rarity([f"w{kind}" for kind in kinds])
+    assert found == pytest.approx(len(kinds) / np.bincount(kinds)[kinds], rel=1e-3)
+
+
+def test_a_sample_of_no_weight_is_infinitely_rare_outside_the_rest():
+    found = dv.rarity([[1, 0], [2, 0], [0, 1]], weights=[1, 0, 0])
+    assert found == pytest.approx([1, 1, np.inf])
+
+
+def test_nystrom_ranks_samples_as_the_exact_rarity_does(digits, monkeypatch):
+    monkeypatch.setattr(_factor, "LANDMARKS", 300)
+    found, exact = (dv.rarity(digits, kernel=RBF(25), method=m) for m in ("nystrom", "dense"))
+    assert spearmanr(found, exact).statistic > 0.95
+    assert np.exp(np.log(found / exact).mean()) == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("function", [dv.rarity, dv.reweight, dv.modes, dv.duplicates])
+def test_bad_samples_are_named(function):
+    with pytest.raises(dv.InputError, match="row 2 .* is all zeros"):
+        function([[1, 0], [0, 1], [0, 0]])
+    with pytest.raises(dv.InputError, match="negative eigenvalues"):
+        function([[1, 0.9, 0], [0.9, 1, 0.9], [0, 0.9, 1]], kernel="precomputed")
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_reweighting_reaches_what_a_general_optimizer_does(matrix_of, rng, kernel):
+    x = rng.normal(size=(15, 4)) + 1
+    matrix = matrix_of(x, kernel)
+    best = minimize(lambda z: -entr(eigenpairs(matrix, softmax(z))[0]).sum(), np.zeros(15))
+    found = dv.reweight(x, kernel=kernel, rtol=1e-4)
+    assert found.score == pytest.approx(np.exp(-best.fun), rel=2e-4)
+    assert np.exp(-best.fun) <= found.bound * (1 + 1e-9) <= found.score * 1.00011
+    assert found.score == pytest.approx(dv.vendi(x, kernel=kernel, weights=found.weights))
+    assert found.original == pytest.approx(dv.vendi(x, kernel=kernel))
+
+
+def test_reweighting_converges_on_real_data(digits, oracle):
+    found = dv.reweight(digits)
+    assert found.score == pytest.approx(oracle(digits, weights=found.weights))
+    assert 1.5 * found.original < found.score <= found.bound <= 1.01 * found.score
+
+
+@pytest.mark.parametrize("sizes", [[50, 30, 20], [30, 30, 30]])
+@pytest.mark.parametrize("method", ["covariance", "dense", "nystrom"])
+def test_the_modes_of_unlike_clusters_are_those_clusters(rng, sizes, method):
+    kinds = rng.permutation(np.repeat(range(3), sizes))
+    axes = np.linalg.qr(rng.normal(size=(6, 6)))[0]
+    found = dv.modes(axes[kinds], 5, n_items=100, method=method)
+    assert found.prevalence == pytest.approx(np.array(sizes) / sum(sizes), rel=1e-5)
+    assert [len(own) for own in found.items] == sizes
+    assert sorted(tuple(set(kinds[own])) for own in found.items) == [(0,), (1,), (2,)]
+    assert not any(map(len, found.opposite))
+
+
+def test_the_modes_are_the_top_eigenvectors(matrix_of, rng):
+    x = rng.normal(size=(80, 3))
+    values, vectors = eigenpairs(matrix_of(x, RBF(1)), np.full(80, 1 / 80))
+    found = dv.modes(x, 4, kernel=RBF(1), n_items=2)
+    assert found.prevalence == pytest.approx(values[:-5:-1])
+    for vector, items in zip(vectors.T[::-1], found.items, strict=False):
+        assert items.tolist() == np.argsort(-vector * np.sign(np.sum(vector**3)))[:2].tolist()

@@ -66,7 +66,7 @@ class Items:
     def __iter__(self) -> Iterator[Item]:
         self.readings, paths = [], self._dataset.paths
         for shard, path in enumerate(paths):
-            self.readings.append(reading := Reading(name_of(path)))
+            self.readings.append(reading := Reading(name_of(path), shard=shard))
             with naming(reading.name):
                 for number, (place, value, fields) in enumerate(self._read(shard, reading)):
                     blank = isinstance(value, str) and not value.strip()

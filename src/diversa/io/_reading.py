@@ -51,6 +51,10 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     #: The share of the file that is read.
     done: float = 0.0
+    #: The file's position among the dataset's paths.
+    shard: int = 0
+    #: One sample's shape in an array file, before it is flattened.
+    shape: tuple[int, ...] = ()
 
     def place(self, number: int | str) -> str:
         return self.unit.format(number)

@@ -234,6 +234,7 @@ def _chunks(
     """The array that starts at the file's position, which is left at the array's end."""
     _check_type(header, options.words)
     n, rest = header.shape[0], header.shape[1:]
+    reading.shape = rest
     if len(rest) > 1 and not first:
         shape = " x ".join(map(str, rest))
         reading.notes.append(f"each {shape} sample is flattened to {math.prod(rest):,} numbers")

@@ -45,9 +45,10 @@ def _table(lines: "_Lines", source: Source, options: Options, reading: Reading) 
     declared = re.fullmatch(r'"?sep=(.)"?\s*', first_lines[0]) if first_lines else None
     if declared:  # Excel's convention
         next(lines)
+        reading.anatomy.heading.append(1)
     separator = declared[1] if declared else find_separator(first_lines, options)
     _skip_shape(lines, first_lines, separator, reading)
-    records = _Records(lines, separator)
+    records = _Records(lines, separator, reading.anatomy.ends)
     first_rows = take_sample(records)
     if separator == " ":
         _restore_corner(first_rows, first_lines)
@@ -87,6 +88,7 @@ def _skip_shape(lines: "_Lines", first: list[str], separator: str, reading: Read
     if shape and int(shape[1]) > 1:
         word, *vector = split(first[1], " ")
         if len(vector) == int(shape[1]) and _cells.kind(word) != "number":
+            reading.anatomy.counted = True
             reading.notes.append(
                 f"passed over as the table's shape: line 1 ({next(lines).strip()!r})"
             )
@@ -129,8 +131,8 @@ class _Lines(Iterator[str]):
 
 
 class _Records(Iterator[Row]):
-    def __init__(self, lines: _Lines, separator: str) -> None:
-        self._lines, self._separator = lines, separator
+    def __init__(self, lines: _Lines, separator: str, ends: dict[int, int]) -> None:
+        self._lines, self._separator, self._ends = lines, separator, ends
         self._profile: Profile | None = None
         self._unchecked: list[tuple[int, list[str]]] = []
 
@@ -148,6 +150,7 @@ class _Records(Iterator[Row]):
         except csv.Error:
             raise _open_quote(place) from None
         if further:
+            self._ends[place] = self._lines.number
             self._unchecked.append((place, [line, *further]))
             if self._profile:
                 self.check_quotes(self._profile)

@@ -41,12 +41,16 @@ def _is_mixed(row: list[Any]) -> bool:
     return any(isinstance(cell, str) for cell in row)
 
 
+def is_array(scanner: Scanner, suffix: str) -> bool:
+    """Whether the file is one array of samples."""
+    return scanner.next_is("[") and not scanner.starts_run(suffix in (".jsonl", ".ndjson"))
+
+
 def _items(
     scanner: Scanner, suffix: str, options: Options, reading: Reading
 ) -> Iterator[tuple[int, Any]]:
     """Each sample's JSON value, with its line or its number."""
-    by_lines = suffix in (".jsonl", ".ndjson")
-    if scanner.next_is("[") and not scanner.starts_run(by_lines):
+    if is_array(scanner, suffix):
         reading.unit = "item {} (counting from 0)"
         yield from enumerate(scanner.array())
         return

@@ -17,7 +17,9 @@ def samples_in(document: dict[str, Any], options: Options, reading: Reading) -> 
         if any(len(row) != len(names) for row in lists["data"]) or len(set(names)) < len(names):
             raise InputError("its rows are ragged, or a column name repeats. Write it again.")
         rows = [dict(zip(names, row, strict=True)) for row in lists["data"]]
-        return _indexed(lists["index"], rows) if len(lists.get("index", ())) == len(rows) else rows
+        indexed = len(lists.get("index", ())) == len(rows)
+        reading.anatomy.keys = "lists", ["data", "index"] if indexed else ["data"]
+        return _indexed(lists["index"], rows) if indexed else rows
     tables = [key for key, value in lists.items() if isinstance(value[0], dict)]
     if len(tables) > 1:
         raise InputError(f"it holds several lists of records: {listing(tables)}. Save one of them.")
@@ -26,23 +28,29 @@ def samples_in(document: dict[str, Any], options: Options, reading: Reading) -> 
     nested = [key for key, value in lists.items() if isinstance(value[0], list)]
     if tables and not nested:
         reading.notes.append(f"read the records under {tables[0]!r}")
+        reading.anatomy.keys = "lists", tables
         return list(lists[tables[0]])
     if (
         options.prose
         and len(lists) == len(document) == 1
         and isinstance(next(iter(lists.values()))[0], str)
     ):
+        reading.anatomy.keys = "lists", list(lists)
         return [{key: text} for key, texts in lists.items() for text in texts]
     if not nested and (len(lists) < 2 or len(lists) < len(document)):
         if options.orient == "index" and not lists:
+            reading.anatomy.keys = "outer", list(document)
             return _indexed(document, [{"value": value} for value in document.values()])
         return [document]
-    return _from_lists(lists, nested, options)
+    return _from_lists(lists, nested, options, reading)
 
 
-def _from_lists(lists: dict[str, list[Any]], nested: list[str], options: Options) -> list[Any]:
+def _from_lists(
+    lists: dict[str, list[Any]], nested: list[str], options: Options, reading: Reading
+) -> list[Any]:
     """{column: [values]}, or {sample: [vector]}."""
     if options.orient == "index":
+        reading.anatomy.keys = "outer", list(lists)
         return list(lists.values())
     chosen = [key for key in lists if key in options.columns]
     lengths = {len(lists[key]) for key in chosen or nested or lists}
@@ -57,6 +65,7 @@ def _from_lists(lists: dict[str, list[Any]], nested: list[str], options: Options
         or _are_columns(columns)
     ):
         raise _ambiguous(lists)
+    reading.anatomy.keys = "lists", list(columns)
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
@@ -76,6 +85,7 @@ def _from_mappings(
         reading.notes.append(
             "its outer keys are read as columns. If they are rows, pass --orient index"
         )
+    reading.anatomy.keys = ("outer", list(document)) if orient == "index" else ("inner", inner)
     if orient == "index":
         return _indexed(document, list(document.values()))
     return _indexed(inner, [dict(zip(document, row, strict=True)) for row in by_inner.values()])

@@ -15,10 +15,15 @@ _READ = 2**22
 class Scanner:
     """Decodes one value after another from a window onto the file."""
 
-    def __init__(self, file: TextIO, on_read: Callable[[], None]) -> None:
+    def __init__(self, file: TextIO, on_read: Callable[[], None] = lambda: None) -> None:
         self._file, self._on_read = file, on_read
         self._decode = json.JSONDecoder(strict=False).raw_decode
         self._text, self._at, self._line = "", 0, 1
+        self._start = 0
+
+    def spelling(self) -> str:
+        """The text of the value that was just given."""
+        return self._text[self._start : self._at]
 
     def next_is(self, symbol: str) -> bool:
         """Skip white space, and look at what follows. The empty symbol is the file's end."""
@@ -66,6 +71,7 @@ class Scanner:
                 raise self._invalid("A number too long to read") from None
             # A number at the window's edge may go on beyond it.
             if end < len(self._text) - 64 or not self._read(_READ):
+                self._start = self._at
                 self._move_to(end)
                 return value
 

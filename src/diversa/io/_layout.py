@@ -59,8 +59,14 @@ class Layout:
     ) -> Table:
         """The table whose grid ``pieces`` gives from the top."""
         header, width = self.header, self.profile.width
+        names = numbered(width) if header is None else header_names(header, self._sample, width)
+        anatomy = self._reading.anatomy
+        anatomy.width, anatomy.separator = len(names), separator
+        if header is not None:
+            anatomy.heading.append(header.place)
+            anatomy.names = names
         return Table(
-            numbered(width) if header is None else header_names(header, self._sample, width),
+            names,
             header is not None,
             self._sample,
             lambda converter: self._body(pieces(converter), self._reading),

@@ -25,7 +25,8 @@ def smiles(source: Source, reading: Reading) -> Iterator[tuple[int, str, dict[st
         if line.startswith("#"):  # no SMILES starts with a bond
             reading.notes.append("passed over the comments, which start with #")
         elif names is None and any(map(_names_smiles, words)):
-            names = words
+            names = reading.anatomy.names = words
+            reading.anatomy.heading.append(place)
         else:
             names = names or ([] if line.strip() else None)
             at = next((i for i, name in enumerate(names or ()) if _names_smiles(name)), 0)
@@ -37,11 +38,13 @@ def sdf(source: Source, reading: Reading) -> Iterator[tuple[int, str, dict[str, 
     start, record = 1, list[str]()
     for place, (line,) in _lines.lines(source, reading):
         if line.rstrip() == "$$$$":
+            reading.anatomy.ends[start] = place
             yield _molecule(start, record)
             start, record = place + 1, []
         else:
             record.append(line)
     if "".join(record).strip():
+        reading.anatomy.ends[start] = start + len(record) - 1
         yield _molecule(start, record)
 
 

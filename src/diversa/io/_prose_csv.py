@@ -39,18 +39,24 @@ def open_table(source: Source, options: Options, reading: Reading) -> Iterator[T
         head = _lines.head(source)
         declared = re.fullmatch(r'"?sep=(.)"?\s*', "".join(head[:1]))
         separator = declared[1] if declared else _separator(head)
+        reading.anatomy.separator = separator
+        reading.anatomy.heading += [1] if declared else []
         with closing(_lines.decoded(source, reading)) as text:
-            rows = _records(text, separator, _is_quoted(head, separator))
+            rows = _records(text, separator, _is_quoted(head, separator), reading.anatomy.ends)
             yield table_of_words(islice(rows, int(bool(declared)), None), options, reading)
     finally:
         csv.field_size_limit(limit)
 
 
-def _records(text: Iterator[str], separator: str, quoted: bool) -> Iterator[Row]:
+def _records(
+    text: Iterator[str], separator: str, quoted: bool, ends: dict[int, int]
+) -> Iterator[Row]:
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader, place = csv.reader(text, delimiter=separator, quoting=quoting, strict=True), 1
     try:
         for cells in reader:
+            if reader.line_num > place:
+                ends[place] = reader.line_num
             yield Row(place, cells)
             place = reader.line_num + 1
     except csv.Error:

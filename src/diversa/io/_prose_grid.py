@@ -38,6 +38,10 @@ def table_of_words(rows: Iterator[Row], options: Options, reading: Reading) -> T
         reading.notes.append("no header row, so the columns are numbered from 1")
     width = Counter(len(row.cells) for row in filled).most_common(1)[0][0]
     names = [cell.strip() for cell in top.cells] if header else numbered(width)
+    reading.anatomy.width = len(names)
+    if header:
+        reading.anatomy.heading.append(top.place)
+        reading.anatomy.names = names
 
     def body(rows: Iterable[Row]) -> Iterator[Row]:
         for row in rows:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from diversa._arrays import Array
 from diversa._errors import InputError
@@ -36,6 +36,27 @@ class Options:
 
 
 @dataclass
+class Anatomy:
+    """Where a file's rows stand and how they are spelled, so that some can be copied out."""
+
+    #: The places of what must stand above the rows: a ``sep=`` line, and the header.
+    heading: list[int] = field(default_factory=list)
+    #: The last line of each record that has several, by its first.
+    ends: dict[int, int] = field(default_factory=dict)
+    #: The header's cells, if there is one.
+    names: list[str] | None = None
+    #: The number of columns in a grid of cells.
+    width: int | None = None
+    separator: str | None = None
+    decimal: str = "."
+    #: Whether the first line counts the rows, as word2vec's does.
+    counted: bool = False
+    sheet: str | None = None
+    #: In one JSON object, the rows run along its lists or are its outer or inner keys: these.
+    keys: tuple[Literal["lists", "outer", "inner"], list[str]] | None = None
+
+
+@dataclass
 class Reading:
     """How a file was read, filled in as its reader goes."""
 
@@ -55,6 +76,7 @@ class Reading:
     shard: int = 0
     #: One sample's shape in an array file, before it is flattened.
     shape: tuple[int, ...] = ()
+    anatomy: Anatomy = field(default_factory=Anatomy)
 
     def place(self, number: int | str) -> str:
         return self.unit.format(number)

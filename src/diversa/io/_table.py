@@ -118,6 +118,7 @@ class Converter:
         self.numeric += [] if self.plan.weights is None else [self.plan.weights]
         numbers = (row[i] for row in cells for i in self.numeric if i < len(row))
         self.decimal = options.decimal or _cells.decimal_mark(numbers, table.separator)
+        reading.anatomy.decimal = self.decimal
         if self.decimal == ",":
             reading.notes.append("numbers are read with a decimal comma")
         #: The length of the vectors, once one is seen.

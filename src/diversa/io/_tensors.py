@@ -18,7 +18,7 @@ from diversa._errors import InputError
 from diversa.io._reading import CHUNK_BYTES, Chunk, Options, Reading, listing
 from diversa.io._source import Source
 
-_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _SAFETENSORS_TYPES = {"BF16": "<u2", "BOOL": "?"} | {
     f"{letter}{bits}": f"<{letter.lower()}{bits // 8}"
     for letter in "FIU"
@@ -27,7 +27,7 @@ _SAFETENSORS_TYPES = {"BF16": "<u2", "BOOL": "?"} | {
 }
 
 
-class _Header(NamedTuple):
+class Header(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[np.generic]
     fortran: bool = False
@@ -43,7 +43,7 @@ def read_npy(source: Source, options: Options, reading: Reading) -> Iterator[Chu
     with source.open() as file:
         first = 0
         while True:  # np.save can be called many times on one open file
-            header = _npy_header(file)
+            header = npy_header(file)
             yield from _chunks(file, header, not source.gzipped, options, reading, first)
             first += header.shape[0]
             following = file.read(1)
@@ -55,20 +55,17 @@ def read_npy(source: Source, options: Options, reading: Reading) -> Iterator[Chu
 def read_idx(source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
     _no_columns(options)
     with source.open() as file:
-        _, _, code, ndim = file.read(4)
-        shape = struct.unpack(f">{ndim}I", _exactly(file, 4 * ndim))
-        header = _Header(shape, np.dtype(_IDX_TYPES[code]))
-        yield from _chunks(file, header, not source.gzipped, options, reading)
+        yield from _chunks(file, idx_header(file), not source.gzipped, options, reading)
         if file.read(1):
             raise InputError("it holds more data than its header says. Write the file again.")
 
 
 def read_npz(source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
     with zipfile.ZipFile(source.path()) as archive:
-        headers = _npz_index(archive)
-        if {"format", "shape", "data"} <= headers.keys():
+        headers = npz_index(archive)
+        if is_sparse(headers):
             _no_columns(options)
-            yield _sparse(source, headers, reading)
+            yield read_sparse(source, headers, reading)
             return
         if headers.keys() == {"header", "matrix"}:
             raise InputError("this is a saved accumulator. Open it with dv.Accumulator.load.")
@@ -76,7 +73,7 @@ def read_npz(source: Source, options: Options, reading: Reading) -> Iterator[Chu
 
         def chunks(key: str) -> Iterator[Chunk]:
             with archive.open(key + ".npy") as file:
-                yield from _chunks(file, _npy_header(file), False, options, reading)
+                yield from _chunks(file, npy_header(file), False, options, reading)
 
         weights = list(chunks(options.weights)) if options.weights else None
         yield from _weighted(chunks(name), weights, headers[name])
@@ -84,7 +81,7 @@ def read_npz(source: Source, options: Options, reading: Reading) -> Iterator[Chu
 
 def read_safetensors(source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
     with open(source.path(), "rb") as file:
-        headers, starts = _safetensors_index(file)
+        headers, starts = safetensors_index(file)
         name = _choose(headers, options, reading)
 
         def chunks(key: str) -> Iterator[Chunk]:
@@ -99,37 +96,37 @@ def array_names(source: Source, form: str) -> list[str]:
     """The arrays in a file, other than single numbers. A lone array's name is empty."""
     if form == "npz":
         with zipfile.ZipFile(source.path()) as archive:
-            headers = _npz_index(archive)
+            headers = npz_index(archive)
     elif form == "safetensors":
         with open(source.path(), "rb") as file:
-            headers, _ = _safetensors_index(file)
+            headers, _ = safetensors_index(file)
     else:
         return [""]
     return [name for name, header in headers.items() if header.shape]
 
 
-def _npz_index(archive: zipfile.ZipFile) -> dict[str, _Header]:
+def npz_index(archive: zipfile.ZipFile) -> dict[str, Header]:
     headers = {}
     for member in archive.namelist():
         if member.endswith(".npy"):
             with archive.open(member) as file:
-                headers[member.removesuffix(".npy")] = _npy_header(file)
+                headers[member.removesuffix(".npy")] = npy_header(file)
     return headers
 
 
-def _safetensors_index(file: IO[bytes]) -> tuple[dict[str, _Header], dict[str, int]]:
+def safetensors_index(file: IO[bytes]) -> tuple[dict[str, Header], dict[str, int]]:
     # The safetensors library cannot hand bfloat16 to NumPy, so its JSON index is read here.
     (length,) = struct.unpack("<Q", file.read(8))
     if length > min(os.fstat(file.fileno()).st_size, 10**8):
         raise EOFError
-    headers, starts, text = {}, {}, _exactly(file, length)
+    headers, starts, text = {}, {}, exactly(file, length)
     try:
         for name, entry in json.loads(text).items():
             if name == "__metadata__":
                 continue
             dtype = np.dtype(_SAFETENSORS_TYPES.get(entry["dtype"], "V1"))
             shape = tuple(int(size) for size in entry["shape"])
-            headers[name] = _Header(shape, dtype, bfloat16=entry["dtype"] == "BF16")
+            headers[name] = Header(shape, dtype, bfloat16=entry["dtype"] == "BF16")
             starts[name], end = map(int, entry["data_offsets"])
             wrong_size = dtype.kind != "V" and end - starts[name] != headers[name].nbytes
             if wrong_size or min(0, starts[name], *shape) < 0:
@@ -139,7 +136,12 @@ def _safetensors_index(file: IO[bytes]) -> tuple[dict[str, _Header], dict[str, i
     return headers, {name: 8 + length + start for name, start in starts.items()}
 
 
-def _npy_header(file: IO[bytes]) -> _Header:
+def idx_header(file: IO[bytes]) -> Header:
+    _, _, code, ndim = file.read(4)
+    return Header(struct.unpack(f">{ndim}I", exactly(file, 4 * ndim)), np.dtype(IDX_TYPES[code]))
+
+
+def npy_header(file: IO[bytes]) -> Header:
     formats = np.lib.format
     try:
         major, _ = formats.read_magic(file)
@@ -149,10 +151,10 @@ def _npy_header(file: IO[bytes]) -> _Header:
         raise EOFError from None
     if min(shape, default=0) < 0:
         raise EOFError
-    return _Header(shape, dtype, fortran and len(shape) > 1)
+    return Header(shape, dtype, fortran and len(shape) > 1)
 
 
-def _choose(headers: Mapping[str, _Header], options: Options, reading: Reading) -> str:
+def _choose(headers: Mapping[str, Header], options: Options, reading: Reading) -> str:
     """The one array of samples among those in an archive."""
     everything = listing([f"{name} {header.shape}" for name, header in headers.items()])
     if options.weights and options.weights not in headers:
@@ -193,7 +195,7 @@ def _no_columns(options: Options) -> None:
 
 
 def _weighted(
-    chunks: Iterator[Chunk], weights: list[Chunk] | None, header: _Header
+    chunks: Iterator[Chunk], weights: list[Chunk] | None, header: Header
 ) -> Iterator[Chunk]:
     if weights is None:
         yield from chunks
@@ -207,7 +209,11 @@ def _weighted(
         yield chunk._replace(weights=values[chunk.places[0] : chunk.places[-1] + 1])
 
 
-def _sparse(source: Source, headers: Mapping[str, _Header], reading: Reading) -> Chunk:
+def is_sparse(headers: Mapping[str, Header]) -> bool:
+    return {"format", "shape", "data"} <= headers.keys()
+
+
+def read_sparse(source: Source, headers: Mapping[str, Header], reading: Reading) -> Chunk:
     import scipy.sparse
 
     size = sum(header.nbytes for header in headers.values())
@@ -225,7 +231,7 @@ def _sparse(source: Source, headers: Mapping[str, _Header], reading: Reading) ->
 
 def _chunks(
     file: IO[bytes],
-    header: _Header,
+    header: Header,
     mappable: bool,
     options: Options,
     reading: Reading,
@@ -257,7 +263,7 @@ def _chunks(
             values = np.asarray(mapped)[top : top + count]
         else:
             _memory.require(count * row_bytes, "unpacking the array", "Save it as a plain .npy.")
-            raw = np.frombuffer(_exactly(file, count * row_bytes), header.dtype)
+            raw = np.frombuffer(exactly(file, count * row_bytes), header.dtype)
             values = raw.reshape((count, *rest), order=order)
         reading.done = (top + count) / n
         yield Chunk(_widened(values, header), range(first + top, first + top + count))
@@ -265,12 +271,12 @@ def _chunks(
         file.seek(start + header.nbytes)
 
 
-def _widened(values: Array, header: _Header) -> Array:
+def _widened(values: Array, header: Header) -> Array:
     """bfloat16 is the upper half of a float32."""
     return (values.astype("<u4") << 16).view("<f4") if header.bfloat16 else values
 
 
-def _check_type(header: _Header, words: bool) -> None:
+def _check_type(header: Header, words: bool) -> None:
     if header.dtype.hasobject:
         raise InputError(
             "the array holds Python objects, which NumPy saves as a pickle, and a pickle is never "
@@ -284,7 +290,7 @@ def _check_type(header: _Header, words: bool) -> None:
         raise InputError("the array is a single number. Save one with a row per sample.")
 
 
-def _exactly(file: IO[bytes], size: int) -> bytes:
+def exactly(file: IO[bytes], size: int) -> bytes:
     data = file.read(size)
     if len(data) < size:
         raise EOFError

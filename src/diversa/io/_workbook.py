@@ -26,41 +26,46 @@ _ERROR = re.compile(rb'<(?:\w+:)?c (?=[^>]*t="e")[^>]*?r="([A-Z]{1,3})(\d+)"')
 @contextmanager
 def open_table(source: Source, options: Options, reading: Reading) -> Iterator[Table]:
     reading.unit = "row {}"
-    errors = _survey(source.path())
-    try:
-        with open(source.path(), "rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
-            names = workbook.sheet_names
-            if options.sheet is not None and options.sheet not in names:
-                raise InputError(
-                    f"--sheet {options.sheet} is none of its sheets: {listing(names)}."
-                )
-            wanted = names if options.sheet is None else [options.sheet]
-            grids = {
-                n: workbook.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in wanted
-            }
-    except CalamineError:
-        raise EOFError from None
+    names, grids = read_sheets(source, options.sheet)
     tables = [
         name
         for name, grid in grids.items()
         if _has_numbers(grid) or (options.words and len(grid) > 20)
-    ] or wanted[:1]
+    ] or list(grids)[:1]
     if len(tables) != 1:
         raise InputError(
             f"several sheets hold numbers. Choose one with --sheet: {listing(tables)}."
         )
     if len(names) > 1:
         reading.notes.append(f"read the sheet {tables[0]!r}, of {listing(names)}")
-    grid = grids[tables[0]]
-    for row, column in errors.get(f"xl/worksheets/sheet{names.index(tables[0]) + 1}.xml", ()):
-        if row < len(grid) and column < len(grid[row]) and grid[row][column] == "":
-            grid[row][column] = "#ERROR"
+    grid, reading.anatomy.sheet = grids[tables[0]], tables[0]
     rows = (Row(i, [_typed(c) for c in cells]) for i, cells in enumerate(grid, 1))
     if options.prose:
         words = (Row(place, list(map(str, cells))) for place, cells in rows)
         yield table_of_words(words, options, reading)
     else:
         yield grid_table(rows, options, reading)
+
+
+def read_sheets(source: Source, sheet: str | None) -> tuple[list[str], dict[str, list[list[Any]]]]:
+    """The names of all sheets, and the cells of one, or of all."""
+    errors = _survey(source.path())
+    try:
+        with open(source.path(), "rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
+            names = workbook.sheet_names
+            if sheet is not None and sheet not in names:
+                raise InputError(f"--sheet {sheet} is none of its sheets: {listing(names)}.")
+            wanted = names if sheet is None else [sheet]
+            grids = {
+                n: workbook.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in wanted
+            }
+    except CalamineError:
+        raise EOFError from None
+    for name, grid in grids.items():
+        for row, column in errors.get(f"xl/worksheets/sheet{names.index(name) + 1}.xml", ()):
+            if row < len(grid) and column < len(grid[row]) and grid[row][column] == "":
+                grid[row][column] = "#ERROR"
+    return names, grids
 
 
 def _typed(cell: Any) -> Any:

@@ -206,12 +206,12 @@ def test_a_header_that_claims_more_than_the_file_holds_is_refused_quickly(cli, f
 
 def test_workbooks_with_several_sheets_or_a_stray_cell(cli, oracle, tmp_path):
     path = tmp_path / "book.xlsx"
-    with pd.ExcelWriter(path) as book:
+    with pd.ExcelWriter(path, engine="openpyxl") as book:
         FRAME.to_excel(book, sheet_name="all")
         FRAME[:50].to_excel(book, sheet_name="some")
     assert "--sheet: all, some" in cli.error("score", path)
     assert cli.score(path, "--sheet", "some") == (50, pytest.approx(oracle(X[:50])))
-    with pd.ExcelWriter(path) as book:
+    with pd.ExcelWriter(path, engine="openpyxl") as book:
         FRAME.to_excel(book, sheet_name="all")
         book.sheets["all"]["XFD1048576"] = 1
     assert "XFD1048576" in cli.error("score", path)

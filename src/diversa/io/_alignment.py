@@ -63,7 +63,8 @@ def _keys(frame: Frame, shared: Counter[str], targets: Sequence[str]) -> list[_K
     alone = shared.total() == len(frame.cells)
     for name in frame.cells if frame.named else ():
         lower, kind, role = name.lower(), frame.kind(name), _columns.role(name)
-        if kind not in ("text", "number") or np.ndim(frame.cells[name][0]) or name in targets:
+        nested = isinstance(frame.cells[name][0], list | np.ndarray)
+        if kind not in ("text", "number") or nested or name in targets:
             continue
         is_index = name in frame.index or role == "index"
         declared = is_index or role == "id" or bool(_PATHS.fullmatch(lower))

@@ -102,6 +102,14 @@ def is_fraction(cell: Any) -> bool:
     return kind(cell) == "number" and whole_number(cell) is None and not spelled_out
 
 
+def floats(cells: Any) -> Array:
+    """Many plain cells at once. Python would take 2021_03 for a number, which no table means."""
+    texts = isinstance(cells, list | tuple) and cells and isinstance(cells[0], str)
+    if texts and "_" in "".join(map(str, cells)):
+        raise ValueError
+    return np.array(cells, dtype=np.float64)
+
+
 def parse(cell: Any, decimal: str, *, is_vector: bool) -> Array:
     """The cell's finite number or vector. Raises ValueError with what is wrong with it."""
     value = _vector(cell) if is_vector else _number(cell, decimal)
@@ -144,7 +152,7 @@ def _vector(cell: Any) -> Array:
             raise ValueError("holds a list that is cut off. Write the file again")
         items = (_WRAPPERS.sub("", text) if "(" in text else text).translate(_SEPARATORS).split()
     try:
-        return np.array(items, dtype=np.float64).ravel()
+        return floats(items).ravel()
     except (ValueError, TypeError, OverflowError):
         raise ValueError(
             f"holds {quoted(cell)}, which is not an even list of numbers. Correct it"

@@ -15,7 +15,9 @@ _PREFIX = re.compile(
     r"(?:[_ .:=(-]+|(?=\d)))+",
     re.IGNORECASE,
 )
-_SUFFIX = re.compile(r"[_ .-]+(?:prob(?:a|s|ability)?|score|pred|hat)$|\)$", re.IGNORECASE)
+_SUFFIX = re.compile(
+    r"(?<![_ .-])[_ .-]+(?:prob(?:a|s|ability)?|score|pred|hat)$|\)$", re.IGNORECASE
+)
 
 
 class Member(NamedTuple):
@@ -38,9 +40,9 @@ def on_one_basis(
     labels, text = set(y.tolist()), y.dtype.kind == "U"
     told = [_class_named(name, labels, text=text) for name in given]
     arrays, own = {}, {}
+    # pred_0 beside pred_1 may number the members, but p_spam names a class.
+    agreed = text or all(member.columns == members[0].columns for member in members)
     for member in members:
-        # pred_0 beside pred_1 may number the members, but p_spam names a class.
-        agreed = text or all(other.columns == member.columns for other in members)
         values, classes = _with_classes(member, labels, given, agreed)
         arrays[member.name] = values
         if len(classes) > 1:
@@ -126,8 +128,8 @@ def _class_named(column: str, labels: set[Any], *, text: bool) -> Any:
             else lower.get(bare.lower(), bare)
         )
     for name in (column, bare):
-        if re.fullmatch(r"[+-]?\d+(\.0)?", name):
-            return int(float(name))
+        if re.fullmatch(r"[+-]?\d{1,18}(\.0)?", name):
+            return int(name.removesuffix(".0"))
         if name.lower() in ("true", "false"):
             return int(name.lower() == "true")
     return None

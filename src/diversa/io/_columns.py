@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import pairwise, takewhile
 from typing import Any
 
@@ -48,7 +49,7 @@ class Column:
     cells: list[Any]
     kind: _cells.Kind
 
-    @property
+    @cached_property
     def integers(self) -> list[int] | None:
         values = [_cells.whole_number(cell) for cell in self.cells]
         return None if None in values else [value or 0 for value in values]

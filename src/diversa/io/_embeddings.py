@@ -6,8 +6,10 @@ An ``.npz`` file has ``embeddings``, ``rows`` (which of the input's non-empty ro
 
 import hashlib
 import json
+import lzma
 import os
 import re
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterable
@@ -19,11 +21,16 @@ import numpy as np
 from diversa._arrays import Array
 from diversa._errors import InputError
 from diversa.io._atomic import replacing
+from diversa.io._chat import ROLES
 from diversa.io._versions import check_version
 
 FORMAT, VERSION = "diversa.embeddings", 1
 SUFFIXES = (".npz", ".npy")
-_DAMAGED = (ValueError, KeyError, TypeError, EOFError, OSError, zipfile.BadZipFile, zlib.error)
+_DAMAGED = (
+    *(ValueError, LookupError, TypeError, AttributeError, OverflowError, RuntimeError),
+    *(EOFError, OSError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, tokenize.TokenError),
+    SyntaxError,
+)
 
 
 class Saved(NamedTuple):
@@ -72,7 +79,7 @@ def load(path: str) -> Saved | None:
                 if not {"embeddings", "rows", "header"} <= set(archive.files):
                     return None
                 header = _checked(json.loads(str(archive["header"])), path)
-                return Saved(archive["embeddings"], archive["rows"], header) if header else None
+                return _saved(archive["embeddings"], archive["rows"], header) if header else None
         if not (os.path.isfile(path) and os.path.isfile(path + ".json")):
             return None
         with open(path + ".json", "rb") as side:
@@ -81,7 +88,7 @@ def load(path: str) -> Saved | None:
         values = np.load(path, mmap_mode="r")
         if _checksum(values) != header["checksum"]:
             raise InputError(f"{path}.json describes another array. Embed again, or delete it.")
-        return Saved(values, np.array(header["rows"], int), header)
+        return _saved(values, np.array(header["rows"]), header)
     except InputError:
         raise
     except _DAMAGED:
@@ -94,12 +101,30 @@ def _checked(header: Any, path: str) -> dict[str, Any]:
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         return {}
     check_version(path, header["version"], VERSION)
-    if (
-        not {"kind", "columns", "exclude", "header", "sheet", "roles", "digest"}
-        <= header["input"].keys()
-    ):
+    made, embedding = header["input"], header["embedding"]
+    names = [made["columns"], made["exclude"], made["roles"]]
+    sound = (
+        made["kind"] in ("text", "images", "molecules")
+        and all(isinstance(own, list) and all(isinstance(n, str) for n in own) for own in names)
+        and set(made["roles"]) <= set(ROLES)
+        and isinstance(made["header"], bool | None)
+        and isinstance(made["sheet"], str | None)
+        and isinstance(made["digest"], str)
+        and {"model", "revision"} <= embedding.keys()
+        and isinstance(embedding["truncated"], int)
+        and isinstance(embedding["preprocessing"].get("max_tokens"), int | None)
+    )
+    if not sound:
         raise ValueError
+    json.dumps(embedding, allow_nan=False)  # it is printed as strict JSON
     return header
+
+
+def _saved(values: Array, rows: Array, header: dict[str, Any]) -> Saved:
+    shaped = values.ndim == 2 and rows.shape == values.shape[:1] and rows.dtype.kind in "iu"
+    if not shaped or rows.min() < 0 or len(np.unique(rows)) < len(rows):
+        raise ValueError
+    return Saved(values, rows, header)
 
 
 def _checksum(values: Array) -> int:

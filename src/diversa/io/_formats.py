@@ -1,7 +1,6 @@
 """Tell a file's format from its first bytes, since names mislead and pipes have none."""
 
 import re
-import zipfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from importlib import import_module
@@ -11,6 +10,7 @@ from diversa.io import _tensors
 from diversa.io._reading import Chunk, Options, Reading
 from diversa.io._source import Source
 from diversa.io._table import Table, read_table
+from diversa.io._zip import open_archive
 
 _ARRAYS = {
     "npy": _tensors.read_npy,
@@ -86,7 +86,7 @@ def format_of(source: Source) -> str:
 
 
 def _zip_format(source: Source) -> str:
-    with zipfile.ZipFile(source.path()) as archive:
+    with open_archive(source.path()) as archive:
         names = archive.namelist()
     if any(name.endswith(".pkl") for name in names):
         raise InputError(_PICKLE)

@@ -1,5 +1,6 @@
 """A file held whole, as named arrays or as named columns that may be text."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -62,7 +63,12 @@ class Frame:
         return np.stack([self.numbers(name) for name in names], axis=1)
 
     def words(self, name: str) -> Array:
-        return np.array([_word(cell) for cell in self.cells[name]], dtype=str)
+        words = [_word(cell) for cell in self.cells[name]]
+        # Every word takes the room of the longest, and callers make a few copies.
+        size = 16 * len(words) * max(map(len, words), default=0)
+        job = f"{self.reading.name}: its column {name!r}"
+        _memory.require(size, job, "Shorten its longest cell, or drop the column.")
+        return np.array(words, dtype=str)
 
     def texts(self, name: str) -> Array:
         """As words, with none missing."""
@@ -88,7 +94,7 @@ class Frame:
     def _parsed(self, name: str) -> Array:
         cells, is_vector = self.cells[name], self.kind(name) == "vector"
         try:
-            if self.decimal == "." and np.isfinite(values := np.array(cells, np.float64)).all():
+            if self.decimal == "." and np.isfinite(values := _cells.floats(cells)).all():
                 return values
         except (ValueError, TypeError, OverflowError):
             pass
@@ -128,6 +134,9 @@ def _array(source: Source, name: str, options: Options) -> Array:
     options = replace(options, columns=(name,) if name else ())
     parts: list[Array] = []
     for chunk in _formats.chunks(source, options, Reading(name)):
+        if not isinstance(chunk.values, np.ndarray):
+            size = 8 * math.prod(chunk.values.shape)
+            _memory.require(size, "filling in its zeros", "Save the predictions as plain .npy.")
         parts.append(densify(chunk.values))
         if len(parts) > 1:
             _memory.require(sum(p.nbytes for p in parts), "unpacking it", "Save it as plain .npy.")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from diversa import _progress
 from diversa._errors import InputError
 from diversa.io import (
+    _cells,
     _chat,
     _columns,
     _formats,
@@ -183,7 +184,7 @@ class Items:
         cells = [fields.get(name) for name in choice.names]
         if choice.kind == "images":
             return cells[0] if isinstance(cells[0], bytes) else b""
-        if choice.chat:
+        if choice.chat and not all(map(_cells.is_blank, fields.values())):
             if choice.chat == "alpaca":
                 turns = _chat.alpaca_turns(fields)
             else:

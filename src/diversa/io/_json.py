@@ -1,5 +1,6 @@
 """JSON and JSON Lines. An array, or a run of values, is read an item at a time."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -15,6 +16,9 @@ from diversa.io._source import Source
 from diversa.io._table import Converter, Row, Table
 
 _SAMPLE = 200
+_MANY_KEYS = 1000
+# Every key of an object repeats the path to it, so a long path is not followed.
+_LONGEST_PATH = 1000
 
 
 @contextmanager
@@ -78,7 +82,7 @@ def _records(
         return dict(_flatten(item, ""))
 
     sample = [(place, fields(place, item)) for place, item in first]
-    names = list(dict.fromkeys(name for _, record in sample for name in record))
+    names = _names([record for _, record in sample], options)
     known = set(names)
 
     def rows(converter: Converter | None) -> Iterator[Row]:
@@ -89,7 +93,7 @@ def _records(
                     (converter and converter.plan.is_vector) or options.columns or options.prose
                 ) and (_cells.kind(record[name]) == "number" and not _columns.role(name)):
                     raise InputError(
-                        f"{reading.place(place)} has a number under {name!r}, which the first "
+                        f"{reading.place(place)} has a number under {name!r}, which most "
                         "records lack. Give them all the same keys, or choose with --column."
                     )
                 known.add(name)
@@ -97,6 +101,17 @@ def _records(
             yield Row(place, [record.get(name) for name in names])
 
     return Table(names, True, [Row(at, [r.get(name) for name in names]) for at, r in sample], rows)
+
+
+def _names(records: list[dict[str, Any]], options: Options) -> list[str]:
+    """Where each record has keys of its own, a column for every key would be mostly gaps."""
+    counts = Counter(name for record in records for name in record)
+    if len(counts) <= _MANY_KEYS or 10 * counts.total() > len(counts) * len(records):
+        return list(counts)
+    asked = {*options.columns, *options.beside, options.weights}
+    if names := [name for name, n in counts.items() if 10 * n > len(records) or name in asked]:
+        return names
+    raise InputError("its records have few keys in common. Give them all the same keys.")
 
 
 def _flatten(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -114,7 +129,7 @@ def _flatten(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
                     f"a record holds several vectors under {prefix + key!r}. "
                     "Write one record per sample."
                 )
-        if isinstance(value, dict):
+        if isinstance(value, dict) and len(prefix + key) < _LONGEST_PATH:
             yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

@@ -74,6 +74,11 @@ def _from_mappings(
 ) -> list[Any]:
     """{column: {row: value}}, as pandas writes by default, or {row: {column: value}}."""
     inner = list(dict.fromkeys(key for mapping in document.values() for key in mapping))
+    if len(document) * len(inner) > 10 * sum(map(len, document.values())) + 10**6:
+        raise InputError(
+            "its objects have few keys in common, so they make no table. "
+            "Give them all the same keys, or save a list of records."
+        )
     by_outer = {name: [mapping.get(key) for key in inner] for name, mapping in document.items()}
     by_inner = {key: [mapping.get(key) for mapping in document.values()] for key in inner}
     orient = options.orient

@@ -9,6 +9,7 @@ from diversa.io._reading import Reading
 from diversa.io._source import Source
 
 SMILES_SUFFIXES = (".smi", ".smiles", ".ism")
+_COMMENTS = "passed over the comments, which start with #"
 _PROPERTY = re.compile(r"^>[^<\n]*<([^>\n]*)>.*\n(.*)", re.MULTILINE)
 
 
@@ -23,7 +24,7 @@ def smiles(source: Source, reading: Reading) -> Iterator[tuple[int, str, dict[st
         words = line.split("\t") if "\t" in line.strip() else re.split(r"[ ,;]+", line.strip())
         words = [word.strip() for word in words]
         if line.startswith("#"):  # no SMILES starts with a bond
-            reading.notes.append("passed over the comments, which start with #")
+            reading.notes += [_COMMENTS] * (_COMMENTS not in reading.notes)
         elif names is None and any(map(_names_smiles, words)):
             names = reading.anatomy.names = words
             reading.anatomy.heading.append(place)

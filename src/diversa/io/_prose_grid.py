@@ -43,11 +43,13 @@ def table_of_words(rows: Iterator[Row], options: Options, reading: Reading) -> T
         reading.anatomy.heading.append(top.place)
         reading.anatomy.names = names
 
+    needed = max((i + 1 for i, name in enumerate(names) if name), default=0)
+
     def body(rows: Iterable[Row]) -> Iterator[Row]:
         for row in rows:
             if row.place < top.place + header:
                 continue
-            short = _count(row) and any(names[len(row.cells) :])
+            short = len(row.cells) < needed and _count(row)
             if short or any(cell.strip() for cell in row.cells[len(names) :]):
                 raise InputError(
                     f"the rows are ragged: {reading.place(row.place)} has {len(row.cells):,} "
@@ -57,7 +59,7 @@ def table_of_words(rows: Iterator[Row], options: Options, reading: Reading) -> T
             if header and len(names) > 1 and row.cells == top.cells:
                 reading.notes.append(f"passed over as a header: {reading.place(row.place)}")
                 continue
-            yield Row(row.place, [*row.cells, *[""] * len(names)][: len(names)])
+            yield Row(row.place, row.cells[: len(names)])
 
     sample = [row for row in filled if row.place >= top.place + header]
     return Table(names, header, sample, lambda _: body(chain(first, rows)))

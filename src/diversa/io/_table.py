@@ -141,7 +141,7 @@ class Converter:
         try:  # nearly every row is plain, and is converted in one call
             if self.decimal == ",":
                 cells = [cell.replace(".", "?").replace(",", ".") for cell in cells]
-            values = np.array(cells, dtype=np.float64)
+            values = _cells.floats(cells)
             if values.ndim == 1 and np.isfinite(values).all():
                 return values
         except (ValueError, TypeError, AttributeError, OverflowError):

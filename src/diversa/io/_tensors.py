@@ -2,11 +2,13 @@
 
 import json
 import math
+import operator
 import os
 import struct
+import sys
 import tokenize
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import IO, Literal, NamedTuple
 
@@ -17,6 +19,7 @@ from diversa._arrays import Array
 from diversa._errors import InputError
 from diversa.io._reading import CHUNK_BYTES, Chunk, Options, Reading, listing
 from diversa.io._source import Source
+from diversa.io._zip import open_archive
 
 IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _SAFETENSORS_TYPES = {"BF16": "<u2", "BOOL": "?"} | {
@@ -61,7 +64,7 @@ def read_idx(source: Source, options: Options, reading: Reading) -> Iterator[Chu
 
 
 def read_npz(source: Source, options: Options, reading: Reading) -> Iterator[Chunk]:
-    with zipfile.ZipFile(source.path()) as archive:
+    with open_archive(source.path()) as archive:
         headers = npz_index(archive)
         if is_sparse(headers):
             _no_columns(options)
@@ -95,8 +98,10 @@ def read_safetensors(source: Source, options: Options, reading: Reading) -> Iter
 def array_names(source: Source, form: str) -> list[str]:
     """The arrays in a file, other than single numbers. A lone array's name is empty."""
     if form == "npz":
-        with zipfile.ZipFile(source.path()) as archive:
+        with open_archive(source.path()) as archive:
             headers = npz_index(archive)
+        if is_sparse(headers):
+            return [""]
     elif form == "safetensors":
         with open(source.path(), "rb") as file:
             headers, _ = safetensors_index(file)
@@ -107,17 +112,20 @@ def array_names(source: Source, form: str) -> list[str]:
 
 def npz_index(archive: zipfile.ZipFile) -> dict[str, Header]:
     headers = {}
-    for member in archive.namelist():
-        if member.endswith(".npy"):
+    for member in archive.infolist():
+        if member.filename.endswith(".npy"):
             with archive.open(member) as file:
-                headers[member.removesuffix(".npy")] = npy_header(file)
+                header = headers[member.filename.removesuffix(".npy")] = npy_header(file)
+                # A member's checksum is tested at its end, which a damaged shape may never reach.
+                if not header.dtype.hasobject and file.tell() + header.nbytes != member.file_size:
+                    raise EOFError
     return headers
 
 
 def safetensors_index(file: IO[bytes]) -> tuple[dict[str, Header], dict[str, int]]:
     # The safetensors library cannot hand bfloat16 to NumPy, so its JSON index is read here.
-    (length,) = struct.unpack("<Q", file.read(8))
-    if length > min(os.fstat(file.fileno()).st_size, 10**8):
+    (length,), size = struct.unpack("<Q", file.read(8)), os.fstat(file.fileno()).st_size
+    if length > min(size, 10**8):
         raise EOFError
     headers, starts, text = {}, {}, exactly(file, length)
     try:
@@ -125,11 +133,11 @@ def safetensors_index(file: IO[bytes]) -> tuple[dict[str, Header], dict[str, int
             if name == "__metadata__":
                 continue
             dtype = np.dtype(_SAFETENSORS_TYPES.get(entry["dtype"], "V1"))
-            shape = tuple(int(size) for size in entry["shape"])
+            shape = _checked_shape(entry["shape"])
             headers[name] = Header(shape, dtype, bfloat16=entry["dtype"] == "BF16")
-            starts[name], end = map(int, entry["data_offsets"])
+            starts[name], end = map(operator.index, entry["data_offsets"])
             wrong_size = dtype.kind != "V" and end - starts[name] != headers[name].nbytes
-            if wrong_size or min(0, starts[name], *shape) < 0:
+            if wrong_size or not 0 <= starts[name] <= end <= size - 8 - length:
                 raise ValueError
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
         raise EOFError from None
@@ -147,11 +155,17 @@ def npy_header(file: IO[bytes]) -> Header:
         major, _ = formats.read_magic(file)
         read = formats.read_array_header_1_0 if major == 1 else formats.read_array_header_2_0
         shape, fortran, dtype = read(file)
-    except (ValueError, SyntaxError, TypeError, tokenize.TokenError):
+    except (ValueError, SyntaxError, TypeError, LookupError, OverflowError, tokenize.TokenError):
         raise EOFError from None
-    if min(shape, default=0) < 0:
+    return Header(_checked_shape(shape), dtype, fortran and len(shape) > 1)
+
+
+def _checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    """One that NumPy could hold."""
+    plain = len(shape) <= 32 and all(type(size) is int and 0 <= size < 2**63 for size in shape)
+    if not plain or math.prod(filter(None, shape)) >= 2**63:
         raise EOFError
-    return Header(shape, dtype, fortran and len(shape) > 1)
+    return tuple(shape)
 
 
 def _choose(headers: Mapping[str, Header], options: Options, reading: Reading) -> str:
@@ -222,8 +236,13 @@ def read_sparse(source: Source, headers: Mapping[str, Header], reading: Reading)
         stored = scipy.sparse.load_npz(source.path())  # never unpickles
         if hasattr(stored, "check_format"):
             stored.check_format(full_check=True)  # SciPy's C code trusts the indices
+            if (stored.indptr[1:] < stored.indptr[:-1]).any():  # unchecked where it holds nothing
+                raise ValueError
+        _memory.require(16 * stored.shape[0], "the sparse matrix", "Split it by rows.")
         matrix = scipy.sparse.csr_array(stored)
-    except (ValueError, KeyError, TypeError, NotImplementedError):
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError):
         raise EOFError from None
     reading.notes.append(f"a sparse matrix of shape {matrix.shape}")
     return Chunk(matrix, range(matrix.shape[0]))
@@ -265,6 +284,7 @@ def _chunks(
             _memory.require(count * row_bytes, "unpacking the array", "Save it as a plain .npy.")
             raw = np.frombuffer(exactly(file, count * row_bytes), header.dtype)
             values = raw.reshape((count, *rest), order=order)
+        _check_text(values)
         reading.done = (top + count) / n
         yield Chunk(_widened(values, header), range(first + top, first + top + count))
     if mappable:
@@ -274,6 +294,14 @@ def _chunks(
 def _widened(values: Array, header: Header) -> Array:
     """bfloat16 is the upper half of a float32."""
     return (values.astype("<u4") << 16).view("<f4") if header.bfloat16 else values
+
+
+def _check_text(values: Array) -> None:
+    """NumPy stores any four bytes as a character, and fails only when it is asked for one."""
+    if values.dtype.kind == "U":
+        codes = np.ascontiguousarray(values).view(values.dtype.str[0] + "u4")
+        if codes.max() > sys.maxunicode:
+            raise EOFError
 
 
 def _check_type(header: Header, words: bool) -> None:

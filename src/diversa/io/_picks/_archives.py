@@ -16,6 +16,7 @@ from diversa.io._picks._arrays import joined, rows_at
 from diversa.io._picks._selection import Selection
 from diversa.io._reading import Reading, listing
 from diversa.io._source import Source
+from diversa.io._zip import open_archive
 
 _REMEDY = "Save the samples in a file of their own."
 
@@ -79,7 +80,7 @@ def _cut(selection: Selection, parts: list[_Part]) -> dict[str, Array]:
 
 
 def _npz_part(selection: Selection, source: Source, reading: Reading, places: list[int]) -> Any:
-    with zipfile.ZipFile(source.path()) as archive:
+    with open_archive(source.path()) as archive:
         headers = _tensors.npz_index(archive)
         if _tensors.is_sparse(headers):
             with np.load(source.path()) as stored:

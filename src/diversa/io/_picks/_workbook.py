@@ -41,8 +41,7 @@ def write(selection: Selection, file: IO[bytes]) -> None:
 def _rows(source: Source, reading: Reading, places: list[int]) -> dict[int, list[Any]]:
     from diversa.io._workbook import read_sheets
 
-    _, grids = read_sheets(source, reading.anatomy.sheet)
-    (grid,) = grids.values()
+    (grid,) = read_sheets(source, reading.anatomy.sheet)[1].values()
     if places[-1] > len(grid):
         raise Changed
     return {place: grid[place - 1] for place in [*reading.anatomy.heading, *places]}

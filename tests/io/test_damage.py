@@ -212,3 +212,9 @@ def test_a_damaged_description_of_embeddings_is_called_so(cli, file, tmp_path, c
     file(saved.with_suffix(".npy.json").read_text().replace(*change), "e.npy.json")
     molecules = file("CCO\nc1ccccc1\nC1CC\nCc1ccccc1\nN#N", "a.smi")
     assert "is damaged" in cli.error("score", molecules, "--embeddings", tmp_path / "e.npy")
+
+
+def test_a_title_named_total_does_not_make_the_total_row_data(cli, oracle, file):
+    table = pd.DataFrame(X, columns=list("abc"), index=list("vwxyz")).to_csv()
+    path = file(f"Total\n\n{table}Total,1,2,3\n")
+    assert cli.score(path) == (5, pytest.approx(oracle(X)))

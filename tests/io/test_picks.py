@@ -163,6 +163,12 @@ def test_pandas_layouts_are_kept(orient):
     assert json.loads(got("out.json")) == json.loads(FRAME.iloc[ROWS].to_json(orient=orient))
 
 
+def test_a_json_key_that_cannot_be_decoded_is_still_found():
+    put("in.json", b'{"a": {"x": 1.5, "id": "p"}, "\x9d": {"x": 2.5, "id": "q"}}')
+    select("in.json", "out.json", [1])
+    assert json.loads(got("out.json")) == {"\ufffd": {"x": 2.5, "id": "q"}}
+
+
 def test_a_json_table_keeps_its_header_row():
     put("in.json", json.dumps([list("abcdef"), *X.tolist()]))
     select("in.json", "out.json")

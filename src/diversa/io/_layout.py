@@ -37,7 +37,8 @@ class Layout:
         self._reading, self._first = reading, rows[start].place
         self._has_fractions = any(map(_cells.is_fraction, rows[start].cells))
         # A word that also names earlier rows, as the label "average" may, is no total's name.
-        self._repeated = {c for c, n in Counter(str(r.cells[0]) for r in rows).items() if n > 1}
+        firsts = Counter(str(row.cells[0]) for row in rows[start:])
+        self._repeated = {cell for cell, count in firsts.items() if count > 1}
         unheard = replace(reading, notes=[])  # the sample is read again with the rest
         self._sample = [row for row in self._body(first_rows, unheard) if isinstance(row, Row)]
         if titles := [row for row in rows[:start] if row is not self.header]:

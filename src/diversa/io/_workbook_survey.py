@@ -3,9 +3,11 @@
 It aborts the process where memory runs out, and one stray cell far out makes a sheet huge.
 """
 
+import os
 import re
 import zipfile
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 from xml.parsers import expat
 
@@ -15,53 +17,64 @@ from diversa.io._zip import open_archive
 # A sheet is held as a full rectangle, in the parser and again in Python.
 _BYTES_PER_CELL = 80
 _REMEDY = "Clear stray cells far from the table, or save the sheet as CSV, which streams."
-_REFERENCE = re.compile(r"\$?([A-Za-z]{0,7})\$?([0-9]{1,10})")
 
 
 class Sheet:
-    """Filled in as a sheet's XML is parsed. Rows and columns count from 1."""
+    """Rows and columns count from 1. A sheet has millions of elements, so most get no handler."""
 
-    def __init__(self, lengths: list[int]) -> None:
+    def __init__(self, content: bytes, lengths: list[int]) -> None:
         #: The text of each error cell, such as #DIV/0!, by row and column.
         self.errors: dict[tuple[int, int], str] = {}
         #: The number of formulas that were saved without their value.
         self.uncomputed = 0
         self.height = self.width = self.characters = 0
         self._lengths, self._row, self._column = lengths, 0, 0
-        self._type, self._value, self._inside, self._is_formula = "", "", "", False
+        self._type, self._is_formula = "", False
+        self._value: list[str] = []
+        self._parser = _parser(self._start)
+        _parse(self._parser, content)
 
-    def start(self, tag: str, attributes: dict[str, str]) -> None:
-        self._inside = tag = tag.rpartition(":")[2]
-        if tag == "row":
-            self._row = _position(attributes["r"])[0] if "r" in attributes else self._row + 1
-            self._column = 0
-        elif tag == "c":
+    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        if ":" in tag:
+            tag = tag.rpartition(":")[2]
+        if tag == "c":
             own = attributes.get("r")
             self._row, self._column = _position(own) if own else (self._row, self._column + 1)
-            self._type, self._value, self._is_formula = attributes.get("t", ""), "", False
-        elif tag == "f":
+            self._type, self._is_formula = attributes.get("t", ""), False
+        elif tag in ("v", "is"):  # a cell with only a style takes no room
+            if self._row > self.height:
+                self.height = self._row
+            if self._column > self.width:
+                self.width = self._column
+            if self._is_formula or self._type in ("s", "e"):
+                self._parser.CharacterDataHandler = self._value.append
+                self._parser.EndElementHandler = self._end_value
+        elif tag == "row":
+            self._row = _position(attributes["r"])[0] if "r" in attributes else self._row + 1
+            self._column = 0
+        elif tag == "f" and self._type != "str":
             self._is_formula = True
-
-    def text(self, text: str) -> None:
-        if self._inside in ("v", "t") and len(self._value) < 100:
-            self._value += text
-
-    def end(self, tag: str) -> None:
-        if tag != "c" and not tag.endswith(":c"):
-            return
-        if self._inside != "c":  # one with only a style takes no room
-            self.height, self.width = max(self.height, self._row), max(self.width, self._column)
-        if self._type == "s" and self._value.strip():
-            self.characters += self._lengths[int(self._value)]
-        elif self._type == "e":
-            self.errors[self._row, self._column] = self._value.strip() or "#ERROR"
-        elif self._is_formula and not self._value and self._type != "str":
             self.uncomputed += 1
-        self._inside = ""
+
+    def _end_value(self, _: str) -> None:
+        self._parser.CharacterDataHandler = self._parser.EndElementHandler = None
+        value = "".join(self._value).strip()
+        self._value.clear()
+        self.uncomputed -= self._is_formula and bool(value)
+        if self._type == "s" and value:
+            self.characters += self._lengths[int(value)]
+        elif self._type == "e":
+            self.errors[self._row, self._column] = value or "#ERROR"
 
 
 def survey(path: str, only: str | None) -> dict[str, Sheet]:
     """Of all sheets or ``only`` one, by name. Refuses a workbook that would not fit."""
+    found = os.stat(path)
+    return _survey(path, only, (found.st_ino, found.st_size, found.st_mtime_ns))
+
+
+@lru_cache(maxsize=1)  # a workbook is opened once to see what it holds, and again to read it
+def _survey(path: str, only: str | None, _version: tuple[int, ...]) -> dict[str, Sheet]:
     with open_archive(path) as archive:
         _memory.require(8 * sum(m.file_size for m in archive.infolist()), "the workbook", _REMEDY)
         members = {name.lower().replace("\\", "/"): name for name in archive.namelist()}
@@ -70,8 +83,7 @@ def survey(path: str, only: str | None) -> dict[str, Sheet]:
             sheets, needed = {}, 0
             for name, member in _sheet_members(archive, members).items():
                 if only in (None, name):
-                    sheet = sheets[name] = Sheet(lengths)
-                    _parse(archive, members[member], sheet.start, sheet.text, sheet.end)
+                    sheet = sheets[name] = Sheet(archive.read(members[member]), lengths)
                     # Every cell that shares a string gets two copies of its own.
                     needed += _BYTES_PER_CELL * sheet.height * sheet.width + 4 * sheet.characters
                     job = f"a sheet that reaches to cell {_letters(sheet.width)}{sheet.height}"
@@ -98,7 +110,7 @@ def _elements(archive: zipfile.ZipFile, member: str, wanted: str) -> list[dict[s
         if tag.rpartition(":")[2] == wanted:
             found.append({key.rpartition(":")[2]: value for key, value in attributes.items()})
 
-    _parse(archive, member, start)
+    _parse(_parser(start), archive.read(member))
     return found
 
 
@@ -114,37 +126,41 @@ def _string_lengths(archive: zipfile.ZipFile, member: str | None) -> list[int]:
             lengths[-1] += len(text)
 
     if member:
-        _parse(archive, member, start, text)
+        parser = _parser(start)
+        parser.CharacterDataHandler = text
+        _parse(parser, archive.read(member))
     return lengths
 
 
-def _parse(
-    archive: zipfile.ZipFile,
-    member: str,
-    start: Callable[[str, dict[str, str]], None],
-    text: Callable[[str], None] | None = None,
-    end: Callable[[str], None] | None = None,
-) -> None:
+def _parser(start: Callable[[str, dict[str, str]], None]) -> Any:
     def refuse(*_: Any) -> None:
         raise EOFError  # no workbook declares entities, and they can expand without bound
 
     parser = expat.ParserCreate()
-    parser.StartElementHandler, parser.EndElementHandler = start, end
-    parser.CharacterDataHandler, parser.EntityDeclHandler = text, refuse
-    content = archive.read(member).lstrip()
+    parser.StartElementHandler, parser.EntityDeclHandler = start, refuse
+    return parser
+
+
+def _parse(parser: Any, content: bytes) -> None:
     try:
-        parser.Parse(content, True)
+        parser.Parse(content.lstrip(), True)
     except ValueError:
         raise EOFError from None
 
 
 def _position(reference: str) -> tuple[int, int]:
-    if not (found := _REFERENCE.fullmatch(reference)):
+    letters = reference.rstrip("0123456789")
+    if len(reference) > 20:
         raise EOFError
+    return int(reference[len(letters) :]), _column(letters)
+
+
+@lru_cache(maxsize=2**14)
+def _column(letters: str) -> int:
     column = 0
-    for letter in found[1].upper():
+    for letter in re.sub("[^A-Z]", "", letters.upper()):
         column = 26 * column + ord(letter) - 64
-    return int(found[2]), column
+    return column
 
 
 def _letters(column: int) -> str:

@@ -88,9 +88,8 @@ def _texts(
 
 
 def _document(source: Source, reading: Reading, places: list[int]) -> tuple[Spelling, Any]:
-    spelling = spelling_of(source)
-    with open_spelled(source, spelling, newline=None) as file:
-        return spelling, next(Scanner(file).run())[1]
+    with source.open_text() as file:  # as its reader did, so that the keys are the same
+        return spelling_of(source), next(Scanner(file).run())[1]
 
 
 def _cut(document: dict[str, Any], reading: Reading, places: list[int]) -> dict[str, Any]:

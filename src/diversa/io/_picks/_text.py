@@ -22,6 +22,9 @@ def write(selection: Selection, file: IO[bytes]) -> None:
 
 
 def write_sd(selection: Selection, file: IO[bytes]) -> None:
+    if selection.first.anatomy.separator or not selection.first.anatomy.ends:
+        write(selection, file)  # it was read as text
+        return
     spelling, _, records = _gather(selection)
     end = "$$$$" + spelling.newline  # a file's last molecule may lack it
     closed = (r if r.splitlines()[-1].rstrip() == "$$$$" else r + end for r in records)

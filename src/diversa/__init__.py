@@ -1,7 +1,7 @@
 """Measure diversity in machine learning.
 
 The public names are those in ``__all__`` here, and in the modules ``kernels``, ``metrics``,
-``ensemble``, ``sklearn``, ``torch``, ``plot`` and ``compat``. The rest is internal.
+``ensemble``, ``sklearn``, ``torch``, ``dask``, ``plot`` and ``compat``. The rest is internal.
 """
 
 from diversa import ensemble, kernels, metrics

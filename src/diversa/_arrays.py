@@ -12,6 +12,8 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from diversa._errors import InputError
+
 Array: TypeAlias = Any
 #: A run of rows, or their numbers.
 Rows: TypeAlias = Any
@@ -95,6 +97,19 @@ def move_like(x: Array, like: Array) -> Array:
     if not is_tensor(x):
         x = sys.modules["torch"].from_numpy(np.array(x, order="C"))
     return x.to(like.device)
+
+
+def on_device(x: Any, device: str | None) -> Any:
+    """A NumPy array as a tensor on this device. With none, it stays as it is."""
+    if device is None:
+        return x
+    if not isinstance(x, np.ndarray):
+        raise InputError("n-grams and sparse rows are scored on the CPU only. Drop --device.")
+    import torch
+
+    own = x.dtype.newbyteorder("=")
+    known = own.itemsize <= 8 and (own.kind != "u" or own.itemsize == 1)
+    return torch.from_numpy(np.array(x, own if known else np.float64, order="C")).to(device)
 
 
 def detached(x: Array) -> Array:

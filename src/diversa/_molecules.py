@@ -28,6 +28,16 @@ def fingerprint(item: Any) -> Array:
     return generator.GetFingerprintAsNumPy(molecule)
 
 
+def drawing(text: str) -> str:
+    """An SVG picture of a SMILES string or a mol block. Raises ValueError if it is neither."""
+    from rdkit.Chem.Draw import rdMolDraw2D
+
+    canvas = rdMolDraw2D.MolDraw2DSVG(200, 150)
+    rdMolDraw2D.PrepareAndDrawMolecule(canvas, _parsed(text))
+    canvas.FinishDrawing()
+    return str(canvas.GetDrawingText())
+
+
 def provenance() -> dict[str, Any]:
     _generator()
     import rdkit

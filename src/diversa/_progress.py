@@ -16,6 +16,19 @@ def report(stage: str, done: float = 0, total: float | None = None) -> None:
 
 
 @contextmanager
+def within(stage: str, done: int, total: int) -> Iterator[None]:
+    """Whatever is reported meanwhile is progress within one step of this stage."""
+    outer = _listener.get()
+
+    def inner(_: str, part: float, whole: float | None) -> None:
+        if outer is not None:
+            outer(stage, done + (part / whole if whole else 0), total)
+
+    with listening(inner):
+        yield
+
+
+@contextmanager
 def listening(listener: Listener) -> Iterator[None]:
     token = _listener.set(listener)
     try:

@@ -182,7 +182,8 @@ class TestHill:
         assert message in cli.error("hill", "-", stdin=text)
 
 
-def test_the_demo_scores_each_digit_and_falls_as_classes_are_dropped(cli):
+def test_the_demo_scores_each_digit_and_falls_as_classes_are_dropped(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     result = cli.json("demo")
     assert [row["digit"] for row in result["digits"]] == list(range(10))
     assert (np.diff([row["vendi"] for row in result["dropping"]]) < 0).all()

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 import diversa
-from diversa.cli import _demo, _embed, _ensemble, _hill, _score
+from diversa.cli import _compare, _demo, _embed, _ensemble, _hill, _report, _score, _select
+from diversa.cli._bundles import unbundled
 
 app = typer.Typer(
     add_completion=False,
@@ -13,11 +14,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(_score.score)
-app.command()(_embed.embed)
-app.command()(_hill.hill)
-app.command()(_ensemble.ensemble)
-app.command()(_demo.demo)
+for command in (
+    *(_score.score, _compare.compare, _select.select, _report.report, _embed.embed),
+    *(_hill.hill, _ensemble.ensemble, _demo.demo),
+):
+    app.command()(unbundled(command))
 
 
 def _print_version(asked: bool) -> None:
@@ -32,7 +33,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Measure the diversity of datasets and of ensembles."""
+    """Measure, explain and raise the diversity of datasets and of ensembles."""
 
 
 def main() -> None:

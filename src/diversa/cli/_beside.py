@@ -18,20 +18,35 @@ from diversa.io import _cells
 from diversa.io._dataset import Dataset
 from diversa.io._frame import read_frame
 from diversa.io._items import Items
-from diversa.io._reading import Options, listing
+from diversa.io._reading import Options, Reading, listing
+
+_TRUE, _FALSE = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no", "")
 
 
 @dataclass
 class Beside:
     #: From a column's name to its cells, one per sample. It raises KeyError if there is none.
     column: Callable[[str], Sequence[Any]]
-    #: From a sample's number to its place in the input.
-    where: Callable[[int], str]
+    #: From a sample's number to its file, and its place there.
+    place: Callable[[int], tuple[Reading, Any]]
     #: Where the samples stand among the input's rows, and how many those are.
     rows: Sequence[int]
     total: int
     #: The names of the samples that are files.
     files: Sequence[str] = ()
+
+    def where(self, row: int) -> str:
+        reading, place = self.place(row)
+        return f"{reading.name}: {reading.place(place)}"
+
+    def flags(self, flag: str, name: str) -> Array:
+        words = [
+            "" if _cells.is_blank(c) else str(c).strip().lower() for c in self._cells(flag, name)
+        ]
+        for i, word in enumerate(words):
+            if word not in (*_TRUE, *_FALSE):
+                raise InputError(f"{self.where(i)}: its {flag} is {word!r}. Use 0 and 1.")
+        return np.array([word in _TRUE for word in words])
 
     def amounts(self, flag: str, name: str) -> Array:
         cells = self._cells(flag, name)

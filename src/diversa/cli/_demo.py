@@ -1,18 +1,31 @@
 """``diversa demo``."""
 
-import numpy as np
+from typing import Annotated
 
+import numpy as np
+import typer
+
+from diversa._tables import figure
 from diversa.cli import _options, _output
-from diversa.measures._vendi import spectrum, vendi
+from diversa.explain._input import bind_on_host
+from diversa.explain._overview import overview
+from diversa.measures._vendi import vendi
 
 # The score grows with the number of samples, so every set has this many. The rarest digit has 174.
 SET_SIZE = 170
 DRAWS = 60
 
 
-def demo(as_json: _options.Json = False) -> None:
-    """Score scikit-learn's handwritten digits, offline."""
+def demo(
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="PAGE.html", help="The report to write.")
+    ] = "diversa-demo.html",
+    as_json: _options.Json = False,
+) -> None:
+    """Score scikit-learn's handwritten digits, and write a report on them, offline."""
     from sklearn.datasets import load_digits
+
+    from diversa.report._dataset import Originals, page
 
     images, digits = load_digits(return_X_y=True)
     rng = np.random.default_rng(0)
@@ -22,7 +35,15 @@ def demo(as_json: _options.Json = False) -> None:
         return float(np.mean([vendi(rng.choice(pool, SET_SIZE, replace=False)) for pool in pools]))
 
     with _output.running():
-        result = spectrum(images).to_dict()
+        _options.check_page(output, [], "-o")
+        found = overview(bind_on_host(None, images), digits)
+        originals = Originals(
+            lambda rows: ("arrays", {row: images[row].reshape(8, 8) for row in rows}),
+            "row {}".format,
+        )
+        credit = "The digits are those of Alpaydin and Kaynak, as scikit-learn ships them."
+        page("handwritten digits", found, originals, [credit]).write(output)
+        result = found.spectrum.to_dict() | {"output": output}
         each = {digit: mean_score([np.array(digit)] * DRAWS) for digit in range(10)}
         orders = [rng.permutation(10) for _ in range(DRAWS)]
         kept = {k: mean_score([order[:k] for order in orders]) for k in range(10, 0, -1)}
@@ -36,7 +57,7 @@ def demo(as_json: _options.Json = False) -> None:
             }
         )
         return
-    whole = _output.figure(result["scores"][0]["vendi"])
+    whole = figure(found.spectrum.vendi())
     _output.say(
         f"scikit-learn's digits (Alpaydin and Kaynak): {len(images):,} images of 8 x 8 pixels."
     )
@@ -45,12 +66,13 @@ def demo(as_json: _options.Json = False) -> None:
     _chart("Some digits are written in more ways than others:", "digit", each)
     _chart("The score falls as classes are dropped at random:", "classes kept", kept)
     _output.say()
-    _output.say("Next, try your own data: diversa score embeddings.npy")
+    _output.say(f"Open {output} to see the modes, the rarest digits and the duplicates.")
+    _output.say("Next, try your own data: diversa report embeddings.npy -o report.html")
 
 
 def _chart(title: str, heading: str, scores: dict[int, float]) -> None:
     _output.say()
     _output.say(title)
     _output.say()
-    rows = ([str(k), _output.figure(v), "#" * round(8 * v)] for k, v in scores.items())
+    rows = ([str(k), figure(v), "#" * round(8 * v)] for k, v in scores.items())
     _output.print_table([heading, "Vendi score", ""], rows)

@@ -7,11 +7,12 @@ import typer
 
 from diversa._errors import InputError
 from diversa.cli import _gather, _options, _output, _samples
+from diversa.cli._bundles import Files, Raw
 from diversa.embed import _images, _texts
 from diversa.io import _embeddings
 from diversa.io._atomic import check_destination
 from diversa.io._dataset import Dataset
-from diversa.io._reading import Options
+from diversa.io._remote import expanded
 
 
 def embed(
@@ -22,6 +23,7 @@ def embed(
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="FILE", help="An .npz or .npy file to write.")
     ],
+    files: Files,
     as_json: _options.Json = False,
     model: _options.Embed = None,
     revision: _options.Revision = None,
@@ -30,11 +32,6 @@ def embed(
     kind: _options.Kind = None,
     role: _options.Roles = None,
     skip_bad: _options.SkipBad = False,
-    column: _options.Columns = None,
-    exclude: _options.Exclude = None,
-    header: _options.Header = None,
-    sheet: _options.Sheet = None,
-    orient: _options.Orient = None,
 ) -> None:
     """Save embeddings, to use again with --embeddings. After a kill, the same command goes on.
 
@@ -42,13 +39,12 @@ def embed(
     become Morgan fingerprints.
     """
     with _output.running():
+        inputs = expanded(inputs)
         check_destination(output, inputs, _embeddings.SUFFIXES)
         _embeddings.check_description(output)
-        options = Options(
-            tuple(column or ()), tuple(exclude or ()), None, header, None, sheet, orient
-        )
+        options = files.options()
         with Dataset(inputs, options) as dataset:
-            items = _samples.detected(dataset, options, _samples.Raw(kind, role or ()), "text")
+            items = _samples.detected(dataset, options, Raw(kind=kind, role=role), "text")
             if items.kind is None:
                 raise InputError(
                     f"{inputs[0]} holds no text, images or molecules. Numbers need no embedding."
@@ -62,10 +58,10 @@ def embed(
                 found = _gather.gather(items, (), encoder, skip_bad=skip_bad, parts=parts)
                 made = {
                     "kind": items.kind,
-                    "columns": column or [],
-                    "exclude": exclude or [],
-                    "header": header,
-                    "sheet": sheet,
+                    "columns": files.column or [],
+                    "exclude": files.exclude or [],
+                    "header": files.header,
+                    "sheet": files.sheet,
                     "roles": items.roles if items.is_chat else [],
                     "digest": found.digest,
                 }

@@ -1,10 +1,14 @@
-"""What ``diversa ensemble`` prints."""
+"""What ``diversa ensemble`` shows."""
 
-import math
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from diversa.cli._output import figure, print_table, say
-from diversa.ensemble import Certificate
+from diversa._tables import Table, count, figure
+from diversa.cli._output import print_tables, say
+from diversa.ensemble import Certificate, Decomposition
+from diversa.ensemble._validation import FOLDS
+
+if TYPE_CHECKING:
+    from diversa.report._page import Page
 
 _LOSSES = {
     "zero_one": "zero-one loss of the vote",
@@ -13,65 +17,41 @@ _LOSSES = {
 }
 
 
-def print_report(
-    result: dict[str, Any], certificate: Certificate | None, folds: int, kept: int | None
-) -> None:
-    count = len(result["members"])
-    say(
-        f"{count:,} member{'s' * (count > 1)} of equal weight, {result['n_samples']:,} samples, "
-        f"{_LOSSES[result['loss']]}"
-    )
-    say()
-    _decomposition(result)
-    say()
-    _members(result)
-    if "weights" in result:
-        ways = {"pruned": f"pruned to {kept}"}
-        rows = [
-            [ways.get(name, name.replace("_", " ")), figure(float(loss))]
-            for name, loss in result["cross_validation"].items()
-        ]
+class Explained(NamedTuple):
+    name: str
+    #: For the JSON.
+    result: dict[str, Any]
+    parts: Decomposition
+    certificate: Certificate | None
+    kept: int | None
+    notes: list[str]
+
+    def print(self) -> None:
+        say(self._facts())
         say()
-        print_table([f"{folds}-fold cross-validation", "loss"], rows)
-    if certificate is not None:
-        say()
-        if "weights" in result:
-            say("For the weights above:")
-        for line in str(certificate).splitlines():
-            say(line)
+        print_tables([table._replace(caption="") for table in self._tables()])
+        if self.certificate is not None:
+            lines = ["", *["For the weights above:"] * ("weights" in self.result)]
+            for line in lines + str(self.certificate).splitlines():
+                say(line)
 
+    def page(self) -> "Page":
+        from diversa.report._ensemble import page
 
-def _decomposition(result: dict[str, Any]) -> None:
-    factor = (
-        "4 x (member loss - diversity)"
-        if result["loss"] == "zero_one"
-        else "member loss - diversity"
-    )
-    best = result["best_member"]
-    rows = [
-        ("ensemble loss", result["ensemble_loss"], ""),
-        ("member loss", result["member_loss"], "the members' mean"),
-        ("gain", result["gain"], "member loss - ensemble loss"),
-        ("diversity", result["diversity"], "the variance between members"),
-        ("bound", result["bound"], factor),
-        ("best member", result["member_losses"][best], result["members"][best]),
-        ("effective members", result["effective_members"], "by how alike their errors are"),
-        ("accuracy", result["averaged_accuracy"], "of the averaged probabilities"),
-    ]
-    shown = (
-        [name, figure(float(value)), words] for name, value, words in rows if value is not None
-    )
-    print_table(["ensemble", "value", ""], shown)
+        about = (self.name, self.parts, self.result["members"], self._facts())
+        return page(*about, self._tables(), self.certificate, self.notes)
 
+    def _facts(self) -> str:
+        members, n = count(len(self.result["members"]), "member"), self.result["n_samples"]
+        return f"{members} of equal weight, {n:,} samples, {_LOSSES[self.parts.loss]}"
 
-def _members(result: dict[str, Any]) -> None:
-    whole = float(result["ensemble_loss"])
-    rows = []
-    for i, name in enumerate(result["members"]):
-        change = float(result["loss_without"][i]) - whole
-        defined = len(result["members"]) > 1 and not math.isnan(change)
-        change = change if abs(change) > 1e-12 * whole else 0.0
-        effect = "+" * (change > 0) + figure(change) if defined else "-"
-        weight = [f"{result['weights'][i]:.4f}"] if "weights" in result else []
-        rows.append([name, figure(float(result["member_losses"][i])), effect, *weight])
-    print_table(["member", "loss", "change if removed", "weight"][: len(rows[0])], rows)
+    def _tables(self) -> list[Table]:
+        tables = self.parts._tables(self.result["members"], self.result.get("weights", ()))
+        if "weights" in self.result:
+            ways = {"pruned": f"pruned to {self.kept}"}
+            rows = [
+                [ways.get(name, name.replace("_", " ")), figure(float(loss))]
+                for name, loss in self.result["cross_validation"].items()
+            ]
+            tables.append(Table("Weights", [f"{FOLDS}-fold cross-validation", "loss"], rows))
+        return tables

@@ -9,6 +9,7 @@ import typer
 from diversa import _checks
 from diversa._arrays import Array, first_true
 from diversa._errors import InputError, RowError
+from diversa._tables import figure
 from diversa.cli import _options, _output
 from diversa.io._dataset import Dataset
 from diversa.io._reading import Options, Reading
@@ -123,7 +124,7 @@ def _similarity(path: str, options: Options, species: list[str] | None) -> Array
 
 
 def _print(result: dict[str, Any], with_similarity: bool) -> None:
-    scores, figure = result["scores"], _output.figure
+    scores = result["scores"]
     several = result["n_sites"] > 1
     facts = [f"{result['n_species']:,} species"] + ["with a similarity"] * with_similarity
     if not several:

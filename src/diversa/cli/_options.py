@@ -1,11 +1,40 @@
 """Options that several commands share."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import typer
 
+from diversa._errors import InputError
+from diversa.io._atomic import check_destination
+
 _FILES = "Reading files"
 
+Inputs = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="INPUT...",
+        help="A file or URL with a row per sample, a folder of images, or - for standard input. "
+        "Several are the shards of one dataset.",
+    ),
+]
+Weights = Annotated[
+    str | None, typer.Option(metavar="COLUMN|FILE", help="A weight or count for each row.")
+]
+By = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN|FILE", help="Also score each group of rows with one label."),
+]
+Seed = Annotated[int, typer.Option(metavar="SEED", help="The seed of estimates and subsets.")]
+Reference = Annotated[
+    str | None,
+    typer.Option(
+        metavar="DATASET", help="Real data. Adds Fréchet distance, precision and recall against it."
+    ),
+]
+Report = Annotated[
+    str | None, typer.Option(metavar="PAGE.html", help="Also write the result as a page.")
+]
 Orders = Annotated[
     list[str] | None,
     typer.Option(
@@ -108,7 +137,10 @@ Revision = Annotated[
 Device = Annotated[
     str | None,
     typer.Option(
-        "--device", help="Where the model runs; a GPU if there is one.", rich_help_panel=_RAW
+        "--device",
+        help="Such as cuda. Where the model runs, by default a GPU if there is one; "
+        "for score, also the solver.",
+        rich_help_panel=_RAW,
     ),
 ]
 BatchSize = Annotated[
@@ -131,3 +163,16 @@ SkipBad = Annotated[
         rich_help_panel=_RAW,
     ),
 ]
+
+
+def sample_size(text: str | None) -> int | str | None:
+    if text is None or text == "smallest":
+        return text
+    if not text.isdecimal() or len(text) > 18 or int(text) < 2:
+        raise InputError(f"--sample-size must be a whole number from 2, or smallest, not {text!r}.")
+    return int(text)
+
+
+def check_page(path: str | None, inputs: Sequence[str], flag: str) -> None:
+    if path is not None:
+        check_destination(path, inputs, (".html", ".htm"), flag)

@@ -3,20 +3,18 @@
 import json
 import re
 import sys
-import time
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, NoReturn
 
 import typer
 
-from diversa import _progress
 from diversa._errors import InputError, MissingPackage
+from diversa._tables import Table
+from diversa.cli import _progress_display
 from diversa.io._reading import Reading, listing
 
-# Work that is over sooner shows no bar.
-_PATIENCE = 0.7
 # The library's messages name its arguments. Here the user types options.
 _AS_OPTIONS = (
     (r'\bmethod="(\w+)"', r"--method \1"),
@@ -28,6 +26,13 @@ _AS_OPTIONS = (
     (r"^y(?= (has|holds|looks|runs) |: row )", "--labels"),
     (r"\bbut y has", "but --labels has"),
     (r"^conditions: ", "--condition: "),
+    (r"\b(truncate)=(\d+)", r"--\1 \2"),
+    (r"\bsample_size\b", "--sample-size"),
+    (r"^(memory|threshold|landmarks|quota|resamples)\b", r"--\1"),
+    (r"^k is\b", "-k is"),
+    (r"\bRandomFourier\(bandwidth\)", "--kernel fourier with a --bandwidth"),
+    (r"^center=True", "--center"),
+    (r"Subtract a known mean from each batch, or .*", "Drop it, or --scheduler and --checkpoint."),
     (r"^samples ", "the input "),
 )
 
@@ -36,7 +41,7 @@ _AS_OPTIONS = (
 def running() -> Iterator[None]:
     """Show progress and warnings, and turn bad input into one message and exit status 2."""
     try:
-        with warnings.catch_warnings(record=True) as caught, _progress_bar():
+        with warnings.catch_warnings(record=True) as caught, _progress_display.shown():
             warnings.simplefilter("always", UserWarning)
             warnings.simplefilter("always", RuntimeWarning)
             yield
@@ -46,6 +51,9 @@ def running() -> Iterator[None]:
             message = "the job ran out of memory. Score a sample of the rows."
         note(f"error: {as_options(message)}")
         raise typer.Exit(2) from None
+    except KeyboardInterrupt:
+        note("stopped")
+        raise typer.Exit(130) from None
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         note(f"warning: {message}")
 
@@ -60,6 +68,17 @@ def note(message: str) -> None:
     print(_plain(message, sys.stderr), file=sys.stderr)
 
 
+def notes(messages: Iterable[str]) -> None:
+    for message in messages:
+        note(message)
+
+
+def fail(reason: str) -> NoReturn:
+    """A gate was not passed."""
+    note(f"failed: {reason}")
+    raise typer.Exit(1)
+
+
 def say(message: str = "") -> None:
     print(_plain(message, sys.stdout))
 
@@ -72,26 +91,29 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Headed columns after the first are numbers. No cell is ever cut to fit."""
     from rich import box
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Table as Grid
     from rich.text import Text
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for i, heading in enumerate(headings):
-        table.add_column(heading, justify="right" if i and heading else "left")
+        table.add_column(
+            Text(_plain(heading, sys.stdout)), justify="right" if i and heading else "left"
+        )
     for row in rows:
         table.add_row(*(Text(_plain(cell, sys.stdout)) for cell in row))
     Console(width=10_000).print(table)
 
 
-def figure(value: float) -> str:
-    if 0 < abs(value) < 0.00005:
-        return f"{value:.2e}"
-    return f"{value:,.2f}" if abs(value) >= 1000 else f"{value:.4f}"
+def print_tables(tables: Sequence[Table]) -> None:
+    for i, table in enumerate(tables):
+        for line in [""] * bool(i) + [table.caption, ""] * bool(table.caption):
+            say(line)
+        print_table(table.headings, table.rows)
 
 
-def report_readings(readings: Sequence[Reading]) -> dict[str, Any]:
-    """Say how the files were read, once for each difference, and return that for the JSON."""
-    said = set()
+def described(readings: Sequence[Reading]) -> tuple[list[str], dict[str, Any]]:
+    """Notes on how the files were read, one for each difference, and the same for the JSON."""
+    said, found = set(), []
     for reading in readings:
         reasons: dict[str, list[str]] = {}
         for name, reason in reading.left_out.items():
@@ -108,10 +130,16 @@ def report_readings(readings: Sequence[Reading]) -> dict[str, Any]:
         for line in lines:
             if line not in said or line.startswith("passed over"):
                 said.add(line)
-                note(f"{reading.name}: {line}")
+                found.append(f"{reading.name}: {line}")
     left_out = {name: reason for reading in readings for name, reason in reading.left_out.items()}
     used = next((reading.used for reading in readings if reading.used), [])
-    return {"columns": {"used": used, "left_out": left_out}}
+    return found, {"columns": {"used": used, "left_out": left_out}}
+
+
+def report_readings(readings: Sequence[Reading]) -> dict[str, Any]:
+    lines, facts = described(readings)
+    notes(lines)
+    return facts
 
 
 def _plain(text: str, stream: Any) -> str:
@@ -119,38 +147,3 @@ def _plain(text: str, stream: Any) -> str:
     text = re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
     encoding = stream.encoding or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
-
-
-@contextmanager
-def _progress_bar() -> Iterator[None]:
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    if not console.is_terminal:
-        yield
-        return
-    from rich import progress
-
-    columns = (
-        progress.TextColumn("{task.description}"),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeElapsedColumn(),
-    )
-    bar = progress.Progress(*columns, console=console, transient=True, refresh_per_second=4)
-    started = time.monotonic()
-    with ExitStack() as stack:
-
-        def show(stage: str, done: float, total: float | None) -> None:
-            if not bar.live.is_started:
-                if time.monotonic() - started < _PATIENCE:
-                    return
-                stack.enter_context(bar)
-            if [task.description for task in bar.tasks] != [stage]:
-                for task in bar.task_ids:
-                    bar.remove_task(task)
-                bar.add_task(stage, total=total)
-            bar.update(bar.task_ids[0], completed=done)
-
-        with _progress.listening(show):
-            yield

@@ -10,26 +10,13 @@ import numpy as np
 from diversa._errors import InputError
 from diversa.cli import _beside, _gather, _output
 from diversa.cli._beside import Beside
+from diversa.cli._bundles import Raw
 from diversa.io import _chat, _embeddings
 from diversa.io._dataset import Dataset
 from diversa.io._item_columns import Kind
 from diversa.io._items import Items
 from diversa.io._reading import Options, Reading, Unclear
 from diversa.spectral._stream import whole_rows
-
-
-@dataclass(frozen=True)
-class Raw:
-    """What the user said about texts, images and molecules."""
-
-    kind: str | None = None
-    roles: Sequence[str] = ()
-    embed: str | None = None
-    revision: str | None = None
-    device: str | None = None
-    batch_size: int = 32
-    skip_bad: bool = False
-    embeddings: str | None = None
 
 
 @dataclass
@@ -40,11 +27,13 @@ class Samples:
     readings: list[Reading] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
+    #: What read them, unless they are numbers.
+    items: Items | None = None
 
 
 def detected(dataset: Dataset, options: Options, raw: Raw, hint: Kind | None = None) -> Items:
     """``hint`` is the kind that the other options call for, should the table leave it open."""
-    roles = [_chat.role_named(role) for role in raw.roles]
+    roles = [_chat.role_named(role) for role in raw.role or ()]
     if None in roles:
         raise InputError(f"--role must be one of {', '.join(_chat.ROLES)}.")
     kind: Any = raw.kind
@@ -64,7 +53,7 @@ def detected(dataset: Dataset, options: Options, raw: Raw, hint: Kind | None = N
                     raise
                 plain.detect()
                 items = plain
-    if raw.roles and not items.is_chat:
+    if raw.role and not items.is_chat:
         raise InputError("--role picks the turns of chat records, and the input has none. Drop it.")
     return items
 
@@ -85,7 +74,7 @@ def of_numbers(dataset: Dataset, options: Options) -> Samples:
         )
         return cells
 
-    return Samples(values, Beside(column, dataset.where, range(n), n), weights, dataset.readings)
+    return Samples(values, Beside(column, dataset.place, range(n), n), weights, dataset.readings)
 
 
 def of_embeddings(dataset: Dataset, options: Options, raw: Raw) -> Samples:
@@ -104,7 +93,7 @@ def of_embeddings(dataset: Dataset, options: Options, raw: Raw) -> Samples:
         sheet=options.sheet or made["sheet"],
     )
     items = detected(
-        dataset, options, replace(raw, kind=made["kind"], roles=raw.roles or made["roles"])
+        dataset, options, replace(raw, kind=made["kind"], role=raw.role or made["roles"])
     )
     found = _gather.gather(items, [*options.beside, "folder"])
     if found.digest != made["digest"]:
@@ -146,14 +135,15 @@ def _samples(found: _gather.Gathered, items: Items, options: Options) -> Samples
             raise KeyError(name)
         return [item.fields.get(name) for item in found.items]
 
-    beside = Beside(
-        column, lambda row: found.items[row].where, found.rows, found.total, _file_names(found)
-    )
+    def place(row: int) -> tuple[Reading, Any]:
+        return found.items[row].reading, found.items[row].place
+
+    beside = Beside(column, place, found.rows, found.total, _file_names(found))
     weights = beside.amounts("--weights", options.weights) if options.weights else None
     notes, facts = _gather.report(found, items.kind)
     if items.is_chat:
         notes.insert(0, f"a conversation is one text, of the turns by {', '.join(items.roles)}")
-    return Samples(found.values, beside, weights, items.readings, notes, facts)
+    return Samples(found.values, beside, weights, items.readings, notes, facts, items)
 
 
 def _file_names(found: _gather.Gathered) -> list[str]:
@@ -161,10 +151,8 @@ def _file_names(found: _gather.Gathered) -> list[str]:
     return [item.place for item in found.items if isinstance(item.place, str)]
 
 
-def report(samples: Samples | None, readings: list[Reading]) -> dict[str, Any]:
-    """``readings`` are those of numbers that were streamed."""
-    facts = _output.report_readings(readings if samples is None else samples.readings)
+def described(samples: Samples | None, readings: list[Reading]) -> tuple[list[str], dict[str, Any]]:
+    """Notes, and the same for the JSON. ``readings`` are those of numbers that were streamed."""
+    notes, facts = _output.described(readings if samples is None else samples.readings)
     facts |= {"kind": "numbers", "skipped": {"empty": 0, "bad": 0}, "embedding": None}
-    for note in [] if samples is None else samples.notes:
-        _output.note(note)
-    return facts if samples is None else facts | samples.facts
+    return (notes, facts) if samples is None else (notes + samples.notes, facts | samples.facts)

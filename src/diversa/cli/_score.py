@@ -1,136 +1,160 @@
 """``diversa score``."""
 
-import os
-from typing import Annotated
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
+from diversa import _checks, _memory
 from diversa._errors import InputError
-from diversa.cli import _options, _output, _samples, _scoring
+from diversa._tables import count, figure, span
+from diversa.cli import _loading, _options, _output, _samples, _scoring
+from diversa.cli._bundles import Files, Kernels, Raw
 from diversa.cli._score_report import print_score
-from diversa.io._dataset import Dataset
-from diversa.io._reading import Options
-from diversa.kernels import Cosine
-from diversa.kernels._resolve import NAMED
+from diversa.cli._scoring import Extras
+from diversa.embed import _models
+from diversa.io._remote import expanded
+from diversa.kernels._base import Kernel
 from diversa.spectral._choice import METHODS, Request
+from diversa.spectral._shards import Job, resumable
 from diversa.spectral._stream import dataset_spectrum
+
+_SOLVER = "Solver and size"
+
+
+def _solver(help: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel=_SOLVER)
 
 
 def score(
-    inputs: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="INPUT...",
-            help="A file with a row per sample, a folder of images, or - for standard input. "
-            "Several are the shards of one dataset.",
-        ),
-    ],
+    inputs: _options.Inputs,
+    extras: Extras,
+    kernels: Kernels,
+    raw: Raw,
+    files: Files,
     q: _options.Orders = None,
-    kernel: Annotated[
-        str | None,
-        typer.Option(
-            help=f"One of {', '.join(NAMED)}. By default ngram for text, tanimoto for molecules, "
-            "and else cosine."
-        ),
+    weights: _options.Weights = None,
+    fail_under: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="With --sample-size: exit 1 if the interval lies under X."),
     ] = None,
-    bandwidth: Annotated[
-        float | None, typer.Option(help="For rbf and laplacian; the median distance by default.")
-    ] = None,
-    center: Annotated[
-        bool, typer.Option("--center", help="For cosine: subtract the mean row first.")
-    ] = False,
-    zero: Annotated[
-        _scoring.Zero | None,
-        typer.Option(help="For cosine: rows of zeros are an error, or count together as one item."),
-    ] = None,
-    weights: Annotated[
-        str | None,
-        typer.Option(metavar="COLUMN|FILE", help="A weight or count for each row."),
-    ] = None,
-    by: Annotated[
-        str | None,
-        typer.Option(metavar="COLUMN|FILE", help="Also score each group of rows with one label."),
-    ] = None,
-    condition: Annotated[
-        str | None,
-        typer.Option(
-            metavar="COLUMN|FILE",
-            help="Each row's prompt or class. Adds the diversity beyond it, and that due to it.",
-        ),
-    ] = None,
-    condition_kernel: Annotated[
-        str | None, typer.Option(help="The kernel for the conditions, if not their default.")
-    ] = None,
-    quality: Annotated[
-        str | None,
-        typer.Option(
-            metavar="COLUMN|FILE", help="Each row's quality. Adds the score times its mean."
-        ),
-    ] = None,
-    method: Annotated[str, typer.Option(help=f"One of {', '.join(METHODS)}.")] = "auto",
-    truncate: Annotated[
-        int | None, typer.Option(help="Keep this many eigenvalues: the truncated score.")
-    ] = None,
-    rtol: Annotated[
-        float, typer.Option(help="The reach of an estimate's interval, as a share of the score.")
-    ] = 0.01,
-    rng: Annotated[int, typer.Option(metavar="SEED", help="The seed of an estimate.")] = 0,
+    rng: _options.Seed = 0,
     as_json: _options.Json = False,
-    embed: _options.Embed = None,
-    embeddings: _options.Embeddings = None,
-    revision: _options.Revision = None,
-    device: _options.Device = None,
-    batch_size: _options.BatchSize = 32,
-    kind: _options.Kind = None,
-    role: _options.Roles = None,
-    skip_bad: _options.SkipBad = False,
-    column: _options.Columns = None,
-    exclude: _options.Exclude = None,
-    header: _options.Header = None,
-    decimal: _options.Decimal = None,
-    sheet: _options.Sheet = None,
-    orient: _options.Orient = None,
+    method: Annotated[str, _solver(f"One of {', '.join(METHODS)}.")] = "auto",
+    truncate: Annotated[
+        int | None, _solver("Keep this many eigenvalues: the truncated score.")
+    ] = None,
+    landmarks: Annotated[int | None, _solver("For nystrom; twice --truncate by default.")] = None,
+    rtol: Annotated[
+        float, _solver("The reach of a Lanczos interval, as a share of the score.")
+    ] = 0.01,
+    memory: Annotated[
+        str | None,
+        _solver("A budget such as 4G. By default, tiles take half of what is free.", "SIZE"),
+    ] = None,
+    scheduler: Annotated[
+        str | None, _solver("A Dask scheduler, whose workers read the shards.", "ADDRESS")
+    ] = None,
+    checkpoint: Annotated[
+        str | None, _solver("Save progress over shards here, and go on from it.", "FILE")
+    ] = None,
 ) -> None:
     """Print the Vendi score of a dataset: its effective number of different samples.
 
     Reads text, chat records, images, SMILES and SD files, and numbers from npy, npz, safetensors,
     IDX, Parquet, Arrow, CSV, TSV, JSON(L) and xlsx, gzipped too.
     """
-    with _output.running():
-        request = Request.checked(q or [1], method, truncate, rtol, rng)
-        name, extras = _scoring.kernel_name(kernel, "--kernel"), (by, condition, quality)
-        if name or bandwidth is not None:
-            _scoring.kernel_from(name or "cosine", bandwidth, center, zero)  # before any slow work
-        if _scoring.kernel_name(condition_kernel, "--condition-kernel") and not condition:
-            raise InputError("--condition-kernel needs --condition. Add it, or drop the kernel.")
-        if truncate and (by or condition):
-            raise InputError("--truncate does not go with --by or --condition. Drop one.")
-        options = Options(
-            *(tuple(column or ()), tuple(exclude or ()), weights, header, decimal, sheet, orient),
-            labeled=name == "precomputed",
-            beside=tuple(n for n in (weights, *extras) if n and not os.path.isfile(n)),
-        )
-        kind = "numbers" if name == "precomputed" and not kind else kind
-        raw = _samples.Raw(
-            kind, role or (), embed, revision, device, batch_size, skip_bad, embeddings
-        )
-        with Dataset(inputs, options) as dataset:
-            samples = _scoring.load(dataset, options, raw, name, whole=any(extras))
-            if samples is None:
-                chosen = _scoring.kernel_from(name or "cosine", bandwidth, center, zero)
-                result = dataset_spectrum(dataset, chosen, request).to_dict(request.qs)
-            else:
-                pixels = (samples.facts.get("embedding") or {}).get("model") == "pixels"
-                name = name or _scoring.default_kernel(samples)
-                zero = zero or ("together" if pixels and name == "cosine" else None)  # black images
-                chosen = _scoring.kernel_from(name, bandwidth, center, zero)
-                with _scoring.locating(samples):
-                    result = _scoring.scores(samples, chosen, request, *extras, condition_kernel)
-    result |= {"truncate": truncate} | _samples.report(samples, dataset.readings)
-    narrow = samples is None and result["ceiling"] == 1 < result["n_samples"]
-    if isinstance(chosen, Cosine) and narrow and not truncate:
-        _output.note("note: cosine scores any single column as 1. Try --kernel rbf.")
+    with _output.running(), _memory.budget(memory):
+        request = Request.checked(q or [1], method, truncate, rtol, rng, landmarks)
+        extras.check(request)
+        if (
+            fail_under is not None
+            and _checks.positive(fail_under, "--fail-under")
+            and not extras.sample_size
+        ):
+            raise InputError("--fail-under needs --sample-size, since a score grows with the rows.")
+        device = None if raw.device in (None, "cpu") else raw.device
+        if device and not scheduler:
+            _models.device(device)
+        raw = raw if raw.embed else replace(raw, device=None)
+        if scheduler or checkpoint:
+            _check_by_shard(extras, raw, scheduler, checkpoint)
+            kernels.checked_name()
+            job = Job.checked(kernels.chosen(), request, files.options(weights), device)
+            found = _by_shard(job, expanded(inputs), scheduler, checkpoint or "")
+        else:
+            with _loading.opened(inputs, files, raw, kernels, weights, extras.beside) as source:
+                found = _here(source, kernels, request, extras, device)
+    _output.notes(found.notes)
+    result = found.result | {"truncate": truncate}
     if as_json:
         _output.print_json(result)
     else:
-        print_score(result, all_groups=bool(by))
+        print_score(result, found.kernel, all_groups=bool(extras.by))
+    if fail_under is not None:
+        _gate(found.result["scores"], fail_under)
+
+
+class _Found(NamedTuple):
+    result: dict[str, Any]
+    kernel: str
+    notes: list[str]
+
+
+def _here(
+    source: _loading.Input, kernels: Kernels, request: Request, extras: Extras, device: str | None
+) -> _Found:
+    samples = None
+    if source.streams and not any([*extras.beside, extras.sample_size]):
+        kernel: Kernel = kernels.chosen()
+        result = dataset_spectrum(source.dataset, kernel, request, device).to_dict(request.qs)
+    else:
+        samples = source.samples()
+        kernel = source.kernel(samples)
+        result = _scoring.scores(samples, kernel, request, extras, device)
+    notes, facts = _samples.described(samples, source.dataset.readings)
+    narrow = samples is None and result["ceiling"] == 1 < result["n_samples"]
+    if kernel.name == "cosine" and narrow and not request.truncate:
+        notes.append("note: cosine scores any single column as 1. Try --kernel rbf.")
+    if "bandwidth" in (options := result["kernel_options"]):
+        kernel = type(kernel)(**options)
+    return _Found(result | facts, kernel._describe(), notes)
+
+
+def _by_shard(job: Job, paths: Sequence[str], scheduler: str | None, checkpoint: str) -> _Found:
+    if scheduler:
+        from diversa.dask import _on_cluster
+
+        (state, readings), resumed = _on_cluster(job, paths, scheduler), 0
+    else:
+        state, readings, resumed = resumable(job, paths, checkpoint)
+    notes, facts = _samples.described(None, readings)
+    notes += [f"took {count(resumed, 'shard')} from {checkpoint}"] * bool(resumed)
+    result = job.spectrum(state).to_dict(job.request.qs) | facts | {"resumed": resumed}
+    return _Found(result, job.kernel._describe(), notes)
+
+
+def _check_by_shard(
+    extras: Extras, raw: Raw, scheduler: str | None, checkpoint: str | None
+) -> None:
+    flag = "--scheduler" if scheduler else "--checkpoint"
+    if scheduler and checkpoint:
+        raise InputError(
+            "--checkpoint is for runs without a cluster, which redoes lost work itself."
+        )
+    if extras != Extras() or replace(raw, kind=None) != Raw() or raw.kind not in (None, "numbers"):
+        raise InputError(
+            f"{flag} gives the plain score of numbers. Drop the options on groups, conditions, "
+            "quality, samples and raw items, or save embeddings first with diversa embed."
+        )
+
+
+def _gate(scores: list[dict[str, Any]], least: float) -> None:
+    for row in sorted(scores, key=lambda row: row["high"]):
+        interval = span(row["low"], row["high"])
+        found = f"at q = {row['q']} the score is {figure(row['vendi'])} ({interval})"
+        if row["high"] < least:
+            _output.fail(f"{found}, which is under {least:g}")
+        if row["low"] < least:
+            _output.note(f"{found}, so it is not clearly under {least:g}, nor clearly above")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from diversa._tables import count, figure, span
 from diversa.cli import _output
 
 _RELATIVES = {
@@ -13,25 +14,30 @@ _RELATIVES = {
 _GROUPS_SHOWN = 30
 
 
-def print_score(result: dict[str, Any], *, all_groups: bool) -> None:
-    settings, scores = result["kernel_options"], result["scores"]
-    facts = [f"{result['n_samples']:,} sample{'s' * (result['n_samples'] > 1)}"]
-    facts.append(f"{'centered ' * settings.get('center', False)}{result['kernel']} kernel")
-    if "bandwidth" in settings:
-        facts[-1] += f" of bandwidth {settings['bandwidth']:.6g}"
+def print_score(result: dict[str, Any], kernel: str, *, all_groups: bool) -> None:
+    scores, facts = result["scores"], [count(result["n_samples"], "sample"), kernel]
+    if "sample_size" in result:
+        facts.insert(1, f"scored {result['sample_size']:,} at a time")
     if result["truncate"]:
         facts.append(f"truncated at {result['truncate']:,}")
     exact = all(row["exact"] for row in scores)
-    _output.say(f"{', '.join(facts)}: {'exact' if exact else 'estimated'} ({result['method']})")
+    how = (
+        "exact"
+        if exact
+        else "an approximation of rbf"
+        if result["kernel"] == "fourier"
+        else "estimated"
+    )
+    _output.say(f"{', '.join(facts)}: {how} ({result['method']})")
     _output.say()
-    headings = ["q", "Vendi score", "ceiling"] + ["95% interval"] * (not exact)
+    headings = ["q", "Vendi score", "ceiling"] + [_interval_name(result)] * (not exact)
     rows = (
-        [str(row["q"]), _output.figure(row["vendi"]), f"{result['ceiling']:,}", _interval(row)]
+        [str(row["q"]), figure(row["vendi"]), f"{result['ceiling']:,}", _interval(row)]
         for row in scores
     )
     _output.print_table(headings, (row[: len(headings)] for row in rows))
     relatives = [
-        [name, str(row["q"]), _output.figure(row[key]["vendi"]), _interval(row[key])]
+        [name, str(row["q"]), figure(row[key]["vendi"]), _interval(row[key])]
         for key, name in _RELATIVES.items()
         for row in scores
         if key in row
@@ -50,22 +56,43 @@ def _print_groups(orders: list[dict[str, Any]], everything: bool) -> None:
         rows = (
             [
                 *(str(own[0]["label"]), f"{own[0]['n_samples']:,}"),
-                *("" if at["vendi"] is None else _output.figure(at["vendi"]) for at in own),
+                *map(_group_score, own),
             ]
             for own in groups
         )
         _output.print_table(["group", "samples", *(f"q = {order['q']}" for order in orders)], rows)
     else:
         _output.say(f"{len(groups):,} subfolders. To list their scores, add --by folder.")
+    sizes, common = [own[0]["n_samples"] for own in groups], orders[0]["sample_size"]
+    if common:
+        small = count(sum(size < common for size in sizes), "smaller group")
+        _output.say()
+        _output.say(f"Each at {common:,} samples, with a 95% interval; {small} not scored.")
+    elif max(sizes) > 1.2 * min(sizes):
+        _output.note(
+            "a larger group tends to score higher. To even that out: --sample-size smallest"
+        )
     for order in orders:
         if order["within"] is not None:
-            within, between = (_output.figure(order[key]) for key in ("within", "between"))
+            within, between = (figure(order[key]) for key in ("within", "between"))
             _output.say()
             _output.say(f"At q = 1: {within} within a group, times {between} distinct groups.")
-        if not order["exact"]:
+        if not order["exact"] and not order["sample_size"]:
             _output.say(f"At q = {order['q']}, some of these figures are estimates.")
 
 
+def _group_score(group: dict[str, Any]) -> str:
+    if group["vendi"] is None:
+        return ""
+    return figure(group["vendi"]) + (
+        f" ({span(group['low'], group['high'])})" if "low" in group else ""
+    )
+
+
+def _interval_name(result: dict[str, Any]) -> str:
+    by_trend = result["method"] == "nystrom" or result["kernel"] == "fourier"
+    return "likely range" if by_trend and "sample_size" not in result else "95% interval"
+
+
 def _interval(row: dict[str, Any]) -> str:
-    low, high = _output.figure(row["low"]), _output.figure(row["high"])
-    return "exact" if row["exact"] else f"{low} to {high}"
+    return "exact" if row["exact"] else span(row["low"], row["high"])

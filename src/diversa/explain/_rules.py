@@ -26,10 +26,12 @@ class Rules:
         members: dict[Any, Array] | None,
         quota: Any,
         chosen: Array,
+        barred: Rows = slice(0),
     ) -> None:
         self.k, self.chosen = k, chosen
         self.picks: list[int] = []
         self.ranks = np.full(n, NEW, np.int8)
+        self.ranks[barred] = BARRED
         self._quality = None if quality is None else quality / (quality.max() or 1)
         self._total_quality = 0.0
         self._members = list((members or {}).values())
@@ -101,7 +103,7 @@ class Rules:
         free = np.flatnonzero(self.ranks != BARRED)
         within = np.clip(self._room, 0, self._per_group(free)).sum()
         if (most := within + np.count_nonzero(self._groups[free] < 0)) < self.k:
-            limited = most < len(self.ranks) - len(self.chosen)
+            limited = self._members and most < len(self.ranks) - len(self.chosen)
             raise InputError(
                 f"k is {self.k:,}, but only {most:,} samples can be picked"
                 + (" within the quotas. Raise them, or lower k." if limited else ". Lower k.")

@@ -31,12 +31,20 @@ def replacing(path: "str | os.PathLike[str]") -> Iterator[BinaryIO]:
             os.remove(temporary)
 
 
-def check_destination(path: str, inputs: Sequence[str], suffixes: Sequence[str]) -> None:
+def check_destination(
+    path: str, inputs: Sequence[str], suffixes: Sequence[str] = (), flag: str = "-o"
+) -> None:
     """Before the work, so that none is lost to a name that will not do."""
     target = Path(path)
-    if target.suffix.lower() not in suffixes:
-        raise InputError(f"-o {path}: end the name in one of {', '.join(suffixes)}.")
-    if target.exists() and any(Path(p).exists() and target.samefile(p) for p in inputs):
-        raise InputError(f"-o {path} is one of the inputs. Choose another name.")
+    if suffixes and target.suffix.lower() not in suffixes:
+        raise InputError(f"{flag} {path}: end the name in one of {', '.join(suffixes)}.")
+    check_distinct(path, inputs, flag)
     if not target.absolute().parent.is_dir():
-        raise InputError(f"-o {path}: its folder does not exist. Create it first.")
+        raise InputError(f"{flag} {path}: its folder does not exist. Create it first.")
+
+
+def check_distinct(path: str, inputs: Sequence[str], flag: str = "-o") -> None:
+    if os.path.exists(path) and any(
+        os.path.exists(p) and os.path.samefile(path, p) for p in inputs
+    ):
+        raise InputError(f"{flag} {path} is one of the inputs. Choose another name.")

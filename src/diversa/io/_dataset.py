@@ -5,9 +5,9 @@ import os
 import zipfile
 import zlib
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -16,7 +16,8 @@ import numpy as np
 from diversa import _progress
 from diversa._arrays import Array, densify, first_true
 from diversa._errors import InputError, RowError
-from diversa.io._reading import Chunk, NoRows, Options, Reading, Unclear, listing, name_of
+from diversa.io import _remote
+from diversa.io._reading import Chunk, NoRows, Options, Reading, Unclear, name_of
 from diversa.io._source import Source
 
 
@@ -27,12 +28,31 @@ class Batch(NamedTuple):
     first_row: int
 
 
-class Dataset(ExitStack):
-    """Use it in a ``with`` block, which restates a RowError by the row's file and line."""
+@dataclass(frozen=True)
+class Columns:
+    """Those of the first rows, which all later ones are held to."""
 
-    def __init__(self, paths: Sequence[str], options: Options) -> None:
+    reading: Reading
+    shape: tuple[int, ...]
+
+    @property
+    def used(self) -> list[str]:
+        return self.reading.used
+
+
+class Dataset(ExitStack):
+    """Use it in a ``with`` block, which restates a RowError by the row's file and line.
+
+    With ``columns``, it is a part of a larger dataset, and may have no rows.
+    """
+
+    def __init__(
+        self, paths: Sequence[str], options: Options, columns: Columns | None = None
+    ) -> None:
         super().__init__()
-        self.paths = paths
+        self.paths, self._is_part, self._columns = paths, columns is not None, columns
+        self._download: tuple[int, Source] | None = None
+        self._downloaded = self.enter_context(ExitStack())
         self._sources: dict[int, Source] = {}
         self._weights_file: str | None = None
         if options.weights and os.path.isfile(options.weights):
@@ -47,19 +67,18 @@ class Dataset(ExitStack):
         return None if self._weights_file is None else _read_weights(self._weights_file)
 
     def __enter__(self) -> Self:
-        self.enter_context(self._locating_rows())
+        self.enter_context(locating(self.where))
         return self
 
     def batches(self, *, whole: bool = False) -> Iterator[Batch]:
         """All rows from the start, flattened. ``whole`` says that they will be held together."""
         self.readings, self._spans = [], []
-        count, width = 0, None
+        count = 0
         for shard in range(len(self.paths)):
             for chunk in self._chunks(shard, replace(self._options, whole=whole)):
                 reading, size = self.readings[-1], len(chunk.places)
                 with naming(reading.name):
-                    values = self._aligned(chunk.values, reading, width)
-                width = values.shape[1:]
+                    values = self._aligned(chunk.values, reading)
                 self._spans.append((count, reading, chunk.places))
                 weights = chunk.weights
                 if self._weights is not None:
@@ -68,7 +87,7 @@ class Dataset(ExitStack):
                     yield Batch(values, _checked(weights, count), chunk.labels, count)
                 count += size
                 _progress.report("Reading", shard + reading.done, len(self.paths))
-        if not count:
+        if not count and not self._is_part:
             raise InputError(f"{self.readings[0].name}: {NoRows()}")
         if self._weights is not None and len(self._weights) != count:
             raise InputError(
@@ -83,21 +102,37 @@ class Dataset(ExitStack):
         return values, labels if len(labels) == len(values) else None
 
     def source(self, shard: int) -> Source:
-        source = self._sources.get(shard) or Source(self.paths[shard], self)
-        if not os.path.isfile(self.paths[shard]):
+        path = self.paths[shard]
+        if _remote.is_url(path):  # only the latest is kept, or they could fill the disk
+            if self._download is None or self._download[0] != shard:
+                self._download = None
+                self._downloaded.close()
+                self._download = shard, Source(path, self._downloaded)
+            return self._download[1]
+        source = self._sources.get(shard) or Source(path, self)
+        if not os.path.isfile(path):
             self._sources[shard] = source  # a pipe cannot be opened twice
         return source
 
-    def where(self, row: int) -> str:
+    def columns(self) -> Columns:
+        """Once a batch has been read."""
+        assert self._columns is not None
+        return self._columns
+
+    def place(self, row: int) -> tuple[Reading, int]:
         """The file and line of a row that has been read."""
         start, reading, places = self._spans[bisect_right(self._spans, row, key=lambda s: s[0]) - 1]
-        return f"{reading.name}: {reading.place(places[row - start])}"
+        return reading, int(places[row - start])
+
+    def where(self, row: int) -> str:
+        reading, place = self.place(row)
+        return f"{reading.name}: {reading.place(place)}"
 
     def _chunks(self, shard: int, options: Options) -> Iterator[Chunk]:
         from diversa.io._formats import chunks
 
         path = self.paths[shard]
-        reading = Reading(name_of(path))
+        reading = Reading(name_of(path), shard=shard)
         self.readings.append(reading)
         with naming(reading.name):
             try:
@@ -105,33 +140,29 @@ class Dataset(ExitStack):
             except NoRows:
                 reading.notes.append("passed over, since it has no rows")
 
-    def _aligned(self, values: Array, reading: Reading, width: tuple[int, ...] | None) -> Array:
+    def _aligned(self, values: Array, reading: Reading) -> Array:
         """The values with the first shard's columns, in its order."""
         if values.ndim > 2:
             values = values.reshape(len(values), -1)
-        first = self._spans[0][1] if self._spans else reading
+        self._columns = self._columns or Columns(reading, values.shape[1:])
+        first, width = self._columns.reading, self._columns.shape
         if reading.named and first.named and reading.used != first.used:
-            if sorted(reading.used) != sorted(set(first.used)):
-                odd = sorted(set(reading.used) ^ set(first.used))
-                raise InputError(
-                    f"its columns differ from those of {first.name} ({listing(odd)}). "
-                    "Give all shards the same columns, or choose them with --column."
-                )
-            at = {name: i for i, name in enumerate(reading.used)}
-            values = values[:, [at[name] for name in first.used]]
-        if width is not None and values.shape[1:] != width:
+            values = values[:, first.positions_in(reading)]
+        if values.shape[1:] != width:
             raise InputError(
                 f"its rows have {values[:1].size if values.ndim < 2 else values.shape[1]:,} "
                 f"numbers, but earlier rows have {(*width, 1)[0]:,}. Give all the same features."
             )
         return values
 
-    @contextmanager
-    def _locating_rows(self) -> Iterator[None]:
-        try:
-            yield
-        except RowError as error:
-            raise InputError(f"{self.where(error.row)} {error.problem}") from None
+
+@contextmanager
+def locating(where: Callable[[int], str]) -> Iterator[None]:
+    """Restate a RowError by the row's place in the input."""
+    try:
+        yield
+    except RowError as error:
+        raise InputError(f"{where(error.row)} {error.problem}") from None
 
 
 def _checked(weights: Array, first_row: int) -> Array:

@@ -5,7 +5,9 @@ Every line names the format and its version, so histories can be joined and cut 
 
 import json
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from diversa._errors import InputError
@@ -27,6 +29,20 @@ def read_history(path: "str | os.PathLike[str]") -> list[Record]:
     A last line that a kill cut short is left out.
     """
     return current(_read(path)[0])
+
+
+def is_history(path: str) -> bool:
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return bool(re.search(rb'"format"\s*:\s*"diversa\.history"', file.readline(2**20)))
+    return False
+
+
+def value_at(record: Any, path: tuple[str, ...]) -> Any:
+    for key in path:
+        record = record.get(key) if isinstance(record, Mapping) else None
+    return record
 
 
 def current(records: Iterable[Record]) -> list[Record]:

@@ -81,6 +81,17 @@ class Reading:
     def place(self, number: int | str) -> str:
         return self.unit.format(number)
 
+    def positions_in(self, other: "Reading", prefix: str = "") -> list[int]:
+        """Where another file has this one's columns."""
+        if sorted(other.used) != sorted(set(self.used)):
+            odd = sorted(set(other.used) ^ set(self.used))
+            raise InputError(
+                f"{prefix}its columns differ from those of {self.name} ({listing(odd)}). "
+                "Give all files the same columns, or choose them with --column."
+            )
+        at = {name: i for i, name in enumerate(other.used)}
+        return [at[name] for name in self.used]
+
 
 class NoRows(InputError):
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""A path, a pipe or standard input, gzipped or not, as bytes that can be read again."""
+"""A path, a URL, a pipe or standard input, gzipped or not, as bytes that can be read again."""
 
 import codecs
 import gzip
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any, TextIO
 
 from diversa._errors import InputError
+from diversa.io import _remote
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -24,7 +25,7 @@ _MARKS = (
 
 
 class Source:
-    """``cleanup`` owns the temporary copies, which pipes and random access into gzip need."""
+    """``cleanup`` owns the temporary copies, which URLs, pipes and random access into gzip need."""
 
     def __init__(self, path: str, cleanup: ExitStack) -> None:
         self._cleanup = cleanup
@@ -33,6 +34,9 @@ class Source:
             if sys.stdin is None or sys.stdin.isatty():
                 raise InputError("nothing is piped in. Pipe a file in, or pass its path.")
             path = self._copy(sys.stdin.buffer)
+        elif _remote.is_url(path):
+            with _remote.opened(path) as remote:
+                path = self._copy(remote)
         elif os.path.isdir(path):
             raise InputError(
                 f"this is a folder with no images. Pass its files, as in {os.path.join(path, '*')}"

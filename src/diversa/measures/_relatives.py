@@ -36,9 +36,17 @@ class Ratio(NamedTuple):
 
 
 class Conditioned:
-    """The spectra that the two scores share."""
+    """The spectra that the two scores share. ``known`` is that of ``own``, if it is solved."""
 
-    def __init__(self, own: Similarity, given: Similarity, request: Request, like: Any) -> None:
+    def __init__(
+        self,
+        own: Similarity,
+        given: Similarity,
+        request: Request,
+        like: Any,
+        known: Spectrum | None = None,
+    ) -> None:
+        self._plain = known if known and known.exact else None
         if given.n != own.n:
             raise InputError(
                 f"conditions has {given.n:,} rows, but there are {own.n:,} samples. Pass one "
@@ -57,11 +65,15 @@ class Conditioned:
 
     def conditional(self) -> Ratio:
         if self._own.stored:
-            self._solved(self._own)  # only a solver finds a given matrix's negative eigenvalues
+            self._alone()  # only a solver finds a given matrix's negative eigenvalues
         return Ratio([(self.joint, 1), (self.conditions, -1)])
 
     def information(self) -> Ratio:
-        return Ratio([(self._solved(self._own), 1), (self.joint, -1), (self.conditions, 1)])
+        return Ratio([(self._alone(), 1), (self.joint, -1), (self.conditions, 1)])
+
+    def _alone(self) -> Spectrum:
+        self._plain = self._plain or self._solved(self._own)
+        return self._plain
 
     def _solved(self, similarity: Similarity) -> Spectrum:
         spectrum = solve(similarity, self._request, self._like)

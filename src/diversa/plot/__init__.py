@@ -1,6 +1,20 @@
 """Pictures of diversa's results, drawn with Matplotlib."""
 
-from diversa.plot._ensembles import decomposition, gap
+from diversa.plot._ensembles import decomposition, gap, members
 from diversa.plot._history import history
+from diversa.plot._parts import groups, modes, rarity
+from diversa.plot._scores import profile, sample_size, selection, spectrum
 
-__all__ = ["decomposition", "gap", "history"]
+__all__ = [
+    "decomposition",
+    "gap",
+    "groups",
+    "history",
+    "members",
+    "modes",
+    "profile",
+    "rarity",
+    "sample_size",
+    "selection",
+    "spectrum",
+]

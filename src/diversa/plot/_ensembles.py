@@ -1,6 +1,6 @@
 """An ensemble's loss in its parts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from diversa._errors import InputError
-from diversa.plot._canvas import legend, literal, panels
+from diversa.ensemble import Decomposition
+from diversa.plot._canvas import expect, legend, literal, panel, panels, ranked_bars
 
 _PARTS = {"member_loss": "Member loss", "diversity": "Diversity", "ensemble_loss": "Ensemble loss"}
 
@@ -44,7 +45,7 @@ def decomposition(results: Any, *, axes: Any = None) -> Figure:
 def gap(results: Any, *, ax: Axes | None = None) -> Axes:
     """Diversity against the gap, which is at least as large. ``results`` is as for the above."""
     series = _series(results)
-    (ax,) = panels(1, ax)[1]
+    ax = panel(ax)
     lines = [
         ax.plot(
             *([run[key] for run in runs] for key in ("diversity", "gap")), "o", ms=4, alpha=0.7
@@ -70,6 +71,18 @@ def gap(results: Any, *, ax: Axes | None = None) -> Axes:
     )
     ax.set(xlabel="diversity", ylabel="gap between members and ensemble")
     legend(ax, [*lines, diagonal], outside=len(lines) > 4)
+    return ax
+
+
+def members(result: Decomposition, names: Sequence[str] = (), *, ax: Axes | None = None) -> Axes:
+    """Each member's loss, the best on top, beside the ensemble's."""
+    expect(result, Decomposition, "ensemble.decompose")
+    ax, count = panel(ax), len(result.member_losses)
+    if len(names) and len(set(names)) != count:
+        raise InputError(f"names must have {count} different names, one per member. Or drop it.")
+    ranked_bars(ax, dict(zip(list(names) or range(count), result.member_losses, strict=True)), {})
+    legend(ax, [ax.axvline(result.ensemble_loss, color="C1", label="the ensemble")])
+    ax.set_xlabel("loss")
     return ax
 
 

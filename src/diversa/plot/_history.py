@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from diversa._errors import InputError
-from diversa.io._history import Record, read_history
+from diversa.io._history import Record, read_history, value_at
 from diversa.plot._canvas import legend, literal, panels
 
 _SCORES = (
@@ -66,13 +66,15 @@ def _scores(ax: Axes, records: list[Record], layers: list[str]) -> None:
     for i, name in enumerate(layers):
         kinds = list(_SCORES)
         if len(layers) > 1:  # the kind that most epochs have
-            counts = [sum(bool(_at(r, ("layers", name, k[0]))) for r in records) for k in kinds]
+            counts = [
+                sum(bool(value_at(r, ("layers", name, k[0]))) for r in records) for k in kinds
+            ]
             kinds = [kinds[counts.index(max(counts))]]
         for j, (source, key, label, style) in enumerate(kinds):
             label, color = (label, j) if len(layers) == 1 else (f"{name}: {label}", i)
             lines += _line(ax, records, ("layers", name, source, key), label, f"C{color}", style)
     collapsed = [
-        r["epoch"] for r in records if any(_at(r, ("layers", n, "collapse")) for n in layers)
+        r["epoch"] for r in records if any(value_at(r, ("layers", n, "collapse")) for n in layers)
     ]
     if collapsed:
         on_axis = ax.get_xaxis_transform()
@@ -102,7 +104,11 @@ def _line(
     ax: Axes, records: list[Record], path: tuple[str, ...], label: str, color: str, style: str
 ) -> list[Line2D]:
     """An epoch without this value is passed over. NaN leaves a gap."""
-    points = [(r["epoch"], _at(r, path)) for r in records if path[-1] in (_at(r, path[:-1]) or ())]
+    points = [
+        (r["epoch"], value_at(r, path))
+        for r in records
+        if path[-1] in (value_at(r, path[:-1]) or ())
+    ]
     if not points:
         return []
     values = [value if isinstance(value, int | float) else math.nan for _, value in points]
@@ -113,18 +119,12 @@ def _line(
     )
 
 
-def _at(record: Any, path: tuple[str, ...]) -> Any:
-    for key in path:
-        record = record.get(key) if isinstance(record, Mapping) else None
-    return record
-
-
 def _records(history: Any) -> list[Record]:
     if isinstance(history, str | os.PathLike):
         history = read_history(history)
     history = getattr(history, "history", history)
     records = list(history) if isinstance(history, Iterable) else [history]
-    if not all(isinstance(_at(r, ("layers",)), Mapping) and "epoch" in r for r in records):
+    if not all(isinstance(value_at(r, ("layers",)), Mapping) and "epoch" in r for r in records):
         raise InputError("history is not a monitor's. Pass its file, or monitor.history.")
     if not records:
         raise InputError("history has no epochs. Call monitor.end_epoch() after each one.")

@@ -3,33 +3,55 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
+from typing import Any
 
 from diversa import _checks, _memory
-from diversa._arrays import Array, concatenated, is_sparse, precision_of
+from diversa._arrays import Array, concatenated, is_sparse, on_device, precision_of
 from diversa._errors import RowError
 from diversa.io._dataset import Batch, Dataset
 from diversa.kernels._base import Kernel
 from diversa.kernels._cosine import Cosine, Directions
+from diversa.kernels._fourier import RandomFourier
 from diversa.spectral._accumulator import batch_state, state_spectrum
 from diversa.spectral._choice import FALLBACK_SIDE, Request, solve, truncated
 from diversa.spectral._result import Spectrum
-from diversa.spectral._state import State
+from diversa.spectral._state import State, Streaming
 
 
-def dataset_spectrum(dataset: Dataset, kernel: Kernel, request: Request) -> Spectrum:
+def dataset_spectrum(
+    dataset: Dataset, kernel: Kernel, request: Request, device: str | None = None
+) -> Spectrum:
     """Row numbers in errors count through the whole dataset."""
-    if not isinstance(kernel, Cosine) or request.method not in ("auto", "covariance"):
-        return _gathered(dataset.batches(whole=True), kernel, request)
+
+    def gathered(batches: Iterable[Batch]) -> Spectrum:
+        values, weights = whole_rows(batches)
+        return solve(kernel._bind(on_device(values, device), weights), request, None)
+
+    streams = isinstance(kernel, Cosine) or (isinstance(kernel, RandomFourier) and kernel.bandwidth)
+    if not streams or request.method not in ("auto", "covariance"):
+        return gathered(dataset.batches(whole=True))
     batches = dataset.batches()
     held: list[Batch] = []
     for batch in batches:
         held.append(batch)
-        width = batch.values[:1].size
+        width = getattr(kernel, "n_features", batch.values[:1].size)
         if is_sparse(batch.values) or (width > FALLBACK_SIDE and request.method == "auto"):
             break
         if batch.first_row >= width:  # more rows than columns, and more than one batch of them
-            return _streamed(dataset, _released(held, batches), kernel, request)
-    return _gathered(_released(held, batches), kernel, request)
+            return _streamed(dataset, _released(held, batches), kernel, request, device)
+    return gathered(_released(held, batches))
+
+
+def summed(
+    batches: Iterable[Batch], kernel: Streaming, request: Request, device: Any, origin: Array = None
+) -> State:
+    state = State()
+    for batch in batches:
+        precision = request.precision(precision_of(batch.values))
+        with _counting_from(batch.first_row):
+            values = on_device(batch.values, device)
+            state += batch_state(kernel, values, batch.weights, precision, origin)
+    return state
 
 
 def _released(held: list[Batch], rest: Iterator[Batch]) -> Iterator[Batch]:
@@ -37,16 +59,12 @@ def _released(held: list[Batch], rest: Iterator[Batch]) -> Iterator[Batch]:
 
 
 def _streamed(
-    dataset: Dataset, batches: Iterable[Batch], kernel: Cosine, request: Request
+    dataset: Dataset, batches: Iterable[Batch], kernel: Any, request: Request, device: str | None
 ) -> Spectrum:
     origin = None
-    if kernel.center:
+    if isinstance(kernel, Cosine) and kernel.center:
         origin, batches = _mean(batches, kernel), dataset.batches()
-    state = State()
-    for batch in batches:
-        precision = request.precision(precision_of(batch.values))
-        with _counting_from(batch.first_row):
-            state += batch_state(kernel, batch.values, batch.weights, precision, origin)
+    state = summed(batches, kernel, request, device, origin)
     return truncated(state_spectrum(state, kernel), request.truncate)
 
 
@@ -60,11 +78,6 @@ def _mean(batches: Iterable[Batch], kernel: Cosine) -> Array:
             total += weight
             mean = mean + (own - mean) * (weight / total)
     return mean
-
-
-def _gathered(batches: Iterable[Batch], kernel: Kernel, request: Request) -> Spectrum:
-    values, weights = whole_rows(batches)
-    return solve(kernel._bind(values, weights), request, values)
 
 
 def whole_rows(batches: Iterable[Batch]) -> tuple[Array, Array]:

@@ -1,0 +1,70 @@
+"""Progress with the time left, on standard error."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import timedelta
+
+from diversa import _progress
+
+# Work that is over sooner shows no bar.
+_PATIENCE = 0.7
+_LOG_EVERY = 30
+
+
+class _Log:
+    """Progress where there is no terminal: a plain line now and then."""
+
+    def __init__(self) -> None:
+        self._said = self._since = time.monotonic()
+        self._stage, self._first = "", 0.0
+
+    def __call__(self, stage: str, done: float, total: float | None) -> None:
+        now = time.monotonic()
+        if stage != self._stage or done < self._first:
+            self._stage, self._first, self._since = stage, done, now
+        if now - self._said >= _LOG_EVERY and total and done > self._first:
+            left = (total - done) * (now - self._since) / (done - self._first)
+            print(
+                f"{stage}: {done / total:.0%}, about {timedelta(seconds=round(left))} left",
+                file=sys.stderr,
+            )
+            self._said = now
+
+
+@contextmanager
+def shown() -> Iterator[None]:
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        with _progress.listening(_Log()):
+            yield
+        return
+    from rich import progress
+
+    columns = (
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    bar = progress.Progress(*columns, console=console, transient=True, refresh_per_second=4)
+    started = time.monotonic()
+    with ExitStack() as stack:
+
+        def show(stage: str, done: float, total: float | None) -> None:
+            if not bar.live.is_started:
+                if time.monotonic() - started < _PATIENCE:
+                    return
+                stack.enter_context(bar)
+            if [task.description for task in bar.tasks] != [stage]:
+                for task in bar.task_ids:
+                    bar.remove_task(task)
+                bar.add_task(stage, total=total, completed=done)  # type: ignore[arg-type]
+            bar.update(bar.task_ids[0], completed=done, total=total)
+
+        with _progress.listening(show):
+            yield

@@ -1,0 +1,223 @@
+"""Scores of data that is spread over a Dask cluster.
+
+Each worker sums its own shards to a d x d matrix, and only those travel, merged in a tree.
+"""
+
+import os
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+from diversa import _checks, _progress
+from diversa._arrays import precision_of, slices
+from diversa._errors import InputError, needing
+from diversa.io import _remote
+from diversa.io._dataset import Columns
+from diversa.io._reading import Options, Reading
+from diversa.kernels._resolve import KernelLike, resolve
+from diversa.spectral._accumulator import batch_state
+from diversa.spectral._choice import Request
+from diversa.spectral._result import Spectrum
+from diversa.spectral._shards import Job
+from diversa.spectral._state import State
+
+_INSTALL = 'pip install "dask[array,dataframe,distributed]"'
+with needing("dask", _INSTALL):
+    import dask
+
+__all__ = ["spectrum", "vendi"]
+
+_FAN_IN = 8
+_delayed: Any = dask.delayed  # type: ignore[attr-defined]
+
+
+def vendi(data: Any, *, q: float | str = 1, **options: Any) -> float:
+    """The Vendi score of order q. The options are those of :func:`spectrum`."""
+    return float(spectrum(data, qs=_checks.order(q), **options).vendi(q))
+
+
+def spectrum(
+    data: Any,
+    *,
+    qs: Any = (1,),
+    kernel: KernelLike = None,
+    weights: Any = None,
+    columns: str | Sequence[str] = (),
+    truncate: int | None = None,
+    client: Any = None,
+) -> Spectrum:
+    """The spectrum of a Dask array, a Dask DataFrame, or a list of shards.
+
+    Parameters
+    ----------
+    data
+        A shard is an array, or a path or pattern of any file that ``diversa score`` reads as
+        numbers. Paths go through fsspec, and every worker must be able to open them.
+    kernel
+        One that streams: cosine without centring, or ``RandomFourier`` with a bandwidth.
+    weights
+        For an array, one per row. For a DataFrame or files, the name of a column.
+    columns
+        For a DataFrame or files, the columns that are data.
+    client
+        A ``distributed.Client``. By default Dask's current scheduler runs the work.
+
+    Examples
+    --------
+    >>> import dask.array, diversa.dask
+    >>> round(diversa.dask.spectrum(dask.array.eye(4, chunks=2)).vendi(), 6)
+    4.0
+    """
+    named = weights if isinstance(weights, str) else None
+    options = Options((columns,) if isinstance(columns, str) else tuple(columns), weights=named)
+    job = Job.checked(resolve(kernel), Request.checked(qs, "auto", truncate, 0.01, 0), options)
+    return job.spectrum(_computed(_leaves(data, weights, job), client).state)
+
+
+class _Part(NamedTuple):
+    name: str
+    state: State
+    readings: list[Reading]
+
+
+def _leaves(data: Any, weights: Any, job: Job) -> list[Any]:
+    is_array = hasattr(data, "rechunk")
+    if is_array and (job.options.columns or job.options.weights):
+        raise InputError("an array has no named columns. Slice it, and pass weights as an array.")
+    if is_array:
+        return _of_array(data, weights, job)
+    if weights is not None and not job.options.weights:
+        raise InputError("weights must name a column here. Add one to the data, and pass its name.")
+    if hasattr(data, "to_delayed"):
+        return _of_blocks("partition", data.to_delayed(), job)
+    shards = [data] if isinstance(data, str | os.PathLike) else data
+    if not isinstance(shards, list | tuple) or not shards:
+        raise InputError("data must be a Dask array, a Dask DataFrame, or a list of shards.")
+    if all(isinstance(shard, str | os.PathLike) for shard in shards):
+        return _of_files(_remote.expanded(list(map(os.fspath, shards))), job)
+    return _of_blocks("shard", shards, job)
+
+
+def _of_array(array: Any, weights: Any, job: Job) -> list[Any]:
+    import dask.array
+
+    if not array.ndim:
+        raise InputError("data is a single number. Pass an array with one row per sample.")
+    blocks = array.rechunk(dict.fromkeys(range(1, array.ndim), -1)).to_delayed().ravel()
+    if weights is None:
+        return _of_blocks("block", blocks, job)
+    weights = dask.array.asarray(weights)  # type: ignore[no-untyped-call]
+    if weights.shape != array.shape[:1]:
+        raise InputError(
+            f"weights has shape {weights.shape}, and data {array.shape}. Pass one weight per row, "
+            "and where sizes are unknown, call compute_chunk_sizes() on both."
+        )
+    return _of_blocks("block", blocks, job, weights.rechunk(array.chunks[:1]).to_delayed())
+
+
+def _of_blocks(noun: str, blocks: Sequence[Any], job: Job, weights: Any = None) -> list[Any]:
+    own = [None] * len(blocks) if weights is None else weights
+    names = (f"{noun} {i}" for i in range(len(blocks)))
+    return [
+        _task(partial(_block, job, name), name, block, w)
+        for name, block, w in zip(names, blocks, own, strict=True)
+    ]
+
+
+def _of_files(paths: Sequence[str], job: Job) -> list[Any]:
+    # A worker's folder may be another.
+    paths = [path if _remote.is_url(path) else os.path.abspath(path) for path in paths]
+    columns = _task(partial(job.columns, paths), "the first shard")
+    return [_task(partial(_file, job, path), path, columns) for path in paths]
+
+
+def _task(work: Callable[..., Any], name: str, *arguments: Any) -> Any:
+    """The key holds the name, so that a shard that kills its workers is known."""
+    return _delayed(work)(*arguments, dask_key_name=(f"diversa-{uuid.uuid4().hex}", name))
+
+
+def _file(job: Job, path: str, columns: Columns) -> _Part:
+    state, reading = job.shard(path, columns)
+    return _Part(path, state, [reading])
+
+
+def _block(job: Job, name: str, block: Any, weights: Any) -> _Part:
+    try:
+        if job.options.columns or job.options.weights:
+            block, weights = _columns_of(block, job.options)
+        x = _checks.numbers(block, "it")
+        if x.ndim and not x.shape[0]:
+            return _Part(name, State(), [])
+        state = batch_state(job.kernel, x, weights, job.request.precision(precision_of(x)))
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    return _Part(name, state, [])
+
+
+def _columns_of(frame: Any, options: Options) -> tuple[Any, Any]:
+    present = list(getattr(frame, "columns", ()))
+    for name in filter(None, (*options.columns, options.weights)):
+        if name not in present:
+            raise InputError(f"it has no column {name!r}. Check the name.")
+    names = list(options.columns) or [name for name in present if name != options.weights]
+    return frame[names], frame[options.weights] if options.weights else None
+
+
+def _merged(*parts: _Part) -> _Part:
+    first, *rest = [part for part in parts if part.state.n_samples] or parts
+    for part in rest:
+        if part.state.width != first.state.width:
+            raise InputError(
+                f"{part.name} has {part.state.width:,} columns, but {first.name} has "
+                f"{first.state.width:,}. Give all rows the same features."
+            )
+    state = sum((part.state for part in rest), first.state)
+    return _Part(first.name, state, [reading for part in parts for reading in part.readings])
+
+
+def _computed(leaves: list[Any], client: Any, *, watched: bool = False) -> _Part:
+    level = leaves
+    while len(level) > 1:
+        level = [_delayed(_merged)(*level[some]) for some in slices(len(level), _FAN_IN)]
+    if watched:
+        from distributed import as_completed
+
+        # A future of the leaf itself would keep its matrix in memory to the end.
+        root, *marks = client.compute([level[0], *(_delayed(bool)(leaf) for leaf in leaves)])
+        for done, mark in enumerate(as_completed(marks), 1):  # type: ignore[no-untyped-call]
+            mark.result()
+            _progress.report(f"Reading {len(leaves):,} shards", done, len(leaves))
+    result: _Part = root.result() if watched else level[0].compute(scheduler=client)
+    return result
+
+
+def _on_cluster(job: Job, paths: Sequence[str], address: str) -> tuple[State, list[Reading]]:
+    """For the command."""
+    if "-" in paths:
+        raise InputError("workers cannot read standard input. Pass files that they can open.")
+    with _connected(address) as client:
+        _progress.report("Waiting for the workers")
+        return _computed(_of_files(paths, job), client, watched=True)[1:]
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    with needing("distributed", _INSTALL):
+        import distributed
+
+    try:
+        client = distributed.Client(address, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError, TypeError):
+        raise InputError(
+            f"no Dask scheduler answers at {address}. Pass the address that it prints at its start."
+        ) from None
+    try:
+        with client:
+            yield client
+    except distributed.KilledWorker as error:
+        raise InputError(
+            f"{error.task[-1] if isinstance(error.task, tuple) else error.task}: every worker that "
+            "took it died, perhaps for lack of memory. Split it, or give the workers more."
+        ) from None

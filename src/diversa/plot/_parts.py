@@ -1,0 +1,49 @@
+"""A dataset's groups, modes and rarities."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from diversa import _checks
+from diversa._arrays import scalar, to_numpy
+from diversa._errors import InputError
+from diversa.explain._groups import Groups
+from diversa.explain._modes import Modes
+from diversa.plot._canvas import expect, log_axis, panel, ranked_bars
+
+
+def groups(result: Groups, *, ax: Axes | None = None) -> Axes:
+    """Each group's score, the least diverse on top. Of many, the lowest and the highest."""
+    expect(result, Groups, "dv.by_group")
+    ax, scores = panel(ax), {label: scalar(score) for label, score in result.groups.items()}
+    ranked_bars(ax, scores, result.intervals)
+    size = f", at {result.sample_size:,} samples each" if result.sample_size else ""
+    ax.set_xlabel(f"Vendi score{size}")
+    return ax
+
+
+def modes(result: Modes, *, ax: Axes | None = None) -> Axes:
+    """Each mode's share of the data."""
+    expect(result, Modes, "dv.modes")
+    ax, numbers = panel(ax), np.arange(len(result.prevalence)) + 1
+    ax.bar(numbers, result.prevalence)
+    ax.set_xticks(numbers[:: 1 + len(numbers) // 15])
+    ax.set(xlabel="mode", ylabel="prevalence" + " (approximate)" * (not result.exact))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    return ax
+
+
+def rarity(values: Any, *, ax: Axes | None = None) -> Axes:
+    """A histogram of what ``dv.rarity`` returned."""
+    values = to_numpy(_checks.numbers(values, "values"))
+    if values.ndim != 1 or not (values > 0).all() or not np.isfinite(values).any():
+        raise InputError("this plot takes what dv.rarity returns: a positive number per sample.")
+    ax, infinite, values = panel(ax), np.isinf(values).sum(), values[np.isfinite(values)]
+    ax.hist(values, np.geomspace(values.min() / 1.05, values.max() * 1.05, 41).tolist())
+    ax.set(
+        xlabel="rarity" + f" ({infinite:,} more are infinite)" * bool(infinite), ylabel="samples"
+    )
+    log_axis(ax, "x")
+    return ax

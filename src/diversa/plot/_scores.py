@@ -1,0 +1,100 @@
+"""Scores by order, by sample size and by pick, and the eigenvalues behind them."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from diversa._arrays import to_numpy
+from diversa._errors import InputError
+from diversa.explain._comparison import Comparison
+from diversa.explain._selection import Selection
+from diversa.plot._canvas import expect, legend, literal, log_axis, panel
+from diversa.spectral._result import Spectrum
+
+_ORDERS = (0, 0.1, 0.25, 0.35, 0.5, 0.75, 1, 1.5, 2, 3, 4, 8, 16, math.inf)
+
+
+def profile(results: Any, *, ax: Axes | None = None) -> Axes:
+    """The Vendi score by order, with a band where it has an interval.
+
+    ``results`` is a ``Spectrum``, a dict of them by name, or a ``Comparison``. The orders that an
+    estimate or float32 cannot give are left out.
+    """
+    series: dict[Any, Any]
+    if isinstance(own := results, Comparison):
+        series = {n: (own.qs, own.scores[n], own.low[n], own.high[n]) for n in own.scores}
+    else:
+        found = {name: one._supported(_ORDERS) for name, one in _spectra(results).items()}
+        series = {n: ([*at], *np.array([*at.values()]).T[:3]) for n, at in found.items()}
+    ax, lines = panel(ax), list[Line2D]()
+    for name, (qs, *scores) in series.items():
+        ordered = np.argsort(qs)
+        x, (value, low, high) = _squeezed(qs)[ordered], np.array(scores)[:, ordered]
+        lines += ax.plot(x, value, ".-", label=literal(name))
+        ax.fill_between(x, low, high, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
+    ticks = (0, 0.5, 1, 2, 4, math.inf)
+    ax.set_xticks(_squeezed(ticks), [f"{q:g}".replace("inf", "∞") for q in ticks])
+    ax.set(xlabel="order q: from rare kinds to common ones", ylabel="Vendi score")
+    ax.set_xlim(min(_squeezed(qs).min() for qs, *_ in series.values()) - 0.03, 1.03)
+    log_axis(ax, "y")
+    legend(ax, lines if len(lines) > 1 else [])
+    return ax
+
+
+def spectrum(results: Any, *, ax: Axes | None = None) -> Axes:
+    """The eigenvalues by rank, of a ``Spectrum`` or of a dict of them by name."""
+    spectra, lines = _spectra(results), list[Line2D]()
+    ax = panel(ax)
+    for name, one in spectra.items():
+        values = to_numpy(one.eigenvalues)
+        style = ".-" if len(values) < 100 else "-"
+        lines += ax.plot(np.arange(len(values)) + 1, values, style, label=literal(name))
+    partial = any(one.method == "lanczos" for one in spectra.values())
+    ax.set(xlabel="rank" + ", as far as they converged" * partial, ylabel="eigenvalue")
+    log_axis(ax, "x")
+    log_axis(ax, "y")
+    legend(ax, lines if len(lines) > 1 else [])
+    return ax
+
+
+def sample_size(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
+    """Each dataset's score by the number of samples. A curve that still climbs needs more."""
+    expect(comparison, Comparison, "dv.compare")
+    ax = panel(ax)
+    lines = [
+        ax.plot(comparison.curve_sizes, curve, ".-", label=literal(name))[0]
+        for name, curve in comparison.curve.items()
+    ]
+    ax.set(xlabel="samples", ylabel=f"Vendi score at q = {comparison.curve_q:g}")
+    log_axis(ax, "x")
+    legend(ax, lines)
+    return ax
+
+
+def selection(result: Selection, *, ax: Axes | None = None) -> Axes:
+    """The score after each pick."""
+    expect(result, Selection, "dv.select")
+    ax = panel(ax)
+    ax.plot(
+        np.arange(len(result.scores)) + 1, result.scores, marker="." * (len(result.scores) < 50)
+    )
+    ax.set(xlabel="picks", ylabel="Vendi score")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return ax
+
+
+def _squeezed(qs: Any) -> Any:
+    """Orders from 0 to infinity on an axis from 0 to 1, with order 1 in the middle."""
+    return 1 - 1 / (1 + np.array(qs, float))
+
+
+def _spectra(results: Any) -> Mapping[Any, Spectrum]:
+    named = results if isinstance(results, Mapping) else {"": results}
+    if not named or not all(isinstance(one, Spectrum) for one in named.values()):
+        raise InputError("this plot takes what dv.spectrum returns, or a dict of those by name.")
+    return named

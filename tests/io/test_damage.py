@@ -143,6 +143,14 @@ def test_error_cells_are_found_whatever_the_sheet_file_is_called(cli, file):
 def test_formulas_without_values_get_a_note(cli, file):
     result = cli.run("score", file(workbook(rows="<row>" + "<c><f>1+1</f><v/></c>" * 3 + "</row>")))
     assert "without a value are read as empty (3 in all)" in result.stderr
+    sparkline = ("</worksheet>", "<extLst><xm:f>A2:C2</xm:f></extLst></worksheet>")
+    result = cli.run("score", file(workbook(sparkline, ("<v>21.25", "<f>1</f><v>21.25"))))
+    assert (result.exit_code, "without a value" in result.stderr) == (0, False)
+
+
+def test_a_control_character_beside_a_number_is_space(cli, oracle, file):
+    path = file("a,b\n" + "7,2.5\n5,1.5\n" * 9 + "3\x1d,0.5\n")
+    assert cli.score(path) == (19, pytest.approx(oracle([[7, 2.5], [5, 1.5]] * 9 + [[3, 0.5]])))
 
 
 def test_an_underscore_does_not_group_digits(cli, file):

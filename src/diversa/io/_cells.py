@@ -92,7 +92,7 @@ def is_dressed_number(cell: Any) -> bool:
 def whole_number(cell: Any) -> int | None:
     """The integer that a cell spells. Text with a decimal point spells none: 1.0 is a measure."""
     if isinstance(cell, str):
-        return int(cell) if re.fullmatch(r"\s*[+-]?\d{1,30}\s*", cell) else None
+        return int(cell.strip()) if re.fullmatch(r"\s*[+-]?\d{1,30}\s*", cell) else None
     return cell if isinstance(cell, int) and not isinstance(cell, bool) else None
 
 

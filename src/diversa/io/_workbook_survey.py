@@ -52,6 +52,8 @@ class Sheet:
         elif tag == "row":
             self._row = _position(attributes["r"])[0] if "r" in attributes else self._row + 1
             self._column = 0
+        elif tag == "extLst":
+            self._type = "str"  # sparklines and drop-down lists have formulas, but no values
         elif tag == "f" and self._type != "str":
             self._is_formula = True
             self.uncomputed += 1

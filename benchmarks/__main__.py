@@ -6,7 +6,20 @@ from importlib.metadata import version
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from benchmarks import cosine, coverage, ensembles, monitor, overhead, p2b, raw, rbf
+from benchmarks import (
+    approximations,
+    cosine,
+    coverage,
+    ensembles,
+    explaining,
+    monitor,
+    overhead,
+    p2b,
+    raw,
+    rbf,
+    scale,
+    selection,
+)
 from benchmarks.measure import Missing, median_times
 
 CASES = {
@@ -30,6 +43,19 @@ CASES = {
     "bleu": raw.self_bleu,
     "prdc": raw.prdc,
     "images": raw.image_folder,
+    "greedy": selection.against_brute_force,
+    "baselines": selection.against_baselines,
+    "pooled": selection.pooled,
+    "pooled-score": selection.pooled_against_exact,
+    "report": explaining.report,
+    "explain": explaining.growth,
+    "halves": explaining.halves,
+    "budget": scale.budget,
+    "nystrom": scale.nystrom,
+    "shards": scale.shards,
+    "dask": scale.cluster,
+    "approximations": approximations.errors,
+    "rarity": approximations.rarity,
 }
 
 
@@ -62,4 +88,5 @@ def main() -> None:
             print(f"  skipped: {reason}")
 
 
-main()
+if __name__ == "__main__":  # a cluster's workers import this file
+    main()

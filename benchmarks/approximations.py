@@ -1,13 +1,13 @@
 """The linear-time approximations, against exact scores."""
 
-import csv
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.stats import spearmanr
 
 import diversa as dv
-from benchmarks.measure import data_file, fashion_images
+from benchmarks.measure import banking_texts, fashion_images, show
 
 N, SEEDS, ORDERS = 4000, 5, (1, 2, np.inf)
 
@@ -20,9 +20,7 @@ def _datasets() -> Iterator[tuple[str, Any, Any]]:
     yield "Gaussian, 3 columns", rng.normal(size=(N, 3)), dv.kernels.RBF(0.7)
     centres = rng.normal(size=(500, 20))[np.minimum(rng.zipf(1.3, N), 500) - 1]
     yield "long-tailed clusters", centres + 0.1 * rng.normal(size=(N, 20)), dv.kernels.RBF(1.5)
-    with data_file("banking77/train.csv").open(encoding="utf-8") as file:
-        texts = [row["text"] for row in csv.DictReader(file)]
-    yield "banking77, n-grams", list(rng.choice(texts, N, replace=False)), None
+    yield "banking77, n-grams", list(rng.choice(banking_texts(), N, replace=False)), None
 
 
 def _row(name: str, exact: dv.Spectrum, runs: list[dv.Spectrum]) -> int:
@@ -54,3 +52,16 @@ def errors() -> None:
             held["Fourier"].append(_row(f"2,048 features: {name}", whole, runs))
     for name, counts in held.items():
         print(f"  {name}: {sum(counts)} of {len(counts) * SEEDS * len(ORDERS)} intervals held")
+
+
+def rarity() -> None:
+    """Nyström's rarities against exact ones, on 6,000 rows"""
+    images, texts = fashion_images()[:6000] / 255, banking_texts()
+    for name, x, kernel in [
+        ("Fashion-MNIST, bandwidth 12", images, dv.kernels.RBF(12)),
+        ("Fashion-MNIST, bandwidth 6", images, dv.kernels.RBF(6)),
+        ("banking77", list(np.random.default_rng(0).choice(texts, 6000, replace=False)), None),
+    ]:
+        found, exact = (dv.rarity(x, kernel=kernel, method=m) for m in ("nystrom", "dense"))
+        show(f"{name}: rank correlation", spearmanr(found, exact).statistic, "")
+        show(f"{name}: median error", 100 * np.median(abs(found / exact - 1)), "%")

@@ -1,8 +1,6 @@
 """The covariance solver: in memory, streaming, and behind each reader."""
 
 import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -13,15 +11,9 @@ import pyarrow.parquet
 from vendi_score import vendi as peer
 
 import diversa as dv
-from benchmarks.measure import median_times, peak_megabytes, show, timed
+from benchmarks.measure import command, median_times, peak_megabytes, show, timed
 
 ROWS, COLUMNS = 500_000, 768
-# Run by a small parent of its own, since a child's peak starts from its parent's size.
-_WATCH = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 def embeddings(rows: int = ROWS) -> np.ndarray:
@@ -43,17 +35,6 @@ def in_memory() -> None:
     show("the peer's memory beyond the input", peak_megabytes(lambda: peer.score_dual(x)), "MB")
 
 
-def command(*paths: Path) -> tuple[float, float, int]:
-    """The seconds, peak resident megabytes and rows of one whole ``diversa score`` process."""
-    arguments = [sys.executable, "-c", _WATCH, sys.executable, "-m", "diversa", "score", "--json"]
-    seconds, done = timed(
-        lambda: subprocess.run([*arguments, *paths], capture_output=True, text=True, check=True)
-    )
-    result, peak = done.stdout.splitlines()
-    megabytes = int(peak) / (1e6 if sys.platform == "darwin" else 1e3)
-    return seconds, megabytes, json.loads(result)["n_samples"]
-
-
 def streaming() -> None:
     """the same from a file, and at 10 x the rows (the file given as 10 shards)"""
     x = embeddings()
@@ -67,12 +48,12 @@ def streaming() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "x.npy")
         np.save(path, x)
-        command(path)  # so that both runs find the file in the page cache
-        once, tenfold = command(path), command(*[path] * 10)
+        command("score", path)  # so that both runs find the file in the page cache
+        once, tenfold = command("score", path), command("score", *[path] * 10)
     memory, batched = median_times(lambda: dv.vendi(x), lambda: accumulate(1), rounds=3)
     show("the command on the file, start-up included", once[0], "s")
     show("time over the call in memory", once[0] / memory, "x")
-    show(f"time for {tenfold[2]:,} rows over {once[2]:,}", tenfold[0] / once[0], "x", at_most=11)
+    show(f"time for {10 * ROWS:,} rows over {ROWS:,}", tenfold[0] / once[0], "x", at_most=11)
     show("peak resident memory", once[1], "MB")
     show("peak at 10 x the rows over that", tenfold[1] / once[1], "x", at_most=1.1)
     show("Accumulator, batches of 20,000: time over one call", batched / memory, "x")
@@ -102,5 +83,5 @@ def readers() -> None:
     for name, write in writers.items():
         with tempfile.TemporaryDirectory() as folder:
             write(path := Path(folder, name))
-            seconds, peak, _ = command(path)
+            seconds, peak, _ = command("score", path)
             show(f"{name}, {path.stat().st_size / 1e6:.0f} MB, peak {peak:.0f} MB", seconds, "s")

@@ -1,8 +1,12 @@
 """Timing, memory, data and reporting for the cases."""
 
+import csv
 import gzip
+import json
 import os
 import statistics
+import subprocess
+import sys
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -10,6 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+# Run by a small parent of its own, since a child's peak starts from its parent's size.
+_WATCH = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 class Missing(Exception):
@@ -37,6 +48,16 @@ def peak_megabytes(call: Callable[[], Any]) -> float:
     return peak / 1e6
 
 
+def command(*arguments: object) -> tuple[float, float, Any]:
+    """The seconds, peak resident megabytes and JSON result of one whole ``diversa`` process."""
+    words = [sys.executable, "-c", _WATCH, sys.executable, "-m", "diversa", *map(str, arguments)]
+    seconds, done = timed(
+        lambda: subprocess.run([*words, "--json"], capture_output=True, text=True, check=True)
+    )
+    result, peak = done.stdout.splitlines()
+    return seconds, int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6, json.loads(result)
+
+
 def show(what: str, value: float, unit: str, *, at_most: float = 0, at_least: float = 0) -> None:
     verdict = ""
     if at_most or at_least:
@@ -57,3 +78,9 @@ def fashion_images() -> np.ndarray:
     """Fashion-MNIST's training images (Xiao, Rasul and Vollgraf), as rows of bytes."""
     raw = gzip.decompress(data_file("fashion-mnist/train-images-idx3-ubyte.gz").read_bytes())
     return np.frombuffer(raw, np.uint8, offset=16).reshape(-1, 784)
+
+
+def banking_texts() -> list[str]:
+    """banking77's training questions (Casanueva et al. 2020)."""
+    with data_file("banking77/train.csv").open(encoding="utf-8", newline="") as file:
+        return [row["text"] for row in csv.DictReader(file)]

@@ -1,6 +1,7 @@
 """Molecules as Morgan fingerprints, through RDKit."""
 
 import functools
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from diversa._arrays import Array
 from diversa._errors import needing
 
 RADIUS, BITS = 2, 2048
+# RDKit's time and memory grow as the square of the atoms.
+_LONGEST = 10_000
 
 
 def is_from_rdkit(item: object) -> bool:
@@ -66,6 +69,8 @@ def _parsed(text: str) -> Any:
     what = (
         "is not a valid molecule" if is_block else f"holds {text[:60]!r}, which is not valid SMILES"
     )
+    if len(text) > _LONGEST * (100 if is_block else 1):
+        raise ValueError(f"is too long: the limit is {_LONGEST:,} characters of SMILES, or 1 MB")
     # RDKit takes what follows a space as a name, and so would read "I like cats" as iodine.
     if not is_block and (not text.isascii() or len(text.partition(" |")[0].split()) > 1):
         raise ValueError(what)
@@ -73,5 +78,7 @@ def _parsed(text: str) -> Any:
         if (molecule := parse(text)) is not None:
             return molecule
         unchecked = parse(text, sanitize=False)
-        problems = () if unchecked is None else Chem.DetectChemistryProblems(unchecked)
+        problems = ()
+        with suppress(RuntimeError):
+            problems = () if unchecked is None else Chem.DetectChemistryProblems(unchecked)
     raise ValueError(what + (f" ({problems[0].Message().strip()})" if problems else ""))

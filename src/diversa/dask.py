@@ -186,7 +186,7 @@ def _computed(leaves: list[Any], client: Any, *, watched: bool = False) -> _Part
 
         # A future of the leaf itself would keep its matrix in memory to the end.
         root, *marks = client.compute([level[0], *(_delayed(bool)(leaf) for leaf in leaves)])
-        for done, mark in enumerate(as_completed(marks), 1):  # type: ignore[no-untyped-call]
+        for done, mark in enumerate(as_completed(marks, loop=client.loop), 1):  # type: ignore[no-untyped-call]
             mark.result()
             _progress.report(f"Reading {len(leaves):,} shards", done, len(leaves))
     result: _Part = root.result() if watched else level[0].compute(scheduler=client)

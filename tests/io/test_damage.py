@@ -226,3 +226,14 @@ def test_a_title_named_total_does_not_make_the_total_row_data(cli, oracle, file)
     table = pd.DataFrame(X, columns=list("abc"), index=list("vwxyz")).to_csv()
     path = file(f"Total\n\n{table}Total,1,2,3\n")
     assert cli.score(path) == (5, pytest.approx(oracle(X)))
+
+
+def test_a_stray_quote_does_not_change_the_separator(cli, tmp_path):
+    rows = ["\tv\tlabel", '0\t"\t1', *(f"{i}\t[6.75, 7.{i}, 1.125]\t1" for i in range(1, 5))]
+    (tmp_path / "v.tsv").write_text("\n".join(rows) + "\n")
+    assert "v.tsv: " in cli.error("score", tmp_path / "v.tsv")
+
+
+def test_a_huge_molecule_is_refused(cli, tmp_path):
+    (tmp_path / "m.smi").write_text("C" * 50_000)
+    assert "line 1 is too long" in cli.error("score", tmp_path / "m.smi")

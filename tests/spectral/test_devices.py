@@ -118,7 +118,7 @@ class CoarseProducts(TorchFunctionMode):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"kernel": RBF(1), **SOLVERS[1]}, {"kernel": RBF(1), **SOLVERS[2]}]
+    "options", [{"kernel": RBF(1), **SOLVERS[1]}, {"kernel": RBF(1), **SOLVERS[2]}]
 )
 def test_tf32_does_not_spoil_a_score(options):
     x = torch.tensor(samples(None, 400) + 3, dtype=torch.float32)

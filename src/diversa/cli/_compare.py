@@ -1,5 +1,7 @@
 """``diversa compare``."""
 
+import os
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Annotated, Any
@@ -97,10 +99,9 @@ def compared(
                 "Compare data of one kind."
             )
         values = [_loading.values_like(samples, loaded[0]) for samples in loaded]
-        names = [f"{p} ({i + 1})" if p in inputs[:i] else p for i, p in enumerate(inputs)]
         try:
             found = _comparison.compare(
-                dict(zip(names, values, strict=False)),
+                dict(zip(_names(inputs), values, strict=False)),
                 kernel=sources[0].kernel(loaded[0]),
                 reference=values[-1] if reference else None,
                 **how,
@@ -116,3 +117,11 @@ def compared(
         for note in own
         if note not in shared
     ]
+
+
+def _names(paths: Sequence[str]) -> list[str]:
+    """Without the folder that they share."""
+    paths = [path.rstrip(os.sep) for path in paths]
+    folders = [match.end() for match in re.finditer(r"[/\\]", paths[0])]
+    start = max((i for i in folders if all(p[:i] == paths[0][:i] for p in paths)), default=0)
+    return [path[start:] + f" ({i + 1})" * (path in paths[:i]) for i, path in enumerate(paths)]

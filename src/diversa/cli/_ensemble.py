@@ -1,5 +1,6 @@
 """``diversa ensemble``."""
 
+import os
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -181,7 +182,14 @@ def explained(predictions: list[str], labels: str, files: Files, asked: Settings
             "the decomposition includes samples that members trained on, so it is optimistic"
         )
     notes += filter(None, [lacking])
-    return Explained(listing(predictions, 4), result, parts, guarantee, asked.prune, notes)
+    return Explained(
+        listing([os.path.basename(path) for path in predictions], 4),
+        result,
+        parts,
+        guarantee,
+        asked.prune,
+        notes,
+    )
 
 
 def _lacking(loss: str, asked: Settings) -> str | None:

@@ -96,7 +96,7 @@ def of_embeddings(dataset: Dataset, options: Options, raw: Raw) -> Samples:
         dataset, options, replace(raw, kind=made["kind"], role=raw.role or made["roles"])
     )
     found = _gather.gather(items, [*options.beside, "folder"])
-    if found.digest != made["digest"]:
+    if found.digest != made["digest"] or saved.rows.max() >= len(found.items):
         raise InputError(
             f"{path} was made from other {made['kind']}, or from these in another order. Pass the "
             "inputs and options that it was made with, or run diversa embed again."

@@ -34,7 +34,7 @@ def overview(
     similarity: Similarity, labels: Any = None, sample_size: Any = None, threshold: Any = None
 ) -> Overview:
     # An estimate under order 1 takes several times as long.
-    qs = (0.5, 1) if exact_method(similarity)[1] <= EXACT_SIDE else (1, 2, math.inf)
+    qs = (0.5, 1) if exact_method(similarity)[1] <= EXACT_SIDE else (1, math.inf)
     spectrum = solve(similarity, Request.checked(qs, "auto", None, 0.01, 0), None)
     groups, request = None, Request.checked(1, "auto", None, 0.01, 0)
     if labels is not None and sample_size:

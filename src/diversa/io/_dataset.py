@@ -1,6 +1,7 @@
 """One dataset, in one or more files."""
 
 import gzip
+import math
 import os
 import zipfile
 import zlib
@@ -13,7 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from diversa import _progress
+from diversa import _memory, _progress
 from diversa._arrays import Array, densify, first_true
 from diversa._errors import InputError, RowError
 from diversa.io import _remote
@@ -97,6 +98,8 @@ class Dataset(ExitStack):
     def table(self) -> tuple[Array, list[str] | None]:
         """All values of a small dataset, and the rows' names if every row has one."""
         batches = list(self.batches())
+        size = 16 * sum(math.prod(batch.values.shape) for batch in batches)
+        _memory.require(size, f"{self.readings[0].name} as a full table", "Pass a smaller one.")
         values = np.concatenate([densify(batch.values) for batch in batches])
         labels = [label for batch in batches for label in batch.labels or ()]
         return values, labels if len(labels) == len(values) else None

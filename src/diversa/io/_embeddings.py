@@ -6,10 +6,8 @@ An ``.npz`` file has ``embeddings``, ``rows`` (which of the input's non-empty ro
 
 import hashlib
 import json
-import lzma
 import os
 import re
-import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterable
@@ -22,15 +20,10 @@ from diversa._arrays import Array
 from diversa._errors import InputError
 from diversa.io._atomic import replacing
 from diversa.io._chat import ROLES
-from diversa.io._versions import check_version
+from diversa.io._versions import DAMAGE, check_version
 
 FORMAT, VERSION = "diversa.embeddings", 1
 SUFFIXES = (".npz", ".npy")
-_DAMAGED = (
-    *(ValueError, LookupError, TypeError, AttributeError, OverflowError, RuntimeError),
-    *(EOFError, OSError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, tokenize.TokenError),
-    SyntaxError,
-)
 
 
 class Saved(NamedTuple):
@@ -91,7 +84,7 @@ def load(path: str) -> Saved | None:
         return _saved(values, np.array(header["rows"]), header)
     except InputError:
         raise
-    except _DAMAGED:
+    except DAMAGE:
         raise InputError(
             f"{path} or its description is damaged. Run diversa embed again."
         ) from None
@@ -138,7 +131,7 @@ class Parts:
         self.folder, self.reused = output + ".partial", 0
 
     def get(self, key: str) -> tuple[Array, dict[str, Any]] | None:
-        with suppress(*_DAMAGED), open(self._path(key), "rb") as file:
+        with suppress(*DAMAGE), open(self._path(key), "rb") as file:
             with np.lib.npyio.NpzFile(file) as archive:
                 found = archive["values"], json.loads(str(archive["notes"]))
             self.reused += len(found[0])

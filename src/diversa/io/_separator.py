@@ -54,6 +54,9 @@ def _body(lines: list[str], separator: str) -> list[list[str]]:
     """Some rows from below any titles."""
     more = iter(lines)
     rows = [split(line, separator, more) for line in islice(more, 120)]
+    if rows and rows[-1] and rows[-1][-1].count("\n") > 1 and rows[-1][-1].endswith("\n"):
+        # A quote that is never closed must not count against the separator before it.
+        rows = [split(line.replace('"', ""), separator) for line in lines[:120]]
     return rows[len(rows) // 3 :][-40:]
 
 

@@ -11,7 +11,6 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from diversa._errors import InputError
-from diversa._tables import shortened
 
 MOST_BARS = 30
 
@@ -43,7 +42,9 @@ def expect(result: Any, kind: type, source: str) -> None:
 def literal(text: object, most: int = 60) -> str:
     """A user's name stays text, where Matplotlib would read dollar signs as mathematics."""
     printable = re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", " ", str(text))
-    return shortened(printable, most).replace("$", r"\$")
+    if len(printable) > most:  # names often differ only at their ends
+        printable = f"{printable[: most // 2]}…{printable[1 - most // 2 :]}"
+    return printable.replace("$", r"\$")
 
 
 def log_axis(ax: Axes, name: str) -> None:

@@ -96,7 +96,7 @@ def _accuracies(ax: Axes, records: list[Record], metrics: list[str], layers: lis
         for key, data, style in (("train", "training", "--"), ("test", "held out", "-")):
             path = ("layers", name, "probe", f"{key}_accuracy")
             lines += _line(ax, records, path, f"{probe}, {data}", f"C{len(metrics) + i}", style)
-    ax.set_title("The model, and a new head on its features" if layers else "The model")
+    ax.set_title("The model, and a probe" if layers else "The model")
     legend(ax, lines)
 
 

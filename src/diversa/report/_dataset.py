@@ -109,7 +109,8 @@ def _groups(groups: Groups) -> Section:
 def _modes(found: Overview, shelf: _Shelf) -> Section:
     modes, galleries = found.modes, []
     for i, ends in enumerate(zip(modes.items, modes.opposite, strict=True)):
-        galleries.append(shelf.gallery(f"Mode {i + 1}: {modes.prevalence[i]:.1%}", ends[0]))
+        typical = shelf.gallery(f"Mode {i + 1}: {modes.prevalence[i]:.1%}", ends[0])
+        galleries.append(typical._replace(leads=bool(len(ends[1]))))
         if len(ends[1]):
             galleries.append(shelf.gallery(f"Mode {i + 1}, the opposite end", ends[1]))
     text = (

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from diversa import plot
-from diversa._tables import Table, count, rounded
+from diversa._tables import Table, rounded
 from diversa.ensemble import Certificate, Decomposition
 from diversa.plot._canvas import MOST_BARS
 from diversa.report._page import Page, Section, drawn
@@ -22,10 +22,10 @@ def page(
     best = parts.member_losses[parts.best_member]
     finding = (
         f"The ensemble's loss is {rounded(parts.ensemble_loss)}, against "
-        f"{rounded(parts.member_loss)} for its mean member and {rounded(best)} for its best, and "
-        "the errors of its "
-        f"{count(len(members), 'member')} are as varied as those of "
-        f"{rounded(parts.effective_members)} unlike ones."
+        f"{rounded(parts.member_loss)} for its mean member and {rounded(best)} for its best."
+    )
+    facts += (
+        f". Their errors are as varied as those of {rounded(parts.effective_members)} unlike ones"
     )
     height = 1.2 + 0.21 * min(len(members), MOST_BARS + 1)
     plots = drawn(lambda ax: plot.members(parts, members, ax=ax), "Loss by member", height=height)
@@ -43,5 +43,11 @@ def page(
         ),
     ]
     if certificate:
-        sections.append(Section("Certificate", tables=certificate._tables()))
+        sections.append(
+            Section(
+                "Certificate",
+                "For the fitted weights." * (len(tables) > 2),
+                tables=certificate._tables(),
+            )
+        )
     return Page(name, finding, facts + ".", sections, notes)

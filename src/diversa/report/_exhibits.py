@@ -28,6 +28,8 @@ class Exhibit(NamedTuple):
 class Gallery(NamedTuple):
     title: str
     exhibits: Sequence[Exhibit]
+    #: Whether it starts a row of the page.
+    leads: bool = False
 
 
 def contents(kind: str | None, values: Mapping[int, Any]) -> dict[int, tuple[str, str]]:

@@ -8,8 +8,6 @@ Version 1 has only the cosine kernel, and no ``width``. A checkpoint also has ``
 import json
 import math
 import os
-import zipfile
-import zlib
 from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
@@ -18,7 +16,7 @@ import numpy as np
 from diversa._arrays import EPSILON, Array, Precision
 from diversa._errors import InputError
 from diversa.io._atomic import replacing
-from diversa.io._versions import check_version
+from diversa.io._versions import DAMAGE, check_version
 from diversa.kernels import Cosine, RandomFourier
 
 FORMAT, VERSION = "diversa.accumulator", 2
@@ -87,10 +85,7 @@ def load(path: "str | os.PathLike[str]") -> tuple[State, Streaming, dict[str, An
             return _checked(archive["matrix"], kernel, header), kernel, header
     except InputError:
         raise
-    except (
-        *(ValueError, KeyError, TypeError, EOFError, OSError, RuntimeError, MemoryError),
-        *(zipfile.BadZipFile, zlib.error),
-    ):
+    except DAMAGE:
         raise damaged(path) from None
 
 
@@ -124,6 +119,7 @@ def _checked(matrix: Array, kernel: Streaming, header: dict[str, Any]) -> State:
         and math.isclose(np.trace(matrix), state.weight, rel_tol=1e-3)
         and 0 <= state.n_present <= state.n_samples
         and state.terms >= 0
+        and all(type(n) is int for n in (state.n_samples, state.n_present, state.width))
         and state.precision in EPSILON
         and 0 <= state.epsilon < 1
     )

@@ -1,0 +1,124 @@
+import os
+import signal
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster, WorkerPlugin
+
+import diversa as dv
+import diversa.dask
+from diversa.kernels import RandomFourier
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def shards(tmp_path, digits):
+    paths = [tmp_path / f"part-{i:02}.npy" for i in range(20)]
+    for path, part in zip(paths, np.array_split(digits.astype("float32"), 20), strict=True):
+        np.save(path, part)
+    return paths
+
+
+def test_an_array_scores_as_on_one_machine(client, digits, oracle):
+    weights = np.arange(len(digits)) % 3
+    array = da.from_array(digits.reshape(-1, 8, 8), chunks=(100, 4, 8))
+    found = diversa.dask.spectrum(array, weights=weights, client=client)
+    assert (found.n_samples, found.exact) == (1797, True)
+    assert found.vendi() == pytest.approx(oracle(digits, weights=weights), rel=1e-9)
+
+
+def test_a_dataframe_with_empty_partitions_does_too(client, digits, oracle):
+    frame = pd.DataFrame(digits).rename(columns=str).assign(count=np.arange(1797) % 5)
+    spread = dd.from_pandas(frame, npartitions=9)
+    found = diversa.dask.vendi(
+        spread.map_partitions(lambda part: part[part.index >= 500]), weights="count", client=client
+    )
+    assert found == pytest.approx(oracle(digits[500:], weights=frame["count"][500:]), rel=1e-9)
+
+
+def test_shards_give_every_order_and_fourier_features(client, shards, digits, oracle):
+    assert diversa.dask.vendi(shards, client=client) == pytest.approx(oracle(digits), rel=1e-6)
+    assert diversa.dask.vendi(shards[0].parent / "*.npy", q=0, client=client) == pytest.approx(61)
+    kernel = RandomFourier(30, 128)
+    found = diversa.dask.vendi(np.array_split(digits, 3), kernel=kernel, client=client)
+    assert found == pytest.approx(dv.vendi(digits, kernel=kernel), rel=1e-9)
+
+
+def test_the_command_matches_columns_by_name(client, cli, tmp_path, digits, oracle):
+    frame = pd.DataFrame(digits + 0.5).rename(columns="pixel_{}".format)
+    frame[:0].to_parquet(tmp_path / "a.parquet")
+    frame[:900].to_parquet(tmp_path / "b.parquet")
+    frame[900:][frame.columns[::-1]].to_csv(tmp_path / "c.csv", index=False)
+    found = cli.score(tmp_path / "*", "--scheduler", client.scheduler.address)
+    assert found == (1797, pytest.approx(oracle(digits + 0.5), rel=1e-9))
+
+
+def test_a_bad_shard_is_named(client, cli, shards):
+    np.save(shards[13], np.array([[1.0] * 64, [np.nan] * 64]))
+    error = cli.error("score", *shards, "--scheduler", client.scheduler.address)
+    assert "part-13.npy: row 1 (counting from 0) holds NaN" in error
+    np.save(shards[13], np.ones((2, 3)))
+    with pytest.raises(dv.InputError, match="part-13.npy: its rows have 3 numbers"):
+        diversa.dask.vendi(shards, client=client)
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        ([np.eye(2), np.eye(3)], {}, "shard 1 has 3 columns, but shard 0 has 2"),
+        (da.from_array(np.diag([1, 1, 1, 0]), 2), {}, "block 1: row 1 .* is all zeros"),
+        (da.eye(4), {"kernel": "rbf"}, "cannot stream"),
+        (da.eye(4), {"weights": [1, 2]}, "one weight per row"),
+        ([], {}, "a list of shards"),
+    ],
+)
+def test_bad_input_is_named_without_a_cluster_too(data, options, message):
+    with pytest.raises(dv.InputError, match=message):
+        diversa.dask.vendi(data, **options)
+
+
+def test_only_sums_travel(client, rng):
+    @dask.delayed
+    def shard(seed):
+        return np.random.default_rng(seed).normal(size=(50_000, 16))
+
+    def received(dask_worker):
+        return sum(entry["total"] for entry in dask_worker.transfer_incoming_log)
+
+    before = sum(client.run(received).values())
+    array = da.concatenate([da.from_delayed(shard(i), (50_000, 16), float) for i in range(12)])
+    assert diversa.dask.vendi(array, client=client) == pytest.approx(16, rel=1e-3)
+    assert 0 < sum(client.run(received).values()) - before < 50_000 * 16 * 8 / 10
+
+
+def test_a_worker_killed_mid_run_changes_nothing(client, cli, shards, digits, oracle, tmp_path):
+    marker = str(tmp_path / "killed")
+
+    class Killer(WorkerPlugin):
+        finished = 0
+
+        def transition(self, key, start, finish, **details):
+            self.finished += (start, finish) == ("executing", "memory")
+            if self.finished == 6 and not os.path.exists(marker):
+                with open(marker, "x") as file:
+                    file.write(str(os.getpid()))
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    client.register_plugin(Killer(), name="killer")
+    found = cli.score(*shards, "--scheduler", client.scheduler.address)
+    with open(marker) as file:
+        assert int(file.read()) not in client.run(os.getpid).values()
+    assert found == (1797, pytest.approx(oracle(digits), rel=1e-6))

@@ -3,7 +3,7 @@ PYTHON ?= python3
 DEV := .venv/bin
 DEMO := .venv-demo/bin
 
-.PHONY: demo test lint bench figures
+.PHONY: demo test lint bench figures installs
 
 demo: .venv-demo/installed
 	$(DEMO)/diversa demo
@@ -21,9 +21,13 @@ lint: .venv/installed
 bench: .venv/installed
 	$(DEV)/python -m benchmarks $(CASES)
 
+installs:
+	.ci/installs
+
 figures: .venv/installed
 	$(DEV)/python docs/shapes.py
 	$(DEV)/python examples/sampler.py docs/sampler.png
+	$(DEV)/python docs/screenshot.py
 
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo

@@ -1,7 +1,6 @@
 """Texts, molecules and images, and the baseline metrics."""
 
 import contextlib
-import csv
 import io
 import subprocess
 import sys
@@ -16,7 +15,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.preprocessing import normalize
 
 import diversa as dv
-from benchmarks.measure import data_file, median_times, show, timed
+from benchmarks.measure import banking_texts, data_file, median_times, show, timed
 
 _COMMAND = """
 import resource, sys
@@ -44,14 +43,9 @@ print(spent, time.perf_counter() - first)
 """
 
 
-def _questions() -> list[str]:
-    with data_file("banking77/train.csv").open(newline="", encoding="utf-8") as file:
-        return [row["text"] for row in csv.DictReader(file)]
-
-
 def ngram() -> None:
     """banking77's 10,003 training texts, against all eigenvalues of the same kernel"""
-    texts = _questions()
+    texts = banking_texts()
     split = CountVectorizer(token_pattern=r"\w+|[^\w\s]", lowercase=False).build_analyzer()
     matrix = np.zeros((len(texts), len(texts)))
     for n in (1, 2):
@@ -118,7 +112,7 @@ def self_bleu() -> None:
             [sentence_bleu(texts[:i] + texts[i + 1 :], texts[i], **smooth) for i in range(count)]
         )
 
-    texts = [text.split() for text in _questions()[:3000]]
+    texts = [text.split() for text in banking_texts()[:3000]]
     (ours,) = median_times(lambda: dv.metrics.self_bleu(texts))
     part, _ = timed(lambda: nltk(texts, 100))
     show("diversa, 3,000 texts", ours * 1e3, "ms")

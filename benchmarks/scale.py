@@ -100,7 +100,7 @@ def cluster() -> None:
 
     import diversa.dask
 
-    options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+    options = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
     with (
         _shards(16) as paths,
         LocalCluster(n_workers=1, **options) as small,

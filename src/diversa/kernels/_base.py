@@ -179,6 +179,10 @@ class Features(Similarity):
     def rows(self, rows: slice, precision: Precision) -> Array:
         """These rows of F: dense, or sparse if the data is."""
 
+    def rows_into(self, rows: slice, precision: Precision, buffer: Array) -> Array:
+        """The same, in this NumPy buffer where that spares an allocation."""
+        return self.rows(rows, precision)
+
     @property
     def ceiling(self) -> int:
         return min(super().ceiling, self.dim)

@@ -117,6 +117,15 @@ class Directions(Features):
         unit = cast(unit, precision)
         return _with_column(unit, zero) if self._zeros_together else unit
 
+    def rows_into(self, rows: slice, precision: Precision, buffer: Array) -> Array:
+        x = self.flat(rows)
+        if self.origin is None and not self._zeros_together and x.dtype == precision:
+            with np.errstate(all="ignore"):
+                squares = squared_lengths(x)
+            if _are_safe(squares):
+                return np.multiply(x, (1 / np.sqrt(squares))[:, None], out=buffer[: len(x)])
+        return self.rows(rows, precision)
+
     def centered(self, x: Array) -> Array:
         xp = self.xp
         x = cast(densify(x), "float64") - self.origin

@@ -1,5 +1,9 @@
 """The covariance solver: for K = FF', the d x d matrix F'PF has the same spectrum."""
 
+import threading
+
+import numpy as np
+
 from diversa import _memory, _progress, _threads
 from diversa._arrays import (
     Array,
@@ -45,8 +49,19 @@ def covariance(features: Features, precision: Precision, stage: str | None = Non
     roots = None if features.weights is None else cast(safe_sqrt(features.weights), precision)
     total: Array = None
 
+    # Narrow rows come in longer blocks, or Python's overhead would show.
+    length, own = BLOCK_ROWS * min(max(128 // d, 1), 8), threading.local()
+
+    def block(rows: slice) -> Array:
+        if features.n <= length or not isinstance(features.data, np.ndarray):
+            return features.rows(rows, precision)
+        # A Dask worker hands freed memory back at once, so fresh blocks cost a third of its time.
+        if not hasattr(own, "buffer"):
+            own.buffer = np.empty((length, d), precision)
+        return features.rows_into(rows, precision, own.buffer)
+
     def product(rows: slice) -> Array:
-        x = features.rows(rows, precision)
+        x = block(rows)
         if features.sparse and x.nnz > _DENSE_SHARE * x.shape[0] * d:
             x = x.toarray()
         if roots is not None:
@@ -61,8 +76,6 @@ def covariance(features: Features, precision: Precision, stage: str | None = Non
             total += part
 
     threaded = features.threaded and d <= _THREADED_WIDTH
-    # Narrow rows come in longer blocks, or Python's overhead would show.
-    length = BLOCK_ROWS * min(max(128 // d, 1), 8)
     _threads.for_each(product, slices(features.n, length), add, threaded=threaded, stage=stage)
     if roots is None:
         total /= features.n

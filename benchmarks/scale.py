@@ -14,7 +14,6 @@ from benchmarks.measure import (
     data_file,
     fashion_images,
     median_times,
-    peak_megabytes,
     show,
     timed,
 )
@@ -100,21 +99,19 @@ def cluster() -> None:
 
     import diversa.dask
 
-    options = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
-    with (
-        _shards(16) as paths,
-        LocalCluster(n_workers=1, **options) as small,
-        LocalCluster(n_workers=2, **options) as large,
-        Client(small) as one,
-        Client(large) as two,
-    ):
-        calls = [partial(diversa.dask.vendi, paths, client=client) for client in (one, two)]
-        gap = abs(calls[0]() / calls[1]() - 1)  # this also warms the workers up
-        slow, fast = median_times(*calls)
-        tiny = [np.ones((1, COLUMNS), "float32")] * 400
-        overhead = timed(lambda: diversa.dask.vendi(tiny, client=two))[0] / len(tiny)
-        held = peak_megabytes(calls[1])
+    options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+    times, scores, tiny = {1: [], 2: []}, [], [np.ones((1, COLUMNS), "float32")] * 400
+    with _shards(16) as paths:
+        # One cluster at a time, since an idle one takes a share of two cores.
+        for workers in (1, 2) * 3:
+            with LocalCluster(n_workers=workers, **options) as own, Client(own) as client:
+                score = partial(diversa.dask.vendi, client=client)
+                score(paths[:4])  # the workers import diversa
+                seconds, found = timed(partial(score, paths))
+                times[workers].append(seconds)
+                scores.append(found)
+                overhead = timed(partial(score, tiny))[0] / len(tiny)
+    slow, fast, gap = np.median(times[1]), np.median(times[2]), np.ptp(scores)
     show("one worker, per shard of 250,000 rows", slow / len(paths), "s")
     show(f"speed of two over one; their scores are {gap:.0e} apart", slow / fast, "x", at_least=1.7)
     show("scheduling, sending and merging, per shard", 1000 * overhead, "ms")
-    show("allocated by the client and the scheduler", held, "MB")

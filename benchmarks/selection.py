@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import entr
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import normalize
+from vendi_score import vendi as peer
 
 import diversa as dv
 from benchmarks.measure import (
@@ -42,15 +43,25 @@ def _brute_force(matrix: np.ndarray, k: int) -> list[int]:
     return picks
 
 
+def _with_the_peer(matrix: np.ndarray, k: int) -> list[int]:
+    """As a user of vendi-score would write it."""
+    picks: list[int] = []
+    for _ in range(k):
+        rest = [row for row in range(len(matrix)) if row not in picks]
+        sets = ([*picks, row] for row in rest)
+        picks.append(rest[np.argmax([peer.score_K(matrix[np.ix_(own, own)]) for own in sets])])
+    return picks
+
+
 def against_brute_force() -> None:
     """50 of 2,000 Fashion-MNIST images, RBF of bandwidth 6"""
     x, kernel = fashion_images()[:2000] / 255, dv.kernels.RBF(6)
-    theirs, expected = timed(lambda: _brute_force(rbf_kernel(x, gamma=1 / 72), 50))
-    (ours,) = median_times(lambda: dv.select(x, 50, kernel=kernel), rounds=9)
-    same = np.sum(dv.select(x, 50, kernel=kernel).indices == expected)
-    show("picks that are brute force's", same, "", at_least=50)
-    show("diversa", 1000 * ours, "ms")
-    show("speed over brute force", theirs / ours, "x", at_least=100)
+    picks = dv.select(x, 50, kernel=kernel).indices
+    for name, search in (("a loop over score_K", _with_the_peer), ("batched LAPACK", _brute_force)):
+        theirs, expected = timed(lambda s=search: s(rbf_kernel(x, gamma=1 / 72), 50))
+        (ours,) = median_times(lambda: dv.select(x, 50, kernel=kernel), rounds=15)
+        show(f"picks that are those of {name}", np.sum(picks == expected), "", at_least=50)
+        show(f"speed over it, in {1000 * ours:.0f} ms", theirs / ours, "x", at_least=100)
 
 
 def against_baselines() -> None:

@@ -73,7 +73,7 @@ def spectrum(
     named = weights if isinstance(weights, str) else None
     options = Options((columns,) if isinstance(columns, str) else tuple(columns), weights=named)
     job = Job.checked(resolve(kernel), Request.checked(qs, "auto", truncate, 0.01, 0), options)
-    return job.spectrum(_computed(_leaves(data, weights, job), client).state)
+    return job.spectrum(_computed(_leaves(data, weights, job, client), client).state)
 
 
 class _Part(NamedTuple):
@@ -82,7 +82,7 @@ class _Part(NamedTuple):
     readings: list[Reading]
 
 
-def _leaves(data: Any, weights: Any, job: Job) -> list[Any]:
+def _leaves(data: Any, weights: Any, job: Job, client: Any) -> list[Any]:
     is_array = hasattr(data, "rechunk")
     if is_array and (job.options.columns or job.options.weights):
         raise InputError("an array has no named columns. Slice it, and pass weights as an array.")
@@ -96,7 +96,7 @@ def _leaves(data: Any, weights: Any, job: Job) -> list[Any]:
     if not isinstance(shards, list | tuple) or not shards:
         raise InputError("data must be a Dask array, a Dask DataFrame, or a list of shards.")
     if all(isinstance(shard, str | os.PathLike) for shard in shards):
-        return _of_files(_remote.expanded(list(map(os.fspath, shards))), job)
+        return _of_files(_remote.expanded(list(map(os.fspath, shards))), job, client)
     return _of_blocks("shard", shards, job)
 
 
@@ -119,26 +119,28 @@ def _of_array(array: Any, weights: Any, job: Job) -> list[Any]:
 
 def _of_blocks(noun: str, blocks: Sequence[Any], job: Job, weights: Any = None) -> list[Any]:
     own = [None] * len(blocks) if weights is None else weights
-    names = (f"{noun} {i}" for i in range(len(blocks)))
+    names = [f"{noun} {i}" for i in range(len(blocks))]
+    return _tasks(partial(_block, job), names, blocks, own)
+
+
+def _of_files(paths: Sequence[str], job: Job, client: Any) -> list[Any]:
+    # A worker's folder may be another.
+    paths = [path if _remote.is_url(path) else os.path.abspath(path) for path in paths]
+    # Found beforehand: tasks that shared an input would be dealt out to workers at once, unevenly.
+    columns = _delayed(partial(job.columns, paths))().compute(scheduler=client)
+    return _tasks(partial(_file, job, columns), paths)
+
+
+def _tasks(work: Callable[..., Any], names: Sequence[str], *arguments: Any) -> list[Any]:
+    """As one group, Dask queues them for idle workers. A key names the shard that kills one."""
+    group = f"diversa-{uuid.uuid4().hex}"
     return [
-        _task(partial(_block, job, name), name, block, w)
-        for name, block, w in zip(names, blocks, own, strict=True)
+        _delayed(partial(work, name))(*own, dask_key_name=(group, i, name))
+        for i, (name, *own) in enumerate(zip(names, *arguments, strict=True))
     ]
 
 
-def _of_files(paths: Sequence[str], job: Job) -> list[Any]:
-    # A worker's folder may be another.
-    paths = [path if _remote.is_url(path) else os.path.abspath(path) for path in paths]
-    columns = _task(partial(job.columns, paths), "the first shard")
-    return [_task(partial(_file, job, path), path, columns) for path in paths]
-
-
-def _task(work: Callable[..., Any], name: str, *arguments: Any) -> Any:
-    """The key holds the name, so that a shard that kills its workers is known."""
-    return _delayed(work)(*arguments, dask_key_name=(f"diversa-{uuid.uuid4().hex}", name))
-
-
-def _file(job: Job, path: str, columns: Columns) -> _Part:
+def _file(job: Job, columns: Columns, path: str) -> _Part:
     state, reading = job.shard(path, columns)
     return _Part(path, state, [reading])
 
@@ -199,7 +201,7 @@ def _on_cluster(job: Job, paths: Sequence[str], address: str) -> tuple[State, li
         raise InputError("workers cannot read standard input. Pass files that they can open.")
     with _connected(address) as client:
         _progress.report("Waiting for the workers")
-        return _computed(_of_files(paths, job), client, watched=True)[1:]
+        return _computed(_of_files(paths, job, client), client, watched=True)[1:]
 
 
 @contextmanager

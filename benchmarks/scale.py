@@ -1,5 +1,6 @@
 """Past memory, and past one machine."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -65,6 +66,7 @@ def _shards(count: int) -> Iterator[list[Path]]:
         x = rng.standard_normal((SHARD_ROWS, COLUMNS), "float32")
         for path in paths:
             np.save(path, x * rng.uniform(0.1, 1, COLUMNS).astype("float32"))
+        getattr(os, "sync", int)()  # or writing them to disk would take a core while we measure
         yield paths
 
 
@@ -112,6 +114,9 @@ def cluster() -> None:
                 scores.append(found)
                 overhead = timed(partial(score, tiny))[0] / len(tiny)
     slow, fast, gap = np.median(times[1]), np.median(times[2]), np.ptp(scores)
+    print(
+        "  seconds by workers:", {count: np.round(own, 1).tolist() for count, own in times.items()}
+    )
     show("one worker, per shard of 250,000 rows", slow / len(paths), "s")
     show(f"speed of two over one; their scores are {gap:.0e} apart", slow / fast, "x", at_least=1.7)
     show("scheduling, sending and merging, per shard", 1000 * overhead, "ms")

@@ -96,16 +96,17 @@ def shards() -> None:
 
 
 def cluster() -> None:
-    """4,000,000 x 384 in 16 files, on one and on two single-threaded Dask workers"""
+    """16 shards of 250,000 x 384, on one and on two single-threaded Dask workers"""
     from distributed import Client, LocalCluster
 
     import diversa.dask
 
     options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
     times, scores, tiny = {1: [], 2: []}, [], [np.ones((1, COLUMNS), "float32")] * 400
-    with _shards(16) as paths:
+    with _shards(4) as files:
+        paths = files * 4  # few enough to stay in the page cache, so that no run waits for the disk
         # One cluster at a time, since an idle one takes a share of two cores.
-        for workers in (1, 2) * 3:
+        for workers in (1, 2) * 5:
             with LocalCluster(n_workers=workers, **options) as own, Client(own) as client:
                 score = partial(diversa.dask.vendi, client=client)
                 score(paths[:4])  # the workers import diversa

@@ -31,6 +31,14 @@ def group_rows(labels: Any) -> dict[Any, Array]:
         return dict(zip(codes, rows, strict=True))
 
 
+def is_reordered(first: Any, second: Any) -> bool:
+    """Whether two pandas objects have one index in two orders. They are read by position."""
+    if not (hasattr(first, "iloc") and hasattr(second, "iloc")):
+        return False
+    a, b = first.index, second.index
+    return not a.equals(b) and len(a) == len(b) and bool(a.isin(b).all() and b.isin(a).all())
+
+
 def _label_list(labels: Any) -> list[Any]:
     if isinstance(labels, str | bytes | dict | set) or not hasattr(labels, "__len__"):
         raise InputError(f"labels is a {type(labels).__name__}. Pass one label per sample.")

@@ -10,7 +10,7 @@ from diversa.cli import _gather, _options, _output, _samples
 from diversa.cli._bundles import Files, Raw
 from diversa.embed import _images, _texts
 from diversa.io import _embeddings
-from diversa.io._atomic import check_destination
+from diversa.io._atomic import check_destination, writing
 from diversa.io._dataset import Dataset
 from diversa.io._remote import expanded
 
@@ -54,7 +54,7 @@ def embed(
             )
             encoder = _gather.encoder_for(items.kind, model, revision, device, batch_size)
             parts = _embeddings.Parts(output)
-            try:
+            with writing(output):
                 found = _gather.gather(items, (), encoder, skip_bad=skip_bad, parts=parts)
                 made = {
                     "kind": items.kind,
@@ -69,10 +69,6 @@ def embed(
                 _embeddings.save(
                     output, _embeddings.Saved(found.values, np.array(found.numbers), about)
                 )
-            except OSError as error:
-                raise InputError(
-                    f"{output} cannot be written: {error.strerror}. Free it, and run again."
-                ) from None
             parts.remove()
     notes, facts = _gather.report(found, items.kind)
     result = {"output": output, "n_samples": len(found.values), "n_features": found.values.shape[1]}

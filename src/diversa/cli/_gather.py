@@ -12,6 +12,7 @@ import numpy as np
 from diversa import _memory
 from diversa._arrays import Array
 from diversa._errors import InputError
+from diversa._tables import count
 from diversa.embed._encoder import BadItem, Encoder, Fingerprints
 from diversa.embed._images import Pixels, VisionModel
 from diversa.embed._texts import TextModel
@@ -137,9 +138,9 @@ def _encoded(
 
 def report(found: Gathered, kind: str | None) -> tuple[list[str], dict[str, Any]]:
     """The notes for the user, and the same for the JSON."""
-    notes = [f"skipped {found.empty:,} empty row{'s' * (found.empty > 1)}"] if found.empty else []
+    notes = [f"skipped {count(found.empty, 'empty row')}"] if found.empty else []
     if found.bad:
-        notes.append(f"skipped {len(found.bad):,} bad item{'s' * (len(found.bad) > 1)}:")
+        notes.append(f"skipped {count(len(found.bad), 'bad item')}:")
         notes += [f"  {problem}" for problem in found.bad[:10]]
         notes += [f"  and {len(found.bad) - 10:,} more"] * (len(found.bad) > 10)
     if (embedding := found.embedding) is not None:

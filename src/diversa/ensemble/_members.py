@@ -9,6 +9,7 @@ import numpy as np
 from diversa import _checks
 from diversa._arrays import Array, first_true, is_sparse, is_tensor, slices, to_numpy
 from diversa._errors import InputError
+from diversa._labels import is_reordered
 
 _LAYOUT = "members x samples, or members x samples x classes"
 
@@ -130,10 +131,9 @@ def check_indexes(predictions: Any, y: Any) -> None:
     """pandas objects are read by position, so one index in two orders is a mistake."""
     members = predictions.values() if isinstance(predictions, Mapping) else predictions
     given = [y, *members] if isinstance(predictions, Mapping | list | tuple) else []
-    indexes = [(i, x.index) for i, x in enumerate(given, -1) if hasattr(x, "iloc")]
-    for i, index in indexes[1:]:
-        first = indexes[0][1]
-        if not index.equals(first) and len(index) == len(first) and index.isin(first).all():
+    frames = [(i, x) for i, x in enumerate(given, -1) if hasattr(x, "iloc")]
+    for i, frame in frames[1:]:
+        if is_reordered(frames[0][1], frame):
             raise InputError(
                 f"member {i} has the same index as earlier inputs, in another order. Align it "
                 "with .loc, or pass .to_numpy() if the rows match by position."

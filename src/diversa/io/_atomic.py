@@ -31,6 +31,17 @@ def replacing(path: "str | os.PathLike[str]") -> Iterator[BinaryIO]:
             os.remove(temporary)
 
 
+@contextmanager
+def writing(path: str) -> Iterator[None]:
+    """Restate what the system refuses, such as a full disk."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be written: {error.strerror or error}. Check its folder and its disk."
+        ) from None
+
+
 def check_destination(
     path: str, inputs: Sequence[str], suffixes: Sequence[str] = (), flag: str = "-o"
 ) -> None:

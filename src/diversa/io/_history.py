@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from diversa._errors import InputError
+from diversa.io._atomic import writing
 from diversa.io._versions import check_version
 
 FORMAT, VERSION = "diversa.history", 1
@@ -130,14 +131,10 @@ def _checked(record: Any, path: "str | os.PathLike[str]", number: int) -> Record
 
 def _mend(path: str, intact: int) -> None:
     """Make sure that the file can be written, and that the next record starts its own line."""
-    try:
+    with writing(path):
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "a+b") as file:
             file.truncate(intact)
             file.seek(max(intact - 1, 0))
             if file.read(1) not in (b"", b"\n"):
                 file.write(b"\n")
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be written: {error.strerror}. Name another file."
-        ) from None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, pairwise
 
+from diversa._tables import count
 from diversa.io import _cells
 from diversa.io._header import find_header, header_names
 from diversa.io._profile import Profile, describe, filled, is_comment, is_empty
@@ -96,7 +97,7 @@ class Layout:
             yield piece
             held, after_gap = [], False
         if empty:
-            reading.notes.append(f"passed over {empty:,} empty row{'s' * (empty > 1)}")
+            reading.notes.append(f"passed over {count(empty, 'empty row')}")
         for rows, what in ((aside, "comments or repeated headers"), (held, "totals or footnotes")):
             if rows:
                 reading.notes.append(f"passed over as {what}: {describe(rows, reading)}")

@@ -7,29 +7,23 @@ from pathlib import Path
 
 import numpy as np
 
-from diversa._errors import InputError
-from diversa.io._atomic import replacing
+from diversa.io._atomic import replacing, writing
 
 SUFFIXES = (".csv", ".tsv", ".json", ".npy")
 
 
 def save_weights(path: str, weights: dict[str, float]) -> None:
     suffix = Path(path).suffix.lower()
-    try:
-        with replacing(path) as file:
-            if suffix == ".npy":
-                np.save(file, np.array(list(weights.values())))
-            elif suffix == ".json":
-                file.write(json.dumps(weights, indent=1).encode() + b"\n")
-            else:
-                text = io.StringIO()
-                rows = [("member", "weight"), *((_inert(name), w) for name, w in weights.items())]
-                csv.writer(text, delimiter="," if suffix == ".csv" else "\t").writerows(rows)
-                file.write(text.getvalue().encode(errors="backslashreplace"))
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be written: {error.strerror}. Choose another place."
-        ) from None
+    with writing(path), replacing(path) as file:
+        if suffix == ".npy":
+            np.save(file, np.array(list(weights.values())))
+        elif suffix == ".json":
+            file.write(json.dumps(weights, indent=1).encode() + b"\n")
+        else:
+            text = io.StringIO()
+            rows = [("member", "weight"), *((_inert(name), w) for name, w in weights.items())]
+            csv.writer(text, delimiter="," if suffix == ".csv" else "\t").writerows(rows)
+            file.write(text.getvalue().encode(errors="backslashreplace"))
 
 
 def _inert(name: str) -> str:

@@ -13,9 +13,8 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from diversa._errors import InputError
 from diversa._tables import Table
-from diversa.io._atomic import replacing
+from diversa.io._atomic import replacing, writing
 from diversa.report._exhibits import Gallery
 
 # Text stays text, in the reader's own fonts, and takes the page's colour in light and dark.
@@ -47,13 +46,8 @@ class Page(NamedTuple):
         source = files(__package__).joinpath("page.html").read_text("utf-8")
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         html = environment.from_string(source).render(page=self)
-        try:
-            with replacing(path) as file:
-                file.write(html.encode(errors="backslashreplace"))
-        except OSError as error:
-            raise InputError(
-                f"{path} cannot be written: {error.strerror}. Choose another place."
-            ) from None
+        with writing(path), replacing(path) as file:
+            file.write(html.encode(errors="backslashreplace"))
 
 
 def drawn(draw: Callable[..., object], *labels: str, height: float = 3.1) -> list[Markup]:

@@ -11,7 +11,7 @@ from typing import Any, Self
 from diversa import _progress
 from diversa._errors import InputError
 from diversa.io import _remote
-from diversa.io._atomic import check_destination
+from diversa.io._atomic import check_destination, writing
 from diversa.io._dataset import Columns, Dataset, naming
 from diversa.io._reading import Options, Reading
 from diversa.kernels._base import Kernel
@@ -75,7 +75,8 @@ def resumable(job: Job, paths: Sequence[str], checkpoint: str) -> tuple[State, l
 
     def save() -> None:
         shards = {"run": run, "done": list(map(json.loads, done))}
-        _state.save(checkpoint, state, job.kernel, {"dtype": None, "shards": shards})
+        with writing(checkpoint):
+            _state.save(checkpoint, state, job.kernel, {"dtype": None, "shards": shards})
 
     try:
         for i, (path, signature) in enumerate(zip(paths, signatures, strict=True)):

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from diversa._errors import InputError
-from diversa.io._atomic import replacing
+from diversa.io._atomic import replacing, writing
 from diversa.io._versions import check_version
 
 FORMAT, VERSION = "diversa.checkpoint", 1
@@ -37,14 +37,10 @@ class Checkpoint:
         arrays: dict[str, Any] = {}
         header = {"format": FORMAT, "version": VERSION, "settings": self._settings}
         text = json.dumps(header | {"state": _encoded(state, arrays, {})}, allow_nan=False)
-        try:
+        with writing(self._path):
             os.makedirs(os.path.dirname(self._path), exist_ok=True)
             with replacing(self._path) as file:
                 np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
-        except OSError as error:
-            raise InputError(
-                f"{self._path} cannot be written: {error.strerror}. Free it, or name another file."
-            ) from None
 
     def load(self) -> dict[str, Any] | None:
         """The saved state, or None if there is no file yet."""

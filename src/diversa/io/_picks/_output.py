@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from diversa._errors import InputError
-from diversa.io._atomic import check_destination, replacing
+from diversa.io._atomic import check_destination, replacing, writing
 from diversa.io._dataset import Dataset
 from diversa.io._picks import _images
 from diversa.io._picks._choice import SUFFIXES, Format, format_of_all
@@ -20,7 +20,7 @@ from diversa.io._reading import Options
 
 def check_output(dataset: Dataset, output: str) -> None:
     """Refuse an output that will not do, before the slow work."""
-    with _writing(output):
+    with writing(f"-o {output}"):
         _checked_format(dataset, output)
 
 
@@ -34,7 +34,7 @@ def write_picks(
     if not picks:
         raise InputError(f"-o {output}: no rows were chosen, so there is nothing to write.")
     selection = Selection(dataset, options, picks, _suffix(output))
-    with _writing(output):
+    with writing(f"-o {output}"):
         form = _checked_format(dataset, output)
         if _is_folder(form, output):
             _images.write_folder(selection, output)
@@ -91,14 +91,3 @@ def _file(output: str) -> Iterator[IO[bytes]]:
             plain.seek(0)
             with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
                 shutil.copyfileobj(plain, packed)
-
-
-@contextmanager
-def _writing(output: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"-o {output} cannot be written: {error.strerror or error}. "
-            "Check its folder and its disk."
-        ) from None

@@ -82,6 +82,8 @@ def test_a_bad_shard_is_named(client, cli, shards):
         (da.from_array(np.diag([1, 1, 1, 0]), 2), {}, "block 1: row 1 .* is all zeros"),
         (da.eye(4), {"kernel": "rbf"}, "cannot stream"),
         (da.eye(4), {"weights": [1, 2]}, "one weight per row"),
+        ([pd.DataFrame(np.eye(2)), pd.DataFrame(np.eye(2))[[1, 0]]], {}, "in another order"),
+        ([[1, 2], [3, 4]], {}, "arrays or paths"),
         ([], {}, "a list of shards"),
     ],
 )

@@ -59,9 +59,10 @@ def write_items(folder, rng):
     for name in ("questions.txt", "outputs.txt"):
         (folder / name).write_text("\n".join(texts(520)))
     topics = [f"topic {i % 20}" for i in range(620)]
-    write_table(folder / "questions.csv", question=texts(620), topic=topics)
-    write_table(folder / "rating", rating=rng.integers(1, 6, 620))
-    write_table(folder / "keep.csv", question=texts(9), topic=topics[:9])
+    for name, n in (("questions.csv", 620), ("keep.csv", 9)):
+        write_table(
+            folder / name, question=texts(n), topic=topics[:n], rating=rng.integers(1, 6, n)
+        )
     write_table(folder / "reviews.csv", review=texts(12), product=["pen", "ink"] * 6)
     write_lines(folder / "new.jsonl", ({"text": text} for text in texts(30)))
     write_lines(folder / "old.jsonl", ({"text": text} for text in texts(30, 9)))

@@ -31,6 +31,14 @@ def group_rows(labels: Any) -> dict[Any, Array]:
         return dict(zip(codes, rows, strict=True))
 
 
+def check_alignment(samples: Any, values: Any, name: str) -> None:
+    if is_reordered(samples, values):
+        raise InputError(
+            f"samples and {name} have the same index in different orders. Align them with "
+            f"{name}.loc[samples.index], or pass {name}.to_numpy() to pair them by position."
+        )
+
+
 def is_reordered(first: Any, second: Any) -> bool:
     """Whether two pandas objects have one index in two orders. They are read by position."""
     if not (hasattr(first, "iloc") and hasattr(second, "iloc")):

@@ -80,6 +80,8 @@ class _Part(NamedTuple):
     name: str
     state: State
     readings: list[Reading]
+    #: Those of a DataFrame.
+    columns: tuple[Any, ...] = ()
 
 
 def _leaves(data: Any, weights: Any, job: Job, client: Any) -> list[Any]:
@@ -93,8 +95,10 @@ def _leaves(data: Any, weights: Any, job: Job, client: Any) -> list[Any]:
     if hasattr(data, "to_delayed"):
         return _of_blocks("partition", data.to_delayed(), job)
     shards = [data] if isinstance(data, str | os.PathLike) else data
-    if not isinstance(shards, list | tuple) or not shards:
-        raise InputError("data must be a Dask array, a Dask DataFrame, or a list of shards.")
+    if not isinstance(shards, list | tuple) or not shards or isinstance(shards[0], list | tuple):
+        raise InputError(
+            "data must be a Dask array, a Dask DataFrame, or a list of shards: arrays or paths."
+        )
     if all(isinstance(shard, str | os.PathLike) for shard in shards):
         return _of_files(_remote.expanded(list(map(os.fspath, shards))), job, client)
     return _of_blocks("shard", shards, job)
@@ -155,7 +159,7 @@ def _block(job: Job, name: str, block: Any, weights: Any) -> _Part:
         state = batch_state(job.kernel, x, weights, job.request.precision(precision_of(x)))
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    return _Part(name, state, [])
+    return _Part(name, state, [], tuple(getattr(block, "columns", ())))
 
 
 def _columns_of(frame: Any, options: Options) -> tuple[Any, Any]:
@@ -175,8 +179,15 @@ def _merged(*parts: _Part) -> _Part:
                 f"{part.name} has {part.state.width:,} columns, but {first.name} has "
                 f"{first.state.width:,}. Give all rows the same features."
             )
+        if part.columns and first.columns and part.columns != first.columns:
+            raise InputError(
+                f"{part.name} names its columns differently from {first.name}, or in another "
+                "order. Pass the same ones as columns=."
+            )
     state = sum((part.state for part in rest), first.state)
-    return _Part(first.name, state, [reading for part in parts for reading in part.readings])
+    return _Part(
+        first.name, state, [reading for part in parts for reading in part.readings], first.columns
+    )
 
 
 def _computed(leaves: list[Any], client: Any, *, watched: bool = False) -> _Part:
@@ -201,7 +212,7 @@ def _on_cluster(job: Job, paths: Sequence[str], address: str) -> tuple[State, li
         raise InputError("workers cannot read standard input. Pass files that they can open.")
     with _connected(address) as client:
         _progress.report("Waiting for the workers")
-        return _computed(_of_files(paths, job, client), client, watched=True)[1:]
+        return _computed(_of_files(paths, job, client), client, watched=True)[1:3]
 
 
 @contextmanager

@@ -147,3 +147,28 @@ def test_select_never_overwrites_what_it_reads(cli, sets, tmp_path):
         assert "is one of the inputs" in error
     assert (len(np.load("wide.npy")), len(np.load("real.npy"))) == (120, 100)
     assert "-k is 121, but only 120" in cli.error("select", "wide.npy", "-k", 121)
+
+
+def test_a_chosen_item_with_twins_counts_for_its_own_group(cli, tmp_path):
+    (tmp_path / "t.csv").write_text("text,g\nred fox,u\nred fox,v\nblue whale,u\ngreen frog,v\n")
+    (tmp_path / "kept.csv").write_text("text,g\nred fox,v\n")
+    (tmp_path / "flags.txt").write_text("0\n1\n0\n0\n")
+    command = ("select", tmp_path / "t.csv", "-k", 1, "--by", "g", "--quota", 1, "--chosen")
+    for name in ("kept.csv", "flags.txt"):
+        assert cli.json(*command, tmp_path / name)["indices"] == [2]
+
+
+def test_a_group_of_one_is_no_common_size(cli, tmp_path):
+    (tmp_path / "t.csv").write_text("text,g\n" + "red fox,u\n" * 9 + "blue whale,stray\n")
+    error = cli.error("score", tmp_path / "t.csv", "--by", "g", "--sample-size", "smallest")
+    assert "'stray' has one sample" in error
+
+
+def test_short_texts_are_not_passed_over_for_a_column_of_numbers(cli, tmp_path):
+    rows = (
+        f"{a} {b},{7 * len(a) % 5 + len(b)}"
+        for a in ("open", "close", "top")
+        for b in ("card", "pin", "account", "up")
+    )
+    (tmp_path / "t.csv").write_text("\n".join(["text,votes", *rows]))
+    assert "Say which to score" in cli.error("select", tmp_path / "t.csv", "-k", 2)

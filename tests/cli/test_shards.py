@@ -119,3 +119,9 @@ def test_a_missing_device_is_named(cli, shards):
 )
 def test_what_cannot_go_by_shard_is_refused(cli, shards, tmp_path, options, message):
     assert message in cli.error("score", *shards, *options, "--checkpoint", tmp_path / "run.npz")
+
+
+def test_a_checkpoint_does_not_score_what_stands_beside_texts(cli, tmp_path):
+    (tmp_path / "t.csv").write_text("text,stars\n" + "where is my card,3\nwhat is a pin,5\n" * 4)
+    error = cli.error("score", tmp_path / "t.csv", "--checkpoint", tmp_path / "run.npz")
+    assert "Say which to score" in error

@@ -101,3 +101,11 @@ def test_the_modes_are_the_top_eigenvectors(matrix_of, rng):
     assert found.prevalence == pytest.approx(values[:-5:-1])
     for vector, items in zip(vectors.T[::-1], found.items, strict=False):
         assert items.tolist() == np.argsort(-vector * np.sign(np.sum(vector**3)))[:2].tolist()
+
+
+def test_reweighting_names_the_bandwidth_of_its_score(digits):
+    found = dv.reweight(digits[:200], kernel="rbf")
+    assert found.score == pytest.approx(
+        dv.vendi(digits[:200], kernel=found.kernel, weights=found.weights)
+    )
+    assert not dv.modes(digits, kernel=dv.kernels.RandomFourier(30, 16)).exact

@@ -147,3 +147,21 @@ def test_auto_says_when_it_is_not_exact(digits, monkeypatch):
 def test_bad_input_is_named(options, message):
     with pytest.raises(dv.InputError, match=message):
         dv.select(np.eye(4), **options)
+
+
+@pytest.mark.parametrize("method", ["exact", "pooled"])
+@pytest.mark.parametrize("chosen", [[], [0, 10, 20, 30, 1]])
+@pytest.mark.parametrize("k", [3, 11, 21, 25])
+def test_equal_shares_differ_by_one_at_most(digits, k, chosen, method):
+    groups = np.arange(300) % 10
+    picks = dv.select(digits[:300], k, groups=groups, chosen=chosen, method=method).indices
+    counts = np.bincount(groups[[*chosen, *picks]], minlength=10)[bool(chosen) :]
+    assert (len(set(picks)), np.ptp(counts) <= 1) == (k, True)
+
+
+def test_a_series_in_another_order_is_refused():
+    frame, mask = pd.DataFrame(np.eye(3)), pd.Series([True, False, False])[::-1]
+    with pytest.raises(dv.InputError, match="samples and chosen have the same index"):
+        dv.select(frame, 1, chosen=mask)
+    with pytest.raises(dv.InputError, match="samples and weights have the same index"):
+        dv.vendi(frame, weights=mask)

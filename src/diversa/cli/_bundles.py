@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from typing import Annotated, Any, Literal
 
 import typer
@@ -118,6 +118,9 @@ class Kernels:
         ),
     ] = None
 
+    #: For fourier. A command with --rng sets it.
+    seed: int = field(default=0, init=False)
+
     def checked_name(self) -> str | None:
         """Before any slow work."""
         name = kernel_name(self.kernel, "--kernel")
@@ -133,7 +136,7 @@ class Kernels:
             )
         if name == "fourier":
             count = RandomFourier.n_features if self.n_features is None else self.n_features
-            return RandomFourier(self.bandwidth, count)
+            return RandomFourier(self.bandwidth, count, self.seed)
         if self.n_features is not None:
             raise InputError("--n-features belongs to --kernel fourier. Add that, or drop it.")
         if name in ("rbf", "laplacian"):

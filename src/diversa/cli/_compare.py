@@ -57,6 +57,7 @@ def compare(
     """Say whether A is more diverse than B: one kernel, equal sample sizes, and intervals."""
     with _output.running():
         _options.check_page(report, expanded([*inputs, *filter(None, [reference])]), "--report")
+        kernels.seed = rng
         how = {"qs": q or ORDERS, "sample_size": sample_size, "resamples": resamples, "rng": rng}
         found, notes = compared(inputs, reference, files, raw, kernels, how)
         if report:

@@ -28,6 +28,17 @@ class Input:
     def streams(self) -> bool:
         return self._items is not None and self._items.kind is None
 
+    @property
+    def is_comparable(self) -> bool:
+        """Whether another file's items could be compared with these."""
+        return not self._raw.embeddings and not self.options.labeled
+
+    @contextmanager
+    def alike(self, path: str) -> Iterator["Input"]:
+        """Another file, to be read in the same way."""
+        with Dataset([path], self.options) as dataset:
+            yield Input(dataset, self.options, self._raw, self._kernels)
+
     def samples(self) -> Samples:
         if self._items is None:
             samples = _samples.of_embeddings(self.dataset, self.options, self._raw)

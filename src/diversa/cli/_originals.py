@@ -21,7 +21,9 @@ def values(
         return samples.items.kind, _read(samples.items, samples, rows)
     # A table of embeddings often has what they were made from beside them.
     options = replace(source.options, columns=())
-    for kind in ("images", "molecules", "text") if samples.readings[0].left_out else ():
+    for kind in (
+        ("images", "molecules", "text") if samples.readings[0].left_out or samples.items else ()
+    ):
         with suppress(InputError):
             items = Items(source.dataset, options, kind, ())
             items.detect()

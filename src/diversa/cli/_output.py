@@ -15,6 +15,7 @@ from diversa._tables import Table
 from diversa.cli import _progress_display
 from diversa.io._reading import Reading, listing
 
+ONE_COLUMN = "note: cosine scores any single column as 1. Try --kernel rbf."
 # The library's messages name its arguments. Here the user types options.
 _AS_OPTIONS = (
     (r'\bmethod="(\w+)"', r"--method \1"),

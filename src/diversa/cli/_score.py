@@ -1,5 +1,6 @@
 """``diversa score``."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
@@ -68,6 +69,7 @@ def score(
     with _output.running(), _memory.budget(memory):
         request = Request.checked(q or [1], method, truncate, rtol, rng, landmarks)
         extras.check(request)
+        kernels.seed = rng
         if (
             fail_under is not None
             and _checks.positive(fail_under, "--fail-under")
@@ -80,6 +82,10 @@ def score(
         raw = raw if raw.embed else replace(raw, device=None)
         if scheduler or checkpoint:
             _check_by_shard(extras, raw, scheduler, checkpoint)
+            if not scheduler or os.path.exists(inputs[0]):  # a cluster may see other files
+                with _loading.opened(expanded(inputs)[:1], files, raw, kernels, weights) as first:
+                    if not first.streams:
+                        raise InputError(f"{inputs[0]} holds raw items. Run diversa embed first.")
             kernels.checked_name()
             job = Job.checked(kernels.chosen(), request, files.options(weights), device)
             found = _by_shard(job, expanded(inputs), scheduler, checkpoint or "")
@@ -116,7 +122,7 @@ def _here(
     notes, facts = _samples.described(samples, source.dataset.readings)
     narrow = samples is None and result["ceiling"] == 1 < result["n_samples"]
     if kernel.name == "cosine" and narrow and not request.truncate:
-        notes.append("note: cosine scores any single column as 1. Try --kernel rbf.")
+        notes.append(_output.ONE_COLUMN)
     if "bandwidth" in (options := result["kernel_options"]):
         kernel = type(kernel)(**options)
     return _Found(result | facts, kernel._describe(), notes)

@@ -1,27 +1,24 @@
 """``diversa select``."""
 
-import os
 from contextlib import ExitStack
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated
 
 import numpy as np
 import typer
 
 from diversa import _checks
-from diversa._arrays import Array, concatenated, densify, slices
 from diversa._errors import InputError
 from diversa._tables import Table, count, figure, shortened
-from diversa.cli import _loading, _options, _originals, _output, _samples
+from diversa.cli import _chosen, _loading, _options, _originals, _output, _samples
 from diversa.cli._bundles import Files, Kernels, Raw
 from diversa.cli._samples import Samples
 from diversa.explain import _selection
-from diversa.explain._input import bind_on_host, members_of
+from diversa.explain._input import members_of
 from diversa.explain._overview import rarest_of
 from diversa.explain._rules import Rules
 from diversa.explain._selection import Selection
 from diversa.io._atomic import check_distinct
 from diversa.io._picks import check_output, write_picks
-from diversa.kernels._base import Kernel, Similarity
 
 _RAREST = 5
 
@@ -58,7 +55,7 @@ def select(
         str | None,
         typer.Option(
             metavar="COLUMN|FILE",
-            help="What is in the set already: a column of 0 and 1, or a file like the input.",
+            help="What is in the set already: a 0 or 1 for each row, or a file like the input.",
         ),
     ] = None,
     method: Annotated[
@@ -77,16 +74,8 @@ def select(
         if output:
             check_distinct(output, [name for name in (*beside, raw.embeddings) if name])
             check_output(source.dataset, output)
-        samples, earlier = source.samples(), None
-        if chosen and os.path.exists(chosen):
-            if raw.embeddings or source.options.labeled:
-                raise InputError(
-                    f"--chosen {chosen} cannot be compared here. Use a column of 0 and 1."
-                )
-            with _loading.opened([chosen], files, raw, kernels, beside=beside) as other:
-                earlier = other.samples()
-                bind_on_host(source.kernel(samples), earlier.values)  # names its bad rows
-        pool = _pool(samples, earlier, source.kernel(samples), chosen)
+        samples = source.samples()
+        pool = _chosen.pool(source, samples, chosen, by)
         found = _selection.selection(
             pool.similarity, _rules(pool, samples, k, quality, by, quota), method
         )
@@ -96,6 +85,8 @@ def select(
         picks = [(reading.shard, reading, place) for reading, place in places]
         notes += write_picks(source.dataset, source.options, picks, output) if output else []
         shown = _shown(source, samples, rarest)
+    if found.kernel.name == "cosine" and pool.similarity.ceiling == 1 < pool.similarity.n:
+        notes.append(_output.ONE_COLUMN)
     if not quality:
         notes.append(
             "without --quality, diversity alone favours outliers and junk. Check the rarest picks"
@@ -110,40 +101,13 @@ def select(
         _print(found, samples, output, shown)
 
 
-class _Pool(NamedTuple):
-    """The input's samples, and after them any chosen ones from another file."""
-
-    similarity: Similarity
-    chosen: Array
-    barred: Array
-
-
-def _pool(samples: Samples, earlier: Samples | None, kernel: Kernel, chosen: str | None) -> _Pool:
-    n, none = len(samples.beside.rows), np.empty(0, int)
-    if earlier is None:
-        flags = samples.beside.flags("--chosen", chosen) if chosen else none
-        return _Pool(bind_on_host(kernel, samples.values), np.flatnonzero(flags), none)
-    own, more = samples.values, _loading.values_like(earlier, samples)
-    if (
-        isinstance(own, list) != isinstance(more, list)
-        or np.shape(own[:1])[1:] != np.shape(more[:1])[1:]
-    ):
-        raise InputError(f"--chosen {chosen} holds other data than the input. Pass rows like its.")
-    kernel = bind_on_host(kernel, own).kernel if hasattr(kernel, "bandwidth") else kernel
-    whole = bind_on_host(kernel, own + more if isinstance(own, list) else concatenated([own, more]))
-    # One that is also in the input stands for that row, so that its quality and group count.
-    added, block = np.arange(n, whole.n), whole.blocks("float64")
-    rows = added.copy()
-    for part in slices(len(added), max(1, 2**23 // n)):
-        alike = densify(block(added[part], slice(0, n))) >= 1 - whole.sameness
-        rows[part] = np.where(alike.any(axis=1), alike.argmax(axis=1), added[part])
-    repeats = np.setdiff1d(np.arange(len(rows)), np.unique(rows, return_index=True)[1])
-    rows[repeats] = added[repeats]
-    return _Pool(whole, rows, np.setdiff1d(added, rows))
-
-
 def _rules(
-    pool: _Pool, samples: Samples, k: int, quality: str | None, by: str | None, quota: int | None
+    pool: _chosen.Pool,
+    samples: Samples,
+    k: int,
+    quality: str | None,
+    by: str | None,
+    quota: int | None,
 ) -> Rules:
     n, values = len(samples.beside.rows), None
     if quality:
@@ -154,9 +118,13 @@ def _rules(
 
 
 def _shown(source: _loading.Input, samples: Samples, rows: list[int]) -> list[list[str]]:
-    is_words = rows and samples.facts.get("kind") in ("text", "molecules")
-    values: dict[int, Any] = _originals.values(source, samples, rows)[1] if is_words else {}
-    return [[_originals.name(samples, row), shortened(values.get(row) or "", 70)] for row in rows]
+    is_read = rows and samples.facts.get("kind") != "images"
+    values = _originals.values(source, samples, rows)[1] if is_read else {}
+    words = (value if isinstance(value := values.get(row), str) else "" for row in rows)
+    return [
+        [_originals.name(samples, row), shortened(w, 70)]
+        for row, w in zip(rows, words, strict=True)
+    ]
 
 
 def _print(found: Selection, samples: Samples, output: str | None, rarest: list[list[str]]) -> None:

@@ -14,7 +14,7 @@ from diversa import _checks, _memory, _threads
 from diversa._arrays import ITEMSIZE, Array, Precision, Rows, cast, densify, slices, squared_lengths
 from diversa._errors import EstimateWarning, InputError, warn
 from diversa.explain._input import first_copies
-from diversa.kernels._base import Features, Similarity
+from diversa.kernels._base import Features, Kernel, Similarity
 from diversa.spectral import _nystrom
 from diversa.spectral._choice import EXACT_SIDE, exact_method
 from diversa.spectral._scores import cutoff
@@ -26,6 +26,7 @@ _BLOCK_ROWS = 2048
 
 @dataclass(frozen=True, eq=False)
 class Factor:
+    kernel: Kernel
     method: str
     n: int
     dim: int
@@ -39,6 +40,11 @@ class Factor:
     @property
     def exact(self) -> bool:
         return self.method != "nystrom"
+
+    @property
+    def faithful(self) -> bool:
+        """Whether the kernel is no approximation either."""
+        return self.exact and self.kernel.name != "fourier"
 
     def over_rows(self, work: Callable[[Array], Array]) -> Array:
         """``work`` on each block of features, with the results stacked."""
@@ -100,11 +106,25 @@ def factor(similarity: Similarity, method: str, rng: Any, landmarks: int = 0) ->
         return _by_landmarks(similarity, landmarks or LANDMARKS, rng)
     if method == "dense":
         features = _cholesky(similarity)
-        return Factor(method, similarity.n, features.shape[1], "float64", features.__getitem__)
+        return Factor(
+            similarity.kernel,
+            method,
+            similarity.n,
+            features.shape[1],
+            "float64",
+            features.__getitem__,
+        )
     if not isinstance(own := similarity, Features):
         raise InputError(f'the {own.kernel.name} kernel has no covariance. Use method="auto".')
     _memory.require(48 * own.dim**2, f"the axes of {own.dim:,} columns", 'Use method="nystrom".')
-    return Factor(method, own.n, own.dim, own.precision, lambda rows: own.rows(rows, own.precision))
+    return Factor(
+        own.kernel,
+        method,
+        own.n,
+        own.dim,
+        own.precision,
+        lambda rows: own.rows(rows, own.precision),
+    )
 
 
 def _cholesky(similarity: Similarity) -> Array:
@@ -133,4 +153,6 @@ def _by_landmarks(similarity: Similarity, count: int, rng: np.random.Generator) 
     squares = np.square(densify(block(some, some)) - x @ x.T)
     others = np.mean(squares * (copies[some, None] != copies[some]))
     shared = float(others / max(squares.diagonal().mean(), 1e-10))
-    return Factor("nystrom", similarity.n, root.shape[1], "float32", rows, copies, shared)
+    return Factor(
+        similarity.kernel, "nystrom", similarity.n, root.shape[1], "float32", rows, copies, shared
+    )

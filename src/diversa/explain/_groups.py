@@ -9,8 +9,9 @@ import numpy as np
 from diversa import _checks
 from diversa._arrays import Array, is_tensor, scalar
 from diversa._errors import EstimateWarning, InputError, warn
+from diversa._labels import check_alignment
 from diversa._tables import Table, Tabular, figure, span
-from diversa.explain._input import bind_on_host, check_alignment, members_of
+from diversa.explain._input import bind_on_host, members_of
 from diversa.explain._resampling import RESAMPLES, check_unweighted, resampled
 from diversa.kernels._base import Kernel, Similarity
 from diversa.kernels._resolve import KernelLike, bind
@@ -173,7 +174,12 @@ def at_common_size(
         {label: len(rows) for label, rows in members.items()},
         _checks.generator(request.rng),
     )
-    size = min(sizes.values()) if size == "smallest" else _checks.whole(size, "sample_size")
+    size = min(sizes.values()) if size == "smallest" else _checks.whole(size, "sample_size", 2)
+    if size < 2:
+        raise InputError(
+            f"the group {min(sizes, key=sizes.__getitem__)!r} has one sample, and one scores 1. "
+            "Pass sample_size as a number, which leaves smaller groups out."
+        )
     if size > max(sizes.values()):
         raise InputError(
             f"sample_size is {size:,}, but the largest group has {max(sizes.values()):,} samples. "

@@ -7,7 +7,7 @@ import numpy as np
 
 from diversa._arrays import Array, has_device, is_sparse, to_numpy
 from diversa._errors import InputError
-from diversa._labels import group_rows, is_reordered
+from diversa._labels import group_rows
 from diversa.kernels._base import Features, Similarity
 from diversa.kernels._precomputed import StoredMatrix
 from diversa.kernels._resolve import KernelLike, bind
@@ -57,11 +57,3 @@ def members_of(labels: Any, n: int, name: str = "labels") -> dict[Any, Array]:
             f"{name} has {count:,} entries, but there are {n:,} samples. Pass one label per sample."
         )
     return members
-
-
-def check_alignment(samples: Any, values: Any, name: str) -> None:
-    if is_reordered(samples, values):
-        raise InputError(
-            f"samples and {name} have the same index in different orders. Align them with "
-            f"{name}.loc[samples.index], or pass {name}.to_numpy() to pair them by position."
-        )

@@ -31,7 +31,7 @@ class Modes(Tabular):
         none. Where all samples are somewhat alike, the first mode is what they share, and each
         later one is a contrast between its two ends.
     exact
-        False for Nyström's approximation.
+        False for Nyström's or Fourier features.
     """
 
     prevalence: Array
@@ -93,7 +93,7 @@ def modes_of(features: Factor, p: Array, axes: tuple[Array, Array], k: int, n_it
         _align(along[:, slice(*np.searchsorted(ties, [tie, tie + 1]))], k)
     along = along[:, :k] * np.where(p @ along[:, :k] ** 3 < 0, -1, 1)
     ends = ([_furthest(sign * own, n_items) for own in along.T] for sign in (1, -1))
-    return Modes(values[:k], next(ends), next(ends), features.method, features.exact)
+    return Modes(values[:k], next(ends), next(ends), features.method, features.faithful)
 
 
 def _align(along: Array, most: int) -> None:

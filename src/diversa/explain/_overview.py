@@ -26,6 +26,7 @@ class Overview(NamedTuple):
     groups: Groups | None
     #: These and the rarities are exact or approximate together.
     modes: Modes
+    #: NaN for a sample of no weight.
     rarity: Array
     duplicates: Duplicates
 
@@ -46,7 +47,7 @@ def overview(
     features, p = factor(similarity, "auto", 0).held(), similarity.proportions()
     axes = features.axes(p)
     modes = modes_of(features, p, axes, _MODES, _ITEMS)
-    rarity = np.exp(log_rarities(features, p, axes))
+    rarity = np.where(p > 0, np.exp(log_rarities(features, p, axes)), np.nan)
     return Overview(spectrum, groups, modes, rarity, duplicates_of(similarity, threshold))
 
 

@@ -12,6 +12,7 @@ from diversa._errors import EstimateWarning, warn
 from diversa._tables import Table, Tabular, figure
 from diversa.explain._factor import Factor, factor
 from diversa.explain._input import bind_on_host
+from diversa.kernels._base import Kernel
 from diversa.kernels._resolve import KernelLike
 
 _MOST_STEPS = 1000
@@ -80,7 +81,9 @@ class Reweighting(Tabular):
     effective_samples
         ``1 / sum(weights**2)``: how many samples are left to learn from.
     exact
-        False if all this holds for Nyström's approximation of the kernel.
+        False if all this holds for an approximation of the kernel.
+    kernel
+        The kernel of these scores. Its bandwidth, and any centre, are those of equal weights.
     """
 
     weights: Array = field(repr=False)
@@ -90,10 +93,12 @@ class Reweighting(Tabular):
     effective_samples: float
     method: str
     exact: bool
+    kernel: Kernel
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON."""
-        return {name: _checks.for_json(value) for name, value in vars(self).items()}
+        fields = {name: _checks.for_json(value) for name, value in vars(self).items()}
+        return fields | self.kernel._to_dict()
 
     def _tables(self) -> list[Table]:
         rows = [
@@ -138,7 +143,16 @@ def reweight(
             EstimateWarning,
         )
     effective, bound = float(1 / (weights @ weights)), max(bound, score)
-    return Reweighting(weights, score, original, bound, effective, features.method, features.exact)
+    return Reweighting(
+        weights,
+        score,
+        original,
+        bound,
+        effective,
+        features.method,
+        features.faithful,
+        features.kernel,
+    )
 
 
 def _climb(features: Factor, tolerance: float) -> tuple[Array, list[float], float]:

@@ -1,5 +1,6 @@
 """Which samples may still be picked, and which of them is best."""
 
+from bisect import bisect_right
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,11 +39,14 @@ class Rules:
         self._groups = np.full(n, -1)
         for group, rows in enumerate(self._members):
             self._groups[rows] = group
-        self._room = self._quotas(members or {}, quota)
-        for group in np.flatnonzero(self._room == 0).tolist():
-            self.ranks[self._members[group]] = BARRED
+        # Without a quota, all groups are filled to one level, and this many of them one above it.
+        self._extras = 0
+        level, extras = self._level() if self._members and quota is None else (quota, 0)
+        self._room = _quotas(members or {}, level + 1 if extras else level)
+        self._close_full_groups()
         for row in chosen:
             self.take(int(row))
+        self._extras = extras
         self._check_enough()
 
     @property
@@ -57,6 +61,10 @@ class Rules:
             self._room[group] -= 1
             if self._room[group] <= 0:
                 self.ranks[self._members[group]] = BARRED
+                self._extras -= 1
+                if not self._extras:
+                    self._room -= 1
+                    self._close_full_groups()
 
     def mark_duplicates(self, rows: Array) -> None:
         self.ranks[rows] = np.maximum(self.ranks[rows], DUPLICATE)
@@ -78,23 +86,19 @@ class Rules:
         top = merits.max()
         return int(np.argmax(merits >= top - _TIE * (1 + abs(top)))) if allowed.any() else None
 
-    def _quotas(self, members: dict[Any, Array], quota: Any) -> Array:
-        if isinstance(quota, Mapping):
-            if unknown := [label for label in quota if label not in members]:
-                raise InputError(
-                    f"quota names {unknown[0]!r}, which is no group. Check the labels."
-                )
-            given = (quota.get(label, len(rows)) for label, rows in members.items())
-            return np.array([_checks.whole(own, "a group's quota", 0) for own in given], int)
-        if quota is None:  # the lowest that leaves enough samples
-            sizes, held = self._per_group(slice(None)), self._per_group(self.chosen)
-            enough = (
-                most
-                for most in range(1, len(self.ranks))
-                if np.clip(most - held, 0, sizes - held).sum() >= self.k
-            )
-            quota = next(enough, len(self.ranks)) if members else 1
-        return np.full(len(members), _checks.whole(quota, "quota"))
+    def _close_full_groups(self) -> None:
+        for group in np.flatnonzero(self._room <= 0).tolist():
+            self.ranks[self._members[group]] = BARRED
+
+    def _level(self) -> tuple[int, int]:
+        """The highest level that k picks can fill all groups to, and the picks left over."""
+        sizes, held = self._per_group(slice(None)), self._per_group(self.chosen)
+
+        def needed(level: int) -> int:
+            return int(np.clip(level - held, 0, sizes - held).sum())
+
+        level = bisect_right(range(sizes.max() + 1), self.k, key=needed) - 1
+        return level, self.k - needed(level)
 
     def _per_group(self, rows: Rows) -> Array:
         return np.bincount(self._groups[rows] + 1, minlength=len(self._members) + 1)[1:]
@@ -103,8 +107,17 @@ class Rules:
         free = np.flatnonzero(self.ranks != BARRED)
         within = np.clip(self._room, 0, self._per_group(free)).sum()
         if (most := within + np.count_nonzero(self._groups[free] < 0)) < self.k:
-            limited = self._members and most < len(self.ranks) - len(self.chosen)
+            limited = any(self._room < self._per_group(slice(None)) - self._per_group(self.chosen))
             raise InputError(
                 f"k is {self.k:,}, but only {most:,} samples can be picked"
                 + (" within the quotas. Raise them, or lower k." if limited else ". Lower k.")
             )
+
+
+def _quotas(members: dict[Any, Array], quota: Any) -> Array:
+    if not isinstance(quota, Mapping):
+        return np.array([_checks.whole(quota, "quota", 0) for _ in members], int)
+    if unknown := [label for label in quota if label not in members]:
+        raise InputError(f"quota names {unknown[0]!r}, which is no group. Check the labels.")
+    given = (quota.get(label, len(rows)) for label, rows in members.items())
+    return np.array([_checks.whole(own, "a group's quota", 0) for own in given], int)

@@ -9,9 +9,10 @@ import numpy as np
 from diversa import _checks
 from diversa._arrays import Array, to_numpy
 from diversa._errors import EstimateWarning, InputError, warn
+from diversa._labels import check_alignment
 from diversa._tables import Table, Tabular, figure
 from diversa.explain import _greedy, _pooled, _prefixes
-from diversa.explain._input import bind_on_host, check_alignment, members_of
+from diversa.explain._input import bind_on_host, members_of
 from diversa.explain._rules import Rules
 from diversa.kernels._base import Features, Kernel, Similarity
 from diversa.kernels._resolve import KernelLike
@@ -95,8 +96,8 @@ def select(
     k, method = _checks.whole(k, "k"), _checks.one_of(method, "method", METHODS)
     if quota is not None and groups is None:
         raise InputError("quota needs groups. Pass a label per sample as groups=.")
-    check_alignment(samples, groups, "groups")
-    check_alignment(samples, quality, "quality")
+    for name, values in {"groups": groups, "quality": quality, "chosen": chosen}.items():
+        check_alignment(samples, values, name)
     similarity = bind_on_host(kernel, samples)
     n = similarity.n
     quality = None if quality is None else to_numpy(checked_quality(quality, n))

@@ -112,7 +112,8 @@ def _plain(columns: list[_columns.Column], kind: Kind | None, numbers: int) -> l
     if kind == "molecules":
         named, prose = [], []
     elif numbers:
-        named = [c for c in named if _is_prose(c) and (_variety(c) > 1 or numbers < 2)]
+        named = [c for c in named if _is_prose(c) or (_is_wordy(c) and _variety(c) > 10)]
+        named = [c for c in named if (_variety(c) > 1 or numbers < 2)]
     positions = {c.position for c in (*named, *prose)}
     found = [c for c in columns if c.position in positions]
     return [Choice(kind or "text", [_label(c)]) for c in found or ([] if numbers else words)]

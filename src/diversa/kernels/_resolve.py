@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from diversa._arrays import no_autocast
 from diversa._errors import InputError
+from diversa._labels import check_alignment
 from diversa._ngrams import holds_text
 from diversa.kernels._base import Kernel, Similarity
 from diversa.kernels._cosine import Cosine
@@ -25,6 +26,7 @@ NAMED: dict[str, Kernel] = {
 
 def bind(kernel: KernelLike, samples: Any, weights: Any) -> Similarity:
     """Without a kernel: n-grams for strings, Tanimoto for RDKit's objects, and else cosine."""
+    check_alignment(samples, weights, "weights")
     if kernel is None:
         kernel = (
             "ngram" if holds_text(samples) else "tanimoto" if holds_molecules(samples) else None

@@ -9,6 +9,7 @@ import numpy as np
 from diversa import _checks
 from diversa._arrays import Array, is_tensor, move_like, scalar, to_numpy
 from diversa._errors import EstimateWarning, InputError, warn
+from diversa._labels import check_alignment
 from diversa.kernels._base import Similarity
 from diversa.kernels._product import Product
 from diversa.kernels._resolve import KernelLike, bind
@@ -107,6 +108,7 @@ def conditional_vendi(
     """
     request = Request.checked(_checks.order(q), method, None, rtol, rng)
     own = bind(kernel, samples, weights)
+    check_alignment(samples, conditions, "conditions")
     both = Conditioned(own, bind_conditions(conditions, condition_kernel), request, samples)
     return _bare(both.conditional(), request)
 
@@ -135,6 +137,7 @@ def information_vendi(
     """
     request = Request.checked(_checks.order(q), method, None, rtol, rng)
     own = bind(kernel, samples, weights)
+    check_alignment(samples, conditions, "conditions")
     both = Conditioned(own, bind_conditions(conditions, condition_kernel), request, samples)
     return _bare(both.information(), request)
 
@@ -163,6 +166,7 @@ def quality_vendi(
     """
     request = Request.checked(_checks.order(q), method, None, rtol, rng)
     own = bind(kernel, samples, weights)
+    check_alignment(samples, quality, "quality")
     mean = mean_quality(quality, own.proportions())
     spectrum = solve(own, request, samples, only_qs=True)
     mean = (

@@ -44,6 +44,7 @@ class _Shelf:
 def page(name: str, found: Overview, originals: Originals, notes: Sequence[str]) -> Page:
     spectrum, modes = found.spectrum, found.modes
     rarest = np.argsort(-found.rarity, kind="stable")[:_RAREST]
+    rarest = rarest[~np.isnan(found.rarity[rarest])]
     clusters = [own[:_COPIES] for own in found.duplicates.clusters[:_CLUSTERS]]
     shelf = _Shelf(originals, [rarest, *clusters, *modes.items, *modes.opposite])
     sections = [
@@ -127,7 +128,11 @@ def _rarest(found: Overview, shelf: _Shelf, rows: Array) -> Section:
         f"score.{_approximate(found)}"
     )
     remarks = [f"rarity {rounded(found.rarity[row])}" for row in rows]
-    plots = drawn(lambda ax: plot.rarity(found.rarity, ax=ax), "Histogram of rarity", height=2.2)
+    plots = drawn(
+        lambda ax: plot.rarity(found.rarity[found.rarity > 0], ax=ax),
+        "Histogram of rarity",
+        height=2.2,
+    )
     return Section("Rarest samples", text, plots, galleries=[shelf.gallery("", rows, remarks)])
 
 
@@ -148,4 +153,4 @@ def _duplicates(found: Overview, shelf: _Shelf, shown: list[Array]) -> Section:
 
 
 def _approximate(found: Overview) -> str:
-    return "" if found.modes.exact else " These figures are approximate, from Nyström features."
+    return "" if found.modes.exact else " These figures are approximate, from random features."

@@ -68,6 +68,10 @@ class Request:
         if not (type(rng) is int and rng >= 0):
             rng = _checks.generator(rng)
         truncate = truncate and int(truncate)
+        if landmarks is not None and method not in ("auto", "nystrom"):
+            raise InputError(
+                f'landmarks belongs to method="nystrom". Drop it for method="{method}".'
+            )
         if landmarks is not None:
             landmarks = _checks.whole(landmarks, "landmarks", truncate)
         return cls(_checks.orders(qs), method, truncate, rtol, rng, landmarks=landmarks)

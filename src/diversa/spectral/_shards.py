@@ -41,6 +41,10 @@ class Job:
     ) -> Self:
         if request.method not in ("auto", "covariance"):
             raise InputError(f'method="{request.method}" cannot go a shard at a time. Drop it.')
+        if request.landmarks:
+            raise InputError(
+                "landmarks is for Nyström, which cannot go a shard at a time. Drop it."
+            )
         if options.weights and os.path.isfile(options.weights):
             raise InputError(
                 f"{options.weights} has the weights of all shards, which are read one by one. "

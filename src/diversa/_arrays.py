@@ -80,7 +80,7 @@ def to_numpy(x: Array) -> Array:
         x = x.detach().cpu()
         return (x.float() if x.is_floating_point() and x.itemsize < 4 else x).numpy()
     if has_device(x):
-        return np.from_dlpack(x.to_device(namespace(x).Device("CPU_DEVICE")))
+        return np.from_dlpack(x.to_device(namespace(x).Device("CPU_DEVICE"))).copy()
     return x.toarray() if is_sparse(x) else np.asarray(x)
 
 

@@ -271,11 +271,13 @@ def write_stream(table, path):
     ],
 )
 def test_arrow_formats_keep_their_schema(suffix, write, read):
+    # An older PyArrow cannot write views to Parquet.
+    text = pa.string_view() if int(pa.__version__.split(".")[0]) >= 21 else pa.string()
     table = pa.table(
         {
             "image": [{"bytes": png(i), "path": f"{i}.png"} for i in range(30)],
             "label": pa.array(list("xyz") * 10).dictionary_encode(),
-            "id": pa.array([f"a long name, number {i}" for i in range(30)], pa.string_view()),
+            "id": pa.array([f"a long name, number {i}" for i in range(30)], text),
         },
         metadata={"huggingface": "{}"},
     )

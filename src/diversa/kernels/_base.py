@@ -18,6 +18,7 @@ from diversa._arrays import (
     Array,
     Precision,
     Rows,
+    cast,
     densify,
     has_device,
     is_sparse,
@@ -106,7 +107,9 @@ class Similarity(ABC):
     @property
     def ceiling(self) -> int:
         """The highest score that this many samples could have."""
-        return self.n if self.weights is None else int(self.xp.count_nonzero(self.weights))
+        if self.weights is None:
+            return self.n
+        return int(self.xp.sum(cast(self.weights > 0, "float64")))
 
     @property
     def differentiable(self) -> bool:

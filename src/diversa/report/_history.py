@@ -10,8 +10,9 @@ from diversa.report._page import Page, Section, drawn
 
 
 def page(name: str, records: list[Record]) -> Page:
-    if not records or not all(isinstance(r.get("layers"), dict) for r in records):
-        raise InputError(f"{name} has no epochs with layers. Call monitor.end_epoch() after each.")
+    parts = [part for r in records for part in (r.get("layers"), r.get("metrics", {}))]
+    if not records or not all(isinstance(part, dict) for part in parts):
+        raise InputError(f"{name} has no epochs, or damaged ones. Pass what a Monitor wrote.")
     layers = list(dict.fromkeys(layer for record in records for layer in record["layers"]))
     sections = [_section(records, layer) for layer in layers]
     collapsed = [layer for layer in layers if _collapse(records, layer)]

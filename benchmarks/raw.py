@@ -15,15 +15,8 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.preprocessing import normalize
 
 import diversa as dv
-from benchmarks.measure import banking_texts, data_file, median_times, show, timed
+from benchmarks.measure import banking_texts, command, data_file, median_times, show, timed
 
-_COMMAND = """
-import resource, sys
-from diversa.cli import app
-app(sys.argv[1:], standalone_mode=False)
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-print(peak / (1e9 if sys.platform == "darwin" else 1e6))
-"""
 # The same command, with a stopwatch on the outermost call of any module.
 _TIMED_MODEL = """
 import sys, time, torch
@@ -74,10 +67,10 @@ def many_texts() -> None:
                 drawn = np.searchsorted(zipf, rng.random(rng.integers(250, 351)))
                 drawn[::3] = (drawn[::3] + 241 * topic) % len(words)
                 file.write(" ".join(words[drawn]) + "\n")
-        seconds, lines = _run(_COMMAND, "score", path)
-    print(*(f"    {line}" for line in lines[:-1] if line), sep="\n")
-    show("time", seconds, "s", at_most=600)
-    show("peak resident", float(lines[-1]), "GB", at_most=6)
+        seconds, peak, result = command("score", path)
+    (score,) = result["scores"]
+    show(f"a score of {score['low']:,.0f} to {score['high']:,.0f}", seconds, "s", at_most=600)
+    show("peak resident", peak / 1000, "GB", at_most=6)
 
 
 def tanimoto() -> None:

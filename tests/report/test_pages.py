@@ -126,3 +126,11 @@ def test_a_report_refuses_what_it_would_ignore_or_overwrite(cli, pages):
     command = ("report", folder / "run.jsonl", "-o")
     assert "--by does not go with" in cli.error(*command, folder / "x.html", "--by", "a")
     assert "end the name in one of .html" in cli.error(*command, folder / "run.jsonl")
+
+
+@pytest.mark.parametrize("layer", [None, 3, {"exact": 1.5, "probe": 2}])
+def test_a_layer_with_a_damaged_entry_has_no_scores(cli, tmp_path, layer):
+    record = {"format": "diversa.history", "version": 1, "epoch": 1, "layers": {"body": layer}}
+    (tmp_path / "run.jsonl").write_text(json.dumps(record) + "\n")
+    found = cli.json("report", tmp_path / "run.jsonl", "-o", tmp_path / "run.html")
+    assert found["finding"] == "Layer body has no scores."

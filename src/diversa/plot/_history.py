@@ -48,7 +48,7 @@ def history(
         "metric", [metrics] if isinstance(metrics, str) else metrics, records, "metrics"
     )
     names = [name for name in names if metrics is not None or "acc" in name.lower()]
-    probed = [n for n in layers if any("probe" in r["layers"].get(n, ()) for r in records)]
+    probed = [n for n in layers if any(_has(r, ("layers", n, "probe")) for r in records)]
     count = 2 if names or probed or (axes is not None and not isinstance(axes, Axes)) else 1
     figure, axes = panels(count, axes)
     _scores(axes[0], records, layers)
@@ -104,11 +104,7 @@ def _line(
     ax: Axes, records: list[Record], path: tuple[str, ...], label: str, color: str, style: str
 ) -> list[Line2D]:
     """An epoch without this value is passed over. NaN leaves a gap."""
-    points = [
-        (r["epoch"], value_at(r, path))
-        for r in records
-        if path[-1] in (value_at(r, path[:-1]) or ())
-    ]
+    points = [(r["epoch"], value_at(r, path)) for r in records if _has(r, path)]
     if not points:
         return []
     values = [value if isinstance(value, int | float) else math.nan for _, value in points]
@@ -117,6 +113,10 @@ def _line(
     return ax.plot(
         epochs, values, color=color, linestyle=style, marker=marker, label=literal(label)
     )
+
+
+def _has(record: Record, path: tuple[str, ...]) -> bool:
+    return isinstance(parent := value_at(record, path[:-1]), Mapping) and path[-1] in parent
 
 
 def _records(history: Any) -> list[Record]:

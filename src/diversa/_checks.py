@@ -57,6 +57,10 @@ def for_json(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def fields_for_json(result: Any) -> dict[str, Any]:
+    return {name: for_json(value) for name, value in vars(result).items()}
+
+
 def positive(value: Any, name: str) -> float:
     try:
         number = float(value)

@@ -37,7 +37,7 @@ class Beside:
 
     def where(self, row: int) -> str:
         reading, place = self.place(row)
-        return f"{reading.name}: {reading.place(place)}"
+        return reading.where(place)
 
     def flags(self, flag: str, name: str) -> Array:
         words = [

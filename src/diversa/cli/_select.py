@@ -84,7 +84,7 @@ def select(
         places = map(samples.beside.place, found.indices.tolist())
         picks = [(reading.shard, reading, place) for reading, place in places]
         notes += write_picks(source.dataset, source.options, picks, output) if output else []
-        shown = _shown(source, samples, rarest)
+        shown = [] if as_json else _shown(source, samples, rarest)
     if found.kernel.name == "cosine" and pool.similarity.ceiling == 1 < pool.similarity.n:
         notes.append(_output.ONE_COLUMN)
     if not quality:

@@ -155,7 +155,7 @@ def compare(
     """
     if not isinstance(datasets, Mapping) or len(datasets) < 2:
         raise InputError('datasets must name two or more sets of samples, as in {"a": a, "b": b}.')
-    request, rng = Request.checked(qs, "auto", None, 0.01, 0), _checks.generator(rng)
+    request, rng = Request.auto(qs), _checks.generator(rng)
     resamples = _checks.whole(resamples, "resamples", 5)
     asked = sample_size is not None and _checks.whole(sample_size, "sample_size", 2)
     if reference is not None and resolve(kernel).name == "precomputed":
@@ -207,7 +207,7 @@ def _default_size(parts: list[Similarity]) -> int:
 
 def _curve(similarity: Similarity, sizes: Array, q: float, rng: np.random.Generator) -> list[float]:
     """Small subsets vary most, and cost least."""
-    request = Request.checked(q, "auto", None, 0.01, 0)
+    request = Request.auto(q)
     counts = np.clip(1000 // sizes, 4, 30)
     draws = zip(sizes, counts, strict=True)
     return [

@@ -42,7 +42,7 @@ class Duplicates(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON."""
-        return {name: _checks.for_json(value) for name, value in vars(self).items()}
+        return _checks.fields_for_json(self)
 
     def _tables(self) -> list[Table]:
         rows = [

@@ -21,7 +21,7 @@ def bind_on_host(kernel: KernelLike, samples: Any, weights: Any = None) -> Simil
     if has_device(similarity.data):  # a function of tensors
         similarity = StoredMatrix(similarity.kernel, to_numpy(similarity.data), weights)
     if similarity.stored:  # only a solver finds negative eigenvalues
-        solve(similarity, Request.checked(1, "auto", None, 0.1, 0), None)
+        solve(similarity, Request.auto(1, rtol=0.1), None)
     elif isinstance(similarity, Features) and similarity.kernel.name == "cosine":
         for rows in similarity.parts(2**18):
             similarity.rows(rows, similarity.precision)

@@ -36,8 +36,8 @@ def overview(
 ) -> Overview:
     # An estimate under order 1 takes several times as long.
     qs = (0.5, 1) if exact_method(similarity)[1] <= EXACT_SIDE else (1, math.inf)
-    spectrum = solve(similarity, Request.checked(qs, "auto", None, 0.01, 0), None)
-    groups, request = None, Request.checked(1, "auto", None, 0.01, 0)
+    spectrum = solve(similarity, Request.auto(qs), None)
+    groups, request = None, Request.auto(1)
     if labels is not None and sample_size:
         members = members_of(labels, similarity.n)
         (groups,) = at_common_size(similarity, members, request, spectrum, sample_size)

@@ -36,7 +36,7 @@ def _log_pivots(x: Array) -> Array:
 def interpolated(similarity: Similarity) -> Array:
     """Solved at some sizes, the last among them, and interpolated between those."""
     sizes = np.unique(np.geomspace(1, similarity.n, _SIZES).round().astype(int))
-    request, logs = Request.checked(1, "auto", None, 0.01, 0), []
+    request, logs = Request.auto(1), []
     for size in sizes:
         _progress.report("Scoring the picks")
         logs.append(np.log(solve(similarity.subset(np.arange(size)), request, None).vendi()))

@@ -97,8 +97,7 @@ class Reweighting(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON."""
-        fields = {name: _checks.for_json(value) for name, value in vars(self).items()}
-        return fields | self.kernel._to_dict()
+        return _checks.fields_for_json(self) | self.kernel._to_dict()
 
     def _tables(self) -> list[Table]:
         rows = [

@@ -129,7 +129,7 @@ class Dataset(ExitStack):
 
     def where(self, row: int) -> str:
         reading, place = self.place(row)
-        return f"{reading.name}: {reading.place(place)}"
+        return reading.where(place)
 
     def _chunks(self, shard: int, options: Options) -> Iterator[Chunk]:
         from diversa.io._formats import chunks

@@ -37,7 +37,7 @@ class Item(NamedTuple):
 
     @property
     def where(self) -> str:
-        return f"{self.reading.name}: {self.reading.place(self.place)}"
+        return self.reading.where(self.place)
 
 
 class Items:

@@ -81,6 +81,9 @@ class Reading:
     def place(self, number: int | str) -> str:
         return self.unit.format(number)
 
+    def where(self, number: int | str) -> str:
+        return f"{self.name}: {self.place(number)}"
+
     def positions_in(self, other: "Reading", prefix: str = "") -> list[int]:
         """Where another file has this one's columns."""
         if sorted(other.used) != sorted(set(self.used)):

@@ -52,8 +52,7 @@ class Partition(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain numbers and lists, ready for strict JSON."""
-        fields = {name: _checks.for_json(value) for name, value in vars(self).items()}
-        return fields | {"q": _checks.order_for_json(self.q)}
+        return _checks.fields_for_json(self) | {"q": _checks.order_for_json(self.q)}
 
     def _tables(self) -> list[Table]:
         whole = [[name, figure(getattr(self, name))] for name in ("alpha", "beta", "gamma")]

@@ -31,7 +31,7 @@ class PrecisionRecallCurve:
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON."""
-        return {name: _checks.for_json(value) for name, value in vars(self).items()}
+        return _checks.fields_for_json(self)
 
 
 def precision_recall_curve(

@@ -45,6 +45,11 @@ class Request:
         return cls((q,), "auto", None, 0.01, 0, exact=True)
 
     @classmethod
+    def auto(cls, qs: Any, rtol: float = 0.01) -> "Request":
+        """These orders, with the defaults of ``dv.spectrum``."""
+        return cls.checked(qs, "auto", None, rtol, 0)
+
+    @classmethod
     def checked(
         cls, qs: Any, method: Any, truncate: Any, rtol: Any, rng: Any, landmarks: Any = None
     ) -> "Request":

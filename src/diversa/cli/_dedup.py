@@ -8,7 +8,7 @@ import typer
 import diversa as dv
 from diversa import _progress
 from diversa._datasets import notes_on_several
-from diversa._tables import count
+from diversa._printing import count
 from diversa.cli import _options, _output
 from diversa.cli._bundles import Files, Kernels, Raw
 from diversa.cli._dedup_report import Outcome

@@ -8,7 +8,7 @@ import numpy as np
 
 import diversa as dv
 from diversa._datasets import prepared
-from diversa._tables import Table, count, shortened
+from diversa._printing import Table, count, shortened
 
 _CONFLICTS_SHOWN = 50
 # The characters shown of a text, and of those the ones before its first difference.

@@ -7,7 +7,7 @@ import typer
 
 import diversa as dv
 from diversa import _checks
-from diversa._tables import figure
+from diversa._printing import figure
 from diversa.cli import _options, _output
 from diversa.cli._bundles import Files
 

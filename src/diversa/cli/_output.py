@@ -13,7 +13,7 @@ import typer
 
 from diversa._errors import InputError, MissingPackage
 from diversa._messages import for_command, message_of
-from diversa._tables import Table
+from diversa._printing import Table
 from diversa.cli import _progress_display
 
 

@@ -8,7 +8,7 @@ import typer
 import diversa as dv
 from diversa import _checks, _memory
 from diversa._errors import InputError
-from diversa._tables import figure, span
+from diversa._printing import figure, span
 from diversa.cli import _options, _output
 from diversa.cli._bundles import Files, Kernels, Raw
 from diversa.cli._score_report import print_score

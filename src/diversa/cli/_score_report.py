@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from diversa._tables import count, figure, span
+from diversa._printing import count, figure, span
 from diversa.cli import _output
 from diversa.kernels._base import Kernel
 

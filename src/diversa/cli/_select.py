@@ -8,7 +8,7 @@ import typer
 import diversa as dv
 from diversa import _checks
 from diversa._errors import InputError
-from diversa._tables import Table, count, figure, shortened
+from diversa._printing import Table, count, figure, shortened
 from diversa.cli import _options, _output
 from diversa.cli._bundles import Files, Kernels, Raw
 from diversa.curate._selection import check_options

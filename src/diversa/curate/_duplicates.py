@@ -14,7 +14,7 @@ from diversa._datasets import accepts_datasets, is_name, prepared
 from diversa._errors import InputError
 from diversa._labels import check_alignment
 from diversa._messages import argument, message
-from diversa._tables import Table, Tabular, count, data_frame
+from diversa._printing import Table, Tabular, count, data_frame
 from diversa.curate import _defaults
 from diversa.curate._conflicts import conflicts_within, label_codes
 from diversa.curate._dropping import clusters_of

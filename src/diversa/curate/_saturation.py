@@ -10,7 +10,7 @@ from diversa import _checks
 from diversa._arrays import Array
 from diversa._datasets import accepts_datasets
 from diversa._errors import InputError
-from diversa._tables import Table, Tabular, data_frame, rounded
+from diversa._printing import Table, Tabular, data_frame, rounded
 from diversa.curate._duplicates import Duplicates, check_threshold, duplicates
 from diversa.explain._input import bind_on_host
 from diversa.explain._saturation_curve import FEWEST_SAMPLES, halvings

@@ -13,7 +13,7 @@ from diversa._datasets import ChosenItems, accepts_datasets
 from diversa._errors import EstimateWarning, InputError, warn
 from diversa._labels import check_alignment
 from diversa._messages import Message, argument, message
-from diversa._tables import Table, Tabular, data_frame, figure
+from diversa._printing import Table, Tabular, data_frame, figure
 from diversa.curate import _chosen, _objectives, _prefixes
 from diversa.curate._rules import Rules
 from diversa.explain._input import bind_on_host, members_of

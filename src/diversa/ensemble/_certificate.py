@@ -9,7 +9,7 @@ from diversa import _checks
 from diversa._arrays import Array
 from diversa._errors import InputError
 from diversa._messages import argument, message
-from diversa._tables import Table, Tabular, data_frame
+from diversa._printing import Table, Tabular, data_frame
 from diversa.ensemble import losses
 from diversa.ensemble._bounds import divergence_from_uniform, kl_upper, pac_bayes
 from diversa.ensemble._pairs import pair_losses

@@ -10,7 +10,7 @@ from diversa import _checks, _threads
 from diversa._arrays import Array
 from diversa._errors import InputError, warn
 from diversa._messages import argument, message
-from diversa._tables import Table, Tabular, data_frame, figure
+from diversa._printing import Table, Tabular, data_frame, figure
 from diversa.ensemble import _votes, losses
 from diversa.ensemble._mixing import total
 from diversa.ensemble._panel import Block, Panel, Probabilities

@@ -10,7 +10,7 @@ from diversa import _checks
 from diversa._arrays import Array
 from diversa._errors import InputError
 from diversa._messages import message
-from diversa._tables import Table, Tabular, data_frame, figure, span
+from diversa._printing import Table, Tabular, data_frame, figure, span
 from diversa.ensemble import losses
 from diversa.ensemble._subsets import subset_sizes
 

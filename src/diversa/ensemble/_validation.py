@@ -12,7 +12,7 @@ from diversa._arrays import Array
 from diversa._errors import InputError
 from diversa._labels import group_rows, is_reordered
 from diversa._messages import argument, message_of
-from diversa._tables import Table, Tabular, data_frame, figure, span
+from diversa._printing import Table, Tabular, data_frame, figure, span
 from diversa.ensemble._aims import Aim, checked_aim
 from diversa.ensemble._weights import best_weights
 

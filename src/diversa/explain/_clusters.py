@@ -13,7 +13,7 @@ from diversa._datasets import accepts_datasets
 from diversa._errors import InputError
 from diversa._locks import importing
 from diversa._messages import argument
-from diversa._tables import Table, Tabular, data_frame
+from diversa._printing import Table, Tabular, data_frame
 from diversa.explain import _texts
 from diversa.explain._factor import factor
 from diversa.explain._input import bind_on_host

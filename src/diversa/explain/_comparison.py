@@ -13,7 +13,7 @@ from diversa._arrays import Array
 from diversa._datasets import accepts_datasets
 from diversa._errors import InputError
 from diversa._messages import argument
-from diversa._tables import Table, Tabular, data_frame, figure, shortened, span
+from diversa._printing import Table, Tabular, data_frame, figure, shortened, span
 from diversa.explain._copying import Copies, copies
 from diversa.explain._fidelity import Fidelity, fidelities
 from diversa.explain._paired import GroupScores, members_by_dataset, paired

@@ -12,7 +12,7 @@ from diversa._datasets import accepts_datasets
 from diversa._errors import EstimateWarning, InputError, warn
 from diversa._labels import check_alignment
 from diversa._messages import argument, message
-from diversa._tables import Table, Tabular, data_frame, figure, span
+from diversa._printing import Table, Tabular, data_frame, figure, span
 from diversa.explain._input import bind_on_host, members_of
 from diversa.explain._resampling import RESAMPLES, check_unweighted, resampled
 from diversa.kernels._base import Kernel, Similarity

@@ -8,7 +8,7 @@ import numpy as np
 from diversa import _checks
 from diversa._arrays import EPSILON, Array
 from diversa._datasets import accepts_datasets
-from diversa._tables import Table, Tabular, data_frame, figure
+from diversa._printing import Table, Tabular, data_frame, figure
 from diversa.explain._factor import Factor, factor
 from diversa.explain._input import bind_on_host
 from diversa.explain._residuals import Eigenpairs

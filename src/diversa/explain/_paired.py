@@ -14,7 +14,7 @@ from diversa import _progress
 from diversa._arrays import Array
 from diversa._errors import InputError, warn
 from diversa._messages import argument, message, message_of
-from diversa._tables import count
+from diversa._printing import count
 from diversa.explain._input import members_of
 from diversa.explain._resampling import ROUND_OFF, student, subset_scores
 from diversa.kernels._base import Similarity

@@ -13,7 +13,7 @@ from diversa._datasets import accepts_datasets
 from diversa._errors import EstimateWarning, InputError, warn
 from diversa._labels import check_alignment
 from diversa._messages import argument, message
-from diversa._tables import Table, Tabular, data_frame, figure
+from diversa._printing import Table, Tabular, data_frame, figure
 from diversa.explain._factor import METHODS, Factor, factor
 from diversa.explain._grouped_rarity import LARGEST, batched_rarities
 from diversa.explain._input import bind_on_host, members_of

@@ -7,7 +7,7 @@ import numpy as np
 
 from diversa import _checks
 from diversa._arrays import Array
-from diversa._tables import Table, data_frame, figure, span
+from diversa._printing import Table, data_frame, figure, span
 
 
 @dataclass(frozen=True, eq=False)

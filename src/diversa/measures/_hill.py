@@ -19,7 +19,7 @@ from diversa._arrays import (
 )
 from diversa._errors import InputError
 from diversa._messages import message
-from diversa._tables import Table, Tabular, data_frame, figure
+from diversa._printing import Table, Tabular, data_frame, figure
 from diversa.data.dataset._dataset import Dataset
 from diversa.measures._effort import at_equal_effort, warn_of_unequal_totals
 from diversa.measures._sites import Site, checked_counts, sites_of

@@ -11,7 +11,7 @@ import numpy as np
 
 from diversa._arrays import Array, scalar, to_numpy
 from diversa._labels import group_rows
-from diversa._tables import rounded
+from diversa._printing import rounded
 from diversa.kernels._base import Similarity
 from diversa.kernels._copies import first_copies
 from diversa.spectral._choice import Request, solve

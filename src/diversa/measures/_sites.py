@@ -9,7 +9,7 @@ import numpy as np
 from diversa import _checks
 from diversa._arrays import Array, first_true, is_sparse, namespace
 from diversa._errors import InputError, warn
-from diversa._tables import count
+from diversa._printing import count
 from diversa.data._reading import listing
 from diversa.measures._species import cell_of
 

@@ -10,7 +10,7 @@ from diversa import _checks
 from diversa._arrays import Array
 from diversa._datasets import accepts_datasets
 from diversa._locks import importing
-from diversa._tables import data_frame
+from diversa._printing import data_frame
 from diversa.metrics._input import pair
 
 _SLOPES = np.tan(np.linspace(1e-10, np.pi / 2 - 1e-10, 1001))

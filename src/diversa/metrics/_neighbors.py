@@ -13,7 +13,7 @@ import numpy as np
 from diversa import _checks, _threads
 from diversa._arrays import EPSILON, Array, slices
 from diversa._datasets import accepts_datasets
-from diversa._tables import data_frame
+from diversa._printing import data_frame
 from diversa.metrics._input import pair
 
 _TILE = 1024

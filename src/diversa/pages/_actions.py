@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from diversa._arrays import Array
-from diversa._tables import count, rounded, shortened
+from diversa._printing import count, rounded, shortened
 from diversa.explain._copying import Copies
 from diversa.pages._commands import Commands, unused
 from diversa.pages._gaps import Gaps, Side

@@ -9,7 +9,7 @@ from diversa._datasets import is_name, notes_on_several, prepared
 from diversa._errors import InputError
 from diversa._labels import check_alignment
 from diversa._messages import argument
-from diversa._tables import count, rounded, shortened
+from diversa._printing import count, rounded, shortened
 from diversa.curate._duplicates import check_threshold
 from diversa.curate._saturation import Saturation
 from diversa.data._shards import locating

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from diversa import ensemble, plot
 from diversa._errors import InputError
-from diversa._tables import count, rounded
+from diversa._printing import count, rounded
 from diversa.ensemble import (
     Certificate,
     CrossValidation,

@@ -10,7 +10,7 @@ from PIL import Image
 
 from diversa import _molecules
 from diversa._arrays import Array
-from diversa._tables import shortened
+from diversa._printing import shortened
 from diversa.embed._encoder import BadItem
 from diversa.embed._images import decoded
 

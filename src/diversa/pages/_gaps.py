@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diversa._arrays import Array
-from diversa._tables import count
+from diversa._printing import count
 from diversa.explain._clusters import Clusters, clusters
 from diversa.kernels._resolve import KernelLike
 from diversa.pages import _originals

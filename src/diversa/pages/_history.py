@@ -4,7 +4,7 @@ from typing import Any
 
 from diversa import plot
 from diversa._errors import InputError
-from diversa._tables import Table, count, figure, rounded
+from diversa._printing import Table, count, figure, rounded
 from diversa.pages._page import Page, Section, drawn
 from diversa.storage._history import Record, ends_epoch, moment, timeline, value_at
 

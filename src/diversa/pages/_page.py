@@ -13,7 +13,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from diversa._tables import Table
+from diversa._printing import Table
 from diversa.pages._exhibits import Gallery
 from diversa.pages._map import Map
 from diversa.storage._atomic import replacing

@@ -7,7 +7,7 @@ import numpy as np
 
 from diversa import ensemble, plot
 from diversa._arrays import Array
-from diversa._tables import Table, figure, rounded, shortened
+from diversa._printing import Table, figure, rounded, shortened
 from diversa.ensemble import Decomposition, Predictions, _calibration, losses
 from diversa.ensemble._blend import Blend
 from diversa.ensemble._panel import Labels, Panel, Probabilities

@@ -8,7 +8,7 @@ from typing import Any
 
 from diversa import plot
 from diversa._arrays import loaded, scalar
-from diversa._tables import Table, Tabular, count, figure, rounded
+from diversa._printing import Table, Tabular, count, figure, rounded
 from diversa.curate._duplicates import Duplicates
 from diversa.curate._saturation import Saturation
 from diversa.curate._selection import Selection

@@ -6,7 +6,7 @@ import numpy as np
 
 from diversa import plot
 from diversa._arrays import Array
-from diversa._tables import count, rounded, shortened
+from diversa._printing import count, rounded, shortened
 from diversa.pages._overview import Overview, rarest_first
 from diversa.pages._page import Section, drawn
 from diversa.pages._shelf import Shelf

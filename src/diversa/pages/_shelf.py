@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from diversa._arrays import Array
-from diversa._tables import shortened
+from diversa._printing import shortened
 from diversa.pages._exhibits import Exhibit, Gallery, contents
 from diversa.pages._originals import Originals
 

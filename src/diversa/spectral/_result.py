@@ -13,7 +13,7 @@ from diversa import _checks
 from diversa._arrays import Array, converted_like, is_tensor, namespace, scalar
 from diversa._errors import EstimateWarning, InputError, PrecisionWarning, warn
 from diversa._messages import Message
-from diversa._tables import Table, Tabular, count, data_frame, figure, span
+from diversa._printing import Table, Tabular, count, data_frame, figure, span
 from diversa.kernels._base import Kernel
 from diversa.spectral._scores import Score, Scores
 from diversa.spectral._trend import Trend

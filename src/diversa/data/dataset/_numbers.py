@@ -8,7 +8,7 @@ from diversa import _memory
 from diversa._arrays import Array, concatenated, is_sparse
 from diversa._errors import InputError
 from diversa._messages import message
-from diversa._tables import count
+from diversa._printing import count
 from diversa.data._reading import Options, Reading
 from diversa.data._shards import Batch, Shards, locating
 from diversa.data.dataset._contents import Contents

@@ -5,7 +5,7 @@ from typing import Any
 
 from diversa._errors import InputError
 from diversa._messages import Message
-from diversa._tables import count
+from diversa._printing import count
 from diversa.data._reading import Options, Reading
 from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._files import Files

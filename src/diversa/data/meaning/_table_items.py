@@ -7,7 +7,7 @@ from typing import Any
 
 from diversa._errors import InputError
 from diversa._messages import message
-from diversa._tables import count
+from diversa._printing import count
 from diversa.data import _cells
 from diversa.data._reading import Reading
 from diversa.data.formats._content import Grid, Records

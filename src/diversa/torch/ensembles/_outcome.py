@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from diversa import _checks
-from diversa._tables import data_frame
+from diversa._printing import data_frame
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from torch import nn
 
 from diversa import _checks
 from diversa._errors import CollapseWarning, InputError, warn
-from diversa._tables import data_frame
+from diversa._printing import data_frame
 from diversa.spectral._result import Spectrum
 from diversa.storage._history import History, Record, as_columns, moment
 from diversa.torch._batches import Unpack, check_reusable

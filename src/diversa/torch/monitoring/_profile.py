@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from diversa._errors import InputError
-from diversa._tables import Table, Tabular, data_frame, rounded
+from diversa._printing import Table, Tabular, data_frame, rounded
 from diversa.torch._batches import Unpack
 from diversa.torch.monitoring import _evaluation
 from diversa.torch.monitoring._hooks import LayerHook, WatchedLayer, watched_layers

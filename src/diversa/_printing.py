@@ -1,4 +1,4 @@
-"""Results as tables of text, for notebooks, pages and the terminal alike."""
+"""How results are shown: numbers and tables as text, for notebooks, pages and the terminal."""
 
 import html
 from collections.abc import Mapping, Sequence
@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 from diversa._errors import needing
 
-# A notebook shows this many rows.
-_SHOWN = 40
+_ROWS_IN_A_NOTEBOOK = 40
 
 
 class Table(NamedTuple):
-    """Headed columns after the first are numbers."""
+    """Cells of text. Each column after the first that has a heading is aligned as numbers."""
 
     caption: str
     headings: Sequence[str]
@@ -39,13 +38,14 @@ def data_frame(columns: Mapping[str, Any]) -> Any:
 
 
 def figure(value: float) -> str:
+    """A number for a table: four decimals, unless it is very small or large."""
     if 0 < abs(value) < 0.00005:
         return f"{value:.2e}"
     return f"{value:,.2f}" if abs(value) >= 1000 else f"{value:.4f}"
 
 
 def rounded(value: float) -> str:
-    """Three digits, for a sentence."""
+    """A number for a sentence: three significant digits, or a whole number from 100 up."""
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
 
 
@@ -54,7 +54,8 @@ def span(low: float, high: float) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """Such as "1 row" or "1,200 rows"."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def shortened(text: str, most: int) -> str:
@@ -65,8 +66,10 @@ def _html(table: Table) -> str:
     def row(cells: Sequence[str], tag: str) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
-    more = [[f"and {len(table.rows) - _SHOWN:,} more"]] * (len(table.rows) > _SHOWN)
-    body = "".join(row(cells, "td") for cells in [*table.rows[:_SHOWN], *more])
+    shown = list(table.rows[:_ROWS_IN_A_NOTEBOOK])
+    if hidden := len(table.rows) - len(shown):
+        shown.append([f"and {hidden:,} more"])
+    body = "".join(row(cells, "td") for cells in shown)
     return (
         f"<table><caption>{html.escape(table.caption)}</caption>"
         f"<thead>{row(table.headings, 'th')}</thead><tbody>{body}</tbody></table>"

@@ -18,7 +18,7 @@ from diversa._messages import Message, argument, message
 from diversa.data._names import warn_of_keys
 from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._dataset import Dataset
-from diversa.data.dataset._files import Purpose
+from diversa.data.dataset._settings import Purpose
 from diversa.embed._provenance import check_one_model
 from diversa.kernels._base import Kernel
 from diversa.kernels._registry import default_for, with_options

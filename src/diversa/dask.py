@@ -129,7 +129,7 @@ def _of_dataset(
     watched: bool = False,
 ) -> Spectrum:
     numbers, job = shard_job(data, kernel, weights, request, device)
-    paths = numbers.files.sources
+    paths = numbers.files.paths
     if not all(isinstance(path, str) and path != "-" for path in paths):
         raise InputError(
             "workers cannot read standard input, or a table in memory. "

@@ -20,6 +20,7 @@ import typer
 
 import diversa as dv
 from diversa.cli import app
+from diversa.data._files import Files
 from diversa.data._output import write_picks
 from diversa.data._reading import Options
 from diversa.data._shards import Shards
@@ -132,14 +133,15 @@ def run(*arguments):
 
 
 def copy_every_row(path, output):
-    with Shards([path], Options()) as dataset:
-        (items := Items(dataset, Options(), None, ())).detect()
-        if items.kind:
-            picks = [(0, item.reading, item.place) for item in items]
-        else:
-            chunks = list(dataset._chunks(0, False))
-            picks = [(0, dataset.readings[0], place) for c in chunks for place in c.places]
-        write_picks(dataset, picks, output)
+    files = Files([path])
+    (items := Items(files, Options(), None, ())).detect()
+    if items.kind:
+        picks = [(item.reading, item.place) for item in items]
+    else:
+        shards = Shards(files, Options())
+        chunks = list(shards._chunks(0, False))
+        picks = [(shards.readings[0], place) for chunk in chunks for place in chunk.places]
+    write_picks(files, picks, output)
 
 
 def exercise(name, data):

@@ -18,7 +18,8 @@ import scipy.sparse as sp
 from PIL import Image
 
 from diversa import InputError
-from diversa.data._output import check_output, write_picks
+from diversa.data._files import Files
+from diversa.data._output import output_format, write_picks
 from diversa.data._reading import Options
 from diversa.data._shards import Shards
 from diversa.data.meaning._items import Items
@@ -36,20 +37,21 @@ def _in_a_new_folder(tmp_path, monkeypatch):
 def select(paths, output, rows=ROWS, **options):
     """Write the rows with these numbers, and return the notes."""
     options = Options(**options)
-    with Shards(paths.split(), options) as dataset:
-        check_output(dataset, output)
-        items = Items(dataset, options, None, ())
-        items.detect()
-        if items.kind:
-            found = [(item.reading.shard, item.reading, item.place) for item in items]
-        else:
-            found = [
-                (len(dataset.readings) - 1, dataset.readings[-1], place)
-                for shard in range(len(dataset.paths))
-                for chunk in dataset._chunks(shard, False)
-                for place in chunk.places
-            ]
-        return write_picks(dataset, [found[row] for row in rows], output)
+    files = Files(paths.split())
+    output_format(files, options, output)
+    items = Items(files, options, None, ())
+    items.detect()
+    if items.kind:
+        found = [(item.reading, item.place) for item in items]
+    else:
+        shards = Shards(files, options)
+        found = [
+            (shards.readings[-1], place)
+            for shard in range(len(files.paths))
+            for chunk in shards._chunks(shard, False)
+            for place in chunk.places
+        ]
+    return write_picks(files, [found[row] for row in rows], output)
 
 
 def put(name, content):
@@ -207,12 +209,12 @@ def test_idx_stays_idx_or_becomes_npy():
 
 def test_memory_follows_the_picks():
     np.save("in.npy", np.ones((20_000, 256), "f4"))
-    with Shards(["in.npy"], Options()) as dataset:
-        list(dataset.batches())
-        tracemalloc.start()
-        write_picks(dataset, [(0, dataset.readings[0], 19_999)], "out.npy")
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+    shards = Shards(files := Files(["in.npy"]), Options())
+    list(shards.batches())
+    tracemalloc.start()
+    write_picks(files, [(shards.readings[0], 19_999)], "out.npy")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
     assert peak < 2**20
 
 
@@ -359,8 +361,8 @@ def test_an_output_that_will_not_do_is_refused_first(paths, output, message):
     FRAME.to_csv("in.csv")
     np.save("in.npy", X)
     os.symlink("in.csv", "link.csv")
-    with Shards(paths.split(), Options()) as dataset, pytest.raises(InputError, match=message):
-        check_output(dataset, output)
+    with pytest.raises(InputError, match=message):
+        output_format(Files(paths.split()), Options(), output)
 
 
 def test_a_full_disk_leaves_the_old_file(monkeypatch):

@@ -2,15 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Literal
 
 import numpy as np
 
 from diversa._arrays import Array
-from diversa._errors import InputError
-from diversa._messages import message
+from diversa._errors import InputError, RowError
+from diversa._messages import message, message_of
 
 Kind = Literal["missing", "number", "vector", "flag", "text"]
 VALUES = ("number", "vector", "flag")
@@ -107,12 +108,23 @@ def is_fraction(cell: Any) -> bool:
     return kind(cell) == "number" and whole_number(cell) is None and not spelled_out
 
 
-def floats(cells: Any) -> Array:
-    """Many plain cells at once. Python would take 2021_03 for a number, which no table means."""
-    texts = isinstance(cells, list | tuple) and cells and isinstance(cells[0], str)
-    if texts and "_" in "".join(map(str, cells)):
-        raise ValueError
-    return np.array(cells, dtype=np.float64)
+def numbers(cells: Sequence[Any], decimal: str, *, is_vector: bool = False) -> Array:
+    """The cells as finite numbers, or as vectors of one length. A RowError names a bad cell."""
+    # Nearly all cells are plain, and are converted in one call.
+    with suppress(ValueError, TypeError, AttributeError, OverflowError):
+        plain = cells if decimal == "." else [c.replace(".", "?").replace(",", ".") for c in cells]
+        values = _floats(plain)
+        if (values.ndim > 1) == is_vector and np.isfinite(values).all():
+            return values
+    parsed = []
+    for position, cell in enumerate(cells):
+        try:
+            parsed.append(parse(cell, decimal, is_vector=is_vector))
+        except ValueError as error:
+            raise RowError(position, message_of(error)) from None
+        if np.shape(parsed[-1]) != np.shape(parsed[0]):
+            raise RowError(position, "has another length than earlier rows. Make them equal")
+    return np.array(parsed)
 
 
 def parse(cell: Any, decimal: str, *, is_vector: bool) -> Array:
@@ -121,6 +133,13 @@ def parse(cell: Any, decimal: str, *, is_vector: bool) -> Array:
     if not np.isfinite(value).all():
         raise ValueError("holds NaN or infinity. Fill it in, or remove the row")
     return value
+
+
+def _floats(cells: Any) -> Array:
+    """Python would take 2021_03 for a number, which no table means."""
+    if len(cells) and isinstance(cells[0], str) and "_" in "".join(map(str, cells)):
+        raise ValueError
+    return np.array(cells, dtype=np.float64)
 
 
 def _number(cell: Any, decimal: str) -> float:
@@ -157,8 +176,8 @@ def _vector(cell: Any) -> Array:
             raise ValueError("holds a list that is cut off. Write the file again")
         items = (_WRAPPERS.sub("", text) if "(" in text else text).translate(_SEPARATORS).split()
     try:
-        return floats(items).ravel()
-    except (ValueError, TypeError, OverflowError):
+        return _floats(items).ravel()
+    except (ValueError, TypeError, LookupError, OverflowError):
         raise ValueError(
             f"holds {quoted(cell)}, which is not an even list of numbers. Correct it"
         ) from None

@@ -10,8 +10,8 @@ from typing import IO
 
 from diversa._errors import InputError
 from diversa._messages import Message
+from diversa.data._files import Files
 from diversa.data._reading import NoRows, Options, name_of, naming
-from diversa.data._shards import Shards
 from diversa.data._source import suffix_of
 from diversa.data.formats import _images
 from diversa.data.formats._content import Format
@@ -26,28 +26,25 @@ _OTHER_SUFFIXES = (
 )
 
 
-def check_output(shards: Shards, output: str) -> None:
-    """Refuse an output that will not do, before the slow work."""
-    _checked_format(shards, output, shards.options)
-
-
-def write_picks(shards: Shards, picks: Sequence[Pick], output: str) -> list[str]:
+def write_picks(files: Files, picks: Sequence[Pick], output: str) -> list[str]:
     """Write the rows in this order, and return notes for the user."""
     if not picks:
         raise InputError(_named(output) + ": no rows were chosen, so there is nothing to write.")
-    selection = Selection(shards.source, picks, suffix_of(output))
-    form = _checked_format(shards, output, selection.first.options)
+    selection = Selection(files, picks, suffix_of(output))
+    form = output_format(files, selection.first.options, output)
     with writing(_named(output)):
         if _is_folder(form, output):
-            _images.write_folder(selection, shards.paths, output)
+            _images.write_folder(selection, files.paths, output)
         else:
             with _file(output) as file:
                 form.write(selection, file)
-    return selection.notes
+    return list(dict.fromkeys(selection.notes))
 
 
-def _checked_format(shards: Shards, output: str, options: Options) -> Format:
-    form, suffix, name = _common_format(shards, options), suffix_of(output), _named(output)
+def output_format(files: Files, options: Options, output: str) -> Format:
+    """It refuses an output that will not do, and is cheap enough to call before the slow work."""
+    files.check_unchanged()
+    form, suffix, name = _common_format(files, options), suffix_of(output), _named(output)
     is_promise = suffix in known_suffixes() or suffix in _OTHER_SUFFIXES
     if output in ("", "-"):
         raise InputError(f"the output must be a file, not {output!r}. Pass the name of one.")
@@ -58,7 +55,7 @@ def _checked_format(shards: Shards, output: str, options: Options) -> Format:
                 "or a .txt file for their paths."
             )
         with writing(name):
-            _images.check_folder(shards.paths, output, name)
+            _images.check_folder(files.paths, output, name)
     elif is_promise and suffix not in form.suffixes:
         raise InputError(
             name + f": the rows are written as they were read, as {form.name}. "
@@ -67,15 +64,15 @@ def _checked_format(shards: Shards, output: str, options: Options) -> Format:
     elif output.endswith(os.sep):
         raise InputError(name + " is not a file. Pass the name of a file.")
     else:
-        check_destination(output, shards.paths)
+        check_destination(output, files.paths)
     return form
 
 
-def _common_format(shards: Shards, options: Options) -> Format:
+def _common_format(files: Files, options: Options) -> Format:
     common, first = None, ""
-    for shard, name in enumerate(map(name_of, shards.paths)):
+    for shard, name in enumerate(map(name_of, files.paths)):
         with naming(name):
-            if (source := shards.source(shard)).is_empty:
+            if (source := files.source(shard, options.encoding)).is_empty:
                 continue
             form = format_of(source, options)
         if common is None:
@@ -88,7 +85,7 @@ def _common_format(shards: Shards, options: Options) -> Format:
             )
         common = common._replace(suffixes=suffixes)
     if common is None:
-        raise InputError(f"{name_of(shards.paths[0])}: {NoRows()}")
+        raise InputError(f"{name_of(files.paths[0])}: {NoRows()}")
     return common
 
 

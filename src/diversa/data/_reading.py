@@ -7,11 +7,12 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from diversa import _checks
 from diversa._arrays import Array
 from diversa._errors import InputError
-from diversa._messages import message, message_of
+from diversa._messages import argument, message, message_of
 
 # Readers hand over about this much at a time.
 CHUNK_BYTES = 64 * 2**20
@@ -33,10 +34,25 @@ class Options:
     labeled: bool = False
     #: Columns that hold something about the samples, such as their quality, and are not data.
     beside: tuple[str, ...] = ()
-    #: That of text files, by Python's name for it.
+    #: The encoding of text files, by Python's name for it.
     encoding: str | None = None
     #: What the file is read for: "numbers", "labels", or a kind of item, such as "text".
     kind: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.header, bool | None):
+            raise InputError(f"header must be True, False or None, not {self.header!r}.")
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f'decimal must be "." or ",", not {self.decimal!r}.')
+        if self.orient is not None:
+            _checks.one_of(self.orient, argument("orient"), ("columns", "index"))
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, TypeError, ValueError):
+            raise InputError(
+                argument("encoding") + f" {self.encoding!r} is not known. Use a name such as "
+                "utf-8, cp1252 or shift_jis."
+            ) from None
 
     @property
     def wants_items(self) -> bool:
@@ -61,7 +77,7 @@ class Anatomy:
     #: Whether a record has given several samples.
     shares_records: bool = False
     sheet: str | None = None
-    #: That of the text which was copied, unless it is all ASCII.
+    #: The encoding of the text that was copied, or None if it is all ASCII.
     encoding: str | None = None
 
 
@@ -126,6 +142,16 @@ class Chunk(NamedTuple):
     places: Sequence[int]
     weights: Array = None
     labels: list[str] | None = None
+
+
+def column_names(given: Any, option: str) -> tuple[str, ...]:
+    """An option that takes one name or several. A frame's columns may be named by numbers."""
+    if given is None:
+        return ()
+    names = list(given) if hasattr(given, "__iter__") and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str | int) for name in names):
+        raise InputError(argument(option) + f" must be a name or a list of names, not {given!r}.")
+    return tuple(map(str, names))
 
 
 def listing(names: Sequence[str], most: int = 8) -> str:

@@ -5,8 +5,9 @@ import os
 import shutil
 import sys
 import tempfile
+import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
@@ -38,10 +39,10 @@ class _File:
 
 
 class Source:
-    """``cleanup`` owns the temporary copies, which URLs, pipes and random access into gzip need."""
+    """URLs, pipes and random access into gzip need a temporary copy, which goes with the source."""
 
-    def __init__(self, name: str, cleanup: ExitStack, encoding: str | None = None) -> None:
-        self.name, self._cleanup = name, cleanup
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.suffix = suffix_of(_remote.file_name(name))
         #: The Arrow table of a source in memory.
         self.table: Any = getattr(name, "table", None)
@@ -50,10 +51,13 @@ class Source:
         file = _File(self._local_file(name) if is_file else os.devnull)
         self.open, self.done, self.gzipped = file.open, file.done, file.gzipped
         self._plain = None if self.gzipped else file.path
-        self.text = Text(file.open, encoding)
+        self.decode_as(None)
         with file.open() as stream:
             self.head = stream.read(2**16)
         self.is_empty = is_file and not self.head.strip()
+
+    def decode_as(self, encoding: str | None) -> None:
+        self.text = Text(self.open, encoding)
 
     def path(self) -> str:
         """The path of a plain file with these bytes."""
@@ -78,11 +82,12 @@ class Source:
             return self._copy(pipe)
 
     def _copy(self, stream: IO[bytes]) -> str:
-        folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        path = os.path.join(self._cleanup.enter_context(folder), "input")
+        folder = tempfile.mkdtemp()
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        path = os.path.join(folder, "input")
         with open(path, "wb") as copy:
             while block := stream.read(2**24):
-                if shutil.disk_usage(folder.name).free < 4 * len(block):
+                if shutil.disk_usage(folder).free < 4 * len(block):
                     raise InputError(
                         "the temporary folder has no room for a plain copy of it. "
                         "Pass an uncompressed file, or point TMPDIR at a larger disk."

@@ -84,14 +84,7 @@ class Text:
 
     def _encoding_of(self, raw: bytes) -> str:
         """The name of a codec that leaves a byte-order mark in the text, for writers to copy."""
-        try:
-            name = codecs.lookup(self._told or _detected(raw)).name.removesuffix("-sig")
-            "".encode(name)  # hex and zlib are codecs too, but not of text
-        except (LookupError, ValueError):
-            raise InputError(
-                message("{--encoding} is {name!r}, which Python does not know. ", name=self._told)
-                + "Use a name such as utf-8, cp1252 or shift_jis."
-            ) from None
+        name = codecs.lookup(self._told or _detected(raw)).name.removesuffix("-sig")
         if name in ("utf-16", "utf-32"):
             name += "-be" if raw.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else "-le"
         return "utf-8" if name == "ascii" and not self._told else name

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from diversa._arrays import Array, is_tensor, to_numpy
 from diversa._errors import InputError
 from diversa._messages import argument, message
+from diversa.data._files import Files
 from diversa.data._reading import Options, Reading, listing
 from diversa.data._remote import expanded
 from diversa.data._sources import sources_of
@@ -92,28 +92,24 @@ def read(
         encoding=encoding,
     )
     named, label_columns = _named_sources(sources, labels), _names(label_column)
-    with ExitStack() as cleanup:
-        frames = {
-            name: _frame(source, f"source {name}", options, cleanup)
-            for name, source in named.items()
-        }
-        first = next(iter(named))
-        truth: Frame | None = None
-        if _is_column_name(labels):
-            truth, label_columns = frames[first], (_column_named(labels, frames[first]),)
-        elif _is_same(labels, named[first]):
-            truth = frames[first]
-        elif labels is not None:
-            truth = _frame(labels, "labels", options, cleanup)
-        held_out = None if mask is None else _frame(mask, "mask", options, cleanup)
-        everyone = [f for f in dict.fromkeys([*frames.values(), truth, held_out]) if f is not None]
-        has_training_rows = any(map(_has_training_rows, everyone))
-        beside = {"sample_weight": sample_weight, "groups": groups}
-        request = Request(options, label_columns, _names(classes), beside, abstain)
-        if like is not None:
-            is_a_member = bool(counterparts(named, like.members)) and _is_path(named[first])
-            request = replace(request, like=like._headings, is_a_file_a_member=is_a_member)
-        fields = interpret(frames, truth, held_out, request)
+    frames = {name: _frame(source, f"source {name}", options) for name, source in named.items()}
+    first = next(iter(named))
+    truth: Frame | None = None
+    if _is_column_name(labels):
+        truth, label_columns = frames[first], (_column_named(labels, frames[first]),)
+    elif _is_same(labels, named[first]):
+        truth = frames[first]
+    elif labels is not None:
+        truth = _frame(labels, "labels", options)
+    held_out = None if mask is None else _frame(mask, "mask", options)
+    everyone = [f for f in dict.fromkeys([*frames.values(), truth, held_out]) if f is not None]
+    has_training_rows = any(map(_has_training_rows, everyone))
+    beside = {"sample_weight": sample_weight, "groups": groups}
+    request = Request(options, label_columns, _names(classes), beside, abstain)
+    if like is not None:
+        is_a_member = bool(counterparts(named, like.members)) and _is_path(named[first])
+        request = replace(request, like=like._headings, is_a_file_a_member=is_a_member)
+    fields = interpret(frames, truth, held_out, request)
     notes = _notes([frame.reading for frame in everyone])
     paths = tuple(os.fspath(path) for path in (*named.values(), labels, mask) if _is_path(path))
     data = Predictions(**fields, has_training_rows=has_training_rows, notes=notes, _paths=paths)
@@ -171,7 +167,7 @@ def _default_names(sources: list[Any]) -> list[str]:
     return stems if len(set(stems)) == len(stems) else names
 
 
-def _frame(source: Any, name: str, options: Options, cleanup: ExitStack) -> Frame:
+def _frame(source: Any, name: str, options: Options) -> Frame:
     """``name`` is for a source in memory, which has none."""
     if isinstance(source, np.ndarray | list | tuple) or is_tensor(source):
         array = to_numpy(as_array(source, name))
@@ -181,7 +177,7 @@ def _frame(source: Any, name: str, options: Options, cleanup: ExitStack) -> Fram
     matches = sources_of(source)
     if len(matches) > 1:
         raise InputError(f"{name} stands for {len(matches):,} files. Name one.")
-    frame = read_frame(matches[0], options, cleanup)
+    frame = read_frame(Files(matches), options)
     if not _is_path(source):
         frame.reading.name = name
     return frame

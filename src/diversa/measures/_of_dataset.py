@@ -29,7 +29,7 @@ def dataset_spectrum(
 ) -> Spectrum:
     if checkpoint is not None:
         numbers, job = shard_job(dataset, kernel, weights, request, device)
-        state, readings, resumed = resumable(job, numbers.files.sources, os.fspath(checkpoint))
+        state, readings, resumed = resumable(job, numbers.files.paths, os.fspath(checkpoint))
         numbers.summed_by_shard(readings, resumed, os.fspath(checkpoint))
         return job.spectrum(state)
     data = prepared(dataset, kernel, weights=weights)

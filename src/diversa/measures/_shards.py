@@ -12,8 +12,9 @@ from diversa import _progress
 from diversa._errors import InputError
 from diversa._messages import argument, message
 from diversa.data import _remote
+from diversa.data._files import Files
 from diversa.data._reading import Options, Reading, naming
-from diversa.data._shards import Columns, Shards
+from diversa.data._shards import Columns, Shards, locating
 from diversa.kernels._base import Kernel
 from diversa.measures._stream import summed
 from diversa.spectral import _state
@@ -58,14 +59,16 @@ class Job:
 
     def columns(self, paths: Sequence[str]) -> Columns:
         """Those of the first shard with rows, which all are held to."""
-        with Shards(paths, self.options) as dataset:
-            next(dataset.batches())
-            return dataset.columns()
+        shards = Shards(Files(paths), self.options)
+        next(shards.batches())
+        assert shards.columns is not None
+        return shards.columns
 
     def shard(self, path: str, columns: Columns) -> tuple[State, Reading]:
-        with Shards([path], self.options, columns) as dataset:
-            state = summed(dataset.batches(), self.kernel, self.request, self.device)
-        return state, dataset.readings[0]
+        shards = Shards(Files([path]), self.options, columns)
+        with locating(shards.where):
+            state = summed(shards.batches(), self.kernel, self.request, self.device)
+        return state, shards.readings[0]
 
     def spectrum(self, state: State) -> Spectrum:
         return truncated(state_spectrum(state, self.kernel), self.request.truncate)
@@ -77,7 +80,7 @@ def resumable(job: Job, paths: Sequence[str], checkpoint: str) -> tuple[State, l
     signatures, columns = list(map(_signature, paths)), job.columns(paths)
     precision = job.request.precision("float32")
     # Through JSON and back, to compare with what is loaded.
-    run = json.loads(json.dumps([_stored_options(job.options), precision, columns.used]))
+    run = json.loads(json.dumps([_stored_options(job.options), precision, columns.reading.used]))
     state, done = _load(checkpoint, job.kernel, run, signatures)
     skipped, had, readings, due = Counter(done), len(done), [], 0.0
 

@@ -47,7 +47,7 @@ class Commands:
         """A name for rows in the input's format, which no file has yet."""
         if self._dataset is None or self._dataset._contents().file_names:
             return unused(stem, "")  # image files go to a folder
-        suffix = suffix_of(file_name(self._dataset._reader.files.sources[0]))
+        suffix = suffix_of(file_name(self._dataset._reader.files.paths[0]))
         return unused(stem, suffix)
 
 
@@ -62,7 +62,7 @@ def unused(stem: str, suffix: str) -> str:
 def _paths(samples: Any) -> list[str] | None:
     if not isinstance(samples, Dataset) or samples._taken:
         return None
-    sources = samples._reader.files.sources
+    sources = samples._reader.files.paths
     if any(hasattr(source, "table") for source in sources):
         return None
     if len(sources) > _MOST_PATHS or "-" in sources:

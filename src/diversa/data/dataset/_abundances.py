@@ -7,12 +7,13 @@ from typing import Any
 from diversa._arrays import Array, first_true, is_sparse
 from diversa._errors import InputError
 from diversa._messages import message
+from diversa.data._files import Files
 from diversa.data._reading import Options, Reading, naming
-from diversa.data._shards import locating
+from diversa.data._shards import Shards
 from diversa.data.dataset._contents import Contents, Taken, picked
 from diversa.data.dataset._dataset import Dataset
-from diversa.data.dataset._files import Files, Purpose
 from diversa.data.dataset._numbers import Numbers
+from diversa.data.dataset._settings import Purpose
 from diversa.data.meaning._abundances import community
 
 
@@ -21,9 +22,8 @@ class Abundances(Contents):
 
     def __init__(self, files: Files, options: Options, transpose: bool) -> None:
         super().__init__(files, replace(options, labeled=True), "abundance")
-        self._shards = files.shards(self.options)
-        with locating(self._shards.where):
-            values, row_names = self._shards.table(may_be_sparse=True)
+        self._shards = Shards(files, self.options)
+        values, row_names = self._shards.table(may_be_sparse=True)
         table, reading = values.reshape(values.shape[0], -1), self._shards.readings[0]
         with naming(reading.name):
             found = community(table, row_names, reading, transpose)

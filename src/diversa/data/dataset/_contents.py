@@ -9,8 +9,8 @@ import numpy as np
 
 from diversa._arrays import Array
 from diversa._messages import Message
+from diversa.data._files import Files
 from diversa.data._reading import Options, Reading, listing
-from diversa.data.dataset._files import Files
 from diversa.embed._provenance import Provenance
 
 
@@ -94,7 +94,7 @@ class Contents(ABC):
         name = reading.place(place).removesuffix(" (counting from 0)")
         if name == "it":
             return reading.name
-        return f"{reading.name}: {name}" if len(self.files.sources) > 1 else name
+        return f"{reading.name}: {name}" if len(self.files.paths) > 1 else name
 
 
 class Taken(Contents):

@@ -13,7 +13,7 @@ from diversa._errors import InputError
 from diversa._messages import message
 from diversa.data._reading import Unclear, listing
 from diversa.data.dataset._contents import Contents, Taken
-from diversa.data.dataset._files import Purpose
+from diversa.data.dataset._settings import Purpose
 
 if TYPE_CHECKING:
     from diversa.data.dataset._numbers import Numbers
@@ -256,10 +256,8 @@ class Dataset:
         path = os.fspath(path)
         self._check_output(path)
         contents = self._restricted(self._numbered())
-        places = map(contents.place, range(len(contents.rows)))
-        picks = [(reading.shard, reading, place) for reading, place in places]
-        with contents.files.shards(contents.options) as shards:
-            return write_picks(shards, picks, path)
+        picks = [contents.place(sample) for sample in range(len(contents.rows))]
+        return write_picks(contents.files, picks, path)
 
     @property
     def _paths(self) -> list[str]:
@@ -269,11 +267,11 @@ class Dataset:
 
     def _check_output(self, path: str, other_inputs: Sequence[str] = ()) -> None:
         """Refuse a path that will not do for ``write``, before any slow work."""
-        from diversa.data._output import check_output
+        from diversa.data._output import output_format
         from diversa.storage._atomic import check_distinct
 
         check_distinct(path, [*other_inputs, *self._paths])
-        check_output(self._reader.files.shards(self._reader.options(self._purpose)), path)
+        output_format(self._reader.files, self._reader.options(self._purpose), path)
 
     def _facts(self) -> dict[str, Any]:
         """What the notes say, ready for strict JSON."""

@@ -4,8 +4,9 @@ from typing import Any
 
 from diversa._errors import InputError
 from diversa._messages import argument
+from diversa.data._files import Files
 from diversa.data._reading import Options, Unclear
-from diversa.data.dataset._files import Files, Settings
+from diversa.data.dataset._settings import Settings
 from diversa.data.meaning._items import Items
 
 
@@ -13,7 +14,7 @@ def detected(files: Files, options: Options, settings: Settings, hint: str | Non
     """``hint`` is the kind that the call wants, should the files leave it open."""
 
     def items_of(kind: Any) -> Items:
-        return Items(files.shards(options), options, kind, settings.roles)
+        return Items(files, options, kind, settings.roles)
 
     if settings.kind == "numbers" or (options.labeled and not settings.kind):
         items = items_of(None)

@@ -1,6 +1,5 @@
 """Raw items as rows of numbers: made by an encoder, saved, and read again."""
 
-import os
 from collections.abc import Container
 from dataclasses import replace
 
@@ -9,14 +8,15 @@ import numpy as np
 from diversa import _checks
 from diversa._errors import InputError
 from diversa._messages import Message, argument, message
+from diversa.data._files import Files
 from diversa.data._reading import Options, Unclear
 from diversa.data._shards import Shards
 from diversa.data.dataset._detection import detected
-from diversa.data.dataset._files import Files, Settings
 from diversa.data.dataset._gathering import gather
 from diversa.data.dataset._numbers import whole_rows
 from diversa.data.dataset._per_row import aligned, check_order
 from diversa.data.dataset._raw import RawItems, kept_fields
+from diversa.data.dataset._settings import Settings
 from diversa.data.meaning._items import Items
 from diversa.embed._encoder import Encoder, Fingerprints
 from diversa.storage import _embeddings
@@ -132,15 +132,13 @@ def _with_foreign_embeddings(
     try:
         items = detected(files, options, settings, None)
     except Unclear:
-        items = Items(files.shards(options), options, None, ())
+        items = Items(files, options, None, ())
     items.rows_only = items.kind is None
     gathered = gather(items, kept_fields(options))
     contents, name = RawItems(files, options, items, gathered), argument("embeddings") + f" {path}"
     check_order(contents.file_names, name)
-    with Shards([path], Options()) as vectors:
-        values = whole_rows(vectors.batches(whole=True))[0]
-        if not os.path.isfile(path) or path.lower().endswith(".gz"):
-            values = values.copy()  # it may be mapped onto a temporary file
+    vectors = Shards(Files([path]), Options())
+    values, _ = whole_rows(vectors.batches(whole=True))
     gathered.values = aligned(values, contents, name)
     contents.readings.extend(vectors.readings)
     contents.further_notes.append(

@@ -9,10 +9,10 @@ from diversa._arrays import Array, concatenated, is_sparse
 from diversa._errors import InputError
 from diversa._messages import message
 from diversa._printing import count
+from diversa.data._files import Files
 from diversa.data._reading import Options, Reading
-from diversa.data._shards import Batch, Shards, locating
+from diversa.data._shards import Batch, Shards
 from diversa.data.dataset._contents import Contents
-from diversa.data.dataset._files import Files
 from diversa.data.tables._frame import read_frame
 from diversa.embed._provenance import Provenance, check_one_model
 from diversa.storage import _embeddings
@@ -31,13 +31,12 @@ class Numbers(Contents):
 
     def batches(self, *, whole: bool = False) -> Iterator[Batch]:
         """``whole`` says that they will be held together."""
-        shards, size = self.files.shards(self.options), 0
+        shards, size = Shards(self.files, self.options), 0
         if self._size is None:
             self._shards = shards
-        with locating(shards.where):
-            for batch in shards.batches(whole=whole):
-                size += batch.values.shape[0]
-                yield batch
+        for batch in shards.batches(whole=whole):
+            size += batch.values.shape[0]
+            yield batch
         self._shards, self._size, self._readings = shards, size, shards.readings
 
     @property
@@ -52,9 +51,8 @@ class Numbers(Contents):
 
     def table(self) -> tuple[Array, list[str] | None]:
         """All values of a small table, and the names of its rows if it has them."""
-        shards = self.files.shards(self.options)
-        with locating(shards.where):
-            values, names = shards.table()
+        shards = Shards(self.files, self.options)
+        values, names = shards.table()
         self._shards, self._size, self._readings = shards, len(values), shards.readings
         return values, names
 
@@ -96,11 +94,11 @@ class Numbers(Contents):
 
     def _read_cells(self, column: str) -> Sequence[Any]:
         options, cells = replace(self.options, weights=None), list[Any]()
-        with self.files.shards(options) as shards:
-            for shard, path in enumerate(shards.paths):
-                frame = read_frame(path, options, shards, shards.source(shard))
-                has_decimal_commas = frame.decimal == "," and frame.kind(column) == "number"
-                cells.extend(frame.numbers(column) if has_decimal_commas else frame.cells[column])
+        self.files.check_unchanged()
+        for shard in range(len(self.files.paths)):
+            frame = read_frame(self.files, options, shard)
+            has_decimal_commas = frame.decimal == "," and frame.kind(column) == "number"
+            cells.extend(frame.numbers(column) if has_decimal_commas else frame.cells[column])
         if len(cells) != len(self.rows):
             raise InputError(
                 f"the column {column} has {len(cells):,} rows, and the input has "

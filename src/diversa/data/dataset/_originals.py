@@ -31,7 +31,7 @@ def _beside_vectors(
     options = replace(contents.options, columns=(), weights=None)
     for kind in ("images", "molecules", "text"):
         with suppress(InputError):
-            items = Items(contents.files.shards(options), options, kind, ())
+            items = Items(contents.files, options, kind, ())
             items.detect()
             values, used = _values(items, contents, samples), items.readings[0].used
             is_named = kind != "molecules" or any("smiles" in name.lower() for name in used)

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from diversa._arrays import Array, first_true
-from diversa._errors import InputError
+from diversa._errors import InputError, RowError
 from diversa.data import _cells
+from diversa.data._files import Files
 from diversa.data._reading import Options, listing
 from diversa.data._shards import Shards
 from diversa.data.dataset._contents import Contents, picked
@@ -56,13 +57,10 @@ class PerRow:
     def numbers(self) -> Array:
         decimal = _cells.decimal_mark(self._cells[:_DECIMAL_SAMPLE], None)
         decimal = self._contents.options.decimal or decimal
-        values = np.empty(len(self._cells))
-        for i, cell in enumerate(self._cells):
-            try:
-                values[i] = _cells.parse(cell, decimal, is_vector=False)
-            except ValueError as error:
-                raise self._fault(i, str(error)) from None
-        return values
+        try:
+            return _cells.numbers(self._cells, decimal)
+        except RowError as error:
+            raise self._fault(error.row, error.problem) from None
 
     def labels(self) -> list[Any]:
         labels = self.spelled_labels()
@@ -98,7 +96,9 @@ class PerRow:
         return values.astype(int) if are_classes else values
 
     def _fault(self, sample: int, problem: str) -> InputError:
-        return InputError(f"{self._contents.where(sample)}: its " + self._argument + f" {problem}.")
+        return InputError(
+            f"{self._contents.where(sample)}: its " + self._argument + " " + problem + "."
+        )
 
     def _read(self) -> Sequence[Any]:
         subject = self._argument + f" {self._name}"
@@ -174,20 +174,20 @@ def _are_plain_integers(cells: Sequence[Any]) -> bool:
 
 
 def _values_in(path: str) -> Any:
-    with Shards([path], Options()) as shards:
-        items = Items(shards, Options(), None, ())
-        items.detect()
-        if items.kind == "text":
-            texts = [item.value for item in items]
-            while texts and texts[-1] is None:
-                texts.pop()
-            return texts
-        frame = read_frame(path, Options(), shards)
-        names = [name for name in frame.cells if name not in frame.index]
-        if len(names) == 1:
-            values = np.array(frame.labels(names[0]))
-        elif items.kind is None:
-            values = shards.table()[0]
-        else:
-            raise InputError(f"{path} has the columns {listing(names)}. Give a file with one.")
-        return values[:, 0] if values.shape[1:] == (1,) else values
+    files = Files([path])
+    items = Items(files, Options(), None, ())
+    items.detect()
+    if items.kind == "text":
+        texts = [item.value for item in items]
+        while texts and texts[-1] is None:
+            texts.pop()
+        return texts
+    frame = read_frame(files, Options())
+    names = [name for name in frame.cells if name not in frame.index]
+    if len(names) == 1:
+        values = np.array(frame.labels(names[0]))
+    elif items.kind is None:
+        values, _ = Shards(files, Options()).table()
+    else:
+        raise InputError(f"{path} has the columns {listing(names)}. Give a file with one.")
+    return values[:, 0] if values.shape[1:] == (1,) else values

@@ -6,9 +6,9 @@ from typing import Any
 from diversa._errors import InputError
 from diversa._messages import Message
 from diversa._printing import count
+from diversa.data._files import Files
 from diversa.data._reading import Options, Reading
 from diversa.data.dataset._contents import Contents
-from diversa.data.dataset._files import Files
 from diversa.data.dataset._gathering import Gathered, gather
 from diversa.data.meaning._items import Items
 from diversa.embed._provenance import Provenance, preprocessing_notes

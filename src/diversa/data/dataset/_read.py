@@ -7,10 +7,11 @@ from typing import Any, Literal
 from diversa import _checks
 from diversa._errors import InputError
 from diversa._messages import argument, message
-from diversa.data._reading import Options
+from diversa.data._files import Files
+from diversa.data._reading import Options, column_names
 from diversa.data._sources import sources_of
 from diversa.data.dataset._dataset import Dataset
-from diversa.data.dataset._files import Files, Settings
+from diversa.data.dataset._settings import Settings
 
 KINDS = ("numbers", "text", "sequences", "images", "molecules", "abundance")
 
@@ -49,9 +50,9 @@ def read(
         ``"numbers"``, ``"text"``, ``"sequences"``, ``"images"``, ``"molecules"``, or
         ``"abundance"`` for ``hill`` and ``partition``.
     role
-        Of chat records, the turns to use: ``"user"``, ``"assistant"``, ``"system"`` or ``"tool"``.
+        The turns of chat records to use: ``"user"``, ``"assistant"``, ``"system"`` or ``"tool"``.
     encoding
-        That of text files, such as ``"shift_jis"``.
+        The encoding of text files, such as ``"shift_jis"``. By default it is detected.
     header, decimal, sheet
         Whether a table has a header row, its decimal mark, and the sheet of a workbook.
     orient
@@ -115,44 +116,16 @@ def opened(
         _checks.one_of(kind, argument("kind"), KINDS)
     if transpose and kind != "abundance":
         raise InputError(message("{--transpose:True} needs {--kind:abundance}. Add it."))
-    options = Options(_names(column, "column"), _names(exclude, "exclude"), **table)
-    _check_table_options(options)
+    options = Options(column_names(column, "column"), column_names(exclude, "exclude"), **table)
     path = None if embeddings is None else os.fspath(embeddings)
     settings = Settings(options, kind, _roles(role), path, skip_bad, transpose)
     return Dataset(Reader(Files(sources_of(source)), settings))
 
 
-def _names(given: Any, name: str) -> tuple[str, ...]:
-    """A frame's columns may be named by numbers."""
-    if given is None:
-        return ()
-    names = list(given) if hasattr(given, "__iter__") and not isinstance(given, str) else [given]
-    if not all(isinstance(one, str | int) for one in names):
-        raise InputError(argument(name) + f" must be a name or a list of names, not {given!r}.")
-    return tuple(map(str, names))
-
-
 def _roles(given: Names) -> tuple[str, ...]:
     from diversa.data.meaning._conversations import ROLES, role_named
 
-    roles = [role_named(name) for name in _names(given, "role")]
+    roles = [role_named(name) for name in column_names(given, "role")]
     if None in roles:
         raise InputError(argument("role") + f" must be one of {', '.join(ROLES)}.")
     return tuple(filter(None, roles))
-
-
-def _check_table_options(options: Options) -> None:
-    if not isinstance(options.header, bool | None):
-        raise InputError(f"header must be True, False or None, not {options.header!r}.")
-    if options.decimal not in (None, ".", ","):
-        raise InputError(f'decimal must be "." or ",", not {options.decimal!r}.')
-    if options.orient is not None:
-        _checks.one_of(options.orient, argument("orient"), ("columns", "index"))
-    if options.encoding is not None:
-        try:
-            "".encode(options.encoding)
-        except (LookupError, TypeError):
-            raise InputError(
-                argument("encoding") + f" {options.encoding!r} is not known. Use a name such as "
-                "utf-8, cp1252 or shift_jis."
-            ) from None

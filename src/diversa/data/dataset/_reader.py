@@ -5,15 +5,16 @@ from dataclasses import replace
 
 from diversa._errors import InputError
 from diversa._messages import message
+from diversa.data._files import Files
 from diversa.data._reading import Options
 from diversa.data.dataset._abundances import Abundances
 from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._detection import detected
 from diversa.data.dataset._embedding import plain_encoder, with_saved_embeddings
-from diversa.data.dataset._files import Files, Purpose, Settings
 from diversa.data.dataset._gathering import gather
 from diversa.data.dataset._numbers import Numbers
 from diversa.data.dataset._raw import RawItems, kept_fields
+from diversa.data.dataset._settings import Purpose, Settings
 from diversa.data.meaning._items import Items
 
 

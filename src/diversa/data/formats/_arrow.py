@@ -198,7 +198,7 @@ def _write_parquet(selection: Selection, file: IO[bytes]) -> None:
 def _write_ipc(selection: Selection, file: IO[bytes]) -> None:
     import pyarrow as pa
 
-    was_stream = selection.source(selection.first.shard).head.startswith(b"\xff\xff\xff\xff")
+    was_stream = selection.first_source().head.startswith(b"\xff\xff\xff\xff")
     is_stream = selection.suffix == ".arrows" or (was_stream and selection.suffix != ".feather")
     new = pa.ipc.new_stream if is_stream else pa.ipc.new_file
     with _picked(selection) as table, new(file, table.schema) as writer:
@@ -239,7 +239,7 @@ def _picked(selection: Selection) -> Iterator[Any]:
         are_alike = all(part.schema.equals(parts[0].schema) for part in parts)
         table = pa.concat_tables(parts, promote_options="none" if are_alike else "permissive")
         if not table.schema.equals(parts[0].schema):
-            selection.note("the inputs differ in their types, so the output has the widest")
+            selection.notes.append("the inputs differ in their types, so the output has the widest")
         yield _take(table, selection.order()).unify_dictionaries().combine_chunks()
     except (pa.ArrowException, UnicodeDecodeError) as error:
         names = ", ".join(reading.name for reading in selection.readings.values())

@@ -188,7 +188,7 @@ def _spellings(selection: Selection) -> list[str]:
         wanted, spellings = {*reading.anatomy.heading, *places}, {}
         samples = _Samples(source, reading)
         if samples.table is not None:
-            selection.note("the rows of the JSON objects are written as a list of records")
+            selection.notes.append("the rows of the JSON objects are written as a list of records")
         for place, value, spelling in samples:
             if place > places[-1]:
                 break

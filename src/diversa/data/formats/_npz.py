@@ -52,16 +52,18 @@ def _write(selection: Selection, file: IO[bytes]) -> None:
             if array.shape[:1] != arrays[reading.used[0]].shape[:1]:
                 continue
             if array.dtype.hasobject:
-                selection.note(f"left out {name!r}, since it is a pickle, which is never opened")
+                selection.notes.append(
+                    f"left out {name!r}, since it is a pickle, which is never opened"
+                )
             rows[f"{name}.npy"] = None if array.dtype.hasobject else stored.rows_at(array, places)
         return rows
 
     parts = selection.parts(cut)
     selection.require_same("arrays with a row per sample", (part.keys() for part in parts))
-    with open_archive(selection.source(selection.first.shard)) as old:
+    with open_archive(selection.first_source()) as old:
         whole = [name.removesuffix(".npy") for name in old.namelist() if name not in parts[0]]
         if whole and len(parts) > 1:
-            selection.note(f"copied whole from {selection.first.name}: {listing(whole)}")
+            selection.notes.append(f"copied whole from {selection.first.name}: {listing(whole)}")
         with zipfile.ZipFile(file, "w") as new:
             for entry in old.infolist():
                 name, copy = entry.filename, zipfile.ZipInfo(entry.filename)
@@ -103,7 +105,7 @@ def _write_sparse(selection: Selection, file: IO[bytes]) -> None:
         return next(_read_sparse(source, reading)[""].blocks(True))[places]
 
     rows = scipy.sparse.vstack(selection.parts(take), format="csr")[selection.order()]
-    with np.load(selection.source(selection.first.shard).path()) as first:
+    with np.load(selection.first_source().path()) as first:
         is_array, layout = "_is_array" in first, first["format"].astype(str).item()
     rows = (scipy.sparse.csr_array if is_array else scipy.sparse.csr_matrix)(rows)
     # Chosen rows no longer lie on a few diagonals, or in blocks.

@@ -81,8 +81,8 @@ def _write(selection: Selection, file: IO[bytes]) -> None:
     # In the order in which they were stored, which keeps each aligned to its type.
     names = sorted(index.keys() - {_METADATA}, key=lambda name: index[name]["span"].start)
     if len(parts) > 1 and (whole := [name for name in names if name not in parts[0]]):
-        selection.note(f"copied whole from {selection.first.name}: {listing(whole)}")
-    with open(selection.source(selection.first.shard).path(), "rb") as first:
+        selection.notes.append(f"copied whole from {selection.first.name}: {listing(whole)}")
+    with open(selection.first_source().path(), "rb") as first:
         for name in names:
             span, _ = index[name].pop("span"), index[name].pop("header")
             if name in parts[0]:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from diversa._errors import InputError
+from diversa.data._files import Files
 from diversa.data._reading import Reading, naming
 from diversa.data._source import Source
 
 Part = TypeVar("Part")
-#: A shard's number, its reading once it was read to the end, and a row's place in it.
-Pick = tuple[int, Reading, Any]
+#: A shard's reading, once it was read to the end, and a row's place in it.
+Pick = tuple[Reading, Any]
 
 
 class Changed(InputError):
@@ -21,10 +22,10 @@ class Changed(InputError):
 class Selection:
     """``suffix`` is the output's, and a writer adds to ``notes``."""
 
-    def __init__(self, source: Callable[[int], Source], picks: Sequence[Pick], suffix: str) -> None:
-        self.source, self.suffix = source, suffix
-        self.picks = [(shard, place) for shard, _, place in picks]
-        self.readings = dict(sorted({shard: reading for shard, reading, _ in picks}.items()))
+    def __init__(self, files: Files, picks: Sequence[Pick], suffix: str) -> None:
+        self._files, self.suffix = files, suffix
+        self.picks = [(reading.shard, place) for reading, place in picks]
+        self.readings = dict(sorted({reading.shard: reading for reading, _ in picks}.items()))
         self.first = self.readings[min(self.readings)]
         self.notes: list[str] = []
         if any(reading.anatomy.shares_records for reading in self.readings.values()):
@@ -35,16 +36,15 @@ class Selection:
             places[shard].add(place)
         self._places = {shard: sorted(places[shard]) for shard in self.readings}
 
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+    def first_source(self) -> Source:
+        return self._source(self.first)
 
     def parts(self, take: Callable[[Source, Reading, list[int]], Part]) -> list[Part]:
         """What ``take`` gets from each shard that has picks, given their places in rising order."""
         parts = []
         for shard, reading in self.readings.items():
             with naming(reading.name):
-                parts.append(take(self.source(shard), reading, self._places[shard]))
+                parts.append(take(self._source(reading), reading, self._places[shard]))
         return parts
 
     def order(self) -> list[int]:
@@ -72,3 +72,6 @@ class Selection:
                     f"{reading.name} and {self.first.name} differ in their {what}, so their rows "
                     "cannot share a file. Save them alike, or select from each alone."
                 )
+
+    def _source(self, reading: Reading) -> Source:
+        return self._files.source(reading.shard, reading.options.encoding)

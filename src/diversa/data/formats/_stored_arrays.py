@@ -123,7 +123,7 @@ def joined(selection: Selection, parts: Sequence[Array]) -> Array:
     selection.require_same("types", zip(kinds, (part.dtype.fields for part in parts), strict=True))
     rows = _stacked(parts)
     if rows.dtype.kind in "biuf" and any(part.dtype != rows.dtype for part in parts):
-        selection.note(f"the inputs differ in their type, so the output is {rows.dtype}")
+        selection.notes.append(f"the inputs differ in their type, so the output is {rows.dtype}")
     return rows[selection.order()]
 
 

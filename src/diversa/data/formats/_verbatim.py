@@ -38,7 +38,7 @@ def line_end(selection: Selection) -> str:
 
 
 def _start(selection: Selection) -> str:
-    return next(selection.source(selection.first.shard).text.pieces())
+    return next(selection.first_source().text.pieces())
 
 
 def _line_end(text: str) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from diversa._arrays import Array
-from diversa._errors import InputError
-from diversa._messages import message, message_of
+from diversa._errors import InputError, RowError
+from diversa._messages import message
 from diversa.data import _cells, _reading
 from diversa.data._reading import Chunk, Reading
 from diversa.data.formats._content import Block, Row, Wanted
@@ -24,9 +24,8 @@ class Converter:
         self._weights = [plan.weights] if plan.weights else []
         self._plain = self._weights if plan.is_vector else plan.used + self._weights
         cells = (cell for column in self._plain for cell in column.cells)
-        self._decimal = reading.options.decimal
-        self._decimal = self._decimal or _cells.decimal_mark(cells, reading.anatomy.separator)
-        reading.anatomy.decimal = self._decimal
+        decimal = reading.options.decimal or _cells.decimal_mark(cells, reading.anatomy.separator)
+        self._decimal = reading.anatomy.decimal = decimal
         if self._decimal == ",":
             reading.note("numbers are read with a decimal comma")
         #: The length of the vectors, once one is seen.
@@ -84,27 +83,23 @@ class Converter:
         check_width(row, self._needed, len(self._table.names), self._reading)
         for column in [column for column in plan.watched if column.position < len(cells)]:
             self._check_empty(row, column)
-        numbers = self._numbers(row)
+        numbers = self._numbers(row, self._plain)
         values = self._vector(row) if plan.is_vector else numbers[: len(plan.used)]
         label = str(cells[plan.label.position]).strip() if plan.label else ""
         return values, numbers[-1] if self._weights else None, label
 
-    def _numbers(self, row: Row) -> Array:
-        cells = [row.cells[column.position] for column in self._plain]
-        try:  # nearly every row is plain, and is converted in one call
-            if self._decimal == ",":
-                cells = [cell.replace(".", "?").replace(",", ".") for cell in cells]
-            values = _cells.floats(cells)
-            if values.ndim == 1 and np.isfinite(values).all():
-                return values
-        except (ValueError, TypeError, AttributeError, OverflowError):
-            pass
-        return np.array([self._parse(row, column, is_vector=False) for column in self._plain])
+    def _numbers(self, row: Row, columns: list[Column], *, is_vector: bool = False) -> Array:
+        cells = [row.cells[column.position] for column in columns]
+        try:
+            return _cells.numbers(cells, self._decimal, is_vector=is_vector)
+        except RowError as error:
+            end = "." if self._plan.is_vector else ", or leave the column out with {--exclude}."
+            where = self._where(row, columns[error.row])
+            raise InputError(where + error.problem + message(end)) from None
 
     def _vector(self, row: Row) -> Array:
-        (column,) = self._plan.used
-        values = self._parse(row, column, is_vector=True)
-        if self._length is None and np.ndim(row.cells[column.position]) > 1:
+        values = self._numbers(row, self._plan.used, is_vector=True).ravel()
+        if self._length is None and np.ndim(row.cells[self._plan.used[0].position]) > 1:
             self._reading.note(f"each nested list is one sample of {len(values):,} numbers")
         self._check_length(len(values), row.place)
         return values
@@ -116,14 +111,6 @@ class Converter:
                 f"the rows are ragged: {self._reading.place(place)} has {length:,} numbers, and "
                 f"earlier rows have {self._length:,}. Give every row the same length."
             )
-
-    def _parse(self, row: Row, column: Column, *, is_vector: bool) -> Array:
-        decimal = self._reading.anatomy.decimal
-        try:
-            return _cells.parse(row.cells[column.position], decimal, is_vector=is_vector)
-        except ValueError as error:
-            end = "." if self._plan.is_vector else ", or leave the column out with {--exclude}."
-            raise InputError(self._where(row, column) + message_of(error) + message(end)) from None
 
     def _check_empty(self, row: Row, column: Column) -> None:
         kind = _cells.kind(row.cells[column.position])

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from diversa import _progress
 from diversa._errors import InputError
 from diversa._messages import message
+from diversa.data._files import Files
 from diversa.data._reading import NoRows, Options, Reading, Unclear, name_of, naming
-from diversa.data._shards import Shards
 from diversa.data._source import Source
 from diversa.data.formats._content import Content, Entries, Grid
 from diversa.data.formats._registry import opened
@@ -46,12 +46,13 @@ class Item(NamedTuple):
 
 
 class Items:
-    """After ``detect``, ``kind`` is None where the data is numbers, which ``shards`` then reads."""
+    """After ``detect``, ``kind`` is None where the data is numbers, which ``Shards`` then reads."""
 
     def __init__(
-        self, shards: Shards, options: Options, kind: str | None, roles: Sequence[str]
+        self, files: Files, options: Options, kind: str | None, roles: Sequence[str]
     ) -> None:
-        self._shards, self._options, self._roles = shards, replace(options, kind=kind), roles
+        files.check_unchanged()
+        self._files, self._options, self._roles = files, replace(options, kind=kind), roles
         self.roles, self.is_chat = list(roles or ROLES[1:]), False
         self.readings: list[Reading] = []
         #: Set it to read a table's rows for their other values, with no column as the items.
@@ -62,9 +63,10 @@ class Items:
     def detect(self) -> None:
         """By the first shard that has rows."""
         asked = self._options.kind
-        for shard, path in enumerate(self._shards.paths):
+        for shard, path in enumerate(self._files.paths):
             with naming(name_of(path)):
-                source, has_more = self._shards.source(shard), shard + 1 < len(self._shards.paths)
+                source = self._files.source(shard, self._options.encoding)
+                has_more = shard + 1 < len(self._files.paths)
                 if has_more and source.is_empty:
                     continue
                 try:
@@ -82,7 +84,7 @@ class Items:
                 return
 
     def __iter__(self) -> Iterator[Item]:
-        self.readings, paths = [], self._shards.paths
+        self.readings, paths = [], self._files.paths
         options = replace(self._options, kind=self.kind or "text")
         for shard, path in enumerate(paths):
             self.readings.append(reading := Reading(name_of(path), shard=shard, options=options))
@@ -118,11 +120,12 @@ class Items:
         if kind == "images" and texts:
             check_reachable(texts, source.name)
         if kind == "text" and not asked:
+            _refuse_stand_ins(texts)
             self._hint = _hint(texts)
         return kind
 
     def _read(self, shard: int, reading: Reading) -> Iterator[tuple[Any, Any, Mapping[str, Any]]]:
-        source = self._shards.source(shard)
+        source = self._files.source(shard, self._options.encoding)
         other = InputError(f"it holds no {self.kind}, unlike the first input. Score it alone.")
         if source.is_empty and self.kind != "images":
             reading.note("passed over, since it has no rows")
@@ -158,18 +161,22 @@ def _texts(cells: Sequence[Any]) -> list[str]:
     return [cell.strip() for cell in cells if isinstance(cell, str) and cell.strip()]
 
 
-def _hint(texts: list[str]) -> str | None:
-    def are_like(pattern: re.Pattern[str]) -> bool:
-        return sum(bool(pattern.fullmatch(text[:1000])) for text in texts) > 0.8 * len(texts)
-
+def _refuse_stand_ins(texts: list[str]) -> None:
     for what, pattern in _STAND_INS.items():
-        if are_like(pattern):
+        if _mostly_match(texts, pattern):
             raise Unclear(
                 f"its texts are {what}. Pass what they hold, or embeddings of that. "
                 + message("To compare them as they are written, pass {--kind:text}.")
             )
+
+
+def _hint(texts: list[str]) -> str | None:
     for kind, pattern in _LOOKALIKES.items():
-        if are_like(pattern):
+        if _mostly_match(texts, pattern):
             advice = message("To compare them as such, pass {--kind:{kind}}", kind=kind)
             return f"the texts look like {'SMILES' if kind == 'molecules' else kind}. " + advice
     return None
+
+
+def _mostly_match(texts: list[str], pattern: re.Pattern[str]) -> bool:
+    return sum(bool(pattern.fullmatch(text[:1000])) for text in texts) > 0.8 * len(texts)

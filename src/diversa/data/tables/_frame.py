@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
@@ -12,11 +11,11 @@ import numpy as np
 
 from diversa import _memory, _progress
 from diversa._arrays import Array, densify
-from diversa._errors import InputError
+from diversa._errors import InputError, RowError
 from diversa._messages import message
 from diversa.data import _cells
+from diversa.data._files import Files
 from diversa.data._reading import NoRows, Options, Reading, name_of, naming
-from diversa.data._source import Source
 from diversa.data.formats._content import Entries, Grid, Records
 from diversa.data.formats._registry import opened
 from diversa.data.formats._stored_arrays import StoredArray
@@ -63,7 +62,11 @@ class Frame:
         """Integers if all are whole; a row per sample for a column of vectors."""
         cells = self.cells[name]
         if not isinstance(cells, np.ndarray):
-            cells = self.cells[name] = self._parsed(name)
+            is_vector = self.kind(name) == "vector"
+            try:
+                cells = self.cells[name] = _cells.numbers(cells, self.decimal, is_vector=is_vector)
+            except RowError as error:
+                raise self._fault(name, error.row, error.problem) from None
         if cells.dtype.kind == "f" and cells.ndim == 1 and (np.abs(cells) < 2**53).all():
             return cells.astype(np.int64) if (cells == np.round(cells)).all() else cells
         return cells
@@ -100,36 +103,16 @@ class Frame:
             )
         return self.texts(name) if kind == "text" else self.numbers(name)
 
-    def _parsed(self, name: str) -> Array:
-        cells, is_vector = self.cells[name], self.kind(name) == "vector"
-        try:
-            if self.decimal == "." and np.isfinite(values := _cells.floats(cells)).all():
-                return values
-        except (ValueError, TypeError, OverflowError):
-            pass
-        rows = []
-        for i, cell in enumerate(cells):
-            try:
-                rows.append(_cells.parse(cell, self.decimal, is_vector=is_vector))
-                if np.shape(rows[-1]) != np.shape(rows[0]):
-                    raise ValueError("has another length than earlier rows. Make them equal")
-            except ValueError as error:
-                raise self._fault(name, i, str(error)) from None
-        return np.array(rows)
-
     def _fault(self, name: str, row: int, problem: str) -> InputError:
         place = self.reading.place(self.places[row] if self.places else row)
-        return InputError(f"{self.reading.name}: {place}, column {name!r}, {problem}.")
+        return InputError(f"{self.reading.name}: {place}, column {name!r}, " + problem + ".")
 
 
-def read_frame(
-    path: str, options: Options, cleanup: ExitStack, source: Source | None = None
-) -> Frame:
-    """``cleanup`` keeps any temporary copy, which the arrays may be mapped onto."""
+def read_frame(files: Files, options: Options, shard: int = 0) -> Frame:
     options = replace(options, kind="labels", exclude=(), beside=())
-    reading = Reading(name_of(path), options=options)
+    reading = Reading(name_of(files.paths[shard]), options=options)
     with naming(reading.name):
-        source = source or Source(path, cleanup, options.encoding)
+        source = files.source(shard, options.encoding)
         with opened(source, reading) as content:
             if isinstance(content, Entries):
                 raise InputError(f"it holds {content.kind}, and no table. Pass one.")

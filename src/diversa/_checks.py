@@ -30,6 +30,7 @@ NO_ROWS = SAMPLES + " has no rows. Pass at least one sample."
 
 
 def order(q: Any) -> float:
+    """The order of a score as a float, which may be infinite."""
     try:
         value = float(q)
     except (TypeError, ValueError, OverflowError):
@@ -40,6 +41,7 @@ def order(q: Any) -> float:
 
 
 def orders(qs: Any) -> tuple[float, ...]:
+    """One order or several, as a tuple."""
     several = isinstance(qs, Iterable) and not isinstance(qs, str) and getattr(qs, "ndim", 1) > 0
     values = tuple(order(q) for q in (qs if several else [qs]))
     if not values:
@@ -59,6 +61,11 @@ def for_json(value: Any) -> Any:
     if isinstance(value, list):
         return [for_json(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def label_for_json(label: Any) -> Any:
+    """A label that is a number stays one, and any other becomes a string."""
+    return for_json(label) if isinstance(label, int | float) else str(label)
 
 
 def fields_for_json(result: Any) -> dict[str, Any]:
@@ -284,5 +291,6 @@ def _same_shapes(items: Any, name: str) -> None:
 
 
 def _function_hint(name: str) -> str:
+    """Advice for samples that are not numbers. The command cannot take a function."""
     hint = Message(" Or pass kernel=, a function that compares two items.", "")
     return hint if name == SAMPLES else ""

@@ -8,18 +8,20 @@ import functools
 import inspect
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
-from diversa._errors import InputError, RowError
+from diversa._comparable import check_column_order, comparable_values
+from diversa._errors import InputError, RowError, as_input_errors, warn
+from diversa._lookalikes import likely_kind
 from diversa._messages import Message, argument, message
+from diversa._ngrams import first_texts, holds_text
 from diversa.data._names import warn_of_keys
 from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._settings import Purpose
-from diversa.embed._provenance import check_one_model
 from diversa.kernels._base import Kernel
 from diversa.kernels._registry import default_for, with_options
 from diversa.kernels._resolve import KernelLike, resolve
@@ -41,6 +43,8 @@ _PER_ROW = {
     "conditions": ("conditions", "--condition"),
     "chosen": ("flags", "--chosen"),
 }
+#: This many texts of a plain list tell whether it holds molecules or sequences.
+_TEXTS_LOOKED_AT = 50
 
 
 def accepts_datasets(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -51,18 +55,44 @@ def accepts_datasets(function: Callable[Parameters, Result]) -> Callable[Paramet
     """
     signature = inspect.signature(function)
     first = next(name for name in signature.parameters if name != "self")
+    takes_kernel = "kernel" in signature.parameters
 
     @functools.wraps(function)
     def wrapper(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        if not any(map(_holds_dataset, (*args, *kwargs.values()))):
-            warn_of_keys(args[0] if args else None)
-            return function(*args, **kwargs)
-        bound = signature.bind(*args, **kwargs)
-        call = _Call(bound.arguments, first, takes_kernel="kernel" in signature.parameters)
-        with call.locating():
-            return function(*bound.args, **bound.kwargs)
+        given = dict(zip(signature.parameters, args, strict=False)) | kwargs
+        sets = _sets_of_samples(given, first)
+        with as_input_errors():
+            if not any(map(_holds_dataset, given.values())):
+                check_column_order(sets)
+                chooses_kernel = takes_kernel and given.get("kernel") is None
+                for _, samples in sets:
+                    warn_of_misreading(samples, chooses_kernel=chooses_kernel)
+                return function(*args, **kwargs)
+            bound = signature.bind(*args, **kwargs)
+            call = _Call(bound.arguments, first, takes_kernel=takes_kernel)
+            call.check_column_order(sets)
+            with call.locating():
+                return function(*bound.args, **bound.kwargs)
 
     return wrapper
+
+
+def warn_of_misreading(samples: Any, *, chooses_kernel: bool) -> None:
+    """Warn where ``dv.read`` would have noticed what plain samples are: ids, SMILES or DNA."""
+    if not holds_text(samples):
+        warn_of_keys(samples)
+    elif chooses_kernel and (kind := likely_kind(first_texts(samples, _TEXTS_LOOKED_AT))):
+        warn(
+            f"the texts look like {'SMILES' if kind == 'molecules' else kind}, but are compared "
+            f'as words. Pass kernel="{default_for(kind).name}" to compare them as {kind}, or '
+            f'kernel="{default_for("text").name}" if they are words.',
+            UserWarning,
+        )
+
+
+def reference_name(names: Container[Any]) -> str:
+    """What a comparison calls its reference, beside datasets of these names."""
+    return "the reference" if "reference" in names else "reference"
 
 
 class Prepared(NamedTuple):
@@ -72,7 +102,7 @@ class Prepared(NamedTuple):
     contents: Contents
 
     def kernel(self, given: KernelLike) -> Kernel:
-        """The default for the samples' kind, or the given one if it can compare them."""
+        """The given kernel if it can compare the samples, or with none the default for them."""
         kind = self.contents.compared_as
         kernel = default_for(kind) if given is None else resolve(given)
         check_comparable(kernel, kind, self.contents.kind)
@@ -81,6 +111,7 @@ class Prepared(NamedTuple):
         return kernel
 
     def column(self, parameter: str, name: "str | os.PathLike[str]") -> "PerRow":
+        """The column, or the file with a value per row, that this parameter names."""
         from diversa.data.dataset._per_row import PerRow
 
         return PerRow(self.contents, os.fspath(name), argument(parameter, _PER_ROW[parameter][1]))
@@ -96,7 +127,7 @@ class Prepared(NamedTuple):
         return getattr(self.column(parameter, value), _PER_ROW[parameter][0])()
 
     def subfolders(self) -> list[str] | None:
-        """Unasked, those of a folder of images are its groups."""
+        """Each image's subfolder, which is its group by default. None if they share one."""
         folders: list[str] = []
         if self.contents.kind == "images":
             with suppress(KeyError):
@@ -104,13 +135,14 @@ class Prepared(NamedTuple):
         return folders if len(set(folders)) > 1 else None
 
     def chosen(self, value: Any, groups: Any) -> Any:
-        """A flag for each row, or else the items of another dataset."""
+        """What ``select`` has chosen already: a flag per row, or another dataset's items."""
         if is_name(value):
             try:
                 return self.per_row("chosen", value)
             except InputError:
-                has_items = not (self.dataset._reader.settings.embeddings or self._is_matrix)
-                if not (has_items and os.path.exists(value)):
+                # A file that holds no flags may hold items, if the input's are at hand too.
+                has_embeddings = self.dataset._reader.settings.embeddings
+                if has_embeddings or self.dataset._purpose.is_matrix or not os.path.exists(value):
                     raise
             value = self.dataset._alike(os.fspath(value))
         other = prepared(value._for(replace(self.dataset._purpose, weights=None)))
@@ -126,10 +158,6 @@ class Prepared(NamedTuple):
                 "Pass items like the input's, or a 0 or 1 for each of its rows."
             )
         return ChosenItems(values, labels, other.contents.where)
-
-    @property
-    def _is_matrix(self) -> bool:
-        return self.dataset._purpose.is_matrix
 
 
 class Stream(NamedTuple):
@@ -154,6 +182,7 @@ class ChosenItems(NamedTuple):
 
 
 def prepared(dataset: Dataset, kernel: KernelLike = None, **per_row: Any) -> Prepared:
+    """Read the dataset for a call with this kernel and these per-row arguments."""
     dataset = meant_for(dataset, kernel, **per_row)
     return Prepared(dataset, dataset._given_to_call())
 
@@ -168,6 +197,7 @@ def meant_for(dataset: Dataset, kernel: KernelLike = None, **per_row: Any) -> Da
 
 
 def stream_of(dataset: Dataset, kernel: Kernel, weights: Any) -> Stream:
+    """The dataset in batches. Samples that cannot stream are one batch."""
     from diversa.data.dataset._numbers import Numbers
 
     data = prepared(dataset, kernel, weights=weights)
@@ -184,11 +214,12 @@ def is_dataset(value: Any) -> bool:
 
 
 def is_name(value: Any) -> bool:
+    """Whether a per-row argument names a column or a file, rather than holding the values."""
     return isinstance(value, str | os.PathLike)
 
 
 def check_comparable(kernel: Kernel, compared_as: str, kind: str) -> None:
-    """``kind`` is what the samples were before any embedding."""
+    """Refuse a kernel of the wrong kind. ``kind`` is that of the samples before any embedding."""
     if kernel._compares(compared_as):
         return
     held = "embeddings" if compared_as != kind and kind == "text" else kind
@@ -198,21 +229,8 @@ def check_comparable(kernel: Kernel, compared_as: str, kind: str) -> None:
     raise InputError(f"the {kernel.name} kernel does not compare {held}. " + fix)
 
 
-def comparable_values(parts: Sequence[Contents]) -> list[Any]:
-    """Each one's samples, with named columns in the first's order. All must be of one sort."""
-    first = parts[0]
-    for part in parts[1:]:
-        if _sort(part) != _sort(first) and not _may_be_alike(first, part):
-            raise InputError(
-                f"{first.files.name} holds {_sort(first)}, and {part.files.name} holds "
-                f"{_sort(part)}. Compare data of one kind."
-            )
-    check_one_model([(part.files.name, part.embedding) for part in parts if part.embedding])
-    return [_in_order_of(first, part) for part in parts]
-
-
 def notes_on_several(sets: Sequence[Any], kernel: KernelLike) -> list[str]:
-    """Those of the Datasets among them. What holds for all is said once."""
+    """The notes of the Datasets among these sets. A note that all of them have is given once."""
     datasets = [meant_for(part, kernel) for part in sets if isinstance(part, Dataset)]
     notes = [dataset.notes for dataset in datasets]
     if not notes:
@@ -233,26 +251,12 @@ def _form(contents: Contents) -> str:
     return f"rows of {math.prod(contents.values.shape[1:]):,} numbers"
 
 
-def _may_be_alike(first: Contents, second: Contents) -> bool:
-    """Embeddings that were just made, and a file of numbers that may hold such embeddings."""
-    both_are_rows = first.compared_as == second.compared_as == "numbers"
-    has_pixels = first.are_pixels or second.are_pixels
-    return both_are_rows and not has_pixels and "numbers" in (first.kind, second.kind)
-
-
-def _sort(contents: Contents) -> str:
-    is_embedded_text = contents.kind == "text" and contents.compared_as == "numbers"
-    return "embedded text" if is_embedded_text else contents.kind
-
-
-def _in_order_of(first: Contents, part: Contents) -> Any:
-    values = part.values
-    if part is first or first.kind != "numbers" or part.kind != "numbers":
-        return values
-    wanted, reading = first.readings[0], part.readings[0]
-    if not (wanted.named and reading.named) or wanted.used == reading.used:
-        return values
-    return values[:, wanted.positions_in(reading, f"{reading.name}: ")]
+def _sets_of_samples(arguments: dict[str, Any], first: str) -> list[tuple[str, Any]]:
+    """Every set of samples among a call's arguments, with a name for messages."""
+    samples = arguments.get(first)
+    by_name = samples if isinstance(samples, Mapping) else {first: samples}
+    others = [(name, arguments[name]) for name in _OTHER_SAMPLES if name in arguments]
+    return [(str(name), part) for name, part in by_name.items()] + others
 
 
 def _holds_dataset(value: Any) -> bool:
@@ -262,7 +266,7 @@ def _holds_dataset(value: Any) -> bool:
 
 
 class _Call:
-    """It replaces the datasets among ``arguments``, and the names of their columns, in place."""
+    """A call with Datasets. In ``arguments``, it replaces them and column names by the values."""
 
     def __init__(self, arguments: dict[str, Any], first: str, *, takes_kernel: bool) -> None:
         self._arguments = arguments
@@ -272,17 +276,22 @@ class _Call:
         self._per_row = {
             name: value for name, value in arguments.items() if name in _PER_ROW and name != first
         }
-        #: For each set of samples in turn, its contents if it is a Dataset.
+        #: Each set of samples in turn, or None for one that is no Dataset.
         self._parts: list[Prepared | None] = []
-        #: Where those stand: a dict, and the key in it.
+        #: Where each Dataset stands: a dict, and the key in it.
         self._slots: list[tuple[dict[Any, Any], Any]] = []
+        others = [name for name in _OTHER_SAMPLES if arguments.get(name) is not None]
         if isinstance(arguments[first], Mapping):
-            self._add_named(first)
+            sets = arguments[first] = dict(arguments[first])
+            slots = {name: (sets, name) for name in sets}
+            if len(sets) == 1 and "reference" in others:  # it is then the second set to compare
+                others.remove("reference")
+                slots[reference_name(sets)] = (arguments, "reference")
+            self._add_named(slots)
         else:
             arguments.update(self._add(arguments, first, self._per_row))
-        for name in _OTHER_SAMPLES:
-            if arguments.get(name) is not None:
-                self._add(arguments, name, self._per_row, reads_columns=False)
+        for name in others:
+            self._add(arguments, name, self._per_row, reads_columns=False)
         datasets = [part for part in self._parts if part]
         if isinstance(arguments.get("chosen"), Dataset):
             raise InputError(f"chosen is a Dataset, so {first} must be one. Open it with dv.read.")
@@ -297,6 +306,12 @@ class _Call:
         for (holder, key), samples in zip(self._slots, values, strict=True):
             holder[key] = samples
 
+    def check_column_order(self, sets: list[tuple[str, Any]]) -> None:
+        """Hold the data frames among the sets to the first Dataset, as other Datasets are."""
+        datasets = [(part.contents.files.name, part.contents) for part in self._parts if part]
+        plain = [(name, samples) for name, samples in sets if not is_dataset(samples)]
+        check_column_order(datasets[:1] + plain)
+
     @contextmanager
     def locating(self) -> Iterator[None]:
         """Restate an error about a row by that row's place in its file."""
@@ -309,15 +324,15 @@ class _Call:
                 raise
             raise InputError(part.contents.where(error.row) + " " + error.problem) from None
 
-    def _add_named(self, first: str) -> None:
-        sets = self._arguments[first] = dict(self._arguments[first])
+    def _add_named(self, slots: dict[Any, tuple[dict[Any, Any], Any]]) -> None:
+        """Add sets by name. A per-row argument that names columns becomes a dict by those names."""
         columns: dict[str, dict[Any, Any]] = {}
-        for key in sets:
+        for key, slot in slots.items():
             given = {
                 name: value.get(key) if isinstance(value, Mapping) else value
                 for name, value in self._per_row.items()
             }
-            for name, values in self._add(sets, key, given).items():
+            for name, values in self._add(*slot, given).items():
                 columns.setdefault(name, {})[key] = values
         for name, by_key in columns.items():
             value = self._per_row[name]
@@ -331,14 +346,16 @@ class _Call:
         *,
         reads_columns: bool = True,
     ) -> dict[str, Any]:
-        """The values of the columns that ``per_row`` names."""
+        """Add the set at ``holder[key]``. Return the values of the columns in ``per_row``."""
         if not isinstance(holder[key], Dataset):
             self._parts.append(None)
             return {}
         names = {name: value for name, value in per_row.items() if is_name(value)}
-        # Another set need not have the column, but it is no sample there either.
-        meant = names if reads_columns else {f"no {name}": value for name, value in names.items()}
-        part = prepared(holder[key], self._arguments.get("kernel"), **meant)
+        if not reads_columns:
+            # Another set need not have these columns. Under other keys they are not read as its
+            # weights, but are still kept out of its samples.
+            names = {f"unread_{name}": value for name, value in names.items()}
+        part = prepared(holder[key], self._arguments.get("kernel"), **names)
         self._parts.append(part)
         self._slots.append((holder, key))
         if not reads_columns:
@@ -359,7 +376,7 @@ def _as_column(values: Any) -> Any:
 
 
 def _texts(contents: Contents) -> list[Any]:
-    """Even of an embedded dataset."""
+    """A dataset's texts, even where it has been embedded."""
     from diversa.data.dataset._originals import originals
 
     kind, texts = originals(contents, range(len(contents.rows)))

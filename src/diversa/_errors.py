@@ -23,7 +23,10 @@ class InputError(ValueError):
 
 
 class RowError(InputError):
-    """Bad input in one row. A caller that knows where the row came from can restate it."""
+    """Bad input in one row. A caller that knows where the row came from can restate it.
+
+    Public functions turn it into a plain InputError, with ``as_input_errors``.
+    """
 
     def __init__(self, row: int, problem: str) -> None:
         super().__init__(row, problem)
@@ -39,7 +42,7 @@ class RowError(InputError):
 
 
 class MissingPackage(ModuleNotFoundError):
-    """An optional package is not installed. The message has the command."""
+    """An optional package is not installed. The message has the command that installs it."""
 
 
 class DivergenceError(RuntimeError):
@@ -118,6 +121,15 @@ def warn(message: str, category: type[Warning]) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def as_input_errors() -> Iterator[None]:
+    """Restate a RowError under the name that users know, and can catch."""
+    try:
+        yield
+    except RowError as error:
+        raise InputError(error.message) from None
 
 
 @contextmanager

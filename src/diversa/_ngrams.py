@@ -6,13 +6,13 @@ import itertools
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 
 from diversa import _progress
-from diversa._arrays import Array
+from diversa._arrays import Array, is_tensor
 from diversa._errors import InputError, RowError
 from diversa._locks import importing
 
@@ -41,8 +41,7 @@ def _token() -> Any:
 
 def holds_text(samples: Any) -> bool:
     """Whether the first item that is not missing is a string."""
-    if hasattr(samples, "columns") and len(samples.columns) == 1:
-        samples = np.asarray(samples).ravel()
+    samples = _as_column(samples)
     kind = getattr(getattr(samples, "dtype", None), "kind", "O")
     if kind not in "OUT" or hasattr(samples, "columns") or getattr(samples, "ndim", 1) != 1:
         return False
@@ -53,12 +52,23 @@ def holds_text(samples: Any) -> bool:
     return isinstance(next(present, None), str)
 
 
+def first_texts(samples: Any, count: int) -> list[str]:
+    """The strings among the first items of samples that hold text, stripped."""
+    first = itertools.islice(_as_column(samples), count)
+    return [item.strip() for item in first if isinstance(item, str)]
+
+
+def _as_column(samples: Any) -> Any:
+    """The cells of a data frame that has one column. Anything else is left as it is."""
+    has_one_column = hasattr(samples, "columns") and len(samples.columns) == 1
+    return np.asarray(samples).ravel() if has_one_column else samples
+
+
 def texts(samples: Any, name: str = "samples", *, tokenized: bool = False) -> list[Any]:
     """A list of strings. With ``tokenized``, a text may be a list of tokens instead."""
+    samples = _as_column(samples)
     if hasattr(samples, "columns"):
-        if len(samples.columns) != 1:
-            raise InputError(f"{name} has {len(samples.columns)} columns. Pass the one with text.")
-        samples = np.asarray(samples).ravel()
+        raise InputError(f"{name} has {len(samples.columns)} columns. Pass the one with text.")
     if isinstance(samples, str | bytes | dict) or not isinstance(samples, Iterable):
         raise InputError(f"{name} is a {type(samples).__name__}. Pass a list of strings.")
     items = list(samples)
@@ -76,16 +86,16 @@ class Corpus:
     def __init__(self, token_lists: Iterable[Sequence[Any]], n: int, longest: int) -> None:
         numbers: dict[Any, int] = defaultdict(itertools.count(1).__next__)
         flat, lengths, gap = array.array("i"), [], [0] * longest
-        for i, own in enumerate(token_lists):
-            flat.fromlist([*map(numbers.__getitem__, own), *gap])
-            lengths.append(len(own))
+        for i, words in enumerate(token_lists):
+            if not isinstance(words, list):
+                _check_tokens(words)
+            flat.fromlist([*map(numbers.__getitem__, words), *gap])
+            lengths.append(len(words))
             if i % 2000 == 0:
                 _progress.report("Reading words", i, n)
-        self._ids, self._words, self._longest = (
-            np.frombuffer(flat, np.intc),
-            len(numbers) + 1,
-            longest,
-        )
+        self._ids = np.frombuffer(flat, np.intc)
+        self._words = len(numbers) + 1
+        self._longest = longest
         self.lengths = np.array(lengths)
 
     def counts(self, *, short_is_one: bool = False) -> Iterator[Array]:
@@ -110,6 +120,15 @@ class Corpus:
             )
             counts.sum_duplicates()
             yield counts
+
+
+def _check_tokens(words: Any) -> None:
+    """A dict would give its keys as the tokens, and a tensor's items never equal one another."""
+    if isinstance(words, Mapping) or is_tensor(words) or not isinstance(words, Sized):
+        raise InputError(
+            f"tokenizer returned a {type(words).__name__}. Pass a function that returns a list of "
+            "tokens, such as a Hugging Face tokenizer's .tokenize."
+        )
 
 
 def _renumbered(first: Array, second: Array, base: int) -> tuple[Array, int]:

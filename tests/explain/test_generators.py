@@ -91,3 +91,19 @@ def test_one_dataset_is_compared_with_its_reference(digits):
     mine, theirs = result.to_dict()["datasets"]
     assert (mine["copies"]["share"], theirs["copies"], theirs["reference"]) == (1, None, None)
     assert "copies" in dv.report(result)._repr_html_()
+
+
+def test_one_dataset_and_its_reference_are_paired_by_a_column_of_both(rng, cli, tmp_path):
+    centers = rng.normal(size=(10, 4))
+    (a, of_a), (b, of_b) = outputs(rng, centers, 0.1, 4), outputs(rng, centers, 0.6, 4)
+    paths = [tmp_path / "a.csv", tmp_path / "b.csv"]
+    for path, rows, prompts in zip(paths, (a, b), (of_a, of_b), strict=True):
+        table = np.column_stack([rows, prompts])
+        np.savetxt(path, table, "%.17g", ",", header="u,v,w,x,task", comments="")
+    expected = dv.compare({"a": a, "b": b}, groups={"a": of_a, "b": of_b}).contrasts[0].ratio
+    mine, reference = map(dv.read, paths)
+    for name in ("a", "reference"):
+        result = dv.compare({name: mine}, reference=reference, groups="task")
+        assert result.contrasts[0].ratio == pytest.approx(expected)
+    printed = cli.json("compare", paths[0], "--reference", paths[1], "--by", "task")
+    assert [row["ratio"] for row in printed["contrasts"][0]["ratios"]] == pytest.approx(expected)

@@ -142,3 +142,11 @@ def test_bad_labels_are_named(labels, message):
 def test_a_bad_row_is_counted_among_all_samples():
     with pytest.raises(dv.InputError, match="row 3 "):
         dv.by_group([[1, 0], [0, 1], [1, 1], [0, 0]], [0, 0, 1, 1])
+
+
+def test_one_label_for_all_gives_the_commands_score_at_a_sample_size(digits, cli, tmp_path):
+    np.save(tmp_path / "rows.npy", digits[:200])
+    (printed,) = cli.json("score", tmp_path / "rows.npy", "--sample-size", 50)["scores"]
+    result = dv.by_group(digits[:200], ["all"] * 200, sample_size=50)
+    expected = [printed[key] for key in ("vendi", "low", "high")]
+    assert [result.groups["all"], *result.intervals["all"]] == pytest.approx(expected)

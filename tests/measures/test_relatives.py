@@ -91,3 +91,18 @@ def test_embeddings_of_one_prompt_may_differ_by_round_off(rng):
     prompts = np.tile(3 + rng.normal(size=(10, 8)), (4, 1)) + 1e-6 * rng.normal(size=(40, 8))
     with pytest.warns(UserWarning, match="within identical conditions is 1.00"):
         dv.conditional_vendi(np.tile(np.eye(10), (4, 1)), prompts)
+
+
+def test_a_single_column_of_whole_numbers_names_classes():
+    samples, classes = np.eye(6), np.array([1, 1, 2, 2, 3, 3])
+    assert dv.conditional_vendi(samples, classes[:, None]) == pytest.approx(2)
+    assert dv.information_vendi(samples, classes[:, None].tolist()) == pytest.approx(3)
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 1)])
+def test_a_single_float_per_sample_needs_a_kernel_since_cosine_finds_all_alike(shape):
+    temperatures = np.reshape([0.5, 0.5, 90.0, 90.0], shape)
+    with pytest.raises(dv.InputError, match='condition_kernel="rbf"'):
+        dv.conditional_vendi(np.eye(4), temperatures)
+    score = dv.conditional_vendi(np.eye(4), temperatures, condition_kernel=dv.kernels.RBF(1))
+    assert score == pytest.approx(2)

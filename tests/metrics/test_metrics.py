@@ -217,3 +217,17 @@ def test_no_matrix_of_all_pairs_is_held(rng, metric):
 def test_bad_input_is_named(call, message):
     with pytest.raises(dv.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: dv.metrics.distinct_n(["a b"], tokenizer=lambda _: {"ids": [1]}), "a dict"),
+        (lambda: dv.metrics.self_bleu(["a", "b"], tokenizer="gpt2"), "Pass a function"),
+        (lambda: dv.metrics.mode_count([[1, 2], [1]]), "ragged: row 1"),
+        (lambda: dv.metrics.precision_recall_curve([0, 1], [0, 1], n_clusters=2, rng="a"), "seed"),
+    ],
+)
+def test_an_argument_of_the_wrong_form_is_named(call, words):
+    with pytest.raises(dv.InputError, match=words):
+        call()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from diversa._arrays import Array
-from diversa._errors import InputError, RowError, needing
+from diversa._errors import InputError, needing
 from diversa.kernels._resolve import bind
 
 
@@ -40,7 +40,7 @@ def get_tanimoto_K(mols: Sequence[Any], fp: str | Callable[[Any], Any] = "morgan
     molecules = [get_mol(mol) for mol in mols]
     for row, molecule in enumerate(molecules):
         if molecule is None:
-            raise RowError(row, "is not a valid molecule. Remove it.")
+            raise InputError(f"row {row} (counting from 0) is not a valid molecule. Remove it.")
     everything = slice(0, len(molecules))
     return bind("tanimoto", list(map(make, molecules)), None).blocks("float64")(
         everything, everything

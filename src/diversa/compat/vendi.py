@@ -8,7 +8,7 @@ import numpy as np
 
 from diversa import _checks
 from diversa._arrays import Array, densify, is_sparse, squared_lengths, to_numpy
-from diversa._errors import InputError
+from diversa._errors import InputError, as_input_errors
 from diversa.kernels._matrix import tolerance
 from diversa.kernels._resolve import bind
 from diversa.kernels._similarity import Similarity
@@ -81,7 +81,8 @@ def intdiv(elems: Sequence[Any], k: Function, q: float = 1, p: Any = None) -> fl
 
 def _exact(similarity: Similarity, q: float | str = 1) -> float:
     request = Request.exactly(_checks.order(q))
-    return np.float64(solve(similarity, request, None, only_qs=True).vendi(q))
+    with as_input_errors():
+        return np.float64(solve(similarity, request, None, only_qs=True).vendi(q))
 
 
 def _array(data: Any, name: str) -> Array:

@@ -11,6 +11,7 @@ from diversa import _checks, _progress
 from diversa._arrays import Array, cast, densify, slices
 from diversa._datasets import accepts_datasets
 from diversa._errors import InputError
+from diversa._labels import check_alignment
 from diversa._locks import importing
 from diversa._messages import argument
 from diversa._printing import Table, Tabular, data_frame
@@ -159,6 +160,7 @@ def _bound(
         similarity = bind_on_host(kernel, samples, weights)
         p, similarity.weights = similarity.proportions(), None  # a run of rows may have no weight
         return similarity, p
+    check_alignment(samples, weights, "weights")
     similarity, n = bind_with_other(kernel, samples, reference, argument("reference"))
     given = np.ones(n) if weights is None else _checks.sample_weights(weights, n, np.ones(1))
     return similarity, _checks.proportions(given, "weights")

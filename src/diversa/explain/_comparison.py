@@ -10,7 +10,7 @@ import numpy as np
 
 from diversa import _checks
 from diversa._arrays import Array
-from diversa._datasets import accepts_datasets
+from diversa._datasets import accepts_datasets, reference_name
 from diversa._errors import InputError
 from diversa._messages import argument
 from diversa._printing import Table, Tabular, data_frame, figure, shortened, span
@@ -25,8 +25,11 @@ from diversa.kernels._resolve import KernelLike, resolve
 from diversa.spectral._choice import Request, exact_method
 
 ORDERS = (0.5, 1, 2, "inf")
-# The default sample size stops where a resample would take over a tenth of a second or so.
-_SIZE, _SIZE_OF_FEATURES, _NARROW = 1000, 10_000, 1024
+# The default sample size stops where a resample would take over a tenth of a second or so. That is
+# later for the covariance solver, if the features are few.
+_MOST_SAMPLES = 1000
+_MOST_SAMPLES_BY_COVARIANCE = 10_000
+_FEW_FEATURES = 1024
 # The resamples are drawn from at most this many samples of a dataset.
 _MOST_HELD = 100_000
 _LOSSES_SHOWN = 10
@@ -112,7 +115,7 @@ class Comparison(Tabular):
             "contrasts": [contrast.to_dict() for contrast in self.contrasts],
             "curve_q": _checks.order_for_json(self.curve_q),
             "groups": list(map(_group_dict, self.groups)),
-            "unpaired": list(map(_label_for_json, self.unpaired)),
+            "unpaired": list(map(_checks.label_for_json, self.unpaired)),
         }
 
     def to_frame(self) -> Any:
@@ -203,11 +206,7 @@ class Comparison(Tabular):
 
 def _group_dict(group: GroupScores) -> dict[str, Any]:
     scores = {str(name): score for name, score in group.scores.items()}
-    return group._asdict() | {"label": _label_for_json(group.label), "scores": scores}
-
-
-def _label_for_json(label: Any) -> Any:
-    return _checks.for_json(label) if isinstance(label, int | float) else str(label)
+    return group._asdict() | {"label": _checks.label_for_json(group.label), "scores": scores}
 
 
 @accepts_datasets
@@ -232,7 +231,7 @@ def compare(
     datasets
         Two or more sets of samples, by name. A single one is compared with the reference.
     qs, kernel, rng
-        The orders, and as for ``vendi``.
+        As for ``spectrum``.
     sample_size
         By default the smallest dataset's size, but at most 1,000, or 10,000 for cosine on up to
         1,024 columns. A larger dataset's score is the geometric mean over random subsets.
@@ -242,7 +241,8 @@ def compare(
     groups
         By dataset, a label per sample, such as its prompt. The datasets are then compared within
         each group, at equal counts, and the groups are the independent units. ``sample_size`` is
-        then that of a group.
+        then that of a group. For Datasets, the name of a column will do. A reference needs labels
+        only beside a single dataset, under the name ``"reference"``.
     resamples
         The number of subsets.
 
@@ -261,16 +261,17 @@ def compare(
     resamples = _checks.whole(resamples, argument("resamples"), 5)
     if sample_size is not None:
         sample_size = _checks.whole(sample_size, argument("sample_size"), 2)
-    names, joint = _joined(datasets, reference, kernel)
-    sizes = dict(zip(names, joint.sizes, strict=False))
-    members = None if groups is None else members_by_dataset(groups, sizes)
+    sets, joint = _joined(datasets, reference, kernel)
+    # With two or more datasets, the joined samples end in a reference that is not among the sets.
+    sizes = dict(zip(sets, joint.sizes, strict=False))
+    members = None if groups is None else members_by_dataset(groups, sets, sizes)
     for name, n in sizes.items():
-        check_size(0 if members else sample_size or 0, n, str(name))
+        check_size(None if members else sample_size, n, str(name))
     limits = [n if members else max(_MOST_HELD, 2 * (sample_size or 0)) for n in joint.sizes]
     if reference is not None:
-        check_size(0, joint.sizes[-1], "reference")
+        check_size(None, joint.sizes[-1], "reference")
         limits[-1] = joint.sizes[-1]  # any of its rows may have been copied
-    parts = dict(zip(names, joint.bind(limits, rng), strict=False))
+    parts = dict(zip(sets, joint.bind(limits, rng), strict=False))
     if members:
         comparison = _by_groups(parts, sizes, members, sample_size, request, rng)
     else:
@@ -284,8 +285,10 @@ def compare(
     )
 
 
-def _joined(datasets: Any, reference: Any, kernel: KernelLike) -> tuple[list[Any], JointSamples]:
-    """The names to compare, and all the samples, with the reference's last."""
+def _joined(
+    datasets: Any, reference: Any, kernel: KernelLike
+) -> tuple[dict[Any, Any], JointSamples]:
+    """The sets to compare by name, and all the samples, with the reference's last."""
     if not isinstance(datasets, Mapping) or len(datasets) < (2 if reference is None else 1):
         raise InputError(
             'datasets must name two or more sets of samples, as in {"a": a, "b": b}, '
@@ -293,13 +296,13 @@ def _joined(datasets: Any, reference: Any, kernel: KernelLike) -> tuple[list[Any
         )
     if reference is not None and resolve(kernel)._takes_matrix:
         raise InputError("precomputed matrices do not compare samples with a reference. Drop one.")
-    names = list(datasets)
+    sets = dict(datasets)
     given = [(str(name), samples) for name, samples in datasets.items()]
     if reference is not None:
         given.append(("reference", reference))
-    if len(names) == 1:
-        names.append("the reference" if "reference" in names else "reference")
-    return names, JointSamples(given, kernel)
+    if len(sets) == 1:
+        sets[reference_name(sets)] = reference
+    return sets, JointSamples(given, kernel)
 
 
 def _by_subsets(
@@ -344,7 +347,7 @@ def _by_groups(
 def _contrasts(
     names: list[Any], request: Request, ratio: Callable[[int, int, float], tuple[Array, ...]]
 ) -> list[Contrast]:
-    """``ratio`` gives two datasets' ratios and the ends of their intervals, at a level."""
+    """Every pair's contrast. ``ratio(i, j, level)`` gives its ratios and their intervals."""
     pairs = list(combinations(range(len(names)), 2))
     level = 1 - 0.05 / len(pairs) / len(request.qs)  # Bonferroni's
     return [Contrast.of(names[i], names[j], request.qs, *ratio(i, j, level)) for i, j in pairs]
@@ -359,8 +362,9 @@ def _comparison(
     sizes: Array,
     curves: list[list[float]],
 ) -> Comparison:
-    """The ``curves`` lack the last of the ``sizes``, at which the ``intervals`` are."""
-    (scores, low, high), at = np.stack(intervals, axis=1), _curve_order(request)
+    """Build the result. The ``intervals`` are at the last size, and the ``curves`` at the rest."""
+    scores, low, high = np.stack(intervals, axis=1)
+    at = _curve_order(request)
 
     def named(values: Array) -> dict[Any, Array]:
         return dict(zip(parts, values, strict=True))
@@ -383,19 +387,21 @@ def _comparison(
 
 
 def _curve_order(request: Request) -> int:
+    """The position among the orders of the one that the curve shows."""
     return request.qs.index(1) if 1 in request.qs else 0
 
 
 def _default_size(parts: list[Similarity]) -> int:
     method, side = exact_method(parts[0])
-    most = _SIZE_OF_FEATURES if method == "covariance" and side <= _NARROW else _SIZE
+    is_cheap = method == "covariance" and side <= _FEW_FEATURES
+    most = _MOST_SAMPLES_BY_COVARIANCE if is_cheap else _MOST_SAMPLES
     return min(most, *(part.n for part in parts))
 
 
 def _curve(similarity: Similarity, sizes: Array, q: float, rng: np.random.Generator) -> list[float]:
-    """Small subsets vary most, and cost least."""
+    """The score at each of these sample sizes."""
     request = Request.auto(q)
-    counts = np.clip(1000 // sizes, 4, 30)
+    counts = np.clip(1000 // sizes, 4, 30)  # small subsets vary most, and cost least
     draws = zip(sizes, counts, strict=True)
     return [
         np.exp(subset_scores(similarity, m, request, count, rng)[0].mean()) for m, count in draws

@@ -96,9 +96,8 @@ class Groups(Tabular):
         return scalar(self.groups[label]) if label in self.groups else None
 
     def _group_dict(self, label: Any) -> dict[str, Any]:
-        is_number = isinstance(label, int | float)
         group = {
-            "label": _checks.for_json(label) if is_number else str(label),
+            "label": _checks.label_for_json(label),
             "n_samples": self.sizes[label],
             "vendi": self._score(label),
         }
@@ -154,7 +153,8 @@ def by_group(
         One label per sample, of any hashable kind.
     sample_size
         A larger group tends to score higher. This scores each by random subsets of one size, which
-        may be that of the ``"smallest"`` group.
+        may be that of the ``"smallest"`` group. With one label for all, it gives a whole dataset's
+        score at that size, as ``diversa score --sample-size`` does.
 
     Returns
     -------
@@ -169,6 +169,11 @@ def by_group(
     {'a': 2.0, 'b': 1.0}
     >>> round(parts.within, 3), round(parts.between, 3), round(parts.total, 3)
     (1.414, 2.0, 2.828)
+    >>> words = ["cat", "dog", "oak", "elm"] * 50
+    >>> sampled = dv.by_group(words, ["all"] * len(words), sample_size=100)
+    >>> low, high = sampled.intervals["all"]
+    >>> round(sampled.groups["all"]), low < 4 < high
+    (4, True)
     """
     request = Request.checked(_checks.order(q), method, None, rtol, rng)
     check_alignment(samples, labels, "labels")
@@ -196,7 +201,7 @@ def by_group(
 def grouped(
     whole: Similarity, members: dict[Any, Array], request: Request, total: Spectrum, like: Any
 ) -> list[Groups]:
-    """One for each of the request's orders."""
+    """The groups' scores and their split, at each of the request's orders."""
     p = whole.proportions()
     shares = {label: p[rows].sum() for label, rows in members.items()}
     spectra = {
@@ -222,7 +227,7 @@ def grouped(
 def at_common_size(
     whole: Similarity, members: dict[Any, Array], request: Request, total: Spectrum, size: Any
 ) -> list[Groups]:
-    """One for each of the request's orders."""
+    """The groups' scores from subsets of one size, at each of the request's orders."""
     check_unweighted(whole)
     sizes = {label: len(rows) for label, rows in members.items()}
     size = _common_size(size, sizes)
@@ -250,7 +255,7 @@ def _common_size(asked: Any, sizes: dict[Any, int]) -> int:
     if size < 2:
         raise InputError(
             message(
-                "the group {label!r} has one sample, and one scores 1. "
+                "the group {label!r} has one sample, and a single sample always scores 1. "
                 "Pass {option} as a number, which leaves smaller groups out.",
                 label=min(sizes, key=sizes.__getitem__),
                 option=option,

@@ -13,6 +13,7 @@ import numpy as np
 from diversa import _progress
 from diversa._arrays import Array
 from diversa._errors import InputError, warn
+from diversa._labels import check_alignment
 from diversa._messages import argument, message, message_of
 from diversa._printing import count
 from diversa.explain._input import members_of
@@ -36,6 +37,8 @@ class GroupScores(NamedTuple):
 
 
 class Paired(NamedTuple):
+    """The scores of the groups that every dataset has."""
+
     labels: list[Any]
     #: The groups that were left out.
     unpaired: list[Any]
@@ -79,14 +82,17 @@ class Paired(NamedTuple):
         ]
 
 
-def members_by_dataset(groups: Any, sizes: dict[Any, int]) -> list[dict[Any, Array]]:
-    """``groups`` has labels by the datasets' names, or one list of labels for all."""
+def members_by_dataset(
+    groups: Any, sets: dict[Any, Any], sizes: dict[Any, int]
+) -> list[dict[Any, Array]]:
+    """Each dataset's rows by label. ``groups`` has labels by name, or one list for all."""
     members = []
     for name, n in sizes.items():
         labels = groups.get(name) if isinstance(groups, Mapping) else groups
         if labels is None:
             raise InputError(GROUPS + f" has no labels for {name!r}. Pass them for every dataset.")
         try:
+            check_alignment(sets[name], labels, "groups")
             members.append(members_of(labels, n, GROUPS))
         except InputError as error:
             raise InputError(f"{name}: " + message_of(error)) from None

@@ -1,6 +1,5 @@
 """Several datasets under one kernel, with one bandwidth, centre and vocabulary."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,13 @@ from diversa.explain._input import bind_on_host
 from diversa.kernels._base import Similarity
 from diversa.kernels._resolve import KernelLike, resolve
 
-# A larger pair of sets is searched where it lies. A copy would double the memory.
+# Two sets of more bytes than this are searched where they lie, since a copy would double them.
 _MOST_COPIED = 2**26
 
 
 class DatasetRowError(RowError):
+    """A bad row in one of several datasets. ``dataset`` is that one's position among them."""
+
     def __init__(self, dataset: int, name: str, row: int, problem: str) -> None:
         super().__init__(row, problem)
         self.dataset, self.name = dataset, name
@@ -34,14 +35,13 @@ class JointSamples:
 
     def __init__(self, datasets: list[tuple[str, Any]], kernel: KernelLike) -> None:
         self._names, self._kernel = [name for name, _ in datasets], kernel
-        _check_columns(datasets)
         self._parts = [self._checked(name, samples) for name, samples in datasets]
         self.sizes = [len(x) if isinstance(x, list) else int(x.shape[0]) for x in self._parts]
         self.whole: Similarity | None = None
         self.rows: list[Array] = []
 
     def bind(self, limits: list[int], rng: np.random.Generator) -> list[Similarity]:
-        """Of a dataset with more samples than its limit, so many are drawn at random."""
+        """Each dataset's similarity. One with more samples than its limit is cut at random."""
         if resolve(self._kernel)._takes_matrix:
             return [bind_on_host(self._kernel, matrix) for matrix in self._parts]
         counts = zip(self.sizes, limits, strict=True)
@@ -50,7 +50,10 @@ class JointSamples:
         return [whole.subset(rows) for rows in self.rows]
 
     def bind_whole(self, drawn: list[Array], *, in_place: bool = False) -> Similarity:
-        """These ascending rows of each dataset. ``in_place`` is for two, and for searches only."""
+        """Join the ``drawn`` rows of each dataset, which must be in ascending order.
+
+        ``in_place`` spares two large arrays a copy. Only searches for neighbours can use that.
+        """
         starts = np.cumsum([0, *map(len, drawn)])
         try:
             self.whole = bind_on_host(self._kernel, self._joined(drawn, in_place))
@@ -92,7 +95,7 @@ class JointSamples:
 def bind_with_other(
     kernel: KernelLike, samples: Any, other: Any, name: str
 ) -> tuple[Similarity, int]:
-    """One similarity of the samples and then the other set, and the number of the samples."""
+    """The similarity of the samples followed by the other set, and how many the samples are."""
     if resolve(kernel)._takes_matrix:
         raise InputError(
             "a precomputed matrix does not compare its samples with others. Drop "
@@ -107,13 +110,3 @@ def _shape(part: Any) -> str:
     if isinstance(part, list):
         return "text" if isinstance(part[0], str) else "objects"
     return f"rows of {int(np.prod(part.shape[1:])):,} numbers"
-
-
-def _check_columns(datasets: list[tuple[str, Any]]) -> None:
-    named: Mapping[str, list[Any]] = {
-        name: list(samples.columns) for name, samples in datasets if hasattr(samples, "columns")
-    }
-    first, columns = next(iter(named.items()), ("", []))
-    for name, others in named.items():
-        if others != columns and set(others) == set(columns):
-            raise InputError(f"{name} has the columns of {first} in another order. Reorder them.")

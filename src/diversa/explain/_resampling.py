@@ -164,12 +164,13 @@ def check_unweighted(similarity: Similarity) -> None:
         )
 
 
-def check_size(size: int, n: int, name: str) -> None:
+def check_size(size: int | None, n: int, name: str) -> None:
+    """Refuse n samples that are too few for an interval, or for the sample size asked for."""
     if n < FEWEST_SAMPLES:
         raise InputError(
             f"{name} has {n} samples, too few for an interval. Pass at least {FEWEST_SAMPLES}."
         )
-    if size > n:
+    if size is not None and size > n:
         raise InputError(
             argument("sample_size")
             + f" is {size:,}, but {name} has only {n:,} samples. Lower it to that or less."

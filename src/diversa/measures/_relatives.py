@@ -1,6 +1,8 @@
 """Conditional, information and quality-weighted Vendi scores."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +13,8 @@ from diversa._arrays import Array, converted_like, is_tensor, move_like, scalar,
 from diversa._datasets import accepts_datasets
 from diversa._errors import EstimateWarning, InputError, warn
 from diversa._labels import check_alignment, warn_of_spelling_variants
-from diversa._messages import argument, message_of
+from diversa._locks import importing
+from diversa._messages import argument, message, message_of
 from diversa._ngrams import holds_text
 from diversa.kernels._base import Similarity
 from diversa.kernels._product import Product
@@ -33,7 +36,7 @@ class Ratio(NamedTuple):
         return math.prod((s.vendi(q) ** power for s, power in self.factors), start=self.scale)
 
     def to_dict(self, q: float) -> dict[str, Any]:
-        """The interval holds wherever those of the factors all do."""
+        """The value with an interval, which holds wherever the factors' intervals all do."""
         low = high = scalar(self.scale)
         for spectrum, power in self.factors:
             ends = sorted(scalar(end) ** power for end in spectrum.interval(q))
@@ -43,7 +46,10 @@ class Ratio(NamedTuple):
 
 
 class Conditioned:
-    """The spectra that the two scores share. ``known`` is the samples', if it is solved."""
+    """The spectra that the conditional and the information score are made of.
+
+    ``given`` is the conditions' similarity, and ``known`` the samples' spectrum if it is at hand.
+    """
 
     def __init__(
         self,
@@ -64,16 +70,11 @@ class Conditioned:
         given.weights = (
             None if similarity.weights is None else move_like(similarity.weights, given.data)
         )
-        # The errors of three estimates add up.
-        self._request, self._similarity, self._like = (
-            replace(request, rtol=request.rtol / 3.1),
-            similarity,
-            like,
-        )
-        try:
+        self._request = replace(request, rtol=request.rtol / 3.1)  # three estimates' errors add up
+        self._similarity = similarity
+        self._like = like
+        with _about_conditions():
             self.conditions = self._solved(given)
-        except InputError as error:
-            raise InputError(_CONDITIONS + ": " + message_of(error)) from None
         self.joint = self._solved(Product(similarity, given))
 
     def conditional(self) -> Ratio:
@@ -141,9 +142,9 @@ def conditional_vendi(
     similarity = bind(kernel, samples, weights)
     check_alignment(samples, conditions, "conditions")
     given = bind_conditions(conditions, condition_kernel)
-    score = _bare(Conditioned(similarity, given, request, samples).conditional(), request)
+    score = _number(Conditioned(similarity, given, request, samples).conditional(), request)
     # Classes have no likeness to mislead, and a loss should not pay for the check at each step.
-    are_classes = condition_kernel is None and _are_classes(conditions)
+    are_classes = condition_kernel is None and _single_numbers(conditions) is not None
     if not (are_classes or similarity.differentiable or given.differentiable):
         within = within_conditions(similarity, given, request)
         if caveat := within and within.caveat(request.qs[0], scalar(score)):
@@ -187,7 +188,7 @@ def information_vendi(
     similarity = bind(kernel, samples, weights)
     check_alignment(samples, conditions, "conditions")
     both = Conditioned(similarity, bind_conditions(conditions, condition_kernel), request, samples)
-    return _bare(both.information(), request)
+    return _number(both.information(), request)
 
 
 @accepts_datasets
@@ -228,7 +229,7 @@ def quality_vendi(
     mean = mean_quality(quality, similarity.proportions())
     spectrum = solve(similarity, request, samples, only_qs=True)
     mean = scalar(mean) if spectrum._like is None else converted_like(mean, spectrum._like)
-    return _bare(Ratio([(spectrum, 1)], mean), request)
+    return _number(Ratio([(spectrum, 1)], mean), request)
 
 
 def mean_quality(quality: Any, proportions: Array) -> Array:
@@ -246,28 +247,53 @@ def checked_quality(quality: Any, n: int) -> Array:
 
 
 def bind_conditions(conditions: Any, kernel: KernelLike) -> Similarity:
-    try:
-        if kernel is None and _are_classes(conditions):
-            from scipy.sparse import csr_array
-
-            codes = np.unique(to_numpy(conditions), return_inverse=True)[1]
-            conditions = csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
-        elif kernel is None and holds_text(conditions):
-            warn_of_spelling_variants(conditions)
+    """The similarity of the conditions. Without a kernel, whole numbers name classes."""
+    if kernel is None and (numbers := _single_numbers(conditions)) is not None:
+        conditions = _one_hot(numbers)
+    elif kernel is None and holds_text(conditions):
+        warn_of_spelling_variants(conditions)
+    with _about_conditions():
         return bind(kernel, conditions, None)
+
+
+@contextmanager
+def _about_conditions() -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise InputError(_CONDITIONS + ": " + message_of(error)) from None
 
 
-def _are_classes(conditions: Any) -> bool:
-    if isinstance(conditions, list | tuple):
-        return bool(conditions) and all(
-            isinstance(c, int | np.integer | np.bool_) for c in conditions
+def _single_numbers(conditions: Any) -> Array | None:
+    """The conditions as a vector, if each is one number. They may come as a single column."""
+    if holds_text(conditions):
+        return None
+    try:
+        values = _checks.numbers(conditions, "conditions")
+    except InputError:
+        return None  # they may be molecules, and else their kernel says what is wrong
+    is_one_each = values.ndim == 1 or tuple(values.shape[1:]) == (1,)
+    return to_numpy(values).ravel() if is_one_each and values.shape[0] else None
+
+
+def _one_hot(classes: Array) -> Array:
+    with importing:
+        from scipy.sparse import csr_array
+
+    if classes.dtype.kind == "f":  # cosine would find any two of one sign identical
+        raise InputError(
+            _CONDITIONS
+            + message(
+                " holds a single float per sample. Convert them to integers if they name classes, "
+                "or pass {--condition-kernel:rbf} if they are measurements."
+            )
         )
-    return getattr(conditions, "ndim", 0) == 1 and to_numpy(conditions).dtype.kind in "biu"
+    codes = np.unique(classes, return_inverse=True)[1]
+    return csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
 
 
-def _bare(ratio: Ratio, request: Request) -> Any:
+def _number(ratio: Ratio, request: Request) -> Any:
+    """The ratio's value, with a warning if it is an estimate that was not asked for."""
     q = request.qs[0]
     if request.method == "auto" and any(s._is_estimate(q) for s, _ in ratio.factors):
         score = ratio.to_dict(q)

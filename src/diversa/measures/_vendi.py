@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from diversa import _checks, _memory
-from diversa._errors import EstimateWarning, InputError, warn
-from diversa.data._names import warn_of_keys
+from diversa._datasets import warn_of_misreading
+from diversa._errors import EstimateWarning, InputError, as_input_errors, warn
 from diversa.data.dataset._dataset import Dataset
 from diversa.kernels._resolve import KernelLike, bind
 from diversa.spectral._choice import Request, solve
@@ -38,7 +38,8 @@ def vendi(
     samples
         A row per sample: an array, memory map, sparse array, DataFrame or tensor. Further axes
         are flattened. Or a list of strings or of RDKit molecules; with a function as kernel, of
-        any objects. Or a ``Dataset``, whose numbers stream where the kernel allows.
+        any objects. Or a ``Dataset``, whose numbers stream where the kernel allows. A tensor is
+        scored on its device, so for a GPU pass ``torch.tensor(data.samples, device="cuda")``.
     q
         The order, from 0 to ``math.inf`` or ``"inf"``. Low orders count rare kinds in full, and
         high orders count only common ones.
@@ -71,6 +72,10 @@ def vendi(
     -------
     float
         The score. For a tensor, it is a 0-d tensor on the same device, with gradients.
+
+    See Also
+    --------
+    by_group : With one label for all rows, the score at a given ``sample_size``, and its interval.
 
     References
     ----------
@@ -148,7 +153,7 @@ def _solve(
     *,
     only_qs: bool,
 ) -> Spectrum:
-    with _memory.budget(memory):
+    with _memory.budget(memory), as_input_errors():
         if isinstance(samples, Dataset):
             from diversa.measures._of_dataset import dataset_spectrum
 
@@ -157,5 +162,5 @@ def _solve(
             )
         if checkpoint is not None:
             raise InputError("checkpoint is for shards in files. Open them with dv.read first.")
-        warn_of_keys(samples)
+        warn_of_misreading(samples, chooses_kernel=kernel is None)
         return solve(bind(kernel, samples, weights), request, samples, only_qs=only_qs)

@@ -88,12 +88,19 @@ def mode_count(predictions: Any, *, min_count: int = 1) -> int:
     2
     """
     min_count = _checks.whole(min_count, "min_count")
-    shape = predictions.shape if hasattr(predictions, "shape") else np.shape(predictions)
-    if len(shape) == 2 and shape[1] > 1:
+    if _has_rows_of_scores(predictions):
         predictions = features(predictions, "predictions").argmax(axis=1)
-    groups = group_rows(predictions)
+    groups = group_rows(predictions, "predictions")
     if not groups or any(isinstance(label, float) and not label.is_integer() for label in groups):
         raise InputError(
             "predictions is empty, or holds fractions. Pass labels, or rows of scores."
         )
     return sum(len(rows) >= min_count for rows in groups.values())
+
+
+def _has_rows_of_scores(predictions: Any) -> bool:
+    try:
+        shape = predictions.shape if hasattr(predictions, "shape") else np.shape(predictions)
+    except ValueError:
+        return True  # but ragged ones, and reading them as rows names the first that differs
+    return len(shape) == 2 and shape[1] > 1

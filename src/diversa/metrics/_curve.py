@@ -1,5 +1,6 @@
 """Precision and recall for distributions (Sajjadi et al. 2018)."""
 
+import math
 import warnings
 from dataclasses import dataclass, field
 from typing import Any
@@ -92,16 +93,15 @@ def precision_recall_curve(
         from sklearn.exceptions import ConvergenceWarning
 
     n_clusters, n_runs = _checks.whole(n_clusters, "n_clusters"), _checks.whole(n_runs, "n_runs")
-    a, b = pair(real, fake, -(-n_clusters // 2))
+    a, b = pair(real, fake, math.ceil(n_clusters / 2))
     both, sizes = np.concatenate([a, b]), np.array([len(a), len(b)])
+    weights = np.repeat(sizes[::-1] / sizes.max(), sizes)  # so that both sets weigh the same
     precision = np.zeros(len(_SLOPES))
-    for seed in np.random.default_rng(rng).integers(2**31, size=n_runs):
+    for seed in _checks.generator(rng).integers(2**31, size=n_runs):
         with warnings.catch_warnings():  # repeated rows may leave clusters empty, which is harmless
             warnings.simplefilter("ignore", ConvergenceWarning)
             model = KMeans(n_clusters, n_init=1, max_iter=50, random_state=seed)
-            labels = model.fit_predict(
-                both, sample_weight=np.repeat(sizes[::-1] / sizes.max(), sizes)
-            )
+            labels = model.fit_predict(both, sample_weight=weights)
         p = np.bincount(labels[: len(a)], minlength=n_clusters) / len(a)
         q = np.bincount(labels[len(a) :], minlength=n_clusters) / len(b)
         precision += np.minimum(_SLOPES[:, None] * p, q).sum(axis=1) / n_runs

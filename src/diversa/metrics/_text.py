@@ -12,6 +12,8 @@ from diversa._errors import InputError
 
 Tokenizer: TypeAlias = Callable[[str], Sequence[Any]]
 
+_LONGEST = 100
+
 
 @accepts_datasets
 def distinct_n(texts: Any, n: int = 2, *, tokenizer: Tokenizer | None = None) -> float:
@@ -81,22 +83,24 @@ def self_bleu(texts: Any, n: int = 4, *, tokenizer: Tokenizer | None = None) -> 
 
 
 def corpus(texts: Any, tokenizer: Tokenizer | None, longest: int) -> _ngrams.Corpus:
+    """The texts' tokens, ready to count n-grams of up to ``longest`` tokens."""
     items = _ngrams.texts(texts, "texts", tokenized=True)
     split = tokenizer or _ngrams.tokens
-    if longest > 100:
-        raise InputError(f"n is {longest:,}, and the limit is 100.")
-    return _ngrams.Corpus(
-        (split(t) if isinstance(t, str) else t for t in items), len(items), longest
-    )
+    if not callable(split):
+        raise InputError(f"tokenizer is {split!r}. Pass a function from a string to its tokens.")
+    if longest > _LONGEST:
+        raise InputError(f"n is {longest:,}, and the limit is {_LONGEST}. Lower it.")
+    token_lists = (split(item) if isinstance(item, str) else item for item in items)
+    return _ngrams.Corpus(token_lists, len(items), longest)
 
 
 def closest(lengths: Array, below: Array, above: Array) -> Array:
-    """A tie goes to the shorter reference."""
+    """For each length, the nearer of two references' lengths. A tie goes to the shorter."""
     return np.where(lengths - below <= above - lengths, below, above)
 
 
 def bleu(matches: Iterable[Array], lengths: Array, references: Array) -> Array:
-    """Per text, from its clipped matches at orders 1, 2, ... and its reference's length."""
+    """Each text's BLEU, from its clipped matches at each order and its reference's length."""
     hits = np.array(list(matches), float)
     totals = np.maximum(lengths - np.arange(len(hits))[:, None], 1)
     logs = np.log(np.where(hits > 0, hits, 0.1) / totals).mean(axis=0)
@@ -105,12 +109,15 @@ def bleu(matches: Iterable[Array], lengths: Array, references: Array) -> Array:
 
 
 def row_sums(counts: Array, values: Array) -> Array:
-    """The sums of ``values``, which stand where the entries of ``counts`` do."""
+    """The sum per row of ``values``, which has one for each stored entry of ``counts``."""
     return np.diff(np.append(0, np.cumsum(values))[counts.indptr])
 
 
 def _matches_in_others(counts: Array) -> Array:
-    """An n-gram's top count in other texts is its top count, unless that is this text's alone."""
+    """Per text, its n-grams that other texts have, each clipped to its top count among those.
+
+    Clipping changes a count only in the one text that has more of the n-gram than any other.
+    """
     grams, in_text = counts.indices, counts.data
     highest, second = np.zeros((2, counts.shape[1]), in_text.dtype)
     np.maximum.at(highest, grams, in_text)

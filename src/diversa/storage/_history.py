@@ -57,7 +57,7 @@ def read_history(path: "str | os.PathLike[str]") -> list[Record]:
     ...     [record["epoch"] for record in dv.read_history(path)]
     [3]
     """
-    return current(_read(path)[0])
+    return current(_read(os.path.expanduser(path))[0])
 
 
 def is_history(path: str) -> bool:

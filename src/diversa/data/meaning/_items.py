@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from diversa import _progress
 from diversa._errors import InputError
+from diversa._lookalikes import likely_kind, mostly_match
 from diversa._messages import message
 from diversa.data._files import Files
 from diversa.data._reading import NoRows, Options, Reading, Unclear, name_of, naming
@@ -18,11 +19,6 @@ from diversa.data.meaning._conversations import ROLES
 from diversa.data.meaning._image_paths import are_image_paths, check_reachable, image_at
 from diversa.data.meaning._table_items import TableItems
 
-# Texts that would be better compared as another kind.
-_LOOKALIKES = {
-    "sequences": re.compile(r"[ACGTUN]{12,}|[acgtun]{12,}|[A-Z]{25,}"),
-    "molecules": re.compile(r"(Cl|Br|\[[\w@+-]+\]|[BCNOPSFIbcnops\d()=#/\\%.-])+(\s+\S+)?"),
-}
 # Texts that only stand for the samples.
 _STAND_INS = {
     "the paths of files": re.compile(r"\S+\.(wav|mp3|flac|ogg|mp4|avi|mov|npy|pt|pdf|txt|dcm|nii)"),
@@ -163,7 +159,7 @@ def _texts(cells: Sequence[Any]) -> list[str]:
 
 def _refuse_stand_ins(texts: list[str]) -> None:
     for what, pattern in _STAND_INS.items():
-        if _mostly_match(texts, pattern):
+        if mostly_match(pattern, texts):
             raise Unclear(
                 f"its texts are {what}. Pass what they hold, or embeddings of that. "
                 + message("To compare them as they are written, pass {--kind:text}.")
@@ -171,12 +167,7 @@ def _refuse_stand_ins(texts: list[str]) -> None:
 
 
 def _hint(texts: list[str]) -> str | None:
-    for kind, pattern in _LOOKALIKES.items():
-        if _mostly_match(texts, pattern):
-            advice = message("To compare them as such, pass {--kind:{kind}}", kind=kind)
-            return f"the texts look like {'SMILES' if kind == 'molecules' else kind}. " + advice
+    if kind := likely_kind(texts):
+        advice = message("To compare them as such, pass {--kind:{kind}}", kind=kind)
+        return f"the texts look like {'SMILES' if kind == 'molecules' else kind}. " + advice
     return None
-
-
-def _mostly_match(texts: list[str], pattern: re.Pattern[str]) -> bool:
-    return sum(bool(pattern.fullmatch(text[:1000])) for text in texts) > 0.8 * len(texts)

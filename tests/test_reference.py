@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import diversa
+import diversa.compat
 
 MODULES = [
     "diversa",
@@ -78,6 +79,18 @@ def test_each_public_name_has_its_parameters_its_result_and_an_example(name):
 def test_so_has_each_method_of_the_main_classes(name):
     owner = getattr(diversa, name)
     assert gaps_by_name(owner, [member for member in dir(owner) if member[0] != "_"]) == {}
+
+
+@pytest.mark.parametrize("name", diversa.compat.__all__)
+def test_so_has_each_function_that_follows_vendi_score(name):
+    module = getattr(diversa.compat, name)
+    names = [
+        member
+        for member, function in inspect.getmembers(module, inspect.isfunction)
+        if function.__module__ == module.__name__ and member[0] != "_" and parameters(function)
+    ]
+    assert names
+    assert gaps_by_name(module, names) == {}
 
 
 def test_no_docstring_has_a_sphinx_role_which_the_site_would_show_raw():

@@ -15,14 +15,32 @@ from diversa.kernels._resolve import bind
 
 
 def get_pixel_vectors(images: Sequence[Any], resize: int | None = 32) -> Array:
-    """A row of pixels per image. Mixed modes, palettes and transparency become RGB first."""
+    """A row of pixels per image. Mixed modes, palettes and transparency become RGB first.
+
+    Parameters
+    ----------
+    images
+        Pillow images.
+    resize
+        The side of the square that each is resized to. With None, all must have one size.
+
+    Returns
+    -------
+    array
+        A row per image, with the channels of each pixel side by side.
+
+    Examples
+    --------
+    >>> from diversa.compat import image_utils
+    >>> from PIL import Image
+    >>> images = [Image.new("RGB", (8, 8), color) for color in ("red", "blue")]
+    >>> image_utils.get_pixel_vectors(images, 4).shape
+    (2, 48)
+    """
     if not len(images):
         raise InputError("images is empty. Pass at least one.")
     modes = {image.mode for image in images}
-    clear = any(
-        i.mode in ("RGBA", "LA") and i.getchannel("A").getextrema()[0] < 255 for i in images
-    )
-    if len(modes) > 1 or modes & {"P", "PA"} or clear:
+    if len(modes) > 1 or modes & {"P", "PA"} or any(map(_is_see_through, images)):
         images = [_images.as_rgb(image) for image in images]
     if resize:
         images = [image.resize((resize, resize)) for image in images]
@@ -32,7 +50,26 @@ def get_pixel_vectors(images: Sequence[Any], resize: int | None = 32) -> Array:
 
 
 def pixel_vendi_score(images: Sequence[Any], resize: int | None = 32) -> float:
-    """The cosine Vendi score of the pixels. Black images count together as one item."""
+    """The cosine Vendi score of the pixels. Black images count together as one item.
+
+    Parameters
+    ----------
+    images, resize
+        As for ``get_pixel_vectors``.
+
+    Returns
+    -------
+    float
+        The effective number of different samples.
+
+    Examples
+    --------
+    >>> from diversa.compat import image_utils
+    >>> from PIL import Image
+    >>> images = [Image.new("RGB", (8, 8), color) for color in ("red", "blue")]
+    >>> print(round(image_utils.pixel_vendi_score(images), 6))
+    2.0
+    """
     return vendi._exact(bind(Cosine(zero="together"), get_pixel_vectors(images, resize), None))
 
 
@@ -43,7 +80,34 @@ def get_embeddings(
     batch_size: int = 64,
     device: Any = "cpu",
 ) -> Array:
-    """The model's output on each transformed image. Without a model, that of DINOv2-small."""
+    """The model's output on each transformed image. Without a model, that of DINOv2-small.
+
+    Parameters
+    ----------
+    images
+        Pillow images.
+    model
+        A PyTorch module, on the device already.
+    transform
+        A function from an image to the model's tensor. By default that has channels first, and
+        values from 0 to 1.
+    batch_size, device
+        The number of images per call of the model, and where it runs.
+
+    Returns
+    -------
+    array
+        A row per image.
+
+    Examples
+    --------
+    >>> from diversa.compat import image_utils
+    >>> import torch
+    >>> from PIL import Image
+    >>> images = [Image.new("RGB", (8, 8), color) for color in ("red", "blue")]
+    >>> image_utils.get_embeddings(images, torch.nn.AdaptiveAvgPool2d(1)).tolist()
+    [[1.0, 0.0, 0.0], [0.0, 0.0, 1.0]]
+    """
     images = list(images)
     if not images:
         raise InputError("images is empty. Pass at least one.")
@@ -63,9 +127,8 @@ def get_embeddings(
 
     with _models.evaluating(model):
         for part in parts:
-            output = model(
-                torch.stack([(transform or _to_tensor)(image) for image in part]).to(device)
-            )
+            pixels = torch.stack([(transform or _to_tensor)(image) for image in part])
+            output = model(pixels.to(device))
             output = output[0] if isinstance(output, list | tuple) else output
             rows.append(to_numpy(output).reshape(len(part), -1))
     return np.concatenate(rows)
@@ -78,8 +141,32 @@ def embedding_vendi_score(
     model: Any = None,
     transform: Callable[[Any], Any] | None = None,
 ) -> float:
-    """The cosine Vendi score of ``get_embeddings``."""
+    """The cosine Vendi score of ``get_embeddings``.
+
+    Parameters
+    ----------
+    images, batch_size, device, model, transform
+        As for ``get_embeddings``.
+
+    Returns
+    -------
+    float
+        The effective number of different samples.
+
+    Examples
+    --------
+    >>> from diversa.compat import image_utils
+    >>> import torch
+    >>> from PIL import Image
+    >>> images = [Image.new("RGB", (8, 8), color) for color in ("red", "blue")]
+    >>> print(round(image_utils.embedding_vendi_score(images, model=torch.nn.Flatten()), 6))
+    2.0
+    """
     return vendi.score_X(get_embeddings(images, model, transform, batch_size, device))
+
+
+def _is_see_through(image: Any) -> bool:
+    return image.mode in ("RGBA", "LA") and image.getchannel("A").getextrema()[0] < 255
 
 
 def _to_tensor(image: Any) -> Any:

@@ -44,8 +44,8 @@ def drawing(text: str) -> str:
 
 
 def provenance() -> dict[str, Any]:
-    _generator()
-    with importing:
+    """How the fingerprints are made, in the form that saved embeddings record."""
+    with needing("rdkit", "pip install rdkit"):
         import rdkit
 
     return {
@@ -64,20 +64,21 @@ def _generator() -> Any:
 
 
 def _parsed(text: str) -> Any:
+    """The molecule of a SMILES string or a mol block. Raises ValueError with the fault."""
     with importing:
         from rdkit import Chem, rdBase
 
     is_block = "\nM  END" in text
     parse: Any = Chem.MolFromMolBlock if is_block else Chem.MolFromSmiles
     text = text if is_block else text.strip()
-    what = (
-        "is not a valid molecule" if is_block else f"holds {text[:60]!r}, which is not valid SMILES"
-    )
+    fault = f"holds {text[:60]!r}, which is not valid SMILES"
+    if is_block:
+        fault = "is not a valid molecule"
     if len(text) > _LONGEST * (100 if is_block else 1):
         raise ValueError(f"is too long: the limit is {_LONGEST:,} characters of SMILES, or 1 MB")
     # RDKit takes what follows a space as a name, and so would read "I like cats" as iodine.
     if not is_block and (not text.isascii() or len(text.partition(" |")[0].split()) > 1):
-        raise ValueError(what)
+        raise ValueError(fault)
     with rdBase.BlockLogs():
         if (molecule := parse(text)) is not None:
             return molecule
@@ -85,4 +86,4 @@ def _parsed(text: str) -> Any:
         problems = ()
         with suppress(RuntimeError):
             problems = () if unchecked is None else Chem.DetectChemistryProblems(unchecked)
-    raise ValueError(what + (f" ({problems[0].Message().strip()})" if problems else ""))
+    raise ValueError(fault + (f" ({problems[0].Message().strip()})" if problems else ""))

@@ -24,8 +24,8 @@ def tokens(text: str) -> list[str]:
     """Runs of word characters, and single marks. A script without spaces splits per character."""
     if text.isascii():
         return _ASCII_TOKEN.findall(text)
-    found: list[str] = _token().findall(unicodedata.normalize("NFC", text))
-    return found
+    words: list[str] = _token().findall(unicodedata.normalize("NFC", text))
+    return words
 
 
 @functools.cache

@@ -13,6 +13,7 @@ _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 def report(stage: str, done: float = 0, total: float | None = None) -> None:
+    """Tell the listener, if there is one, how much of a stage is done."""
     listener = _listener.get()
     if listener is not None:
         listener(stage, done, total)
@@ -20,7 +21,7 @@ def report(stage: str, done: float = 0, total: float | None = None) -> None:
 
 @contextmanager
 def within(stage: str, done: int, total: int) -> Iterator[None]:
-    """Whatever is reported meanwhile is progress within one step of this stage."""
+    """Count whatever is reported in the block as progress within one step of this stage."""
     outer = _listener.get()
 
     def inner(_: str, part: float, whole: float | None) -> None:
@@ -33,7 +34,7 @@ def within(stage: str, done: int, total: int) -> Iterator[None]:
 
 @contextmanager
 def overhearing(listener: Listener) -> Iterator[None]:
-    """Listen beside whoever does already."""
+    """Add a listener for the block, and keep the present one."""
     outer = _listener.get()
 
     def both(stage: str, done: float, total: float | None) -> None:
@@ -47,6 +48,7 @@ def overhearing(listener: Listener) -> Iterator[None]:
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
+    """Replace the listener for the block."""
     token = _listener.set(listener)
     try:
         yield

@@ -141,14 +141,17 @@ def _of_dataset(
 
 
 class _Part(NamedTuple):
+    """The sum of one shard or of several. ``name`` is the first one's, for errors."""
+
     name: str
     state: State
     readings: list[Reading]
-    #: Those of a DataFrame.
+    #: The names of a DataFrame's columns.
     columns: tuple[Any, ...] = ()
 
 
 def _leaves(data: Any, weights: Any, job: Job, client: Any) -> list[Any]:
+    """A delayed ``_Part`` for each block, partition or shard."""
     is_array = hasattr(data, "rechunk")
     if is_array and (job.options.columns or job.options.weights):
         raise InputError("an array has no named columns. Slice it, and pass weights as an array.")
@@ -200,7 +203,11 @@ def _of_files(paths: Sequence[str], job: Job, client: Any) -> list[Any]:
 
 
 def _tasks(work: Callable[..., Any], names: Sequence[str], *arguments: Any) -> list[Any]:
-    """As one group, Dask queues them for idle workers. A key names the shard that kills one."""
+    """A delayed call of ``work`` for each name.
+
+    Their keys form one group, which Dask queues for idle workers. A key also holds the name, so
+    that an error can say which shard killed its workers.
+    """
     group = f"diversa-{uuid.uuid4().hex}"
     return [
         _delayed(partial(work, name))(*inputs, dask_key_name=(group, i, name))
@@ -227,7 +234,10 @@ def _block(job: Job, name: str, block: Any, weights: Any) -> _Part:
 
 
 def _with_vectors_restored(block: Any) -> Any:
-    """Dask turns a column of lists into strings. Those of Python's lists have lost nothing."""
+    """Parse a column of vectors that Dask has turned into strings.
+
+    A Python list's string has all its digits, and is JSON. A NumPy array's is neither.
+    """
     if not hasattr(block, "iloc") or not len(block) or (block.ndim == 2 and block.shape[1] != 1):
         return block
     cells = block if block.ndim == 1 else block.iloc[:, 0]
@@ -266,25 +276,29 @@ def _merged(*parts: _Part) -> _Part:
                 "order. Pass the same ones as columns=."
             )
     state = sum((part.state for part in rest), first.state)
-    return _Part(
-        first.name, state, [reading for part in parts for reading in part.readings], first.columns
-    )
+    readings = [reading for part in parts for reading in part.readings]
+    return _Part(first.name, state, readings, first.columns)
 
 
 def _computed(leaves: list[Any], client: Any, *, watched: bool = False) -> _Part:
+    """Merge the leaves in a tree, and run it. ``watched`` reports each leaf as it ends."""
     level = leaves
     while len(level) > 1:
         level = [_delayed(_merged)(*level[some]) for some in slices(len(level), _FAN_IN)]
-    if watched:
-        from distributed import as_completed
+    (root,) = level
+    whole: _Part = _watch(root, leaves, client) if watched else root.compute(scheduler=client)
+    return whole
 
-        # A future of the leaf itself would keep its matrix in memory to the end.
-        root, *marks = client.compute([level[0], *(_delayed(bool)(leaf) for leaf in leaves)])
-        for done, mark in enumerate(as_completed(marks, loop=client.loop), 1):  # type: ignore[no-untyped-call]
-            mark.result()
-            _progress.report(f"Reading {len(leaves):,} shards", done, len(leaves))
-    result: _Part = root.result() if watched else level[0].compute(scheduler=client)
-    return result
+
+def _watch(root: Any, leaves: list[Any], client: Any) -> Any:
+    from distributed import as_completed
+
+    # A future of the leaf itself would keep its matrix in memory to the end.
+    whole, *marks = client.compute([root, *(_delayed(bool)(leaf) for leaf in leaves)])
+    for done, mark in enumerate(as_completed(marks, loop=client.loop), 1):  # type: ignore[no-untyped-call]
+        mark.result()
+        _progress.report(f"Reading {len(leaves):,} shards", done, len(leaves))
+    return whole.result()
 
 
 def _on_cluster(
@@ -296,7 +310,10 @@ def _on_cluster(
     request: Request,
     device: str | None,
 ) -> tuple[Dataset, Spectrum]:
-    """For the command, whose machine need not see the files. ``reading`` is for ``read``."""
+    """Run ``diversa score --scheduler``. This machine need not see the files.
+
+    ``reading`` holds the options of ``read``.
+    """
     data = meant_for(opened(paths, **reading), kernel, weights=weights)
     with _connected(address) as client:
         _progress.report("Waiting for the workers")

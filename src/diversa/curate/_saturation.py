@@ -12,9 +12,9 @@ from diversa._datasets import accepts_datasets
 from diversa._errors import InputError
 from diversa._printing import Table, Tabular, data_frame, rounded
 from diversa.curate._duplicates import Duplicates, check_threshold, duplicates
+from diversa.curate._saturation_curve import FEWEST_SAMPLES, halvings
+from diversa.curate._saturation_forecast import Forecast, forecast
 from diversa.explain._input import bind_on_host
-from diversa.explain._saturation_curve import FEWEST_SAMPLES, halvings
-from diversa.explain._saturation_forecast import Forecast, forecast
 from diversa.kernels._base import Features, Kernel, Similarity
 from diversa.kernels._resolve import KernelLike
 from diversa.spectral._choice import Request, solve

@@ -23,7 +23,7 @@ _GREY_AND_ALPHA = "LA;16B"
 
 
 def eight_bits(levels: Array) -> Array:
-    """Fractions run from 0 to 1. Whole numbers get the least depth that holds them all."""
+    """Levels as bytes. White is 1 for fractions, and else the top of the least depth that fits."""
     lowest, highest = levels.min(), levels.max()
     if levels.dtype.kind == "f" and lowest >= 0 and highest <= 1:
         white = 1
@@ -35,7 +35,10 @@ def eight_bits(levels: Array) -> Array:
 
 
 def with_low_bytes(image: Any, reopen: Callable[[], Any]) -> Any:
-    """A newly opened image as it is, unless it has 16-bit colours and they are all dark."""
+    """Restore the low bytes that Pillow drops, if an image has 16-bit colours that are all dark.
+
+    The image must be newly opened. Any other is returned as it is.
+    """
     with importing:
         from PIL import Image
 

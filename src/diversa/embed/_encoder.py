@@ -10,7 +10,7 @@ from diversa._arrays import Array
 
 
 class BadItem(ValueError):
-    """What is wrong with one item, said of it: "is not an image"."""
+    """An item cannot be embedded. The message follows its name, as in "is not an image"."""
 
 
 class Encoder(ABC):
@@ -20,11 +20,12 @@ class Encoder(ABC):
     chunk = 1024
 
     def prepare(self, item: Any) -> Any:
-        """One item's share of the work. Raises BadItem."""
+        """Decode or check one item, for ``encode``. Raises BadItem."""
         return item
 
     @abstractmethod
-    def encode(self, prepared: list[Any]) -> Array: ...
+    def encode(self, prepared: list[Any]) -> Array:
+        """A row for each prepared item."""
 
     def truncated(self, prepared: list[Any]) -> int:
         """How many of these the model does not see whole."""

@@ -25,6 +25,7 @@ _DECODING = (
 
 
 def decoded(content: bytes) -> Any:
+    """An image file's bytes as an upright RGB image. Raises BadItem."""
     with importing:
         from PIL import Image, ImageOps
 

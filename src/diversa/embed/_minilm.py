@@ -80,8 +80,8 @@ class MiniLM(TextEncoder):
         for start in range(0, len(order), self._batch_size):
             batch = order[start : start + self._batch_size]
             with torch.autocast("cpu", enabled=False):  # the caller may be training
-                found = self._rows([tokens[i] for i in batch])
-            rows.update(zip((distinct[i] for i in batch), found, strict=True))
+                encoded = self._rows([tokens[i] for i in batch])
+            rows.update(zip((distinct[i] for i in batch), encoded, strict=True))
         return np.stack([rows[text] for text in prepared])
 
     def truncated(self, prepared: list[str]) -> int:
@@ -91,7 +91,7 @@ class MiniLM(TextEncoder):
         return [encoding.ids for encoding in self._tokenizer.encode_batch(texts)]
 
     def _rows(self, texts: list[list[int]]) -> Array:
-        """The texts' tokens lie end to end in one matrix, without padding."""
+        """The texts' embeddings. Their tokens lie end to end in one matrix, without padding."""
         lengths = [len(ids) for ids in texts]
         words = [token for ids in texts for token in ids]
         positions = [position for length in lengths for position in range(length)]
@@ -109,7 +109,7 @@ class MiniLM(TextEncoder):
         return functional.normalize(means).numpy()
 
     def _attention(self, states: Any, lengths: list[int], name: str) -> Any:
-        """Neighbouring texts of one length are a batch that needs no mask."""
+        """Self-attention within each text. A run of texts of one length is a batch with no mask."""
         inputs = [self._linear(states, f"{name}.{part}") for part in ("query", "key", "value")]
         outputs, start = [], 0
         for length, run in groupby(lengths):

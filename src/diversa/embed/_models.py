@@ -44,14 +44,14 @@ def incomplete(name: str, part: str) -> InputError:
 
 
 def check_weights(name: str, missing: Iterable[str], unused: Collection[str] = ()) -> None:
-    """transformers draws missing weights at random. Only layers that are not used may lack them."""
+    """Refuse missing weights, which transformers draws at random, except in ``unused`` layers."""
     needed = [key for key in missing if not any(layer in key for layer in unused)]
     if needed:
         raise incomplete(name, f"some of its weights, such as {min(needed)}")
 
 
 def check_tokenizer(name: str, tokenizer: Any) -> None:
-    """Without its files, transformers makes a tokenizer to which every word is unknown."""
+    """Refuse the tokenizer that transformers makes without its files, which knows no word."""
     special = getattr(tokenizer, "added_tokens_decoder", None)
     # An empty SentencePiece vocabulary still has its mark for a space.
     if special is not None and len(tokenizer) - len(special) <= 1:
@@ -59,7 +59,7 @@ def check_tokenizer(name: str, tokenizer: Any) -> None:
 
 
 def locate(name: str, revision: str | None, owner: str = "") -> Model:
-    """``owner`` is tried for a hub name that has none."""
+    """A model's folder, fetched from the hub if need be. ``owner`` is tried before a bare name."""
     if os.path.isdir(folder := os.path.expanduser(name)):
         if revision is not None:
             raise InputError(
@@ -105,7 +105,7 @@ def digest(folder: Path, paths: Iterable[Path]) -> str:
 
 
 def _refuse_code(model: Model) -> None:
-    """Some versions of sentence-transformers import whatever a model's files name."""
+    """Refuse pickled weights, and classes of the model's own, which a loader may import."""
     folder = Path(model.folder)
     pickled = [
         p for p in folder.rglob("pytorch_model*.bin") if not any(p.parent.glob("*.safetensors"))
@@ -119,7 +119,9 @@ def _refuse_code(model: Model) -> None:
         try:
             settings = json.loads(path.read_bytes())
         except ValueError:
-            raise InputError(named(model.name) + f": its {path.name} is damaged.") from None
+            raise InputError(
+                named(model.name) + f": its {path.name} is damaged. Copy or download it again."
+            ) from None
         for name in _imports(settings, path.name == "modules.json"):
             if not name.startswith(("sentence_transformers.", "torch.nn.")):
                 raise InputError(
@@ -131,12 +133,14 @@ def _refuse_code(model: Model) -> None:
 
 
 def _imports(settings: Any, is_modules: bool) -> list[str]:
+    """The dotted names of the classes that one of a model's JSON files asks for."""
     if is_modules and isinstance(settings, list):
         return [str(module.get("type")) for module in settings if isinstance(module, dict)]
     if not isinstance(settings, dict):
         return []
     classes = [settings.get(key) for key in ("activation_function", "tokenizer_class")]
-    classes += list(settings["types"].values()) if isinstance(settings.get("types"), dict) else []
+    if isinstance(settings.get("types"), dict):
+        classes += settings["types"].values()
     # Built-in classes could load such a model, but they might not compute what its own code does.
     classes.append((settings.get("auto_map") or {}).get("AutoModel"))
     return [name for name in classes if isinstance(name, str) and "." in name]
@@ -144,7 +148,7 @@ def _imports(settings: Any, is_modules: bool) -> list[str]:
 
 @contextmanager
 def loading(model: Model, kind: str) -> Iterator[None]:
-    """Make one message of a model that does not load, or does not run."""
+    """Load or run a model quietly. However that fails, the error is an InputError."""
     with importing:
         import torch
 
@@ -190,7 +194,7 @@ def _first_line(error: Exception) -> str:
 
 
 def device(name: Any) -> Any:
-    """None stands for a GPU if there is one."""
+    """The PyTorch device of this name. None stands for a GPU if there is one."""
     with needing("torch", "pip install torch"):
         import torch
 
@@ -203,7 +207,7 @@ def device(name: Any) -> Any:
 
 @contextmanager
 def evaluating(model: Any) -> Iterator[None]:
-    """Dropout and batch statistics would make an embedding depend on chance and on its batch."""
+    """Switch off dropout and batch statistics, which would make an embedding vary by chance."""
     with importing:
         import torch
 

@@ -16,7 +16,7 @@ _CHOICES = ("prompt", "output", "resize", "radius", "bits", "chirality")
 
 
 def is_provenance(value: Any) -> bool:
-    """Whether what a file holds has the shape of one."""
+    """Whether a value from a file has the keys of a provenance."""
     has_names = isinstance(value, dict) and {"model", "revision"} <= value.keys()
     return has_names and isinstance(value.get("preprocessing"), dict)
 
@@ -27,7 +27,7 @@ def same_model(first: Provenance, second: Provenance) -> bool:
 
 
 def check_one_model(models: Sequence[tuple[str, Provenance]]) -> None:
-    """Each model has its own space, so rows of two look unlike whatever they stand for."""
+    """Refuse rows from two models. Each has its own space, so they would all look unlike."""
     for name, model in models[1:]:
         first_name, first = models[0]
         if not same_model(first, model):

@@ -88,7 +88,7 @@ class TextModel(TextEncoder):
 
 
 def _check_modules(files: _models.Model, model: Any) -> None:
-    """sentence-transformers guesses a missing pooling, and draws missing weights at random."""
+    """Refuse a model without its pooling or some weights. sentence-transformers makes them up."""
     folder = Path(files.folder)
     if (folder / "modules.json").exists():
         paths = [module["path"] for module in json.loads((folder / "modules.json").read_bytes())]

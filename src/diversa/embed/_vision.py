@@ -27,6 +27,7 @@ class Network(NamedTuple):
 
 
 def load(files: _models.Model) -> Network:
+    """The model as it was saved: a classifier, a projector or a plain backbone."""
     library = _models.transformers()
     settings = json.loads((Path(files.folder) / "config.json").read_bytes())
     saved_as = (settings.get("architectures") or [""])[0]

@@ -26,7 +26,8 @@ from diversa.kernels._resolve import KernelLike
 _EXEMPLARS = 8
 # The centres are fitted on at most this many rows of each set.
 _FITTED = 15_000
-_LANDMARKS, _WIDEST = 600, 4096
+# Dense features up to this wide are clustered as they are. Others go through so many landmarks.
+_WIDEST, _LANDMARKS = 4096, 600
 # A person reads a few clusters. A gap is found only among clusters about as small as it is.
 _MOST_TO_READ, _MOST_TO_RANK = 20, 250
 
@@ -143,8 +144,9 @@ def clusters(
     k = None if k is None else _checks.whole(k, argument("k", "-k"))
     generator = _checks.generator(rng)
     sets = [samples] if reference is None else [samples, reference]
-    parts = [_texts.contents_of(part, kernel, weights=weights) for part in sets[:1]]
-    parts += [_texts.contents_of(part, kernel) for part in sets[1:]]
+    parts = [_texts.contents_of(samples, kernel, weights=weights)]
+    if reference is not None:
+        parts.append(_texts.contents_of(reference, kernel))
     texts = _texts.all_texts(sets, parts)
     similarity, p = _bound(samples, reference, kernel, weights)
     by_words = kernel is None and similarity.kernel._kind == "text"
@@ -180,6 +182,7 @@ def _clusters(
     by_words: bool,
     rng: np.random.Generator,
 ) -> Clusters:
+    """The first n rows are the samples, with proportions p. The other m are the reference."""
     n, m = len(p), similarity.n - len(p)
     if k and k > similarity.n:
         raise InputError(
@@ -191,13 +194,15 @@ def _clusters(
     fitted, weights = _to_fit(p, n, max(_FITTED, 20 * (k or 0)), rng)
     seed = int(rng.integers(2**31))
     counts, words = _texts.word_counts(texts) if texts else (None, None)
-    points = (
-        _texts.topics(counts, fitted, seed).__getitem__ if by_words else _points(similarity, rng)
-    )
+    if by_words:
+        points = _texts.topics(counts, fitted, seed).__getitem__
+    else:
+        points = _points(similarity, rng)
     centers = _centers(points(fitted), weights, k or _default_count(n, m), seed)
     labels, typicality = _assigned(points, similarity.n, centers)
-    labels = np.unique(labels, return_inverse=True)[1]
-    shares, theirs = (np.bincount(labels[s], p[s], labels.max() + 1) for s in np.s_[:n, n:])
+    used, labels = np.unique(labels, return_inverse=True)  # a centre may have got no rows
+    shares = np.bincount(labels[:n], p[:n], len(used))
+    theirs = np.bincount(labels[n:], p[n:], len(used))
     shortfall = _shortfall(shares, 1 / (p[:n] @ p[:n]), theirs, m) if m else None
     order = np.argsort(-(shares if shortfall is None else shortfall).round(12), kind="stable")
     labels = np.argsort(order)[labels]
@@ -224,7 +229,7 @@ def _default_count(n: int, m: int) -> int:
 
 
 def _to_fit(p: Array, n: int, most: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Rows of both sets, and their weights. Those of a large set are drawn by weight."""
+    """The rows to fit the centres on, and their weights. A large set's are drawn by weight."""
     rows, weights = [], []
     for part in (np.flatnonzero(p[:n]), np.arange(n, len(p))):
         drawn, shares = part, p[part]
@@ -260,11 +265,10 @@ def _centers(x: Array, weights: Array, k: int, seed: int) -> Array:
 
 def _assigned(points: Callable[[Array], Array], n: int, centers: Array) -> _Assignment:
     labels, typicality = np.empty(n, int), np.empty(n)
+    half_squares = np.square(centers, dtype="float64").sum(axis=1) / 2
     for part in slices(n, 8192):
         products = points(np.arange(part.start, part.stop)) @ centers.T.astype("float64")
-        labels[part] = (products - np.square(centers, dtype="float64").sum(axis=1) / 2).argmax(
-            axis=1
-        )
+        labels[part] = (products - half_squares).argmax(axis=1)
         typicality[part] = products[np.arange(len(products)), labels[part]]
     return _Assignment(labels, typicality)
 
@@ -285,5 +289,5 @@ def _shortfall(shares: Array, n: float, reference_shares: Array, m: int) -> Arra
 
 
 def _typical(rows: Array, firsts: Array) -> Array:
-    """The first of these rows, without copies."""
+    """The first few of these rows, without copies. ``firsts`` has each row's first copy."""
     return rows[np.sort(np.unique(firsts[rows], return_index=True)[1])[:_EXEMPLARS]]

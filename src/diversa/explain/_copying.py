@@ -24,9 +24,9 @@ _CLEARLY = 3.5
 class Copies(NamedTuple):
     """How many of a dataset's rows copy a row of the reference."""
 
-    #: Among ``checked`` of its rows: all, or a random sample.
+    #: The share among ``checked`` of its rows: all, or a random sample.
     share: float
-    #: The same among reference rows, each held out in turn.
+    #: The share among reference rows, each held out in turn.
     expected: float
     checked: int
     #: Whether the share is clearly above the expected one.
@@ -34,7 +34,10 @@ class Copies(NamedTuple):
 
 
 def copies(whole: Similarity, rows: list[Array], rng: np.random.Generator) -> list[Copies]:
-    """The last of ``rows`` are the reference's. Distances are those of precision and recall."""
+    """The copies in each dataset. ``rows`` has each one's rows, and last the reference's.
+
+    Distances are those that precision and recall use.
+    """
     *checked, held_out = (np.sort(rng.permutation(part)[:_CHECKED]) for part in rows)
     search = _Search(whole, rows[-1])
     expected, results = search.share_of_copies(held_out), []
@@ -49,16 +52,18 @@ def copies(whole: Similarity, rows: list[Array], rng: np.random.Generator) -> li
 class _Search:
     def __init__(self, whole: Similarity, reference: Array) -> None:
         self._reference = reference
-        self._distances = _by_kernel(whole) if by_kernel(whole) else _euclidean(whole, reference)
+        self._distances = (
+            _euclidean(whole, reference) if has_dense_rows(whole) else _by_kernel(whole)
+        )
 
     def share_of_copies(self, rows: Array) -> float:
-        """A row of the reference is left out of it meanwhile."""
+        """Where the rows are the reference's own, each is held out of it in turn."""
         nearest, distances = self._nearest(rows, rows)
         radii = self._nearest(nearest, rows)[1]
         return float(np.mean((distances == 0) | (distances < radii * (1 - _ROUND_OFF))))
 
     def _nearest(self, rows: Array, barred: Array) -> tuple[Array, Array]:
-        """Each row's nearest in the reference, but for itself and its barred row."""
+        """Each row's nearest reference row and its distance, leaving out itself and ``barred``."""
         nearest, least = np.zeros(len(rows), int), np.full(len(rows), np.inf)
 
         def search(part: slice) -> None:
@@ -76,9 +81,9 @@ class _Search:
         return nearest, least
 
 
-def by_kernel(whole: Similarity) -> bool:
-    """Whether the samples have no dense rows of numbers to measure distances between."""
-    return whole.from_user or is_sparse(whole.data)
+def has_dense_rows(whole: Similarity) -> bool:
+    """Whether there are rows of numbers to measure distances between. If not, the kernel does."""
+    return not (whole.from_user or is_sparse(whole.data))
 
 
 def _by_kernel(whole: Similarity) -> Callable[[Array, Array], Array]:

@@ -10,6 +10,7 @@ import numpy as np
 from diversa import _checks, _memory, _threads
 from diversa._arrays import ITEMSIZE, Array, Precision, Rows, cast, densify, slices
 from diversa._errors import EstimateWarning, InputError, warn
+from diversa._locks import importing
 from diversa._messages import message
 from diversa.explain._residuals import Nystrom, Residuals
 from diversa.kernels._base import Features, Kernel, Similarity
@@ -25,6 +26,8 @@ _USE_NYSTROM = message("Use {--method:nystrom}.")
 
 @dataclass(frozen=True, eq=False)
 class Factor:
+    """F, an n x dim matrix whose rows' products are the similarities. ``rows`` gives some of it."""
+
     kernel: Kernel
     method: str
     n: int
@@ -39,7 +42,7 @@ class Factor:
 
     @property
     def faithful(self) -> bool:
-        """Whether the kernel is no approximation either."""
+        """Whether the features are exact, and the kernel does not approximate another."""
         return self.exact and not self.kernel._approximates
 
     def over_rows(self, work: Callable[[Array], Array]) -> Array:
@@ -52,7 +55,7 @@ class Factor:
     def axes(self, p: Array) -> tuple[Array, Array]:
         """The eigenvalues of the sum of p x x', descending, and its eigenvectors as columns.
 
-        Those that are only round-off are 0.
+        Eigenvalues that are only round-off are 0.
         """
         roots, total = cast(np.sqrt(p), self.precision), np.zeros((self.dim, self.dim))
 
@@ -66,7 +69,7 @@ class Factor:
         return np.where(values > level, values, 0)[::-1], cast(vectors[:, ::-1], self.precision)
 
     def held(self) -> "Factor":
-        """The same, with the features kept in memory if they fit, for many passes."""
+        """This factor, with the features kept in memory if they fit, for many passes."""
         if self.method == "dense" or self.n * self.dim * ITEMSIZE[self.precision] > _memory.spare():
             return self
         return replace(self, rows=self.whole().__getitem__)
@@ -87,6 +90,7 @@ class Factor:
         return Residuals(self.nystrom, self.rows) if self.nystrom else None
 
     def warn_if_chosen(self, method: str, what: str) -> None:
+        """Warn if ``method="auto"`` chose to approximate. ``what`` is like "these modes are"."""
         if method == "auto" and not self.exact:
             warn(
                 message(
@@ -100,7 +104,8 @@ class Factor:
             )
 
 
-def factor(similarity: Similarity, method: str, rng: Any, landmarks: int = 0) -> Factor:
+def factor(similarity: Similarity, method: str, rng: Any, landmarks: int | None = None) -> Factor:
+    """The features by one of the ``METHODS``. ``rng`` and ``landmarks`` are for Nyström."""
     rng = _checks.generator(rng)
     if _checks.one_of(method, "method", METHODS) == "auto":
         method, side = exact_method(similarity)
@@ -109,14 +114,8 @@ def factor(similarity: Similarity, method: str, rng: Any, landmarks: int = 0) ->
         return _by_landmarks(similarity, landmarks or LANDMARKS, rng)
     if method == "dense":
         features = _cholesky(similarity)
-        return Factor(
-            similarity.kernel,
-            method,
-            similarity.n,
-            features.shape[1],
-            "float64",
-            features.__getitem__,
-        )
+        n, dim = features.shape
+        return Factor(similarity.kernel, method, n, dim, "float64", features.__getitem__)
     if not isinstance(similarity, Features):
         raise InputError(
             message(
@@ -131,13 +130,14 @@ def factor(similarity: Similarity, method: str, rng: Any, landmarks: int = 0) ->
 
 
 def _cholesky(similarity: Similarity) -> Array:
-    """With pivoting it stops at the matrix's rank, and costs a tenth of the eigenvectors."""
-    from scipy.linalg.lapack import dpstrf
+    """Exact features. Pivoting stops at the rank, and it costs a tenth of the eigenvectors."""
+    with importing:
+        from scipy.linalg.lapack import dpstrf
 
     n = similarity.n
     _memory.require(48 * n * n, f"the matrix of {n:,} samples", _USE_NYSTROM)
     matrix = np.array(densify(similarity.blocks("float64")(slice(0, n), slice(0, n))))
-    noise = max(1e-13, 16 * similarity.epsilon * similarity.from_user)
+    noise = max(1e-13, 16 * similarity.epsilon) if similarity.from_user else 1e-13
     lower, pivots, rank, _ = dpstrf(matrix.T, tol=noise, lower=True, overwrite_a=True)
     return np.tril(lower)[np.argsort(pivots), :rank]
 

@@ -21,7 +21,7 @@ _WIDE = 1024
 
 
 def batched_rarities(similarity: Similarity, groups: Iterable[Array]) -> Array:
-    """Each row must be in one of the groups."""
+    """Each row's rarity within its group. Every row must be in one."""
     xp, by_size = similarity.xp, defaultdict(list)
     for rows in groups:
         by_size[len(rows)].append(rows)
@@ -32,7 +32,7 @@ def batched_rarities(similarity: Similarity, groups: Iterable[Array]) -> Array:
 
 
 def _matrices(similarity: Similarity, batches: list[Array]) -> Iterator[Array]:
-    """Stacks of the groups' matrices, in the order of the batches, which have a line per group."""
+    """The groups' matrices, in stacks. A batch has a line of row numbers for each of its groups."""
     xp = similarity.xp
     if isinstance(similarity, Features) and not similarity.sparse:
         # float32 is good to about 1e-5, and for wide rows float64 would take most of the time.

@@ -122,22 +122,31 @@ def modes(
 
 
 def modes_of(features: Factor, p: Array, axes: tuple[Array, Array], k: int, n_items: int) -> Modes:
-    values, noise = axes[0][axes[0] > 0], 1e3 * EPSILON[features.precision]
-    missed = _missed_modes(features, p, values, k)
-    n_axes, values = len(values), np.append(values, [mode.prevalence for mode in missed])
+    """The modes at the weights p. ``axes`` is ``features.axes(p)``."""
+    of_axes = axes[0][axes[0] > 0]
+    missed = _missed_modes(features, p, of_axes, k)
+    values = np.append(of_axes, [mode.prevalence for mode in missed])
     order = np.argsort(-values, kind="stable")
     values, k = values[order], min(k, len(values))
-    ties = np.cumsum(np.append(0, values[1:] < values[:-1] * (1 - noise)))
-    order = order[: min(np.searchsorted(ties, ties[k - 1], side="right"), k + _MOST_TIED)]
-    on_axes = features.over_rows(lambda x: x @ axes[1][:, order[order < n_axes]])
+
+    # Modes whose eigenvalues differ only by round-off share a rank. The k-th's ties count too.
+    noise = 1e3 * EPSILON[features.precision]
+    ranks = np.cumsum(np.append(0, values[1:] < values[:-1] * (1 - noise)))
+    order = order[: min(np.searchsorted(ranks, ranks[k - 1], side="right"), k + _MOST_TIED)]
+
+    # Each sample's coordinate along each mode.
+    is_axis = order < len(of_axes)
     along = np.zeros((features.n, len(order)))
-    along[:, order < n_axes] = on_axes
-    for column in np.flatnonzero(order >= n_axes):
-        mode = missed[order[column] - n_axes]
+    along[:, is_axis] = features.over_rows(lambda x: x @ axes[1][:, order[is_axis]])
+    for column in np.flatnonzero(~is_axis):
+        mode = missed[order[column] - len(of_axes)]
         along[mode.rows, column] = mode.coordinates
     along[p == 0] = 0
-    for tie in np.unique(ties[:k]):
-        _align(along[:, slice(*np.searchsorted(ties, [tie, tie + 1]))], k)
+    for rank in np.unique(ranks[:k]):
+        start, stop = np.searchsorted(ranks, [rank, rank + 1])
+        _align(along[:, start:stop], k)
+
+    # An eigenvector's sign is arbitrary, so the heavier end is made the positive one.
     along = along[:, :k] * np.where(p @ along[:, :k] ** 3 < 0, -1, 1)
     typical = [_furthest(coordinates, n_items) for coordinates in along.T]
     opposite = [_furthest(-coordinates, n_items) for coordinates in along.T]

@@ -9,14 +9,16 @@ import numpy as np
 
 from diversa import _threads
 from diversa._arrays import Array, densify, slices
+from diversa._locks import importing
 from diversa.kernels._similarity import Block
 
 _TILE = 1024
 
 
 def neighborhoods(block: Block, rows: Array, most: int) -> list[Array]:
-    """Each of these rows, in one of some blocks of at most ``most``."""
-    from scipy.cluster.hierarchy import DisjointSet
+    """A partition of these rows into blocks of at most ``most``."""
+    with importing:
+        from scipy.cluster.hierarchy import DisjointSet
 
     nearest, similarities = _nearest_earlier(block, rows)
     sets = DisjointSet(range(len(rows)))

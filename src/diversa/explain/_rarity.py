@@ -12,6 +12,7 @@ from diversa._arrays import EPSILON, Array, detached, is_tensor, move_like, no_a
 from diversa._datasets import accepts_datasets
 from diversa._errors import EstimateWarning, InputError, warn
 from diversa._labels import check_alignment
+from diversa._locks import importing
 from diversa._messages import argument, message
 from diversa._printing import Table, Tabular, data_frame, figure
 from diversa.explain._factor import METHODS, Factor, factor
@@ -25,6 +26,7 @@ from diversa.spectral._choice import LANCZOS_SIDE, Request, solve
 _MOST_STEPS = 1000
 # A weight may sink this far under the largest, in logarithms, and still come back in a few steps.
 _DEEPEST = 25
+# An approximate climb ends when this many steps have gained little.
 _PATIENCE = 3
 _SCORE_RTOL = 0.01
 
@@ -96,8 +98,8 @@ def _within_groups(
     method = _checks.one_of(method, argument("method"), METHODS)
     similarity = bind(kernel, detached(samples), weights)
     members = members_of(groups, similarity.n, "groups")
-    is_batched = weights is None and method != "nystrom"
-    is_batched &= max(map(len, members.values())) <= LARGEST
+    are_small = max(map(len, members.values())) <= LARGEST
+    is_batched = are_small and weights is None and method != "nystrom"
     if similarity.from_user or not is_batched:
         similarity = bind_on_host(kernel, samples, weights)
     if is_batched:
@@ -114,6 +116,7 @@ def _within_groups(
 
 
 def log_rarities(features: Factor, p: Array, axes: tuple[Array, Array]) -> Array:
+    """Each sample's log rarity at the weights p. ``axes`` is ``features.axes(p)``."""
     if features.residuals:
         return features.residuals.log_rarities(p, axes)
     return _log_rarities_of_features(features, p, axes)
@@ -257,8 +260,9 @@ def reweight(
 
 
 def _climb(features: Factor, tolerance: float) -> tuple[Array, list[float], float]:
-    """The best weights, and in logarithms every score on the way and the lowest bound."""
-    ahead = reached = np.zeros(features.n)
+    """The best weights, the log score of every step, and the log of the lowest bound."""
+    # Log weights: where the last step led, and where momentum carries that.
+    reached = ahead = np.zeros(features.n)
     best, bound, gains_in_a_row = ahead, math.inf, 0
     scores: list[float] = []
     for _ in range(_MOST_STEPS):
@@ -294,14 +298,16 @@ def _score(similarity: Similarity, weights: Array, rng: Any) -> float:
 
 
 def _bound(features: Factor, residuals: Residuals, p: Array) -> float:
-    """No weights score higher under the kernel itself, whichever positive p is given.
+    """An upper bound on any weights' score under the kernel itself. Any positive p gives one.
 
     Setting the features and each neighborhood's residuals at right angles to one another can only
     raise a score. The largest rarity bounds the highest score of what results.
     """
-    from scipy.special import entr
+    with importing:
+        from scipy.special import entr
 
-    logs, merged = _log_rarities_of_features(features, p, features.axes(p)), residuals.merged(p)
+    logs = _log_rarities_of_features(features, p, features.axes(p))
+    merged = residuals.merged(p)
 
     def largest(pairs: Eigenpairs) -> float:
         of_residuals = np.square(pairs.vectors) @ entr(pairs.values) / merged[pairs.rows]

@@ -14,10 +14,12 @@ import numpy as np
 from diversa import _threads
 from diversa._arrays import Array, scalar
 from diversa._errors import InputError
+from diversa._locks import importing
 from diversa._messages import argument
 from diversa.kernels._base import Similarity
 from diversa.spectral._choice import Request, exact_method, solve
 from diversa.spectral._formula import effective_number
+from diversa.spectral._result import Spectrum
 
 RESAMPLES = 30
 FEWEST_SAMPLES = 8
@@ -26,6 +28,8 @@ ROUND_OFF = 1e-6
 _NOMINAL_LEVEL = 0.97
 # A sort of row that a sample holds this many of on average is still absent from 2.5% of samples.
 _UNSEEN_ROWS = -math.log(0.025)
+# Fewer than the fewest samples show no spread to trust. This makes their interval hold any score.
+_UNKNOWN_VARIANCE = 100.0
 
 
 class Resampled(NamedTuple):
@@ -33,7 +37,7 @@ class Resampled(NamedTuple):
 
     qs: tuple[float, ...]
     logs: Array
-    #: What the samples' own randomness gives the mean, and what using only some subsets adds.
+    #: The mean's variance from the samples' own randomness, and from using only some subsets.
     sampling_variances: Array
     subset_variances: Array
     #: What a solver's estimate may add.
@@ -94,7 +98,9 @@ class Resampled(NamedTuple):
 
 
 def student(freedom: int, level: float) -> float:
-    from scipy.special import stdtrit
+    """How many standard errors a two-sided interval of Student's reaches at this level."""
+    with importing:
+        from scipy.special import stdtrit
 
     return float(stdtrit(freedom, (1 + level) / 2))
 
@@ -102,27 +108,27 @@ def student(freedom: int, level: float) -> float:
 def resampled(
     similarity: Similarity, size: int, request: Request, count: int, rng: "np.random.Generator"
 ) -> Resampled:
+    """The score at this size, from ``count`` subsets of at most half the samples."""
     n = similarity.n
     logs, margins = subset_scores(similarity, min(size, max(n // 2, 1)), request, count, rng)
-    spread = logs.var(axis=0, ddof=1) if n >= FEWEST_SAMPLES else np.full(len(request.qs), 1e2)
+    spread = logs.var(axis=0, ddof=1)
+    if n < FEWEST_SAMPLES:
+        spread = np.full_like(spread, _UNKNOWN_VARIANCE)
     if 2 * size <= n:
-        of_samples, of_subsets = spread * size / (n - size), spread / count
-    elif size == n:
-        logs, margins = subset_scores(similarity, size, request, 1, rng)
-        of_samples, of_subsets = spread * _from_halves(request.qs, n), np.zeros_like(spread)
+        of_samples = spread * size / (n - size)
+        of_subsets = spread / count
     else:
-        draws = max(count // 3, 2)
+        # The halves gave the spread. The score itself comes from a few subsets of the full size.
+        draws = 1 if size == n else max(count // 3, 2)
         logs, margins = subset_scores(similarity, size, request, draws, rng)
-        of_samples, of_subsets = (
-            spread * _from_halves(request.qs, n),
-            logs.var(axis=0, ddof=1) / draws,
-        )
+        of_samples = spread * _from_halves(request.qs, n)
+        of_subsets = logs.var(axis=0, ddof=1) / draws if draws > 1 else np.zeros_like(spread)
     means, margins = logs.mean(axis=0), margins.mean(axis=0)
     return Resampled(request.qs, means, of_samples, of_subsets, margins, n, count)
 
 
 def _from_halves(qs: tuple[float, ...], n: int) -> Array:
-    """Per order, the variance of the whole's log score over that between its halves'."""
+    """Per order, the factor from the variance between halves' log scores to the whole's."""
     # Halves show three quarters of the variance that pairs of rows cause, such as chance repeats.
     pairs = 4 / 3
     # A lone row adds n ** -q to Hill's sum, so under order 1 halves show less of its variance.
@@ -135,24 +141,37 @@ def _from_halves(qs: tuple[float, ...], n: int) -> Array:
 def subset_scores(
     similarity: Similarity, size: int, request: Request, count: int, rng: "np.random.Generator"
 ) -> tuple[Array, Array]:
-    """The log scores, with a row per subset and a column per order, and the solver's margins."""
+    """The ``log_scores`` of ``count`` random subsets of this size."""
     subsets = [np.sort(rng.choice(similarity.n, size, replace=False)) for _ in range(count)]
     request = replace(request, rng=int(rng.integers(2**32)))
+    return log_scores(similarity, subsets, request, "Resampling")
+
+
+def log_scores(
+    similarity: Similarity, subsets: list[Array], request: Request, stage: str
+) -> tuple[Array, Array]:
+    """The log scores of subsets of one size, and the solver's margins.
+
+    Both have a row per subset and a column per order.
+    """
 
     def scored(rows: Array) -> list[tuple[float, float]]:
         spectrum = solve(similarity.subset(rows), request, None, only_qs=True)
-        scores = {q: spectrum._score(q) for q in request.qs}
-        return [
-            (math.log(scalar(scores[q].value)), scores[q].margin * spectrum._is_estimate(q))
-            for q in request.qs
-        ]
+        return [log_score(spectrum, q) for q in request.qs]
 
     results: list[list[tuple[float, float]]] = []
     # A small eigenproblem cannot use several cores, and a large one needs its memory.
-    threaded = similarity.threaded and 64 < min(size, exact_method(similarity)[1]) <= 2048
-    _threads.for_each(scored, subsets, results.append, threaded=threaded, stage="Resampling")
+    side = min(len(subsets[0]), exact_method(similarity)[1])
+    threaded = similarity.threaded and 64 < side <= 2048
+    _threads.for_each(scored, subsets, results.append, threaded=threaded, stage=stage)
     logs, margins = np.moveaxis(np.array(results), -1, 0)
     return logs, margins
+
+
+def log_score(spectrum: Spectrum, q: float) -> tuple[float, float]:
+    """The log of the score, and how far that may be off if the solver only estimates it."""
+    score = spectrum._score(q)
+    return math.log(scalar(score.value)), score.margin if spectrum._is_estimate(q) else 0.0
 
 
 def check_unweighted(similarity: Similarity) -> None:

@@ -43,7 +43,7 @@ class Nystrom(NamedTuple):
 
 
 class Eigenpairs(NamedTuple):
-    """Of a neighborhood's weighted residual matrix. The vectors are columns, over ``rows``."""
+    """The eigenpairs of a neighborhood's weighted residuals. A vector is a column over ``rows``."""
 
     rows: Array
     values: Array
@@ -51,7 +51,7 @@ class Eigenpairs(NamedTuple):
 
 
 class Residuals:
-    """Identical rows count as the first of them, with the sum of their weights."""
+    """R within each neighborhood. Identical rows count as the first, with their weights summed."""
 
     def __init__(self, nystrom: Nystrom, features: Callable[[Array], Array]) -> None:
         similarity, n = nystrom.similarity, nystrom.similarity.n
@@ -70,7 +70,7 @@ class Residuals:
         return np.bincount(self.firsts, p, len(p))
 
     def eigenpairs(self, p: Array, keep: Callable[[Eigenpairs], Result]) -> list[Result]:
-        """What ``keep`` takes from each neighborhood."""
+        """Solve each neighborhood, and list what ``keep`` takes from its eigenpairs."""
         roots = np.sqrt(self.merged(p))
 
         def solved(rows: Array) -> Result:
@@ -83,7 +83,7 @@ class Residuals:
         return results
 
     def log_rarities(self, p: Array, axes: tuple[Array, Array]) -> Array:
-        """``axes`` are the eigenpairs of the features' weighted covariance."""
+        """Each row's log rarity. ``axes`` are the eigenpairs of the features' covariance."""
         p, logs = self.merged(p), np.zeros(len(p))
         crowding = self._crowding(p)
 
@@ -99,7 +99,7 @@ class Residuals:
         return cast(densify(self._block(rows, rows)) - x @ x.T, "float64")
 
     def _draw_probes(self, p: Array) -> None:
-        """Some rows, by weight, and the squares of their residuals across neighborhoods."""
+        """Draw rows by weight, and keep the squares of their residuals across neighborhoods."""
         homes = np.zeros(len(p), int)
         for home, rows in enumerate(self._neighborhoods):
             homes[rows] = home
@@ -126,7 +126,7 @@ def _semidefinite(matrix: Array) -> Array:
 def _log_rarities(
     along: Array, eigenvalues: Array, residuals: Array, p: Array, crowding: float
 ) -> Array:
-    """For one neighborhood, from its rows' coordinates on the axes and its residual matrix."""
+    """One neighborhood's log rarities, from its coordinates ``along`` the axes and its R."""
     nodes = np.exp(np.arange(math.log(p.min() / 30), math.log(30) + _STEP, _STEP))
     steps = _STEP * nodes
     steps[[0, -1]] /= 1 - math.exp(-_STEP)  # beyond both ends, the terms fall geometrically

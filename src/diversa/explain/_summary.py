@@ -27,7 +27,7 @@ from diversa.spectral._result import Spectrum
 
 @dataclass(frozen=True)
 class Extras:
-    """What is asked beyond the score. Those with a value per row name a column or a file."""
+    """What is asked beyond the score. Labels, conditions and quality name a column or a file."""
 
     labels: str | None = None
     conditions: str | None = None
@@ -89,13 +89,15 @@ def _whole(
     extras: Extras,
     device: str | None,
 ) -> tuple[dict[str, Any], Kernel]:
+    """The scores of all the rows, and the kernel as it was used."""
     values, labels = data.contents.values, _labels(data, request, extras)
     quality = data.per_row("quality", extras.quality)
     conditions = data.per_row("conditions", extras.conditions)
     given = None if conditions is None else bind_conditions(conditions, extras.condition_kernel)
     similarity = bind(kernel, on_device(values, device), data.per_row("weights", weights))
     spectrum = solve(similarity, request, None)
-    result, relatives = spectrum.to_dict(request.qs), dict[str, Ratio]()
+    result = spectrum.to_dict(request.qs)
+    relatives: dict[str, Ratio] = {}
     if given is not None:
         both = Conditioned(similarity, given, request, None, spectrum)
         relatives |= {"conditional": both.conditional(), "information": both.information()}
@@ -129,6 +131,7 @@ def _within(
 def _at_size(
     data: Prepared, kernel: Kernel, weights: str | None, request: Request, extras: Extras
 ) -> tuple[dict[str, Any], Kernel]:
+    """The scores of random subsets of one size, and the kernel as it was used."""
     values, labels = data.contents.values, _labels(data, request, extras)
     whole = bind_on_host(kernel, values, data.per_row("weights", weights))
     check_unweighted(whole)
@@ -163,6 +166,7 @@ def _at_size(
 
 
 def _labels(data: Prepared, request: Request, extras: Extras) -> Any:
+    """The labels asked for, or else the subfolders of images. A truncated score has no groups."""
     if request.truncate:
         return None
     return data.per_row("labels", extras.labels) if extras.labels else data.subfolders()

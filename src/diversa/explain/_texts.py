@@ -17,6 +17,7 @@ _TOPICS = 200
 
 
 def contents_of(samples: Any, kernel: Any = None, **per_row: Any) -> Contents | None:
+    """What a Dataset holds for a call with these arguments. None for other samples."""
     return prepared(samples, kernel, **per_row).contents if isinstance(samples, Dataset) else None
 
 
@@ -80,6 +81,6 @@ def key_words(counts: Array, words: Array, members: list[Array]) -> list[list[st
 
 
 def _words(text: str) -> list[str]:
-    """A text without words has the empty word, so that it is still a row of its own kind."""
+    """A text's words in lower case. One without any gets the empty word, so as to have a row."""
     tokens = _ngrams.tokens(text.casefold())
     return [token for token in tokens if token[0].isalnum()] or [""]

@@ -20,7 +20,7 @@ _UNEQUAL = 3
 #: Beyond this, differences of log factorials lose the digits of a probability.
 _MOST_INDIVIDUALS = 10**10
 _HIGHEST_ORDER = 100
-#: A species' count in a subsample is followed for this many standard deviations.
+#: A sum over a species' counts in a subsample stops this many standard deviations from the mean.
 _REACH = 12
 
 
@@ -50,7 +50,7 @@ class Census:
         return float(1 - self.shares[can_miss] @ np.exp(log_missed - _log_choose(self.n - 1, size)))
 
     def size_for(self, coverage: float) -> float:
-        """At least 1. Between two whole sizes, coverage is taken to be linear."""
+        """The sample size, from 1 up, with this coverage. It is linear between whole sizes."""
         if coverage == self.coverage(self.n):
             return self.n
         if coverage > self.coverage(self.n):
@@ -63,6 +63,7 @@ class Census:
         return above - (high - coverage) / (high - low)
 
     def hill(self, size: float, q: float) -> float:
+        """The Hill number of a sample of this size, which may be larger than the census."""
         if size > self.n:
             return self._extrapolated(size, q)
         below, part = int(size), size % 1
@@ -98,7 +99,7 @@ class Census:
         return float(limit - (limit - observed) * (1 - closed) ** (size - self.n))
 
     def _entropy(self) -> float:
-        """That of the whole site, as Chao, Wang and Jost (2013) estimate it."""
+        """The entropy of the whole site, as Chao, Wang and Jost (2013) estimate it."""
         with importing:
             from scipy.integrate import quad
             from scipy.special import digamma
@@ -116,6 +117,7 @@ class Census:
 def at_equal_effort(
     sites: list[Site | None], names: list[str] | None, q: float, sample_size: Any, coverage: Any
 ) -> Array:
+    """Each site's Hill number at one sample size or coverage. An empty site has NaN."""
     if sample_size is not None and coverage is not None:
         raise InputError(message("{--sample-size} does not go with {--coverage}. Drop one."))
     option = argument("coverage" if sample_size is None else "sample_size")
@@ -142,7 +144,7 @@ def at_equal_effort(
 
 
 def warn_of_unequal_totals(sites: list[Site | None]) -> None:
-    """Only whole numbers tell of effort: proportions, cover and biomass do not."""
+    """Warn if the sites were sampled unequally. Only counts show that: not cover, nor biomass."""
     counts = [to_numpy(site.counts) for site in sites if site]
     if any(row.max() > _MOST_INDIVIDUALS or (row % 1).any() for row in counts):
         return
@@ -168,7 +170,8 @@ def _census(site: Site, name: str, option: str) -> Census:
         )
     if counts.max() > _MOST_INDIVIDUALS or counts.sum() > _MOST_INDIVIDUALS:
         raise InputError(
-            option + f" takes up to {_MOST_INDIVIDUALS:,} individuals. {name} has more. Drop it."
+            option + f" takes up to {_MOST_INDIVIDUALS:,} individuals, and {name} has more. "
+            "Drop the option."
         )
     return Census(counts)
 

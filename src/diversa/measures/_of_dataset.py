@@ -45,7 +45,7 @@ def dataset_spectrum(
 def shard_job(
     dataset: Dataset, kernel: KernelLike, weights: Any, request: Request, device: str | None
 ) -> tuple[Numbers, Job]:
-    """What it takes to sum a dataset a shard at a time. No more than its first rows are read."""
+    """Prepare to sum a dataset a shard at a time. No more than its first rows are read here."""
     if weights is not None and not is_name(weights):
         raise InputError("weights must name a column here. Add one to the data, and pass its name.")
     dataset = meant_for(dataset, kernel, weights=weights)

@@ -16,8 +16,10 @@ from diversa.kernels._base import Similarity
 from diversa.kernels._copies import first_copies
 from diversa.spectral._choice import Request, solve
 
-# One prompt's embeddings may differ by round-off. That is looked for among this many.
-_MOST_MERGED, _SAME = 4096, 1 - 1e-6
+# One prompt's embeddings may differ by round-off. Conditions this similar count as identical,
+# provided that there are few enough to compare them all.
+_SAME, _MOST_MERGED = 1 - 1e-6, 4096
+# A conditional score of over this many times the score within conditions gets a warning.
 _OVERSTATED = 1.1
 
 
@@ -27,7 +29,7 @@ class WithinConditions(NamedTuple):
     scores: dict[float, float]
     exact: bool
     n_conditions: int
-    #: How much of the samples' weight those have.
+    #: The share of the samples' weight that those conditions have.
     share: float
 
     def caveat(self, q: float, conditional: float) -> str | None:
@@ -43,7 +45,7 @@ class WithinConditions(NamedTuple):
 def within_conditions(
     similarity: Similarity, given: Similarity, request: Request
 ) -> WithinConditions | None:
-    """None unless most of the samples share their condition with another."""
+    """The score within conditions, or None unless most samples share theirs with another."""
     p = to_numpy(similarity.proportions())
     groups = [rows[p[rows] > 0] for rows in group_rows(_identical(given)).values()]
     groups = [rows for rows in groups if len(rows) > 1]
@@ -60,6 +62,7 @@ def within_conditions(
 
 
 def _identical(given: Similarity) -> Array:
+    """A number per row, which rows of identical conditions share."""
     distinct, kinds = np.unique(first_copies(given), return_inverse=True)
     if len(distinct) > _MOST_MERGED:
         return kinds

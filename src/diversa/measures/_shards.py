@@ -58,7 +58,7 @@ class Job:
         return cls(streamable(kernel), request, options, device)
 
     def columns(self, paths: Sequence[str]) -> Columns:
-        """Those of the first shard with rows, which all are held to."""
+        """The columns of the first shard that has rows. Every other shard must have them too."""
         shards = Shards(Files(paths), self.options)
         next(shards.batches())
         assert shards.columns is not None
@@ -75,14 +75,20 @@ class Job:
 
 
 def resumable(job: Job, paths: Sequence[str], checkpoint: str) -> tuple[State, list[Reading], int]:
-    """The sum, how the new shards were read, and how many the checkpoint had."""
+    """Sum the shards that the checkpoint lacks, and save the progress in it.
+
+    Returns the whole sum, how each new shard was read, and how many the checkpoint had.
+    """
     check_destination(checkpoint, paths, flag="--checkpoint")
     signatures, columns = list(map(_signature, paths)), job.columns(paths)
     precision = job.request.precision("float32")
-    # Through JSON and back, to compare with what is loaded.
+    # Tuples become lists on the way through JSON, as they are in what is loaded.
     run = json.loads(json.dumps([_stored_options(job.options), precision, columns.reading.used]))
     state, done = _load(checkpoint, job.kernel, run, signatures)
-    skipped, had, readings, due = Counter(done), len(done), [], 0.0
+    n_resumed = len(done)
+    to_skip = Counter(done)  # a shard may be given twice
+    readings = []
+    next_save = 0.0
 
     def save() -> None:
         shards = {"run": run, "done": list(map(json.loads, done))}
@@ -91,22 +97,21 @@ def resumable(job: Job, paths: Sequence[str], checkpoint: str) -> tuple[State, l
 
     try:
         for i, (path, signature) in enumerate(zip(paths, signatures, strict=True)):
-            skipped[signature] -= 1
-            if skipped[signature] < 0:
-                with _progress.within(f"Reading {len(paths):,} shards", i, len(paths)):
-                    part, reading = job.shard(path, columns)
-                state, done = (
-                    state + part,
-                    [*done, signature],
-                )  # at once, or Ctrl-C could split them
-                readings.append(reading)
-                if (started := time.monotonic()) >= due:
-                    save()
-                    due = started + (time.monotonic() - started) / _SAVING
+            if to_skip[signature]:
+                to_skip[signature] -= 1
+                continue
+            with _progress.within(f"Reading {len(paths):,} shards", i, len(paths)):
+                part, reading = job.shard(path, columns)
+            # In one statement, or Ctrl-C could come between the sum and the record of it.
+            state, done = state + part, [*done, signature]
+            readings.append(reading)
+            if (started := time.monotonic()) >= next_save:
+                save()
+                next_save = started + (time.monotonic() - started) / _SAVING
     finally:
-        if len(done) > had:
+        if len(done) > n_resumed:
             save()
-    return state, readings, had
+    return state, readings, n_resumed
 
 
 def _stored_options(options: Options) -> dict[str, Any]:
@@ -124,7 +129,11 @@ def _stored_options(options: Options) -> dict[str, Any]:
 
 
 def _is_same_run(saved: Any, run: list[Any]) -> bool:
-    """An option that the checkpoint lacks was not given, and one that only it has is ignored."""
+    """Whether a checkpoint was made with these options, this precision and these columns.
+
+    Releases differ in their options. One that the checkpoint lacks counts as not given, and one
+    that only the checkpoint has is ignored.
+    """
     if not isinstance(saved, list) or saved[1:] != run[1:] or not isinstance(saved[0], dict):
         return False
     given = {name: value for name, value in saved[0].items() if value != []}
@@ -132,6 +141,7 @@ def _is_same_run(saved: Any, run: list[Any]) -> bool:
 
 
 def _signature(path: str) -> str:
+    """JSON that names a shard, and changes when the shard does."""
     with naming(path):
         if not _remote.is_url(path) and not os.path.isfile(path):
             raise InputError("there is no such file, and a checkpoint needs one. Check the path.")
@@ -139,6 +149,7 @@ def _signature(path: str) -> str:
 
 
 def _load(path: str, kernel: Streaming, run: Any, signatures: list[str]) -> tuple[State, list[str]]:
+    """A checkpoint's sum, and the signatures of the shards in it."""
     if not os.path.exists(path):
         return State(), []
     state, saved_kernel, header = _state.load(path)

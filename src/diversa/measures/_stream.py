@@ -22,7 +22,10 @@ from diversa.spectral._state import State
 def numbers_spectrum(
     numbers: Numbers, kernel: Kernel, request: Request, device: str | None, *, only_qs: bool
 ) -> Spectrum:
-    """Row numbers in errors count through the whole dataset."""
+    """Stream the rows once they prove more than the features, and else solve them in memory.
+
+    Row numbers in errors count through the whole dataset.
+    """
 
     def gathered(batches: Iterable[Batch] | None = None) -> Spectrum:
         values, weights = numbers.held(batches)
@@ -51,6 +54,7 @@ def summed(
     device: Any,
     origin: Array = None,
 ) -> State:
+    """The sum over the batches. ``origin`` is the mean to subtract, for a kernel that centres."""
     state = State()
     for batch in batches:
         precision = request.precision(precision_of(batch.values))

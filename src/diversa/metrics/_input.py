@@ -8,6 +8,7 @@ from diversa._errors import InputError, RowError
 
 
 def features(data: Any, name: str, least: int = 1) -> Array:
+    """A finite matrix of at least this many rows. A vector is one column."""
     x = to_numpy(_checks.numbers(data, name))
     if not x.ndim or len(x) < least or not x.size:
         raise InputError(f"{name} has shape {x.shape}. Pass at least {least} rows of features.")
@@ -20,6 +21,7 @@ def features(data: Any, name: str, least: int = 1) -> Array:
 
 
 def pair(real: Any, fake: Any, least: int) -> tuple[Array, Array]:
+    """The ``features`` of two sets, which must be equally wide."""
     a, b = features(real, "real", least), features(fake, "fake", least)
     if a.shape[1] != b.shape[1]:
         raise InputError(

@@ -40,16 +40,19 @@ def intdiv(samples: Any, *, kernel: KernelLike = None, weights: Any = None) -> f
 
 
 def mean_similarity(similarity: Similarity, power: float = 1) -> float:
+    """The weighted mean over all pairs of their similarity to this power."""
     p = similarity.proportions()
     if isinstance(similarity, Features) and power == 1:
         parts = slices(similarity.n, _ROWS)
         mean: Array = sum(p[rows] @ similarity.rows(rows, "float64") for rows in parts)
         return scalar(mean @ mean)
-    block, sums = similarity.blocks("float64"), list[float]()
+    block = similarity.blocks("float64")
+    sums: list[float] = []
 
     def share(tile: tuple[slice, slice]) -> float:
-        values = densify(block(*tile)) ** power
-        return scalar(p[tile[0]] @ values @ p[tile[1]]) * (1 if tile[0] == tile[1] else 2)
+        rows, columns = tile
+        total = scalar(p[rows] @ densify(block(rows, columns)) ** power @ p[columns])
+        return total if rows == columns else 2 * total  # the tiles cover one triangle
 
     _threads.for_each(share, similarity.tiles(512), sums.append, threaded=similarity.threaded)
     return sum(sums)

@@ -103,7 +103,9 @@ def prdc(real: Any, fake: Any, k: int = 5) -> PRDC:
     def compare(tile: tuple[slice, slice]) -> tuple[Array, Array, Array]:
         rows, columns = tile
         lowest = a.at_least(rows, b, columns)
-        i, j = _nonzero((lowest < _up(radii_a[rows, None])) | (lowest < _up(radii_b[columns])))
+        may_be_in_real = lowest < _rounded_up(radii_a[rows, None])
+        may_be_in_fake = lowest < _rounded_up(radii_b[columns])
+        i, j = _nonzero(may_be_in_real | may_be_in_fake)
         floor, i, j = lowest[i, j], i + rows.start, j + columns.start
         distances = floor + 2 * (a.slack[i] + b.slack[j])  # no less than the true ones
         near_real_surface = (floor < radii_a[i]) & (radii_a[i] <= distances)
@@ -142,7 +144,7 @@ def _occur_in(rows: Array, others: Array) -> Array:
 
 
 class _Points:
-    """All distances are squared, and in units that keep float32 in range."""
+    """One set of rows. Distances are squared, and in units that keep float32 in range."""
 
     def __init__(self, x: Array, origin: Array, scale: float) -> None:
         self._x, self._scale, self.parts = x, scale, slices(len(x), _TILE)
@@ -155,12 +157,14 @@ class _Points:
         self._lengths = (lengths - self.slack).astype(np.float32)
 
     def at_least(self, rows: slice, other: "_Points", columns: slice) -> Array:
+        """Lower bounds, in float32, on the distances from these rows to those of the other."""
         squares = (-2 * self._rough[rows]) @ other._rough[columns].T
         squares += self._lengths[rows, None]
         squares += other._lengths[columns]
         return squares
 
     def exact(self, i: Array, other: "_Points", j: Array) -> Array:
+        """The distance, in float64, from each row i to the other's row j."""
         squares = np.empty(len(i))
         for part in slices(len(i), max(1, 2**15 // self._x.shape[1])):
             gaps = np.subtract(self._x[i[part]], other._x[j[part]], dtype=np.float64)
@@ -209,10 +213,8 @@ def _radii(points: _Points, k: int) -> Array:
 
     def settle(rows: slice) -> None:
         numbers = np.arange(n)[rows]
-        exact = points.exact(np.repeat(numbers, kept), points, whose[rows].ravel()).reshape(
-            -1, kept
-        )
-        radii[rows] = np.partition(exact, k, axis=1)[:, k]
+        exact = points.exact(np.repeat(numbers, kept), points, whose[rows].ravel())
+        radii[rows] = np.partition(exact.reshape(-1, kept), k, axis=1)[:, k]
         for i in numbers[(radii[rows] > np.maximum(bounds[rows, -1], 0)) & (kept < n)]:
             (j,) = np.nonzero(points.at_least(slice(i, i + 1), points, slice(0, n))[0] <= radii[i])
             radii[i] = np.partition(points.exact(np.full(len(j), i), points, j), k)[k]
@@ -221,8 +223,8 @@ def _radii(points: _Points, k: int) -> Array:
     return radii
 
 
-def _up(radii: Array) -> Array:
-    """In float32, and no smaller. Balls of radius 0 are passed over."""
+def _rounded_up(radii: Array) -> Array:
+    """The radii rounded up to float32. A radius of 0 becomes -inf, so that nothing is inside."""
     return np.where(radii > 0, np.nextafter(radii.astype(np.float32), np.inf), -np.inf)
 
 

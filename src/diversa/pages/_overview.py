@@ -9,12 +9,12 @@ from diversa import _progress
 from diversa._arrays import Array
 from diversa.curate._duplicates import Duplicates, duplicates
 from diversa.curate._saturation import Saturation, saturation_of
+from diversa.curate._saturation_curve import FEWEST_SAMPLES
 from diversa.explain._clusters import Clusters, clusters
 from diversa.explain._factor import factor
 from diversa.explain._groups import Groups, at_common_size, grouped
 from diversa.explain._input import members_of
 from diversa.explain._rarity import log_rarities
-from diversa.explain._saturation_curve import FEWEST_SAMPLES
 from diversa.kernels._base import Similarity
 from diversa.kernels._resolve import KernelLike
 from diversa.spectral._choice import EXACT_SIDE, Request, exact_method, solve

@@ -37,7 +37,7 @@ class Format:
 
     name: str
     version: int
-    #: What is said, after its name, of a file that is damaged or of another kind.
+    #: The error for a file that is damaged or of another kind. It follows the file's name.
     complaint: str
     #: Whether the header is stored as bytes of UTF-8, which take a quarter of a string's room.
     compact: bool = False
@@ -64,7 +64,7 @@ class Format:
 
     @contextmanager
     def open(self, path: FilePath) -> Iterator[tuple[Header, Arrays]]:
-        """The header and the arrays. The block raises ValueError if they are not sound."""
+        """The header and the arrays. To refuse them as damaged, raise ValueError in the block."""
         with self.reading(path), open_archive(path) as arrays:
             header = parsed(arrays["header"])
             if not self.recognizes(header, path):

@@ -21,7 +21,7 @@ class WriteError(OSError, InputError):  # in this order, or Dask cannot send it 
 
 
 class WritePermissionError(WriteError, PermissionError):
-    """The same, for callers that catch PermissionError."""
+    """A WriteError for callers that catch PermissionError."""
 
 
 @contextmanager
@@ -47,7 +47,7 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
 
 @contextmanager
 def replacing_together(paths: Sequence[FilePath]) -> Iterator[list[BinaryIO]]:
-    """Files that belong together. None takes its place until all are on the disk."""
+    """As ``replacing``, for several files. No file takes its place until all are on the disk."""
     with writing(paths[0]), ExitStack() as stack:
         targets = [_target(path, str(path)) for path in paths]
         temporaries = [stack.enter_context(_temporary_name(target)) for target in targets]
@@ -62,7 +62,7 @@ def replacing_together(paths: Sequence[FilePath]) -> Iterator[list[BinaryIO]]:
 
 @contextmanager
 def checked_writes(file: IO[bytes]) -> Iterator[BinaryIO]:
-    """A way to write to an open file on which no failure goes unnoticed."""
+    """Wrap an open file so that a failed write raises at the end, even if a library hid it."""
     raw = _CheckedFile(file.fileno(), "w", closefd=False)
     with io.BufferedWriter(raw) as buffered:
         yield buffered
@@ -89,7 +89,7 @@ class _CheckedFile(io.FileIO):
 def check_destination(
     path: str, inputs: Sequence[str], suffixes: Sequence[str] = (), flag: str = "-o"
 ) -> None:
-    """Before the work, so that none is lost to an output that cannot be written."""
+    """Refuse an output that cannot be written. Call it before the work, so that none is lost."""
     name = _named(path, flag)
     if suffixes and Path(path).suffix.lower() not in suffixes:
         raise InputError(name + f": end the name in one of {', '.join(suffixes)}.")
@@ -100,6 +100,7 @@ def check_destination(
 
 
 def check_distinct(path: str, inputs: Sequence[str], flag: str = "-o") -> None:
+    """Refuse an output that would overwrite an input."""
     if not os.path.exists(path):
         return
     if any(os.path.exists(other) and os.path.samefile(path, other) for other in inputs):
@@ -107,13 +108,13 @@ def check_distinct(path: str, inputs: Sequence[str], flag: str = "-o") -> None:
 
 
 def check_apart(path: str, flag: str, other: str, other_flag: str) -> None:
-    """Two outputs of one command."""
+    """Refuse two outputs of one command that are the same file."""
     if os.path.realpath(path) == os.path.realpath(other):
         raise InputError(_named(path, flag) + f" is the file of {other_flag}. Choose another name.")
 
 
 def _named(path: str, flag: str) -> Message:
-    """In Python the path speaks for itself. A command's user also reads the option."""
+    """The path for a message. The command's wording has the option before it."""
     return Message(str(path), f"{flag} {path}")
 
 
@@ -131,7 +132,7 @@ def _target(path: FilePath, name: str) -> str:
 
 @contextmanager
 def _temporary_name(target: str) -> Iterator[str]:
-    """A name beside the target. Whatever has it at the end is removed."""
+    """A temporary name beside the target. A file that still has it at the end is removed."""
     temporary = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.part")
     try:
         yield temporary

@@ -37,8 +37,8 @@ class Saved(NamedTuple):
     header: Header
 
 
-def digest(values: Iterable[str | bytes], running: Any = None) -> str:
-    running = running or hashlib.sha256()
+def digest(values: Iterable[str | bytes]) -> str:
+    running = hashlib.sha256()
     for value in values:
         add_to_digest(running, value)
     return str(running.hexdigest())
@@ -50,7 +50,7 @@ def add_to_digest(running: Any, value: str | bytes) -> None:
 
 
 def check_description(path: str) -> None:
-    """The file beside an array may be another program's."""
+    """Refuse to save an ``.npy`` file if the JSON beside it is another program's, or unwritable."""
     if not path.lower().endswith(".npy"):
         return
     description = path + ".json"
@@ -76,7 +76,7 @@ def save(path: str, saved: Saved) -> None:
 
 
 def load(path: str) -> Saved | None:
-    """None for a file that ``save`` did not write."""
+    """The saved embeddings, or None for a file that ``save`` did not write."""
     with FORMAT.reading(path):
         return _load_archive(path) if zipfile.is_zipfile(path) else _load_array(path)
 
@@ -157,13 +157,15 @@ def _checksum(values: Array) -> int:
 
 
 class Parts:
-    """Finished chunks, each named by a digest of its items and the model. So none can be stale."""
+    """A folder of finished chunks. Each is named by a digest of its items and of the model."""
 
     def __init__(self, output: str) -> None:
-        self.folder, self.reused = output + ".partial", 0
+        self.folder = output + ".partial"
+        #: The number of rows that were found done.
+        self.reused = 0
 
     def get(self, key: str) -> tuple[Array, dict[str, Any]] | None:
-        """None for a part that is missing or damaged, which is then made again."""
+        """A part's rows and notes, or None if it is missing or damaged and must be made again."""
         path = self._path(key)
         try:
             with _PART.reading(path), open_archive(path) as arrays:

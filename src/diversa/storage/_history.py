@@ -57,7 +57,7 @@ def read_history(path: "str | os.PathLike[str]") -> list[Record]:
     ...     [record["epoch"] for record in dv.read_history(path)]
     [3]
     """
-    return current(_read(os.path.expanduser(path))[0])
+    return _current(_read(os.path.expanduser(path))[0])
 
 
 def is_history(path: str) -> bool:
@@ -69,6 +69,7 @@ def is_history(path: str) -> bool:
 
 
 def value_at(record: Any, path: tuple[str, ...]) -> Any:
+    """The value under these nested keys, or None if one of them is missing."""
     for key in path:
         record = record.get(key) if isinstance(record, Mapping) else None
     return record
@@ -104,7 +105,7 @@ def ends_epoch(record: Record) -> bool:
 
 
 def moment(record: Record) -> str:
-    """When a record was taken, to end a sentence with."""
+    """When a record was taken: "in epoch 3", or "at step 500"."""
     return f"in epoch {record['epoch']}" if ends_epoch(record) else f"at step {record['step']:,}"
 
 
@@ -123,7 +124,8 @@ def timeline(records: Sequence[Record]) -> tuple[str, list[float]]:
     return "epoch", places
 
 
-def current(records: Iterable[Record]) -> list[Record]:
+def _current(records: Iterable[Record]) -> list[Record]:
+    """The records without those that a run replaced by going back."""
     kept: list[Record] = []
     for record in records:
         while kept and _replaces(record, kept[-1]):
@@ -155,7 +157,7 @@ class History:
             raise InputError(f"history must be the path of a file, not a {type(path).__name__}.")
         path = os.path.abspath(os.path.expanduser(path))
         records, intact = _read(path) if os.path.exists(path) else ([], 0)
-        self.records = current(records)
+        self.records = _current(records)
         if writes:
             _mend(path, intact)
             self._path = path
@@ -165,7 +167,8 @@ class History:
         """The epoch in progress."""
         if not self.records:
             return 1
-        return int(self.records[-1]["epoch"]) + ends_epoch(self.records[-1])
+        last = self.records[-1]
+        return int(last["epoch"] + 1 if ends_epoch(last) else last["epoch"])
 
     def epoch_at(self, step: int) -> int:
         """The epoch in progress at a step, to which the run may have gone back."""
@@ -176,11 +179,11 @@ class History:
 
     def before(self, place: Record) -> list[Record]:
         """The records that one with this ``epoch``, ``step`` and ``ends_epoch`` would follow."""
-        return current([*self.records, place])[:-1]
+        return _current([*self.records, place])[:-1]
 
     def add(self, epoch: int, fields: Record) -> Record:
         line = json.dumps(FORMAT.stamped({"epoch": epoch, **fields}), allow_nan=False)
-        self.records = current([*self.records, json.loads(line)])
+        self.records = _current([*self.records, json.loads(line)])
         if self._path is not None:
             _append(self._path, line.encode() + b"\n")
         record: Record = json.loads(line)
@@ -208,6 +211,7 @@ def _read(path: FilePath) -> tuple[list[Record], int]:
 
 
 def _is_cut_short(line: bytes) -> bool:
+    """Whether a line that is not JSON is the start of one record, as a kill would leave it."""
     # A power cut can leave zeros where the data was due.
     start = line.rstrip(b"\0")[: len(_OPENING)]
     single = not line.endswith(b"\n") and b"\r" not in line and line.count(_OPENING) < 2

@@ -27,6 +27,6 @@ def save_records(path: str, columns: Sequence[str], records: Sequence[Mapping[st
 
 
 def inert(cell: Any) -> Any:
-    """A spreadsheet would run a text that starts like a formula."""
+    """The cell, with a quote before any text that a spreadsheet would run as a formula."""
     is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
     return "'" + cell if is_formula else cell

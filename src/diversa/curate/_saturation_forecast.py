@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diversa._arrays import Array
-from diversa.explain._saturation_curve import Level
+from diversa.curate._saturation_curve import Level
 
 # These were set on the calibration sources of benchmarks/saturation.py.
 _STANDARD_ERRORS = 2.4
@@ -22,14 +22,14 @@ _EDGE = 1e-9
 
 
 class Forecast(NamedTuple):
-    """Everything is in logs: of the score, and of the size over the sample's."""
+    """The log score as a function of ``span``, the log of a size over the sample's size n."""
 
     n: int
     log: float
-    #: That of the last doubling, and the rate at which its logit falls.
+    #: The slope over the last doubling, and the rate at which its logit falls.
     slope: float
     decay: float
-    #: Of the log score and the slope, over samples of this size.
+    #: The covariance of the log score and the slope, over samples of this size.
     covariance: Array
 
     def at(self, span: float) -> float:
@@ -84,13 +84,16 @@ def _fastest_decay(slope: float) -> float:
 
 
 def _slopes(level: Level, halved: Level) -> Array:
-    """From the halves of each subset up to it."""
+    """For each subset, the slope from the mean of its halves up to itself."""
     rise = level.logs - halved.logs.reshape(-1, 2).mean(axis=1)
     return rise / math.log(level.size / halved.size)
 
 
 def _covariance(levels: list[Level]) -> Array:
-    """Disjoint eighths are independent samples, with eight times the whole's variance."""
+    """The covariance of the whole's log score and slope.
+
+    Disjoint eighths are independent samples, with eight times the whole's variance.
+    """
     eighths, sixteenths = levels[3:5]
     figures = np.array([eighths.logs, _slopes(eighths, sixteenths)]).reshape(2, -1, 8)
     of_eighths = np.mean([np.cov(cut) for cut in figures.swapaxes(0, 1)], axis=0)

@@ -119,35 +119,42 @@ class Kernels:
     kernel: Annotated[
         str | None,
         typer.Option(
-            help=f"One of {', '.join(NAMED)}. By default {default_for('text').name} for text, "
-            f"{default_for('sequences').name} for sequences, {default_for('molecules').name} for "
-            f"molecules, and else {default_for('numbers').name}.",
+            help=f"How samples are compared: {', '.join(NAMED)}. The default is "
+            f"{default_for('text').name} for text, {default_for('sequences').name} for sequences, "
+            f"{default_for('molecules').name} for molecules, and otherwise "
+            f"{default_for('numbers').name}.",
             rich_help_panel=_KERNEL,
         ),
     ] = None
     bandwidth: Annotated[
         float | None,
         typer.Option(
-            help="For rbf, laplacian and fourier; the median distance by default.",
+            help="The distance over which samples stop being alike, for the rbf, laplacian and "
+            "fourier kernels. By default it is the median distance.",
             rich_help_panel=_KERNEL,
         ),
     ] = None
     n_features: Annotated[
         int | None,
         typer.Option(
-            help="For fourier, which approximates rbf; 2,048 by default.", rich_help_panel=_KERNEL
+            help="The number of random features with which the fourier kernel approximates "
+            "rbf. The default is 2,048.",
+            rich_help_panel=_KERNEL,
         ),
     ] = None
     center: Annotated[
         bool,
         typer.Option(
-            "--center", help="For cosine: subtract the mean row first.", rich_help_panel=_KERNEL
+            "--center",
+            help="Subtract the mean row before the cosine kernel compares the rows.",
+            rich_help_panel=_KERNEL,
         ),
     ] = False
     zero: Annotated[
         Literal["raise", "together"] | None,
         typer.Option(
-            help="For cosine: rows of zeros are an error, or count together as one item.",
+            help="Whether the cosine kernel refuses rows of zeros (raise, the default), or "
+            "counts them together as one item.",
             rich_help_panel=_KERNEL,
         ),
     ] = None

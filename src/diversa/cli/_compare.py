@@ -23,8 +23,8 @@ def compare(
         list[str],
         typer.Argument(
             metavar="A B...",
-            help="The datasets, as for score, or one with --reference. A quoted pattern stands "
-            "for one dataset's shards.",
+            help="Two or more datasets, or one with --reference. For a dataset in several "
+            "shards, give a pattern in quotes.",
         ),
     ],
     kernels: Kernels,
@@ -33,7 +33,11 @@ def compare(
     q: Annotated[
         list[str] | None,
         typer.Option(
-            "--q", "-q", metavar="ORDER", help="An order to judge by; 0.5, 1, 2 and inf by default."
+            "--q",
+            "-q",
+            metavar="ORDER",
+            help="An order at which to compare. You can repeat it. The default is 0.5, 1, 2 "
+            "and inf.",
         ),
     ] = None,
     reference: _options.Reference = None,
@@ -41,30 +45,37 @@ def compare(
         str | None,
         typer.Option(
             metavar="COLUMN",
-            help="Each row's prompt. Compares prompt by prompt, and lists where A loses most.",
+            help="The column that has each row's prompt. The datasets are then compared within "
+            "each prompt, and those where A loses most are listed.",
         ),
     ] = None,
     sample_size: Annotated[
         int | None,
         typer.Option(
-            metavar="N", help="By default the smallest dataset's size, up to 1,000 or 10,000."
+            metavar="N",
+            help="Score each dataset on this many samples. By default it is the size of the "
+            "smallest, up to 1,000, or up to 10,000 under cosine.",
         ),
     ] = None,
-    resamples: Annotated[int, typer.Option(help="The number of random subsets.")] = _DEFAULTS[
-        "resamples"
-    ].default,
+    resamples: Annotated[
+        int, typer.Option(help="How many random subsets of each dataset are scored.")
+    ] = _DEFAULTS["resamples"].default,
     rng: _options.Seed = 0,
     fail_if_less: Annotated[
         bool,
         typer.Option(
             "--fail-if-less",
-            help="Exit 1 if A, the first, is clearly less diverse than another at any order.",
+            help="Exit with status 1 if A is clearly less diverse than another dataset at any "
+            "order.",
         ),
     ] = False,
     report: _options.Report = None,
     as_json: _options.Json = False,
 ) -> None:
-    """Say whether A is more diverse than B: one kernel, equal sample sizes, and intervals."""
+    """Say whether A is more diverse than B, by more than chance.
+
+    All datasets are scored under one kernel, and at one sample size.
+    """
     with _output.running():
         _options.check_page(report, [*inputs, reference, by], "--report")
         datasets, options = opened(inputs, reference, files, raw, kernels, by, rng)
@@ -90,11 +101,15 @@ def compare(
             _output.say(str(contrast))
         for sentence in comparison._copying():
             _output.say(sentence)
-    for contrast in comparison.contrasts[: len(comparison.scores) - 1]:
-        if fail_if_less and (contrast.high < 1).any():
-            _output.fail(
-                f"{inputs[0]} is less diverse than {contrast.second}, at one order or more"
-            )
+    if fail_if_less:
+        _gate(comparison, inputs[0])
+
+
+def _gate(comparison: dv.Comparison, first: str) -> None:
+    against_first = comparison.contrasts[: len(comparison.scores) - 1]
+    for contrast in against_first:
+        if (contrast.high < 1).any():
+            _output.fail(f"{first} is less diverse than {contrast.second}, at one order or more")
 
 
 def opened(

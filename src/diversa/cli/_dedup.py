@@ -28,20 +28,23 @@ def dedup(
             "--output",
             "-o",
             metavar="FILE",
-            help="Write the kept rows here, in the input's format. For images, a new folder.",
+            help="Write the kept rows to this file, in the input's format. Images are copied "
+            "to a new folder.",
         ),
     ] = None,
     against: Annotated[
         str | None,
         typer.Option(
             metavar="DATASET",
-            help="Instead, drop the rows that repeat one of these: a test set, or a corpus.",
+            help="Drop the rows that repeat a row of this dataset, such as a test set. The "
+            "input's rows are then not compared with each other.",
         ),
     ] = None,
     pairs: Annotated[
         str | None,
         typer.Option(
-            metavar="FILE", help="List each dropped row with its match, as .csv, .tsv or .jsonl."
+            metavar="FILE",
+            help="List each dropped row beside its match, in a .csv, .tsv or .jsonl file.",
         ),
     ] = None,
     labels: Annotated[
@@ -50,7 +53,8 @@ def dedup(
             "--labels",
             "--by",
             metavar="COLUMN|FILE",
-            help="Each row's label. Lists the duplicates whose labels differ.",
+            help="The column or file that has each row's label. Duplicates whose labels differ "
+            "are listed.",
         ),
     ] = None,
     threshold: _options.Threshold = None,

@@ -11,7 +11,9 @@ from diversa.cli._bundles import Files
 def embed(
     inputs: Annotated[
         list[str],
-        typer.Argument(metavar="INPUT...", help="Texts, images or molecules, as for score."),
+        typer.Argument(
+            metavar="INPUT...", help="Files of texts, images or molecules, or a folder of images."
+        ),
     ],
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="FILE", help="An .npz or .npy file to write.")
@@ -26,10 +28,10 @@ def embed(
     role: _options.Roles = None,
     skip_bad: _options.SkipBad = False,
 ) -> None:
-    """Save embeddings, to use again with --embeddings. After a kill, the same command goes on.
+    """Embed texts, images or molecules once, for other commands to use with --embeddings.
 
     Without --embed, texts go through all-MiniLM-L6-v2, images through DINOv2-small, and molecules
-    become Morgan fingerprints.
+    become Morgan fingerprints. If it is interrupted, run the same command again to resume.
     """
     with _output.running():
         data = files.read(inputs, kind=kind, role=role, skip_bad=skip_bad)

@@ -28,8 +28,8 @@ def ensemble(
         list[str] | None,
         typer.Argument(
             metavar="PREDICTIONS",
-            help="One array of members x samples (x classes), a table with a column per member, "
-            "or a file per member.",
+            help="The members' predictions: a file per member, a table with a column per "
+            "member, or one array of members x samples (x classes).",
             show_default=False,
         ),
     ] = None,

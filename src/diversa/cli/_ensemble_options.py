@@ -17,14 +17,20 @@ WEIGHTS, _UNTIDY, _CERTIFICATE = "Weights and output", "Untidy predictions", "Ce
 class Settings:
     loss: Annotated[
         Literal[*LOSSES] | None,  # type: ignore[valid-type]
-        typer.Option(help="Inferred from the data by default."),
+        typer.Option(
+            help="The loss, which also decides how the members are combined. By default it is "
+            "inferred from the predictions."
+        ),
     ] = None
     tight: Annotated[
-        bool, typer.Option("--tight", help="For cross-entropy: the tighter form of diversity.")
+        bool, typer.Option("--tight", help="Use the tighter form of diversity for cross-entropy.")
     ] = False
     classes: Annotated[
         str | None,
-        typer.Option(metavar="A,B,...", help="The classes in order, where the files do not say."),
+        typer.Option(
+            metavar="A,B,...",
+            help="The names of the classes in order, if the files do not name them.",
+        ),
     ] = None
     fit_weights: Annotated[
         bool,
@@ -32,7 +38,11 @@ class Settings:
     ] = False
     prune: Annotated[
         int | None,
-        typer.Option(metavar="K", help="Keep K members, and weight them.", rich_help_panel=WEIGHTS),
+        typer.Option(
+            metavar="K",
+            help="Keep at most K members, and fit their weights.",
+            rich_help_panel=WEIGHTS,
+        ),
     ] = None
     metric: Annotated[
         Literal[*METRICS] | None,  # type: ignore[valid-type]
@@ -42,13 +52,18 @@ class Settings:
         str | None,
         typer.Option(
             metavar="COLUMN",
-            help="Keep each group's samples in one fold of the cross-validation.",
+            help="The column that has each sample's group, such as its customer. "
+            "Cross-validation keeps a group in one fold.",
             rich_help_panel=WEIGHTS,
         ),
     ] = None
     weights: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Use weights that -o saved.", rich_help_panel=WEIGHTS),
+        typer.Option(
+            metavar="FILE",
+            help="Use the weights that an earlier run saved with -o.",
+            rich_help_panel=WEIGHTS,
+        ),
     ] = None
     apply: Annotated[
         list[str] | None,
@@ -68,12 +83,17 @@ class Settings:
     ] = False
     sample_weight: Annotated[
         str | None,
-        typer.Option(metavar="COLUMN", help="A weight per sample.", rich_help_panel=_UNTIDY),
+        typer.Option(
+            metavar="COLUMN",
+            help="The column that has a weight for each sample.",
+            rich_help_panel=_UNTIDY,
+        ),
     ] = None
     ties: Annotated[
         Literal["smallest", "split"],
         typer.Option(
-            help="A tied vote goes to the smallest label, or counts in equal parts.",
+            help="Whether a tied vote goes to the smallest label, or is split equally among "
+            "the tied labels.",
             rich_help_panel=_UNTIDY,
         ),
     ] = "smallest"
@@ -81,7 +101,8 @@ class Settings:
         str | None,
         typer.Option(
             metavar="VALUE",
-            help="What stands for no vote, as an empty cell then does too.",
+            help="The value that means that a member did not vote. An empty cell then means "
+            "that too.",
             rich_help_panel=_UNTIDY,
         ),
     ] = None
@@ -89,7 +110,8 @@ class Settings:
         bool,
         typer.Option(
             "--held-out",
-            help="State that no member was trained or tuned on these samples.",
+            help="State that no member was trained or tuned on these samples, which a "
+            "certificate needs.",
             rich_help_panel=_CERTIFICATE,
         ),
     ] = False
@@ -97,26 +119,31 @@ class Settings:
         str | None,
         typer.Option(
             metavar="FILE",
-            help="Per member and sample: true where the member did not train on it.",
+            help="A file laid out like the predictions, which is true where the member did not "
+            "train on the sample.",
             rich_help_panel=_CERTIFICATE,
         ),
     ] = None
     delta: Annotated[
-        float, typer.Option(help="The chance that it is wrong.", rich_help_panel=_CERTIFICATE)
+        float,
+        typer.Option(
+            help="The chance that the certificate is wrong.", rich_help_panel=_CERTIFICATE
+        ),
     ] = 0.05
     value_range: Annotated[
         tuple[float, float] | None,
         typer.Option(
             metavar="LOW HIGH",
-            help="For squared loss: what targets and predictions never leave.",
+            help="A range that holds every possible target and prediction. A certificate for "
+            "squared loss needs it.",
             rich_help_panel=_CERTIFICATE,
         ),
     ] = None
     floor: Annotated[
         float | None,
         typer.Option(
-            help="For cross-entropy: smooth probabilities to this floor, for the certificate "
-            "and for an infinite member loss.",
+            help="Smooth the probabilities so that none is under this. A certificate for "
+            "cross-entropy needs it, and it keeps a member's loss finite.",
             rich_help_panel=_CERTIFICATE,
         ),
     ] = None

@@ -17,7 +17,8 @@ def hill(
         str,
         typer.Argument(
             metavar="TABLE",
-            help="Abundances, with a row per site and a column per species; or one column of them.",
+            help="A table of abundances, with a row per site and a column per species. For one "
+            "site, it may be a single column.",
         ),
     ],
     files: Files,
@@ -26,25 +27,32 @@ def hill(
         str | None,
         typer.Option(
             metavar="FILE",
-            help="Species x species, from 0 to 1. Named species are matched by name.",
+            help="A matrix of similarities between the species, from 0 to 1. If it names the "
+            "species, they are matched by name.",
         ),
     ] = None,
     site_weights: Annotated[
-        Literal["size", "equal"], typer.Option(help="How sites count in alpha and gamma.")
+        Literal["size", "equal"],
+        typer.Option(help="Whether sites count by their size or equally, in alpha and gamma."),
     ] = "size",
     sample_size: Annotated[
         str | None,
-        typer.Option(metavar="N|smallest", help="Estimate each site for this many individuals."),
+        typer.Option(
+            metavar="N|smallest",
+            help="Estimate each site's diversity in a sample of this many individuals.",
+        ),
     ] = None,
     coverage: Annotated[
         str | None,
         typer.Option(
             metavar="SHARE|smallest",
-            help="Estimate each site for the sample whose species make up this share of it.",
+            help="Estimate each site's diversity at this coverage, which is the share of its "
+            "individuals that belong to the species seen.",
         ),
     ] = None,
     transpose: Annotated[
-        bool, typer.Option("--transpose", help="The rows are species, and the columns sites.")
+        bool,
+        typer.Option("--transpose", help="Read the rows as species, and the columns as sites."),
     ] = False,
     as_json: _options.Json = False,
 ) -> None:

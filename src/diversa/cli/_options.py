@@ -14,34 +14,45 @@ Inputs = Annotated[
     list[str],
     typer.Argument(
         metavar="INPUT...",
-        help="A file or URL with a row per sample, a folder of images, or - for standard input. "
-        "Several are the shards of one dataset.",
+        help="A file or URL with a row per sample, a folder of images, or - for standard "
+        "input. Several inputs are read as the shards of one dataset.",
     ),
 ]
 Weights = Annotated[
-    str | None, typer.Option(metavar="COLUMN|FILE", help="A weight or count for each row.")
+    str | None,
+    typer.Option(
+        metavar="COLUMN|FILE", help="The column or file that has a weight or a count for each row."
+    ),
 ]
 By = Annotated[
     str | None,
-    typer.Option(metavar="COLUMN|FILE", help="Also score each group of rows with one label."),
+    typer.Option(
+        metavar="COLUMN|FILE",
+        help="The column or file that has each row's label. Each group of rows with one "
+        "label also gets its own score.",
+    ),
 ]
-Seed = Annotated[int, typer.Option(metavar="SEED", help="The seed of estimates and subsets.")]
+Seed = Annotated[
+    int, typer.Option(metavar="SEED", help="The random seed for estimates and for random subsets.")
+]
 Reference = Annotated[
     str | None,
     typer.Option(
         metavar="DATASET",
-        help="Real data. Adds its precision, recall and Fréchet distance, and any copying of it.",
+        help="Real data to compare with. This adds precision, recall and the Fréchet "
+        "distance, and checks whether the input copies that data.",
     ),
 ]
 Threshold = Annotated[
     float | None,
     typer.Option(
-        help="The similarity of near-duplicates. The default depends on the kind of samples and "
-        "their model: 0.9 for n-grams and molecules, and 0.99 for unknown embeddings."
+        help="Two samples are near-duplicates if their similarity is at least this. The "
+        "default depends on the samples: 0.9 for texts and molecules, and 0.99 for "
+        "embeddings of an unknown model."
     ),
 ]
 Report = Annotated[
-    str | None, typer.Option(metavar="PAGE.html", help="Also write the result as a page.")
+    str | None, typer.Option(metavar="PAGE.html", help="Also write the result as an HTML report.")
 ]
 Orders = Annotated[
     list[str] | None,
@@ -49,8 +60,8 @@ Orders = Annotated[
         "--q",
         "-q",
         metavar="ORDER",
-        help="The order, from 0 to inf; 1 by default. Low orders count rare kinds in full, and "
-        "high orders only common ones. Repeatable.",
+        help="The order, from 0 to inf, and 1 by default. Low orders count rare kinds in "
+        "full, and high orders only common ones. Repeat it for several orders.",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print strict JSON instead of a table.")]
@@ -59,7 +70,8 @@ Columns = Annotated[
     typer.Option(
         "--column",
         metavar="NAME",
-        help="Use this column or array. Repeatable, and takes patterns such as 'dim_*'.",
+        help="Take the samples from this column or array. You can repeat it, or give a "
+        "pattern such as 'dim_*'.",
         rich_help_panel=_FILES,
     ),
 ]
@@ -68,7 +80,7 @@ Exclude = Annotated[
     typer.Option(
         "--exclude",
         metavar="NAME",
-        help="Leave this column out. Repeatable, and takes patterns.",
+        help="Leave this column out. You can repeat it, or give a pattern.",
         rich_help_panel=_FILES,
     ),
 ]
@@ -85,21 +97,24 @@ Header = Annotated[
     bool | None,
     typer.Option(
         "--header/--no-header",
-        help="Whether the table has a header row, where that is not clear.",
+        help="Say whether the table has a header row, if that is not detected.",
         rich_help_panel=_FILES,
     ),
 ]
 Decimal = Annotated[
     Literal[".", ","] | None,
     typer.Option(
-        "--decimal", help="The decimal mark, where that is not clear.", rich_help_panel=_FILES
+        "--decimal",
+        help="The decimal mark of the numbers, if it is not detected.",
+        rich_help_panel=_FILES,
     ),
 ]
 Orient = Annotated[
     Literal["columns", "index"] | None,
     typer.Option(
         "--orient",
-        help="Whether the keys of a JSON object name columns or rows, where that is not clear.",
+        help="Say whether the keys of a JSON object name its columns or its rows (index), "
+        "if that is not detected.",
         rich_help_panel=_FILES,
     ),
 ]
@@ -108,14 +123,17 @@ Encoding = Annotated[
     typer.Option(
         "--encoding",
         metavar="NAME",
-        help="That of text files, such as shift_jis, where that is not clear.",
+        help="The character encoding of text files, such as shift_jis, if it is not detected.",
         rich_help_panel=_FILES,
     ),
 ]
 Sheet = Annotated[
     str | None,
     typer.Option(
-        "--sheet", metavar="NAME", help="The sheet of a workbook.", rich_help_panel=_FILES
+        "--sheet",
+        metavar="NAME",
+        help="The sheet to read from an Excel workbook.",
+        rich_help_panel=_FILES,
     ),
 ]
 
@@ -124,7 +142,9 @@ _RAW = "Text, images and molecules"
 Kind = Annotated[
     Literal["text", "sequences", "images", "molecules", "numbers"] | None,
     typer.Option(
-        "--kind", help="What the input holds, where that is not clear.", rich_help_panel=_RAW
+        "--kind",
+        help="The kind of samples in the input, if it is not detected.",
+        rich_help_panel=_RAW,
     ),
 ]
 Roles = Annotated[
@@ -132,8 +152,8 @@ Roles = Annotated[
     typer.Option(
         "--role",
         metavar="ROLE",
-        help="Of chat records, use the turns by user, assistant, system or tool. Repeatable. By "
-        "default, all but the system's.",
+        help="In chat records, use only the turns of this role: user, assistant, system or "
+        "tool. You can repeat it. By default, all turns but the system's are used.",
         rich_help_panel=_RAW,
     ),
 ]
@@ -142,33 +162,44 @@ Embed = Annotated[
     typer.Option(
         "--embed",
         metavar="MODEL",
-        help="A hub name or a folder: a sentence-transformers model for text, such as "
-        "all-MiniLM-L6-v2, or a vision model, such as facebook/dinov2-small.",
+        help="Embed the samples with this model, named as on the Hugging Face hub or by "
+        "its folder. For text, use a sentence-transformers model such as "
+        "all-MiniLM-L6-v2. For images, use a vision model such as "
+        "facebook/dinov2-small.",
         rich_help_panel=_RAW,
     ),
 ]
 Revision = Annotated[
     str | None,
-    typer.Option("--revision", help="The hub model's commit, tag or branch.", rich_help_panel=_RAW),
+    typer.Option(
+        "--revision",
+        help="The commit, tag or branch of the hub model to use.",
+        rich_help_panel=_RAW,
+    ),
 ]
 Device = Annotated[
     str | None,
     typer.Option(
         "--device",
-        help="Such as cuda. Where the model runs, by default a GPU if there is one; "
-        "for score, also the solver.",
+        help="The device that runs the model, such as cuda. By default it is a GPU if "
+        "there is one. With diversa score, the solver runs on the device that you "
+        "name too.",
         rich_help_panel=_RAW,
     ),
 ]
 BatchSize = Annotated[
-    int, typer.Option("--batch-size", help="Items per call of the model.", rich_help_panel=_RAW)
+    int,
+    typer.Option(
+        "--batch-size", help="How many samples the model embeds at a time.", rich_help_panel=_RAW
+    ),
 ]
 Embeddings = Annotated[
     str | None,
     typer.Option(
         "--embeddings",
         metavar="FILE",
-        help="A vector for each row of the input, as diversa embed saves them.",
+        help="Compare the rows by the vectors in this file, which has one per row, as "
+        "diversa embed saves them.",
         rich_help_panel=_RAW,
     ),
 ]
@@ -176,7 +207,7 @@ SkipBad = Annotated[
     bool,
     typer.Option(
         "--skip-bad",
-        help="Go on past bad images and molecules, and count them.",
+        help="Skip the images and molecules that cannot be read, and count them.",
         rich_help_panel=_RAW,
     ),
 ]

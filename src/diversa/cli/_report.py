@@ -17,8 +17,9 @@ def report(
         list[str],
         typer.Argument(
             metavar="INPUT...",
-            help="A dataset, as for score; several to compare; a training history; or with "
-            "--labels, an ensemble's predictions. A quoted pattern is one dataset's shards.",
+            help="One dataset, several datasets to compare, a training history, or an "
+            "ensemble's predictions with --labels. For a dataset in several shards, give "
+            "a pattern in quotes.",
         ),
     ],
     output: Annotated[
@@ -31,7 +32,9 @@ def report(
     weights: _options.Weights = None,
     sample_size: Annotated[
         str | None,
-        typer.Option(metavar="N|smallest", help="Score the groups, or the datasets, at this size."),
+        typer.Option(
+            metavar="N|smallest", help="Score each group, or each dataset, on this many samples."
+        ),
     ] = None,
     threshold: _options.Threshold = None,
     reference: _options.Reference = None,

@@ -33,23 +33,31 @@ class ExtraOptions:
         str | None,
         typer.Option(
             metavar="COLUMN|FILE",
-            help="Each row's prompt or class. Adds the diversity beyond it, and that due to it.",
+            help="The column or file that has each row's prompt or class. The score is split "
+            "into the part due to the prompts, and the part beyond them.",
         ),
     ] = None
     condition_kernel: Annotated[
-        str | None, typer.Option(help="The kernel for the conditions, if not their default.")
+        str | None,
+        typer.Option(
+            help="The kernel that compares the values of --condition. The default depends on "
+            "their kind."
+        ),
     ] = None
     quality: Annotated[
         str | None,
         typer.Option(
-            metavar="COLUMN|FILE", help="Each row's quality. Adds the score times its mean."
+            metavar="COLUMN|FILE",
+            help="The column or file that has each row's quality. This adds the score "
+            "multiplied by the mean quality.",
         ),
     ] = None
     sample_size: Annotated[
         str | None,
         typer.Option(
             metavar="N|smallest",
-            help="Score random subsets of N rows, with an interval; with --by, of each group too.",
+            help="Score random subsets of N rows, and give an interval. With --by, each group "
+            "is scored at this size too.",
         ),
     ] = None
 
@@ -77,38 +85,62 @@ def score(
     saturation: Annotated[
         bool,
         typer.Option(
-            "--saturation", help="Also say what 2 and 10 times the samples would add, at q = 1."
+            "--saturation",
+            help="Also predict the score of 2 and of 10 times as many samples, at q = 1.",
         ),
     ] = False,
     fail_under: Annotated[
         float | None,
-        typer.Option(metavar="X", help="With --sample-size: exit 1 if the interval lies under X."),
+        typer.Option(
+            metavar="X",
+            help="Exit with status 1 if the score's whole interval is under X. It needs "
+            "--sample-size.",
+        ),
     ] = None,
     rng: _options.Seed = 0,
     as_json: _options.Json = False,
-    method: Annotated[str, _solver(f"One of {', '.join(METHODS)}.")] = "auto",
+    method: Annotated[str, _solver(f"The solver: {', '.join(METHODS)}.")] = "auto",
     truncate: Annotated[
-        int | None, _solver("Keep this many eigenvalues: the truncated score.")
+        int | None,
+        _solver(
+            "Keep only this many eigenvalues. That gives the truncated score, which is "
+            "another quantity."
+        ),
     ] = None,
-    landmarks: Annotated[int | None, _solver("For nystrom; twice --truncate by default.")] = None,
+    landmarks: Annotated[
+        int | None,
+        _solver("How many landmark rows the nystrom method uses. The default is twice --truncate."),
+    ] = None,
     rtol: Annotated[
-        float, _solver("The reach of a Lanczos interval, as a share of the score.")
+        float, _solver("How accurate an estimate must be, as a share of the score.")
     ] = 0.01,
     memory: Annotated[
         str | None,
-        _solver("A budget such as 4G. By default, tiles take half of what is free.", "SIZE"),
+        _solver(
+            "The memory to use, such as 4G. By default, the similarity matrix may take "
+            "half of the free memory.",
+            "SIZE",
+        ),
     ] = None,
     scheduler: Annotated[
-        str | None, _solver("A Dask scheduler, whose workers read the shards.", "ADDRESS")
+        str | None,
+        _solver(
+            "Score on the Dask cluster with this scheduler. Its workers read the shards.", "ADDRESS"
+        ),
     ] = None,
     checkpoint: Annotated[
-        str | None, _solver("Save progress over shards here, and go on from it.", "FILE")
+        str | None,
+        _solver(
+            "Save the progress to this file. If the command is run again, it skips the "
+            "shards that are done.",
+            "FILE",
+        ),
     ] = None,
 ) -> None:
     """Print the Vendi score of a dataset: its effective number of different samples.
 
-    Reads text, chat records, FASTA, images, SMILES and SD files, and numbers from npy, npz,
-    safetensors, IDX, Parquet, Arrow, CSV, TSV, JSON(L) and xlsx, gzipped too.
+    It reads text, chat records, FASTA, images, SMILES and SD files, and numbers from npy, npz,
+    safetensors, IDX, Parquet, Arrow, CSV, TSV, JSON(L) and xlsx. Any file may be gzipped.
     """
     with _output.running(), _memory.budget(memory):
         request = Request.checked(q or [1], method, truncate, rtol, rng, landmarks)

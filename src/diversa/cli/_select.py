@@ -18,7 +18,7 @@ _RAREST, _BACKGROUND = 5, 2000
 
 def select(
     inputs: _options.Inputs,
-    k: Annotated[int, typer.Option("--k", "-k", help="How many to pick.", show_default=False)],
+    k: Annotated[int, typer.Option("--k", "-k", help="How many rows to pick.", show_default=False)],
     kernels: Kernels,
     raw: Raw,
     files: Files,
@@ -28,45 +28,62 @@ def select(
             "--output",
             "-o",
             metavar="FILE",
-            help="Write the picks here, in the input's format. For images, a new folder.",
+            help="Write the picks to this file, in the input's format. Images are copied to a "
+            "new folder.",
         ),
     ] = None,
     objective: Annotated[
         str,
         typer.Option(
-            help="coverage picks a training set: every row gets a pick that is like it. vendi "
-            "picks the most varied set. farthest reaches rare kinds and outliers."
+            help="What to pick for. 'coverage' gives every row a pick that is like it, which "
+            "suits a training set. 'vendi' gives the most varied set. 'farthest' reaches "
+            "rare kinds and outliers."
         ),
     ] = "vendi",
     tradeoff: Annotated[
         float | None,
         typer.Option(
-            help="With --quality, which may then be any scores: from 0, the top K by quality, "
-            "to 1, diversity alone."
+            help="How much diversity counts against --quality. At 0 the picks are the top K by "
+            "quality, and at 1 quality plays no part. With a tradeoff, the quality may be "
+            "any scores."
         ),
     ] = None,
     quality: Annotated[
         str | None,
         typer.Option(
-            metavar="COLUMN|FILE", help="Each row's quality, which weighs against diversity."
+            metavar="COLUMN|FILE",
+            help="The column or file that has each row's quality. Rows of higher quality are "
+            "preferred.",
         ),
     ] = None,
     by: Annotated[
         str | None,
-        typer.Option(metavar="COLUMN|FILE", help="Each row's group. They get equal shares."),
+        typer.Option(
+            metavar="COLUMN|FILE",
+            help="The column or file that has each row's group. The groups get equal shares of "
+            "the picks.",
+        ),
     ] = None,
     quota: Annotated[
-        int | None, typer.Option(metavar="N", help="The most that one group may have.")
+        int | None,
+        typer.Option(
+            metavar="N", help="Let each group of --by have up to N picks, in place of equal shares."
+        ),
     ] = None,
     chosen: Annotated[
         str | None,
         typer.Option(
             metavar="COLUMN|FILE",
-            help="What is in the set already: a 0 or 1 for each row, or a file like the input.",
+            help="The rows that you have already, which the new picks add to. Give a file like "
+            "the input, or a column or file with a 0 or 1 for each row.",
         ),
     ] = None,
     method: Annotated[
-        str, typer.Option(help="exact, pooled (approximate, for thousands of picks) or auto.")
+        str,
+        typer.Option(
+            help="'exact' tries every row for each pick. 'pooled' is approximate, and faster "
+            "for thousands of picks. 'auto' is exact unless that would be slow."
+        ),
     ] = "auto",
     as_json: _options.Json = False,
 ) -> None:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -93,6 +94,18 @@ def test_the_example_finds_the_generators_that_collapsed_and_memorised(shared):
     assert "collapsed is less diverse than fresh" in output
     assert "memorised copies the reference: 100%" in output
     assert "fresh copies" not in output
+
+
+def test_the_example_predicts_the_score_of_a_library_from_a_tenth(shared, tmp_path):
+    pytest.importorskip("rdkit")
+    molecules = (shared / "nci-5k.smi").read_text().splitlines(keepends=True)
+    (tmp_path / "nci-5k.smi").write_text("".join(molecules[::7]))
+    shutil.copy(shared / "bci.csv", tmp_path)
+    output = python("examples/enough.py", tmp_path, tmp_path / "page.html")
+    low, high, score = map(int, re.findall(r"\((\d+) to (\d+)\).\s+They do score (\d+)", output)[0])
+    assert low <= score <= high
+    assert "Richest as counted: plot19, with 109.0 species." in output
+    assert (tmp_path / "page.html").exists()
 
 
 def test_the_example_curates_a_training_set(shared, tmp_path, text_model):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.preprocessing import scale
 
 import diversa as dv
 
@@ -108,3 +109,25 @@ def test_any_samples_get_a_page(make, options, rng):
     html = dv.report(make(rng.normal(size=(33, 4))), **options)._repr_html_()
     assert "Cluster 1:" in html
     assert not re.search(r"\bnan\b", html)
+
+
+def test_rows_with_a_large_mean_are_not_called_duplicates_without_a_warning(cli, tmp_path, rng):
+    x, path = 50 + rng.normal(size=(60, 8)), tmp_path / "measurements.csv"
+    save(path, x)
+    (step,) = cli.json("report", path, "-o", tmp_path / "page.html")["actions"]
+    assert step["title"].startswith("Standardize")
+    for command in ("score", "dedup"):
+        assert "share a large mean" in cli.run(command, path).stderr
+        assert "share a large mean" not in cli.run(command, path, "--center").stderr
+    assert "none of them nearly repeats" in repr(dv.report(scale(x)))
+    assert "59 of them nearly repeat" in repr(dv.report(x[[0] * 60]))
+
+
+def test_nothing_is_collected_to_match_the_repeats_of_a_collapsed_set(cli, tmp_path, rng):
+    varied = blobs(rng, [30] * 8)[0]
+    save(tmp_path / "varied.csv", varied)
+    save(tmp_path / "collapsed.csv", varied[[0, 30] * 120])
+    names = [tmp_path / "collapsed.csv", tmp_path / "varied.csv"]
+    for inputs in (names, names[::-1]):
+        (step,) = cli.json("report", *inputs, "-o", tmp_path / "page.html")["actions"]
+        assert "that collapsed.csv lacks" in step["title"]

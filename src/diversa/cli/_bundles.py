@@ -59,7 +59,7 @@ class Files:
 
 @dataclass(frozen=True)
 class Raw:
-    """What the user said about texts, images and molecules."""
+    """How to read and embed texts, images and molecules."""
 
     embed: _options.Embed = None
     embeddings: _options.Embeddings = None
@@ -116,6 +116,8 @@ class Raw:
 
 @dataclass(frozen=True)
 class Kernels:
+    """The kernel's name and settings."""
+
     kernel: Annotated[
         str | None,
         typer.Option(
@@ -172,6 +174,15 @@ class Kernels:
         plain = prepared(data, self.kernel).kernel(self.kernel)
         adjusted = self._adjusted(plain, rng)
         return self.kernel if adjusted == plain else adjusted
+
+    def note_on_offset(self, data: dv.Dataset) -> list[str]:
+        """For a result in which nearly all rows are alike."""
+        if data.kind != "numbers" or self.kernel not in (None, "cosine") or self.center:
+            return []
+        return [
+            "under cosine, rows that share a large mean or a few large columns look alike even "
+            "when they differ. Try --center, or standardize columns that have different units"
+        ]
 
     def _adjusted(self, kernel: Kernel, rng: int) -> Kernel:
         options = asdict(self)

@@ -78,7 +78,7 @@ def compare(
     """
     with _output.running():
         _options.check_page(report, [*inputs, reference, by], "--report")
-        datasets, options = opened(inputs, reference, files, raw, kernels, by, rng)
+        datasets, options = read_compared(inputs, reference, files, raw, kernels, by, rng)
         comparison = dv.compare(
             datasets,
             qs=q or _DEFAULTS["qs"].default,
@@ -95,7 +95,9 @@ def compare(
     if as_json:
         _output.print_json(comparison.to_dict())
     else:
-        _output.print_tables(comparison._tables())
+        scores, by_size, *others = comparison._tables()
+        is_curve = len(by_size.rows) > 1
+        _output.print_tables([scores, by_size, *others] if is_curve else [scores, *others])
         _output.say()
         for contrast in comparison.contrasts:
             _output.say(str(contrast))
@@ -112,7 +114,7 @@ def _gate(comparison: dv.Comparison, first: str) -> None:
             _output.fail(f"{first} is less diverse than {contrast.second}, at one order or more")
 
 
-def opened(
+def read_compared(
     inputs: Sequence[str],
     reference: str | None,
     files: Files,

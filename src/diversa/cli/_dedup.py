@@ -16,6 +16,9 @@ from diversa.cli._progress_display import Forecast
 from diversa.storage._atomic import check_apart, check_destination
 from diversa.storage._records import SUFFIXES, save_records
 
+# If this share of the rows is dropped without being exact copies, the kernel is in doubt.
+_NEARLY_ALL, _COPY = 0.9, 1 - 1e-6
+
 
 def dedup(
     inputs: _options.Inputs,
@@ -74,7 +77,8 @@ def dedup(
         data = raw.read(inputs, files, kernels, labels=labels)
         other = raw.read_other(against, "--against", files, kernels, labels=labels)
         read = [path for part in (data, other) if part is not None for path in part._paths]
-        read += [labels] if labels else []
+        if labels:
+            read.append(labels)
         if output:
             data._check_output(output, read)
         if pairs:
@@ -95,6 +99,8 @@ def dedup(
         )
         outcome = Outcome(duplicates, data, other, labels)
         notes = notes_on_several([data, other], kernel)
+        if other is None and (duplicates.similarity < _COPY).mean() > _NEARLY_ALL:
+            notes += kernels.note_on_offset(data)
         if pairs:
             save_records(pairs, *outcome.pairs())
         if output:

@@ -34,17 +34,17 @@ class Outcome:
         self, result: dv.Duplicates, data: dv.Dataset, other: dv.Dataset | None, labels: str | None
     ) -> None:
         self._result = result
-        self._mine = _Side(data, labels)
-        self._theirs = self._mine if other is None else _Side(other, labels)
+        self._input = _Side(data, labels)
+        self._matched = self._input if other is None else _Side(other, labels)
 
     def headline(self, *, is_written: bool) -> str:
-        result, other = self._result, self._theirs.contents.files.name
+        result, other = self._result, self._matched.contents.files.name
         verb = "dropped" if is_written else "would drop"
-        match = "an earlier one" if self._theirs is self._mine else f"one in {other}"
+        match = "an earlier one" if self._matched is self._input else f"one in {other}"
         how = "exact" if result.exact else f"approximate, with about {result.recall:.1%} found"
         return (
-            f"{verb} {result.redundant:,} of {count(len(result.match), 'sample')}, each at least "
-            f"{result.threshold:g} like {match} ({how})"
+            f"{verb} {result.redundant:,} of {count(len(result.match), 'sample')}, each with a "
+            f"similarity of {result.threshold:g} or more to {match} ({how})"
         )
 
     def tables(self) -> list[Table]:
@@ -61,45 +61,45 @@ class Outcome:
 
     def pairs(self) -> tuple[list[str], list[dict[str, Any]]]:
         """The names of the columns, and a record for each dropped row."""
-        mine, theirs = self._mine, self._theirs
+        own, matched = self._input, self._matched
         dropped = np.flatnonzero(self._result.match >= 0)
         matches = self._result.match[dropped]
         columns: dict[str, Any] = {
-            "row": mine.rows[dropped].tolist(),
-            "match": theirs.rows[matches].tolist(),
+            "row": own.rows[dropped].tolist(),
+            "match": matched.rows[matches].tolist(),
             "similarity": self._result.similarity[dropped].round(6).tolist(),
-            "sample": mine.shown(dropped.tolist()),
-            "match_sample": theirs.shown(matches.tolist()),
+            "sample": own.shown(dropped.tolist()),
+            "match_sample": matched.shown(matches.tolist()),
         }
-        if mine.labels is not None:
-            columns["label"] = [mine.labels[i] for i in dropped]
-            columns["match_label"] = [theirs.labels[i] for i in matches]
+        if own.labels is not None:
+            columns["label"] = [own.labels[i] for i in dropped]
+            columns["match_label"] = [matched.labels[i] for i in matches]
         lines = zip(*columns.values(), strict=True)
         return list(columns), [dict(zip(columns, line, strict=True)) for line in lines]
 
     def to_dict(self) -> dict[str, Any]:
-        result, mine, theirs = self._result, self._mine.rows, self._theirs.rows
-        fields, total = result.to_dict(), self._mine.contents.total
+        result, own, matched = self._result, self._input.rows, self._matched.rows
+        fields, total = result.to_dict(), self._input.contents.total
         match, similarity = np.full(total, -1), np.full(total, None)
-        match[mine] = np.where(result.match < 0, -1, theirs[result.match])
-        similarity[mine] = fields["similarity"]
+        match[own] = np.where(result.match < 0, -1, matched[result.match])
+        similarity[own] = fields["similarity"]
         for pair in fields["borderline"]:
-            pair.update(row=int(mine[pair["row"]]), match=int(theirs[pair["match"]]))
+            pair.update(row=int(own[pair["row"]]), match=int(matched[pair["match"]]))
         return fields | {
-            "n_samples": len(mine),
-            "clusters": [mine[cluster].tolist() for cluster in result.clusters],
-            "keep": mine[result.keep].tolist(),
+            "n_samples": len(own),
+            "clusters": [own[cluster].tolist() for cluster in result.clusters],
+            "keep": own[result.keep].tolist(),
             "match": match.tolist(),
             "similarity": similarity.tolist(),
-            "conflicts": [[int(mine[i]), int(theirs[j])] for i, j in result.conflicts],
+            "conflicts": [[int(own[i]), int(matched[j])] for i, j in result.conflicts],
         }
 
     def _conflicts(self) -> Table:
         conflicts, lines = self._result.conflicts, []
         firsts, seconds = conflicts[:_CONFLICTS_SHOWN].T.tolist()
         for i, j, (first, second) in zip(firsts, seconds, self._both(firsts, seconds), strict=True):
-            lines.append([str(self._mine.labels[i]), first])
-            lines.append([f"  {self._theirs.labels[j]}", second])
+            lines.append([str(self._input.labels[i]), first])
+            lines.append([f"  {self._matched.labels[j]}", second])
         caption = f"The labels differ in {count(len(conflicts), 'pair')}"
         if len(conflicts) > _CONFLICTS_SHOWN:
             caption += f". These are the first {_CONFLICTS_SHOWN}, and --json has all"
@@ -114,7 +114,7 @@ class Outcome:
         return Table("The pairs nearest to the threshold:", ["similarity", "", ""], lines)
 
     def _both(self, samples: list[int], matches: list[int]) -> list[tuple[str, str]]:
-        both = zip(self._mine.shown(samples), self._theirs.shown(matches), strict=True)
+        both = zip(self._input.shown(samples), self._matched.shown(matches), strict=True)
         return [_where_they_differ(first, second) for first, second in both]
 
 

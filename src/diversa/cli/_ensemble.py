@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+import diversa as dv
 from diversa import ensemble as ensembles
 from diversa._errors import InputError
 from diversa._messages import for_command
@@ -15,7 +16,6 @@ from diversa.cli import _options, _output
 from diversa.cli._bundles import Files
 from diversa.cli._ensemble_options import WEIGHTS, Settings
 from diversa.cli._ensemble_report import Explained
-from diversa.data._reading import listing
 from diversa.ensemble import Decomposition, Predictions, _submission, _weights_file
 from diversa.ensemble.losses import LOSSES
 from diversa.storage._atomic import check_destination
@@ -79,7 +79,7 @@ def ensemble(
                 explanation.data.write_weights(explanation.weights, output)
                 notes.append(f"saved the weights to {output}")
             if report:
-                explanation.page().write(report)
+                dv.Report(explanation.page()).save(report)
                 notes.append(f"wrote {report}")
     _output.notes(notes)
     if as_json:
@@ -91,23 +91,23 @@ def ensemble(
         _output.print_table(["member", "weight"], rows)
 
 
-def explained(predictions: list[str], labels: str, files: Files, asked: Settings) -> Explained:
+def explained(predictions: list[str], labels: str, files: Files, settings: Settings) -> Explained:
     data = ensembles.read(
         predictions,
         labels=labels,
-        label_column=asked.label_column,
-        mask=asked.mask,
-        sample_weight=asked.sample_weight,
-        groups=asked.groups,
-        **_reading_options(files, asked),
+        label_column=settings.label_column,
+        mask=settings.mask,
+        sample_weight=settings.sample_weight,
+        groups=settings.groups,
+        **_reading_options(files, settings),
     )
-    if asked.held_out and data.has_training_rows:
+    if settings.held_out and data.has_training_rows:
         raise InputError("some rows are marked as train, against --held-out. Remove them.")
     new = None
-    if asked.apply:  # before the long work, which a missing member would waste
-        new = ensembles.read(asked.apply, like=data, **_reading_options(files, asked))
+    if settings.apply:  # before the long work, which a missing member would waste
+        new = ensembles.read(settings.apply, like=data, **_reading_options(files, settings))
     notes = data.notes + ([] if new is None else new.notes)
-    loss = _loss(data, asked, notes)
+    loss = _loss(data, settings, notes)
     if data.mask is not None and not data.mask.all():
         notes.append(
             "the decomposition includes samples that members trained on, so it is optimistic"
@@ -118,96 +118,102 @@ def explained(predictions: list[str], labels: str, files: Files, asked: Settings
         "loss": loss,
         "classes": data.classes,
     }
-    untidy = {"sample_weight": data.sample_weight, "abstain": _abstain(asked)}
-    weights = data.read_weights(asked.weights).tolist() if asked.weights else None
-    parts, floor = _decomposed(given | untidy | {"weights": weights}, asked)
+    untidy = {"sample_weight": data.sample_weight, "abstain": _abstain(settings)}
+    weights = data.read_weights(settings.weights).tolist() if settings.weights else None
+    parts, floor = _decomposed(given | untidy | {"weights": weights}, settings)
     if floor is not None:
         notes.append(f"the decomposition is of probabilities smoothed to the floor of {floor:g}")
     validation = certificate = None
-    if asked.reweighted:
-        fitting: dict[str, Any] = given | untidy | {"metric": asked.metric, "mask": data.mask}
-        k = len(data.members) if asked.prune is None else asked.prune
+    if settings.reweighted:
+        fitting: dict[str, Any] = given | untidy | {"metric": settings.metric, "mask": data.mask}
+        k = len(data.members) if settings.prune is None else settings.prune
         weights = ensembles.prune(**fitting, k=k).tolist()
         validation = ensembles.cross_validate(
-            **fitting, groups=data.groups, k=asked.prune, fit_weights=asked.fits_all
+            **fitting, groups=data.groups, k=settings.prune, fit_weights=settings.fits_all
         )
-    if obstacle := _obstacle_to_certificate(loss, asked):
+    if obstacle := _obstacle_to_certificate(loss, settings):
         notes.append(for_command(obstacle))
     else:
         certificate = ensembles.certify(
             **given,
             weights=weights,
-            delta=asked.delta,
+            delta=settings.delta,
             mask=data.mask,
-            fixed_weights=weights is None and asked.ties == "smallest",
-            value_range=asked.value_range,
-            floor=asked.floor,
+            fixed_weights=weights is None and settings.ties == "smallest",
+            value_range=settings.value_range,
+            floor=settings.floor,
         )
-    name = listing([os.path.basename(path) for path in predictions], 4)
+    name = os.path.basename(predictions[0])
+    if len(predictions) > 1:
+        name += f" and {len(predictions) - 1:,} more"
     return Explained(name, data, new, parts, floor, weights, validation, certificate, notes)
 
 
 def _only_combined(
-    sources: list[str], files: Files, asked: Settings, output: str
+    sources: list[str], files: Files, settings: Settings, output: str
 ) -> tuple[dict[str, Any], list[str]]:
-    data = ensembles.read(sources, **_reading_options(files, asked))
+    data = ensembles.read(sources, **_reading_options(files, settings))
     notes, count = list(data.notes), len(data.members)
-    loss = _loss(data, asked, notes)
-    weights = data.read_weights(asked.weights).tolist() if asked.weights else [1 / count] * count
-    notes += _written(data, loss, weights, asked, output)
+    loss = _loss(data, settings, notes)
+    weights = (
+        data.read_weights(settings.weights).tolist() if settings.weights else [1 / count] * count
+    )
+    notes += _written(data, loss, weights, settings, output)
     n = len(data.by_member[data.members[0]])
     return {"n_samples": n, "members": data.members, "loss": loss, "weights": weights}, notes
 
 
-def _written(new: Predictions, loss: str, weights: Any, asked: Settings, output: str) -> list[str]:
+def _written(
+    new: Predictions, loss: str, weights: Any, settings: Settings, output: str
+) -> list[str]:
     combined = ensembles.combine(
-        new.by_member, loss=loss, weights=weights, classes=new.classes, abstain=_abstain(asked)
+        new.by_member, loss=loss, weights=weights, classes=new.classes, abstain=_abstain(settings)
     )
-    new.write(combined, output, as_labels=asked.as_labels)
-    kind = {"votes": "labels"}.get(LOSSES[loss].combines, LOSSES[loss].combines)
-    if asked.as_labels:
+    new.write(combined, output, as_labels=settings.as_labels)
+    kind: str = LOSSES[loss].combines
+    if kind == "votes" or settings.as_labels:
         kind = "labels"
     hint = ". For labels, add --as-labels" if kind == "probabilities" else ""
     return [f"wrote the combined {kind} of {len(combined):,} samples to {output}{hint}"]
 
 
-def _reading_options(files: Files, asked: Settings) -> dict[str, Any]:
-    classes = [name.strip() for name in asked.classes.split(",")] if asked.classes else None
-    return {"classes": classes, "abstain": asked.abstain, **asdict(files)}
+def _reading_options(files: Files, settings: Settings) -> dict[str, Any]:
+    classes = [name.strip() for name in settings.classes.split(",")] if settings.classes else None
+    return {"classes": classes, "abstain": settings.abstain, **asdict(files)}
 
 
-def _abstain(asked: Settings) -> float | None:
+def _abstain(settings: Settings) -> float | None:
     """Reading has turned every abstention into NaN."""
-    return None if asked.abstain is None else math.nan
+    return None if settings.abstain is None else math.nan
 
 
-def _loss(data: Predictions, asked: Settings, notes: list[str]) -> str:
-    if asked.loss is not None:
-        return str(asked.loss)
-    loss, reason = data.infer_loss(asked.metric)
+def _loss(data: Predictions, settings: Settings, notes: list[str]) -> str:
+    if settings.loss is not None:
+        return str(settings.loss)
+    loss, reason = data.infer_loss(settings.metric)
     notes.append(f"the loss is taken to be {loss}, since {reason}. To change it, pass --loss")
     return loss
 
 
-def _decomposed(given: dict[str, Any], asked: Settings) -> tuple[Decomposition, float | None]:
+def _decomposed(given: dict[str, Any], settings: Settings) -> tuple[Decomposition, float | None]:
     """The floor is for the certificate, and for a decomposition that is infinite without it."""
-    given = given | {"tight": asked.tight, "ties": asked.ties}
+    given = given | {"tight": settings.tight, "ties": settings.ties}
     with warnings.catch_warnings():
-        if asked.floor is not None:
+        if settings.floor is not None:
             warnings.simplefilter("ignore", RuntimeWarning)
         parts = ensembles.decompose(**given)
-    if asked.floor is None or math.inf not in parts.member_losses:
+    if settings.floor is None or math.inf not in parts.member_losses:
         return parts, None
-    return ensembles.decompose(**given, floor=asked.floor), asked.floor
+    return ensembles.decompose(**given, floor=settings.floor), settings.floor
 
 
-def _obstacle_to_certificate(loss: str, asked: Settings) -> str | None:
+def _obstacle_to_certificate(loss: str, settings: Settings) -> str | None:
     for flag in ("sample_weight", "abstain", "groups"):
-        if getattr(asked, flag) is not None:
+        if getattr(settings, flag) is not None:
             return f"no certificate: none covers --{flag.replace('_', '-')}"
-    if not asked.held_out and asked.mask is None:
+    if not settings.held_out and settings.mask is None:
         return "no certificate: pass --held-out if no member trained on these samples, or a --mask"
     limit = LOSSES[loss].limit
-    if limit is not None and getattr(asked, limit.option) is None:
+    if limit is not None and getattr(settings, limit.option) is None:
         return limit.request
     return None

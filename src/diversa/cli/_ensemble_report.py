@@ -11,12 +11,14 @@ if TYPE_CHECKING:
 
 
 class Explained(NamedTuple):
+    """What the command found out about an ensemble."""
+
     name: str
     data: Predictions
     #: The predictions of --apply.
     new: Predictions | None
     parts: Decomposition
-    #: That of the decomposition.
+    #: The floor that the decomposition's probabilities were smoothed to, if any.
     floor: float | None
     weights: list[float] | None
     validation: CrossValidation | None
@@ -38,10 +40,8 @@ class Explained(NamedTuple):
         return result
 
     def print(self) -> None:
-        members, title = (
-            count(len(self.data.members), "member"),
-            losses.named(self.parts.loss).title,
-        )
+        members = count(len(self.data.members), "member")
+        title = losses.named(self.parts.loss).title
         has_saved_weights = self.weights is not None and self.validation is None
         weighting = "with the saved weights" if has_saved_weights else "of equal weight"
         say(f"{members} {weighting}, {len(self.data.y):,} samples, {title}")

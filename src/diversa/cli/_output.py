@@ -86,7 +86,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     # Left to write it itself, Rich would answer a closed pipe with the status of a failed gate.
     with console.capture() as captured:
         console.print(table)
-    _write(captured.get())
+    _write(re.sub(r" +\n", "\n", captured.get()))
 
 
 def print_tables(tables: Sequence[Table]) -> None:

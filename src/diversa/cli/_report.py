@@ -11,6 +11,11 @@ from diversa.cli._ensemble_options import Settings
 from diversa.pages._report import check_options
 from diversa.storage._history import is_history
 
+_MORE_ON_ENSEMBLES = (
+    "the loss was inferred from the predictions. To choose it, fit weights or get a certificate, "
+    "use diversa ensemble with --report"
+)
+
 
 def report(
     inputs: Annotated[
@@ -56,12 +61,14 @@ def report(
         if labels:
             check_options(given, (), "an ensemble")
             explained = _ensemble.explained(inputs, labels, files, Settings())
-            made = dv.Report(explained.page(), explained.result)
+            # The other notes name options that only diversa ensemble has.
+            notes = [*explained.data.notes, _MORE_ON_ENSEMBLES]
+            made = dv.Report(explained._replace(notes=notes).page(), explained.result)
         elif len(inputs) > 1:
             check_options(
                 given, ("sample_size", "reference", "groups", "kernel", "embed"), "a comparison"
             )
-            datasets, comparing = _compare.opened(inputs, reference, files, raw, kernels, by)
+            datasets, comparing = _compare.read_compared(inputs, reference, files, raw, kernels, by)
             made = dv.report(datasets, sample_size=size, **comparing)
         elif is_history(inputs[0]):
             check_options(given, (), "a training history")

@@ -165,21 +165,22 @@ def score(
             from diversa.dask import _on_cluster
 
             reading = asdict(files) | {"kind": raw.kind}
-            kernel = kernels.for_numbers(rng)
             data, spectrum = _on_cluster(
-                scheduler, inputs, reading, kernel, weights, request, device
+                scheduler, inputs, reading, kernels.for_numbers(rng), weights, request, device
             )
             summary = of_spectrum(spectrum, data, request)
         else:
             data = raw.embedded(raw.read(inputs, files, kernels, weights=weights, **extras.columns))
-            chosen = kernels.for_numbers(rng) if checkpoint else kernels.for_dataset(data, rng)
+            kernel = kernels.for_numbers(rng) if checkpoint else kernels.for_dataset(data, rng)
             if saturation:
-                curve = dv.saturation(data, kernel=chosen, rng=rng)
+                curve = dv.saturation(data, kernel=kernel, rng=rng)
             summary = summarize(
-                data, chosen, weights, request, extras, checkpoint=checkpoint, device=device
+                data, kernel, weights, request, extras, checkpoint=checkpoint, device=device
             )
     _output.notes(summary.notes)
     result = summary.result | {"truncate": truncate}
+    if not (scheduler or checkpoint) and _is_nearly_one(summary.result["scores"]):
+        _output.notes(kernels.note_on_offset(data))
     if curve:
         result["saturation"] = curve.to_dict()
     if as_json:
@@ -191,6 +192,11 @@ def score(
         _output.print_tables(curve._tables())
     if fail_under is not None:
         _gate(summary.result["scores"], fail_under)
+
+
+def _is_nearly_one(scores: list[dict[str, Any]]) -> bool:
+    """A score of exactly 1 comes from copies, and needs no explanation."""
+    return any(row["q"] == 1 and 1.0001 < row["vendi"] < 1.25 for row in scores)
 
 
 def _check_by_shard(

@@ -16,7 +16,8 @@ _GROUPS_SHOWN = 30
 
 
 def print_score(result: dict[str, Any], kernel: Kernel, *, all_groups: bool) -> None:
-    scores, facts = result["scores"], [count(result["n_samples"], "sample"), kernel._describe()]
+    scores = result["scores"]
+    facts = [count(result["n_samples"], "sample"), kernel._describe()]
     if "sample_size" in result:
         facts.insert(1, f"scored {result['sample_size']:,} at a time")
     if result["truncate"]:
@@ -32,27 +33,30 @@ def print_score(result: dict[str, Any], kernel: Kernel, *, all_groups: bool) -> 
         for row in scores
     )
     _output.print_table(headings, (row[: len(headings)] for row in rows))
+    _print_relatives(result)
+    if "by" in result:
+        _print_groups(result["by"], all_groups)
+
+
+def _print_relatives(result: dict[str, Any]) -> None:
     relatives = [
         [name, str(row["q"]), figure(row[key]["vendi"]), _interval(row[key])]
         for key, name in _RELATIVES.items()
-        for row in scores
+        for row in result["scores"]
         if key in row
     ]
     within = result.get("within_conditions")
     if within:  # it comes first, since the conditional score also counts alike conditions
         how = "exact" if within["exact"] else "estimated"
         name = "within identical conditions"
-        relatives[:0] = [
-            [name, str(row["q"]), figure(row["vendi"]), how] for row in within["scores"]
-        ]
+        first = [[name, str(row["q"]), figure(row["vendi"]), how] for row in within["scores"]]
+        relatives = first + relatives
     if relatives:
         _output.say()
         _output.print_table(["", "q", "Vendi score", "interval"], relatives)
     if within:
         repeated = count(within["n_conditions"], "repeated condition")
         _output.say(f"The first is over {repeated}, with {within['share']:.0%} of the samples.")
-    if "by" in result:
-        _print_groups(result["by"], all_groups)
 
 
 def _print_groups(orders: list[dict[str, Any]], everything: bool) -> None:
@@ -87,9 +91,9 @@ def _print_groups(orders: list[dict[str, Any]], everything: bool) -> None:
 def _group_score(group: dict[str, Any]) -> str:
     if group["vendi"] is None:
         return ""
-    return figure(group["vendi"]) + (
-        f" ({span(group['low'], group['high'])})" if "low" in group else ""
-    )
+    if "low" not in group:
+        return figure(group["vendi"])
+    return f"{figure(group['vendi'])} ({span(group['low'], group['high'])})"
 
 
 def _interval_name(result: dict[str, Any], kernel: Kernel) -> str:

@@ -13,7 +13,10 @@ from diversa.cli import _options, _output
 from diversa.cli._bundles import Files, Kernels, Raw
 from diversa.curate._selection import check_options
 
+# So many picks are shown as the rarest, judged among so many other rows.
 _RAREST, _BACKGROUND = 5, 2000
+# The characters shown of a text.
+_LONGEST = 70
 
 
 def select(
@@ -153,12 +156,16 @@ def _tables(
 ) -> list[Table]:
     name_of, tables = data._contents().name_of, []
     if lists_picks:
-        picks = zip(selection.indices.tolist(), selection.scores, strict=True)
-        rows = [[name_of(row), figure(score)] for row, score in picks]
-        tables.append(Table("", ["pick", "Vendi score"], rows))
+        picks = selection.indices.tolist()
+        texts = data._texts_of(sorted(picks))
+        rows = [
+            [name_of(row), figure(score), shortened(texts.get(row, ""), _LONGEST)]
+            for row, score in zip(picks, selection.scores, strict=True)
+        ]
+        tables.append(Table("", ["pick", "Vendi score", ""], rows))
     if rarest:
         texts = data._texts_of(rarest)
-        rows = [[name_of(row), shortened(texts.get(row, ""), 70)] for row in rarest]
+        rows = [[name_of(row), shortened(texts.get(row, ""), _LONGEST)] for row in rarest]
         tables.append(Table("", ["rarest picks", ""], rows))
     return tables
 

@@ -9,6 +9,7 @@ import numpy as np
 from diversa._arrays import Array
 from diversa._printing import count, rounded, shortened
 from diversa.explain._copying import Copies
+from diversa.kernels import Cosine
 from diversa.pages._commands import Commands, unused
 from diversa.pages._gaps import Gaps, Side
 from diversa.pages._overview import Overview, Subject
@@ -20,7 +21,9 @@ _SMALL, _THIN = 0.5, 1.25
 _NAMED = 3
 # Under this gain from twice the samples, the source counts as used up.
 _FLAT = 0.05
-_FROM_NEW = "From NEW candidates, this picks"
+# Under this cosine score, all rows point nearly one way. From this similarity, they are copies.
+_ONE_DIRECTION, _COPY = 1.5, 1 - 1e-6
+_FROM_NEW = "From a file of NEW candidates, this picks"
 
 
 def actions_for(
@@ -28,6 +31,8 @@ def actions_for(
 ) -> list[Action]:
     """``labels`` is the column or the file that the subject's labels came from."""
     commands = Commands(subject.samples, subject.kernel)
+    if is_blinded_by_offset(overview):
+        return [_standardize(commands)]
     threshold = None if subject.threshold is None else f"{subject.threshold:g}"
     actions = [
         _drop(overview, commands, threshold),
@@ -36,9 +41,19 @@ def actions_for(
         fill(gaps, subject.kernel) if gaps else None,
         _grow_groups(overview, commands),
         None if gaps else _grow_clusters(overview, commands),
-        _go_on(overview, commands),
+        _keep_collecting(overview, commands),
     ]
     return [action for action in actions if action]
+
+
+def is_blinded_by_offset(overview: Overview) -> bool:
+    """Whether cosine takes most rows for near-duplicates, because they all point the same way."""
+    kernel, duplicates = overview.spectrum.kernel, overview.duplicates
+    if not isinstance(kernel, Cosine) or kernel.center:
+        return False
+    inexact = np.count_nonzero(duplicates.similarity < _COPY)
+    is_most = inexact > overview.spectrum.n_samples / 2
+    return bool(is_most and overview.spectrum.vendi() < _ONE_DIRECTION)
 
 
 def fill(gaps: Gaps, kernel: Any) -> Action | None:
@@ -67,6 +82,18 @@ def drop_copies(side: Side, reference: Side, copies: Copies, kernel: Any, sectio
     )
 
 
+def _standardize(commands: Commands) -> Action:
+    rows = "data.samples" if commands.is_dataset else "samples"
+    return Action(
+        "Standardize the columns before you drop anything",
+        "Under cosine, rows that share a large mean or a few large columns look alike even when "
+        "they differ. That is usual for measurements in different units. Check whether the "
+        "near-duplicates really are alike. If they are not, give every column the same scale:",
+        f'dv.report(sklearn.preprocessing.scale({rows}), "standardized.html")',
+        "Near-duplicates",
+    )
+
+
 def _drop(overview: Overview, commands: Commands, threshold: str | None) -> Action | None:
     duplicates = overview.duplicates
     if not duplicates.redundant:
@@ -74,8 +101,8 @@ def _drop(overview: Overview, commands: Commands, threshold: str | None) -> Acti
     flags, arguments = _threshold(threshold)
     return Action(
         f"Drop {count(duplicates.redundant, 'near-duplicate')}",
-        f"Each is at least {duplicates.threshold:g} like an earlier sample. That leaves "
-        f"{len(duplicates.keep):,}.",
+        f"Each has a similarity of {duplicates.threshold:g} or more to an earlier sample. That "
+        f"leaves {len(duplicates.keep):,}.",
         commands.command("dedup", *flags, "-o", commands.output("deduplicated"))
         or commands.call("duplicates", *arguments) + ".keep",
         "Near-duplicates",
@@ -103,7 +130,8 @@ def _check_outliers(overview: Overview, commands: Commands, subject: Subject) ->
     if not len(overview.outliers):
         return None
     listing = "-o", unused("outliers", ".html"), "--json"
-    size, command = len(overview.outliers), commands.command("report", *listing)
+    size = len(overview.outliers)
+    command = commands.command("report", *listing)
     call = commands.call("rarity")
     if subject.weights is not None:
         command, call = None, commands.call("rarity", "weights=weights")
@@ -130,7 +158,7 @@ def _grow_groups(overview: Overview, commands: Commands) -> Action | None:
     return Action(
         f"Collect {count(missing, 'sample')} for {count(len(small), 'small group')}",
         f"That would bring them to the median of {median:,}. The smallest: {named}. "
-        "From NEW candidates of those groups, this picks what is not covered yet:",
+        "From a file of NEW candidates for them, this picks what is not covered yet:",
         _pick_more(commands, missing, "coverage"),
         "Groups",
     )
@@ -141,17 +169,20 @@ def _thin_clusters(overview: Overview) -> tuple[Array, Array]:
 
     The log of a sample's rarity over the score is the gradient of the log score in its weight.
     """
-    labels, is_weighed = overview.clusters.labels, ~np.isnan(overview.rarity)
-    logs, size = np.log(overview.rarity[is_weighed]), len(overview.clusters.shares)
-    counts = np.bincount(labels[is_weighed], minlength=size)
-    sums = np.bincount(labels[is_weighed], logs - logs.mean(), minlength=size)
+    has_weight = ~np.isnan(overview.rarity)
+    labels = overview.clusters.labels[has_weight]
+    logs = np.log(overview.rarity[has_weight])
+    size = len(overview.clusters.shares)
+    counts = np.bincount(labels, minlength=size)
+    sums = np.bincount(labels, logs - logs.mean(), minlength=size)
     ratios = np.exp(sums / np.maximum(counts, 1))
     order = np.argsort(-ratios, kind="stable")[:_NAMED]
     return order[ratios[order] > _THIN], ratios
 
 
 def _grow_clusters(overview: Overview, commands: Commands) -> Action | None:
-    (thin, ratios), words = _thin_clusters(overview), overview.clusters.keywords
+    thin, ratios = _thin_clusters(overview)
+    words = overview.clusters.keywords
     if not len(thin):
         return None
     named = [
@@ -171,7 +202,7 @@ def _grow_clusters(overview: Overview, commands: Commands) -> Action | None:
     )
 
 
-def _go_on(overview: Overview, commands: Commands) -> Action | None:
+def _keep_collecting(overview: Overview, commands: Commands) -> Action | None:
     curve = overview.saturation
     if curve is None:
         return None

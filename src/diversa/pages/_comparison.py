@@ -13,11 +13,12 @@ from diversa.pages._gaps import Gaps, Side, gaps_between
 from diversa.pages._page import Action, Page, Section, drawn
 
 _CLOSENESS = "Closeness to the reference"
+_BY_GROUP = "Group by group"
 # The first dataset's samples are set beside those of this many others.
 _MOST_OTHERS = 3
 
 
-class Against(NamedTuple):
+class ReferenceParts(NamedTuple):
     """What a reference adds to the page of one dataset."""
 
     comparison: Comparison
@@ -49,8 +50,9 @@ def with_samples(
             samples = meant_for(samples, kernel, groups=labels)
         return Side(str(name), samples)
 
-    first, *others = sides = [side(name, samples) for name, samples in datasets.items()]
-    others, actions = others[:_MOST_OTHERS], []
+    sides = [side(name, samples) for name, samples in datasets.items()]
+    first, others = sides[0], sides[1 : 1 + _MOST_OTHERS]
+    actions = []
     if reference is not None:
         others.append(side("the reference", reference))
         actions = _copying(comparison, sides, others[-1], kernel)
@@ -58,23 +60,41 @@ def with_samples(
     if comparison.kernel._takes_matrix:
         return plain
     gaps = [gap for other in others for gap in gaps_between(first, other, kernel)]
-    steps = [fill(gap, kernel) for gap in gaps if any(gap.side is side for side in sides)]
+    steps = [
+        fill(gap, kernel)
+        for gap in gaps
+        if any(gap.side is side for side in sides) and not _is_ahead(gap, comparison)
+    ]
     sections = [*(gap.section() for gap in gaps), *plain.sections]
+    sections.sort(key=lambda section: section.title != _BY_GROUP)
     return plain._replace(sections=sections, actions=[*actions, *filter(None, steps)])
 
 
-def against_reference(data: Side, reference: Side, kernel: KernelLike, weights: Any) -> Against:
+def _is_ahead(gap: Gaps, comparison: Comparison) -> bool:
+    """What the more diverse side lacks is often only the other's repeats, not worth collecting."""
+    verdicts = {(str(c.first), str(c.second)): c.verdict for c in comparison.contrasts}
+    return (
+        verdicts.get((gap.side.name, gap.other.name)) == "more diverse"
+        or verdicts.get((gap.other.name, gap.side.name)) == "less diverse"
+    )
+
+
+def against_reference(
+    data: Side, reference: Side, kernel: KernelLike, weights: Any
+) -> ReferenceParts:
     comparison = compare({data.name: data.samples}, reference=reference.samples, kernel=kernel)
     lacking, extra = gaps_between(data, reference, kernel, weights)
     verdict = f"{comparison.contrasts[0]} Each row counts once here."
     closeness = _closeness(comparison)
     closeness = closeness._replace(text=f"{verdict[0].upper()}{verdict[1:]} {closeness.text}")
     actions = _copying(comparison, [data], reference, kernel)
-    return Against(comparison, lacking, [lacking.section(), extra.section(), closeness], actions)
+    sections = [lacking.section(), extra.section(), closeness]
+    return ReferenceParts(comparison, lacking, sections, actions)
 
 
 def page(comparison: Comparison, notes: Sequence[str]) -> Page:
-    (scores, curve, *rest), pairs = comparison._tables(), len(comparison.contrasts)
+    scores, curve, *rest = comparison._tables()
+    ratios = rest[-len(comparison.contrasts) :]
     first, *others = map(str, comparison.contrasts)
     sections = [
         Section(
@@ -86,8 +106,8 @@ def page(comparison: Comparison, notes: Sequence[str]) -> Page:
         ),
         Section(
             "Ratios",
-            " ".join([*others, "A difference counts where its interval leaves out 1."]),
-            tables=rest[-pairs:],
+            " ".join([*others, "A difference is clear if the ratio's interval leaves out 1."]),
+            tables=ratios,
         ),
     ]
     if comparison.fidelity:
@@ -95,7 +115,7 @@ def page(comparison: Comparison, notes: Sequence[str]) -> Page:
     kernel = comparison.kernel._describe()
     if comparison.groups:
         text = "A ratio under 1 means that the first is less diverse there."
-        sections.append(Section("Group by group", text, tables=[comparison._losses_table()]))
+        sections.append(Section(_BY_GROUP, text, tables=[comparison._losses_table()]))
         facts = f"Each is scored within {len(comparison.groups):,} groups, under one {kernel}."
     else:
         text = "The score grows with the samples. Curves that still climb may part or cross later."
@@ -109,8 +129,9 @@ def page(comparison: Comparison, notes: Sequence[str]) -> Page:
 def _closeness(comparison: Comparison) -> Section:
     text = (
         "Noise is diverse too. Precision is the share of samples that look like the reference, "
-        "and recall the share of the reference that is covered. A copy is nearer to a row of the "
-        "reference than any other of those is, as some fresh rows also are."
+        "and recall the share of the reference that is covered. A sample counts as a copy if it "
+        "is nearer to a row of the reference than any other row of the reference is. Some fresh "
+        "samples are that near too, so their share is given beside it."
     )
     return Section(_CLOSENESS, text, tables=[comparison._reference_table()])
 

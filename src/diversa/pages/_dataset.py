@@ -20,7 +20,7 @@ from diversa.explain._input import bind_on_host
 from diversa.kernels._base import Similarity
 from diversa.kernels._resolve import KernelLike
 from diversa.pages import _comparison, _map, _originals, _samples
-from diversa.pages._actions import actions_for
+from diversa.pages._actions import actions_for, is_blinded_by_offset
 from diversa.pages._gaps import Side
 from diversa.pages._overview import Overview, Subject, overview_of
 from diversa.pages._page import Page, Section, drawn
@@ -66,7 +66,10 @@ def of_samples(
     if against:
         actions, sections = [*against.actions, *actions], [*against.sections, *sections]
     notes = notes_on_several([subject.samples, reference], kernel)
-    page = Page(title, _finding(overview), how_scored(overview.spectrum), sections, notes, actions)
+    method = how_scored(overview.spectrum)
+    if contents and contents.are_pixels:
+        method += " Images are compared by their pixels, which see colour and layout, not subjects."
+    page = Page(title, _finding(overview), method, sections, notes, actions)
     facts = overview.spectrum.to_dict() | (contents.facts() if contents else {})
     facts |= _facts(overview, contents.rows if contents else range(similarity.n))
     return page, facts | ({"comparison": against.comparison.to_dict()} if against else {})
@@ -106,14 +109,15 @@ def _facts(overview: Overview, rows: Sequence[int]) -> dict[str, Any]:
 
 def _sections(overview: Overview, subject: Subject, similarity: Similarity) -> list[Section]:
     originals = _originals.of_either(subject.samples, subject.kernel)
-    mapped, shown = _map.rows_to_map(similarity, overview.outliers), _samples.shown_of(overview)
+    mapped = _map.rows_to_map(similarity, overview.outliers)
+    shown = _samples.shown_of(overview)
     shelf = Shelf(originals, shown.all(), mapped)
     is_by_words = subject.kernel is None and similarity.kernel._kind == "text"
     points = _map.positions(similarity, mapped, shelf.texts(mapped) if is_by_words else None)
     sections = [_samples.clusters(overview, shelf)]
     if points is not None:
         dots = _map.map_of(points, mapped, overview.clusters.labels, overview.outliers, shelf.hint)
-        sections.append(_mapped(dots, similarity.n))
+        sections.append(_map_section(dots, similarity.n))
     sections.append(_samples.outliers(overview, shelf, shown))
     if overview.saturation:
         sections.append(saturation(overview.saturation))
@@ -126,13 +130,15 @@ def _sections(overview: Overview, subject: Subject, similarity: Similarity) -> l
 
 
 def _finding(overview: Overview) -> str:
+    if is_blinded_by_offset(overview):
+        return f"{diversity_sentence(overview.spectrum)}, but cosine may not suit this data."
     redundant = overview.duplicates.redundant
     copies = f"{redundant:,} of them" if redundant else "none of them"
     repeat = "repeat" if redundant > 1 else "repeats"
     return f"{diversity_sentence(overview.spectrum)}, and {copies} nearly {repeat} another."
 
 
-def _mapped(dots: _map.Map, size: int) -> Section:
+def _map_section(dots: _map.Map, size: int) -> Section:
     which = "The samples" if len(dots.dots) == size else f"{len(dots.dots):,} of the samples"
     text = (
         f"{which}, laid out by t-SNE, with their clusters' colours and numbers. Outliers have a "
@@ -162,7 +168,9 @@ def diversity_sentence(spectrum: Spectrum) -> str:
 def how_scored(spectrum: Spectrum) -> str:
     low, high = (rounded(scalar(end)) for end in spectrum.interval())
     how = "exact" if spectrum.exact else f"an estimate, between {low} and {high}"
-    return f"The Vendi score at q = 1, under the {spectrum.kernel._describe()}. It is {how}."
+    return (
+        f"That is the Vendi score at q = 1, under the {spectrum.kernel._describe()}. It is {how}."
+    )
 
 
 def profile(spectrum: Spectrum) -> Section:

@@ -18,10 +18,12 @@ from diversa.pages import _predictions
 from diversa.pages._page import Page, Section, drawn
 from diversa.plot._canvas import MOST_BARS
 
+_TITLE = "ensemble"
+
 
 def decomposition_page(
     parts: Decomposition,
-    name: str = "Ensemble",
+    name: str = _TITLE,
     *,
     data: Predictions | None = None,
     floor: float | None = None,
@@ -38,14 +40,17 @@ def decomposition_page(
         f"{rounded(parts.member_loss)} for its mean member and {rounded(best)} for its best."
     )
     facts = (
-        f"{count(len(members), 'member')}, {count(len(parts.sample_diversity), 'sample')}, "
-        f"{losses.named(parts.loss).title}. Their errors are as varied as those of "
-        f"{rounded(parts.effective_members)} unlike ones."
+        f"This is the {losses.named(parts.loss).title} of {count(len(members), 'member')}, on "
+        f"{count(len(parts.sample_diversity), 'sample')}. The members' errors are as varied as "
+        f"those of {rounded(parts.effective_members)} unlike ones."
     )
     height = 1.2 + 0.21 * min(len(members), MOST_BARS + 1)
     plots = drawn(lambda ax: plot.members(parts, members, ax=ax), "Loss by member", height=height)
     whole, *member_tables = parts._tables(weights)
-    gain = "The more the members differ, the further the bound falls below their mean loss."
+    gain = (
+        "An ensemble gains on its mean member because the members make different mistakes. Its "
+        "loss is at most the bound, which falls as their diversity rises."
+    )
     if math.isinf(parts.member_loss):
         loss = rounded(parts.ensemble_loss)
         finding = f"The ensemble's loss is {loss}, and its mean member's is infinite."
@@ -89,17 +94,17 @@ def predictions_page(data: Predictions) -> Page:
     return decomposition_page(parts, data=data, notes=notes)
 
 
-def size_curve_page(curve: SizeCurve, name: str = "Ensemble") -> Page:
-    return Page(name, *curve._sentences(), [_predictions.size_section(curve)])
+def size_curve_page(curve: SizeCurve) -> Page:
+    return Page(_TITLE, *curve._sentences(), [_predictions.size_section(curve)])
 
 
-def certificate_page(certificate: Certificate, name: str = "Ensemble") -> Page:
+def certificate_page(certificate: Certificate) -> Page:
     finding = " ".join(certificate._statement())
     facts = f"A certificate for the {losses.named(certificate.loss).title}."
-    return Page(name, finding, facts, [Section("Certificate", tables=certificate._tables())])
+    return Page(_TITLE, finding, facts, [Section("Certificate", tables=certificate._tables())])
 
 
-def cross_validation_page(validation: CrossValidation, name: str = "Ensemble") -> Page:
+def cross_validation_page(validation: CrossValidation) -> Page:
     finding = validation.verdict
     facts = f"Ways to choose weights, for the {losses.named(validation.loss).title}."
-    return Page(name, finding, facts, [Section("Weights", tables=validation._tables())])
+    return Page(_TITLE, finding, facts, [Section("Weights", tables=validation._tables())])

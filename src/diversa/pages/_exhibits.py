@@ -36,9 +36,11 @@ class Gallery(NamedTuple):
 def contents(kind: str | None, values: Mapping[int, Any]) -> dict[int, tuple[str, str]]:
     """By row, an exhibit's kind and content."""
     if kind == "arrays" and values:
-        low, high = (float(end([end(x) for x in values.values()])) for end in (np.min, np.max))
+        low = min(float(np.min(x)) for x in values.values())
+        high = max(float(np.max(x)) for x in values.values())
         return {row: _picture(_image(x, low, high)) for row, x in values.items()}
-    make: Any = _photo if kind == "images" else _molecule if kind == "molecules" else _text
+    makers: dict[str | None, Any] = {"images": _photo, "molecules": _molecule}
+    make = makers.get(kind, _text)
     return {row: make(value) for row, value in values.items()}
 
 

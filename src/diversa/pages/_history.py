@@ -1,5 +1,6 @@
 """The page of a training history."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from diversa import plot
@@ -20,8 +21,8 @@ def page(name: str, records: list[Record]) -> Page:
     sections = [part._replace(text=part.text.removeprefix(finding).strip()) for part in sections]
     unit = "epoch" if all(map(ends_epoch, records)) else "record"
     facts = (
-        f"{count(len(records), unit)} and {count(len(layers), 'layer')}. A high score can be "
-        "noise: only a probe says what a layer knows."
+        f"The history has {count(len(records), unit)} and {count(len(layers), 'layer')}. A high "
+        "score can be noise: only a probe says what a layer knows."
     )
     return Page(name, finding, facts, sections)
 
@@ -43,15 +44,17 @@ def _section(records: list[Record], layer: str) -> Section:
     }
     unit = timeline(records)[0]
     places = ["epoch"] if all(map(ends_epoch, records)) else ["epoch", "step"]
-    rows = [
-        ["" if record.get(place) is None else str(record[place]) for place in places]
-        + ["" if (x := _number(record, path)) is None else figure(x) for path in paths.values()]
-        for record in records
-    ]
+    rows = [_row(record, places, paths.values()) for record in records]
     plots = drawn(draw, f"Vendi score of {layer} by {unit}", f"Accuracy beside {layer}")
     table = Table(f"By {unit}", [*places, *paths], rows)
     text = f"{_sentence(records, layer)} {_explanation(records, layer)}".strip()
     return Section(_named(layer), text, plots, [table])
+
+
+def _row(record: Record, places: list[str], paths: Iterable[tuple[str, ...]]) -> list[str]:
+    when = ["" if record.get(place) is None else str(record[place]) for place in places]
+    numbers = [_number(record, path) for path in paths]
+    return when + ["" if number is None else figure(number) for number in numbers]
 
 
 def _sentence(records: list[Record], layer: str) -> str:

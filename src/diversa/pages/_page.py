@@ -1,4 +1,4 @@
-"""What a page is made of, and its way to a file."""
+"""What a page is made of, and how it becomes HTML."""
 
 import io
 import re
@@ -16,8 +16,9 @@ from matplotlib.figure import Figure
 from diversa._printing import Table
 from diversa.pages._exhibits import Gallery
 from diversa.pages._map import Map
-from diversa.storage._atomic import replacing
 
+# The characters that fit in a table of half the page's width.
+_NARROW = 45
 # Text stays text, in the reader's own fonts, and takes the page's colour in light and dark.
 _STYLE: Any = {
     "svg.fonttype": "none",
@@ -57,12 +58,16 @@ class Page(NamedTuple):
         source = files(__package__).joinpath("page.html").read_text("utf-8")
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         anchors = {section.title: f"section-{i}" for i, section in enumerate(self.sections, 1)}
-        html = environment.from_string(source).render(page=self, anchors=anchors)
+        html = environment.from_string(source).render(page=self, anchors=anchors, is_wide=_is_wide)
         return html.encode(errors="backslashreplace").decode()  # a file's name may not be Unicode
 
-    def write(self, path: str) -> None:
-        with replacing(path) as file:
-            file.write(self.html().encode())
+
+def _is_wide(table: Table) -> bool:
+    """Whether it needs the page's whole width. The first column may wrap instead."""
+    headings = table.headings
+    if len(headings) > 5 or len("".join(headings)) > _NARROW:
+        return True
+    return any(len("".join(row[1:])) > _NARROW - 2 * len(row) for row in table.rows)
 
 
 def drawn(draw: Callable[..., object], *labels: str, height: float = 3.1) -> list[Markup]:

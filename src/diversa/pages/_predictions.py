@@ -104,10 +104,12 @@ def _disputed_section(data: Predictions, rule: losses.Loss) -> Section:
             name = f"row {i}" if data.ids is None else _text(data.ids[i])
             rows.append([name, _text(data.y[i]), figure(by_sample[i]), _spread(panel, rule, i)])
     text = (
-        "They are often hard, unusual or wrongly labelled, so look at them first."
+        "These samples are often hard, unusual or wrongly labelled, so look at them first."
         if rows
         else "The members agree on every sample."
     )
+    if rows and rule.combines != "values":
+        text += " Each label is followed by the number of members that give it."
     table = Table("", ["sample", "truth", "disagreement", "the members say"], rows)
     return Section("Where the members disagree most", text, tables=[table] if rows else [])
 

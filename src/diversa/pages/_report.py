@@ -93,8 +93,8 @@ def report(
     data_or_result
         A ``Dataset``, its path, or any samples, for what to do about them, and their
         clusters, map, outliers, saturation and near-duplicates. A dict of those by name, to compare
-        them. Any of diversa's results. Or a training history: its path, its records or its
-        ``Monitor``.
+        them. A ``Dataset`` of abundances, for its Hill numbers. Any of diversa's results. Or a
+        training history: its path, its records or its ``Monitor``.
     path
         Where to save the page as well.
     kernel, weights, groups
@@ -162,6 +162,7 @@ def check_options(given: Mapping[str, Any], allowed: Sequence[str], subject: str
 def _page_of(
     subject: Any, name: str | None, given: dict[str, Any]
 ) -> tuple["Page", dict[str, Any]]:
+    from diversa.measures._hill import partition
     from diversa.pages import _comparison, _dataset, _history, _results
 
     if (records := _records(subject, is_file=name is not None)) is not None:
@@ -170,6 +171,9 @@ def _page_of(
     if _results.is_result(subject):
         check_options(given, (), "a result")
         return _results.page(subject), {}
+    if isinstance(subject, Dataset) and subject._reader.settings.kind == "abundance":
+        check_options(given, (), "abundances")
+        return _results.page(partition(subject))._replace(notes=subject.notes), {}
     if isinstance(subject, Mapping):
         check_options(given, ("kernel", "sample_size", "reference", "groups"), "a comparison")
         return _comparison.of_datasets(subject, **given)

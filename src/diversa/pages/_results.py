@@ -20,9 +20,17 @@ from diversa.explain._groups import Groups
 from diversa.explain._modes import Modes
 from diversa.explain._rarity import Reweighting
 from diversa.measures._hill import Partition
-from diversa.pages import _comparison, _dataset, _ensemble
+from diversa.metrics import PRDC, PrecisionRecallCurve
+from diversa.pages import _comparison, _dataset, _ensemble, _generators, _networks
 from diversa.pages._page import Page, Section, drawn
 from diversa.spectral._result import Spectrum
+
+# These go by name, since registering their classes would import PyTorch.
+_OF_TORCH = {
+    "Profile": _networks.profile_page,
+    "Probe": _networks.probe_page,
+    "Fit": _networks.fit_page,
+}
 
 
 def is_result(value: Any) -> bool:
@@ -33,11 +41,10 @@ def is_result(value: Any) -> bool:
 
 @singledispatch
 def page(result: Any) -> Page:
+    for class_name, page_of in _OF_TORCH.items():
+        if isinstance(result, loaded("diversa.torch", class_name) or ()):
+            return page_of(result)
     name = type(result).__name__
-    if isinstance(result, loaded("diversa.torch", "Profile") or ()):
-        finding = f"The Vendi scores of {count(len(result), 'layer')}, by depth."
-        facts = "A few huge features swamp the plain score, and not the standardized one."
-        return _simple("layers", finding, facts, result, plot.layers, "Vendi score by depth")
     tables = result._tables() if isinstance(result, Tabular) else [_figures(result)]
     return Page(name, tables[0].caption or name, "", [Section("Figures", tables=tables)])
 
@@ -110,7 +117,10 @@ def _of_reweighting(result: Reweighting) -> Page:
     finding = (
         f"Weights take the Vendi score from {rounded(result.original)} to {rounded(result.score)}."
     )
-    facts = f"They leave {rounded(result.effective_samples)} effective samples."
+    facts = (
+        f"Weighted so, the samples count as {rounded(result.effective_samples)} samples of "
+        "equal weight. Outliers get the most weight, so look at those first."
+    )
     return _simple("reweighting", finding, facts, result)
 
 
@@ -120,32 +130,21 @@ def _of_partition(result: Partition) -> Page:
         f"The sites have {rounded(result.gamma)} effective species together, and "
         f"{rounded(result.alpha)} each on average."
     )
-    return _simple("sites", finding, f"Hill numbers at q = {result.q:g}.", result)
+    facts = (
+        f"These are Hill numbers at q = {result.q:g}. Alpha is the diversity of a site, gamma that "
+        "of all sites together, and beta the effective number of distinct sites. A site with a low "
+        "representativeness holds what the others lack."
+    )
+    return _simple("sites", finding, facts, result)
 
 
-@page.register
-def _of_decomposition(result: Decomposition) -> Page:
-    return _ensemble.decomposition_page(result)
-
-
-@page.register
-def _of_certificate(result: Certificate) -> Page:
-    return _ensemble.certificate_page(result)
-
-
-@page.register
-def _of_predictions(result: Predictions) -> Page:
-    return _ensemble.predictions_page(result)
-
-
-@page.register
-def _of_size_curve(result: SizeCurve) -> Page:
-    return _ensemble.size_curve_page(result)
-
-
-@page.register
-def _of_cross_validation(result: CrossValidation) -> Page:
-    return _ensemble.cross_validation_page(result)
+page.register(Decomposition, _ensemble.decomposition_page)
+page.register(Certificate, _ensemble.certificate_page)
+page.register(Predictions, _ensemble.predictions_page)
+page.register(SizeCurve, _ensemble.size_curve_page)
+page.register(CrossValidation, _ensemble.cross_validation_page)
+page.register(PRDC, _generators.prdc_page)
+page.register(PrecisionRecallCurve, _generators.curve_page)
 
 
 def _simple(
@@ -157,7 +156,8 @@ def _simple(
     label: str = "",
 ) -> Page:
     plots = drawn(lambda ax: draw(result, ax=ax), label) if draw else []
-    return Page(title, finding, facts, [Section("Figures", plots=plots, tables=result._tables())])
+    section = Section(title.capitalize(), plots=plots, tables=result._tables())
+    return Page(title, finding, facts, [section])
 
 
 def _figures(result: Any) -> Table:

@@ -55,10 +55,10 @@ def outliers(overview: Overview, shelf: Shelf, shown: Shown) -> Section:
     text = "No sample stands far apart from the rest. These are the rarest."
     if size:
         text = (
-            f"Far rarer than the rest: {count(size, 'sample')}, which may be novel, or junk. "
-            f"These are the {len(shown.rarest)} rarest of all."
+            f"The data has {count(size, 'outlier')}, which may be novel, or junk. "
+            f"These are its {len(shown.rarest)} rarest samples."
         )
-    text += " A typical rarity is the Vendi score."
+    text += " A sample is rare if few others are like it, and a typical rarity is the Vendi score."
     if not overview.is_rarity_exact:
         text += " The rarities are approximate."
     remarks = [f"rarity {rounded(overview.rarity[row])}" for row in shown.rarest]
@@ -107,4 +107,4 @@ def conflicts(overview: Overview, shelf: Shelf, shown: Shown) -> Section:
 def _commonest_label(members: dict[Any, Array], is_in_cluster: Array) -> str:
     counts = {label: np.count_nonzero(is_in_cluster[rows]) for label, rows in members.items()}
     label = max(counts, key=counts.__getitem__)
-    return f"{counts[label] / is_in_cluster.sum():.0%} are “{shortened(str(label), 60)}”"
+    return f"{counts[label] / is_in_cluster.sum():.0%} have the label “{shortened(str(label), 60)}”"

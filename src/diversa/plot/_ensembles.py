@@ -46,18 +46,11 @@ def decomposition(results: Any, *, axes: Any = None) -> Figure:
     figure, axes = panels(3, axes)
     for ax, (key, title) in zip(axes, _PARTS.items(), strict=True):
         ax.set_title(title)
-        if hasattr(results, "histories"):
+        if _is_fit(results):
             lines = _by_epoch(ax, series, key, len(series) // len(results.histories))
             legend(ax, lines if ax is axes[-1] else [], outside=True)
-            continue
-        for i, runs in enumerate(series.values()):
-            values = [run[key] for run in runs]
-            ax.bar(i, np.mean(values), color=f"C{i}", alpha=0.7)
-            ax.plot([i] * len(values), values, "k.", visible=len(values) > 1)
-        labels = [
-            f"{literal(n)}\n{np.mean([r[key] for r in runs]):.4g}" for n, runs in series.items()
-        ]
-        ax.set_xticks(range(len(series)), labels)
+        else:
+            _bars(ax, series, key)
     return figure
 
 
@@ -88,22 +81,19 @@ def gap(results: Any, *, ax: Axes | None = None) -> Axes:
     """
     series = _series(results)
     ax = panel(ax)
-    lines = [
-        ax.plot(
-            *([run[key] for run in runs] for key in ("diversity", "gap")), "o", ms=4, alpha=0.7
-        )[0]
-        for runs in series.values()
-    ]
-    for i, (line, name) in enumerate(zip(lines, series, strict=True)):
-        line.set_label(literal(name))
-        if hasattr(results, "histories"):  # the colours of decomposition
+    lines: list[Line2D] = []
+    for i, (name, runs) in enumerate(series.items()):
+        x, y = _values(runs, "diversity"), _values(runs, "gap")
+        (line,) = ax.plot(x, y, "o", ms=4, alpha=0.7, label=literal(name))
+        if _is_fit(results):  # the colours of decomposition
             line.set_color(f"C{i // (len(series) // len(results.histories))}")
             line.set_fillstyle("none" if name.endswith("training") else "full")
-    if _is_wide(
-        [run[key] for runs in series.values() for run in runs for key in ("diversity", "gap")]
-    ):
+        lines.append(line)
+    all_runs = [run for runs in series.values() for run in runs]
+    diversities = _values(all_runs, "diversity")
+    if _is_wide(diversities + _values(all_runs, "gap")):
         ax.set(xscale="log", yscale="log")
-    middle = float(np.median([run["diversity"] for runs in series.values() for run in runs])) or 1.0
+    middle = float(np.median(diversities)) or 1.0
     diagonal = ax.axline(
         (middle, middle),
         (1.01 * middle, 1.01 * middle),
@@ -191,7 +181,7 @@ def size_curve(curve: SizeCurve, *, ax: Axes | None = None) -> Axes:
     if np.isfinite(curve.interval(beyond)).all():
         ax.fill_between(beyond, *curve.interval(beyond), color="C0", alpha=0.2, linewidth=0)
     if curve.enough <= larger[-1]:
-        lines.append(ax.axvline(curve.enough, color="C1", ls=":", label="more stop paying"))
+        lines.append(ax.axvline(curve.enough, color="C1", ls=":", label="enough members"))
     ax.set(xlabel="members", ylabel="loss")
     log_axis(ax, "x")
     legend(ax, lines)
@@ -212,6 +202,16 @@ def reliability(
     legend(ax, [ensemble, *lines[:1], diagonal])
 
 
+def _bars(ax: Axes, series: dict[str, list[Any]], key: str) -> None:
+    labels = []
+    for i, (name, runs) in enumerate(series.items()):
+        values = _values(runs, key)
+        ax.bar(i, np.mean(values), color=f"C{i}", alpha=0.7)
+        ax.plot([i] * len(values), values, "k.", visible=len(values) > 1)
+        labels.append(f"{literal(name)}\n{np.mean(values):.4g}")
+    ax.set_xticks(range(len(series)), labels)
+
+
 def _by_epoch(ax: Axes, series: dict[str, list[Any]], key: str, per_weight: int) -> list[Line2D]:
     lines: list[Line2D] = []
     for i, (name, runs) in enumerate(series.items()):
@@ -219,15 +219,22 @@ def _by_epoch(ax: Axes, series: dict[str, list[Any]], key: str, per_weight: int)
             "linestyle": "--" if name.endswith("training") else "-",
             "marker": "." if len(runs) < 15 else "",
         }
-        values = [run[key] for run in runs]
-        lines += ax.plot(
-            range(1, len(runs) + 1), values, c=f"C{i // per_weight}", label=name, **style
-        )
+        epochs = range(1, len(runs) + 1)
+        lines += ax.plot(epochs, _values(runs, key), c=f"C{i // per_weight}", label=name, **style)
     if _is_wide([run[key] for runs in series.values() for run in runs]):
         ax.set_yscale("log")
     ax.set_xlabel("epoch")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return lines
+
+
+def _values(runs: list[Any], key: str) -> list[float]:
+    return [run[key] for run in runs]
+
+
+def _is_fit(results: Any) -> bool:
+    """Asking for its class would import PyTorch."""
+    return hasattr(results, "histories")
 
 
 def _is_wide(values: list[float]) -> bool:
@@ -248,18 +255,13 @@ def _series_of_fit(fit: Any) -> dict[str, list[Any]]:
 
 def _series(results: Any) -> dict[str, list[Any]]:
     """By name, dicts with a decomposition's fields."""
-    if hasattr(results, "histories"):
+    if _is_fit(results):
         return _series_of_fit(results)
-    named = (
-        results if isinstance(results, Mapping) and "gap" not in results else {"ensemble": results}
-    )
-    series = {
-        str(name): [
-            getattr(run, "__dict__", run)
-            for run in (runs if isinstance(runs, list | tuple) else [runs])
-        ]
-        for name, runs in named.items()
-    }
+    is_named = isinstance(results, Mapping) and "gap" not in results
+    series = {}
+    for name, given in (results if is_named else {"ensemble": results}).items():
+        runs = given if isinstance(given, list | tuple) else [given]
+        series[str(name)] = [getattr(run, "__dict__", run) for run in runs]
     runs = [run for listed in series.values() for run in listed or [None]]
     if not runs or not all(isinstance(r, Mapping) and r.keys() >= {*_PARTS, "gap"} for r in runs):
         raise InputError(

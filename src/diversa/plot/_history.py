@@ -20,7 +20,7 @@ _SCORES = (
     ("exact", "standardized", "exact, standardised", (0, (3, 1, 1, 1, 1, 1))),
     ("exact", "batch_mean", "mean per batch", "--"),
     ("running", "vendi", "running", ":"),
-    ("recent", "standardized", "latest rows, standardised", (0, (1, 3))),
+    ("recent", "standardized", "recent, standardised", (0, (5, 1))),
 )
 
 
@@ -61,13 +61,15 @@ def history(
     >>> pyplot.close()  # or pyplot.show()
     """
     records = _records(history)
-    layers = _chosen("layer", None if layer is None else [layer], records, "layers")
-    names = _chosen(
-        "metric", [metrics] if isinstance(metrics, str) else metrics, records, "metrics"
-    )
-    names = [name for name in names if metrics is not None or "acc" in name.lower()]
+    layers = _chosen("layer", None if layer is None else [layer], records)
+    if isinstance(metrics, str):
+        metrics = [metrics]
+    names = _chosen("metric", metrics, records)
+    if metrics is None:
+        names = [name for name in names if "acc" in name.lower()]
     probed = [n for n in layers if any(_has(r, ("layers", n, "probe")) for r in records)]
-    count = 2 if names or probed or (axes is not None and not isinstance(axes, Axes)) else 1
+    has_two_axes = axes is not None and not isinstance(axes, Axes)
+    count = 2 if names or probed or has_two_axes else 1
     figure, axes = panels(count, axes)
     _scores(axes[0], records, layers)
     if count == 2:
@@ -84,10 +86,7 @@ def _scores(ax: Axes, records: list[Record], layers: list[str]) -> None:
     for i, name in enumerate(layers):
         kinds = list(_SCORES)
         if len(layers) > 1:  # the kind that most records have
-            counts = [
-                sum(bool(value_at(r, ("layers", name, k[0]))) for r in records) for k in kinds
-            ]
-            kinds = [kinds[counts.index(max(counts))]]
+            kinds = [max(kinds, key=lambda kind: _n_records_with(records, name, kind[0]))]
         for j, (source, key, label, style) in enumerate(kinds):
             label, color = (label, j) if len(layers) == 1 else (f"{name}: {label}", i)
             lines += _line(ax, records, ("layers", name, source, key), label, f"C{color}", style)
@@ -101,10 +100,18 @@ def _scores(ax: Axes, records: list[Record], layers: list[str]) -> None:
         heights = [0.03] * len(collapsed)
         lines += ax.plot(collapsed, heights, "kx", transform=on_axis, label="collapsed")
     ax.set_ylabel("Vendi score")
-    ax.set_title(
-        f"Diversity of {literal(layers[0] or 'the output')}" if len(layers) == 1 else "Diversity"
-    )
+    ax.set_title(f"Diversity of {_named(layers[0])}" if len(layers) == 1 else "Diversity")
     legend(ax, lines)
+
+
+def _named(layer: str) -> str:
+    if layer[:1].isdigit():
+        return f"layer {literal(layer)}"
+    return literal(layer or "the output")
+
+
+def _n_records_with(records: list[Record], layer: str, source: str) -> int:
+    return sum(bool(value_at(record, ("layers", layer, source))) for record in records)
 
 
 def _accuracies(ax: Axes, records: list[Record], metrics: list[str], layers: list[str]) -> None:
@@ -150,8 +157,8 @@ def _records(history: Any) -> list[Record]:
     return records
 
 
-def _chosen(kind: str, wanted: Iterable[str] | None, records: list[Record], key: str) -> list[str]:
-    known = list(dict.fromkeys(name for record in records for name in record.get(key, ())))
+def _chosen(kind: str, wanted: Iterable[str] | None, records: list[Record]) -> list[str]:
+    known = list(dict.fromkeys(name for record in records for name in record.get(f"{kind}s", ())))
     names = known if wanted is None else list(wanted)
     for name in names:
         if name not in known:

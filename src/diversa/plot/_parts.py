@@ -39,7 +39,8 @@ def groups(result: Groups, *, ax: Axes | None = None) -> Axes:
     >>> pyplot.close()  # or pyplot.show()
     """
     expect(result, Groups, "dv.by_group")
-    ax, scores = panel(ax), {label: scalar(score) for label, score in result.groups.items()}
+    ax = panel(ax)
+    scores = {label: scalar(score) for label, score in result.groups.items()}
     ranked_bars(ax, scores, result.intervals)
     size = f", at {result.sample_size:,} samples each" if result.sample_size else ""
     ax.set_xlabel(f"Vendi score{size}")
@@ -105,10 +106,12 @@ def rarity(values: Any, *, ax: Axes | None = None) -> Axes:
     values = to_numpy(_checks.numbers(values, "values"))
     if values.ndim != 1 or not (values > 0).all() or not np.isfinite(values).any():
         raise InputError("this plot takes what dv.rarity returns: a positive number per sample.")
-    ax, infinite, values = panel(ax), np.isinf(values).sum(), values[np.isfinite(values)]
-    ax.hist(values, np.geomspace(values.min() / 1.05, values.max() * 1.05, 41).tolist())
-    ax.set(
-        xlabel="rarity" + f" ({infinite:,} more are infinite)" * bool(infinite), ylabel="samples"
-    )
+    finite = values[np.isfinite(values)]
+    label = "rarity"
+    if len(finite) < len(values):
+        label += f" ({len(values) - len(finite):,} more are infinite)"
+    ax = panel(ax)
+    ax.hist(finite, np.geomspace(finite.min() / 1.05, finite.max() * 1.05, 41).tolist())
+    ax.set(xlabel=label, ylabel="samples")
     log_axis(ax, "x")
     return ax

@@ -50,7 +50,8 @@ def profile(results: Any, *, ax: Axes | None = None) -> Axes:
     ax, lines = panel(ax), list[Line2D]()
     for name, (qs, *scores) in series.items():
         ordered = np.argsort(qs)
-        x, (value, low, high) = _squeezed(qs)[ordered], np.array(scores)[:, ordered]
+        x = _squeezed(qs)[ordered]
+        value, low, high = np.array(scores)[:, ordered]
         lines += ax.plot(x, value, ".-", label=literal(name))
         ax.fill_between(x, low, high, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
     ticks = (0, 0.5, 1, 2, 4, math.inf)

@@ -83,7 +83,14 @@ def test_values_per_row_in_another_order_of_the_index_are_refused(frame):
 
 @pytest.mark.parametrize(
     "call",
-    [dv.vendi, dv.rarity, compat.score_X, lambda x: dv.clusters(np.eye(2), reference=x)],
+    [
+        dv.vendi,
+        dv.rarity,
+        dv.report,
+        compat.score_X,
+        lambda x: dv.Accumulator().update(x),
+        lambda x: dv.clusters(np.eye(2), reference=x),
+    ],
 )
 def test_a_bad_row_raises_the_public_error_and_no_private_subclass(call):
     with pytest.raises(dv.InputError, match=r"row 1 \(counting from 0\) holds NaN") as caught:

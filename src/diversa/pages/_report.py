@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from diversa._errors import InputError
+from diversa._errors import InputError, as_input_errors
 from diversa._messages import argument, for_command
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._read import read
@@ -132,7 +132,8 @@ def report(
     options = {"kernel": kernel, "weights": weights, "groups": groups, "sample_size": sample_size}
     options |= {"threshold": threshold, "reference": reference}
     given = {option: value for option, value in options.items() if value is not None}
-    page, facts = _page_of(subject, name, given)
+    with as_input_errors():
+        page, facts = _page_of(subject, name, given)
     actions = [action._asdict() for action in page.actions]
     made = Report(page, facts | {"actions": actions}, inputs)
     if path is not None:

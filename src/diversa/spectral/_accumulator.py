@@ -15,7 +15,7 @@ from diversa._arrays import (
     trusted,
 )
 from diversa._datasets import Stream, is_dataset, stream_of
-from diversa._errors import InputError, RowError
+from diversa._errors import InputError, RowError, as_input_errors
 from diversa._locks import process_lock
 from diversa.embed._provenance import Provenance, check_one_model, is_provenance
 from diversa.kernels._base import Kernel
@@ -103,7 +103,8 @@ class Accumulator:
         if x.ndim and not x.shape[0]:
             return
         columns = list(batch.columns) if hasattr(batch, "columns") else None
-        state = batch_state(self._kernel, x, weights, self._precision)
+        with as_input_errors():
+            state = batch_state(self._kernel, x, weights, self._precision)
         with _adding:
             self._add(state, columns, "the batch")
 

@@ -106,3 +106,9 @@ def test_vote_shares_do_not_pass_for_the_members_probabilities(rng):
         shares = voters.predict_proba(x)[:, 1]
     p = WeightedEnsembleClassifier(members, metric="roc_auc").fit(x, y).predict_proba(x)[:, 1]
     assert roc_auc_score(y, p) > roc_auc_score(y, shares) + 0.1
+
+
+def test_a_classifier_refuses_members_that_predict_fractions():
+    X, y = load_iris(return_X_y=True)
+    with pytest.raises(ValueError, match="the members are regressors"):
+        WeightedEnsembleClassifier([Ridge(1e4), Ridge(1e5)]).fit(X, y == 0)

@@ -42,6 +42,11 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
         else:
             outputs, rows = self._out_of_fold(source, x, y, groups, probabilities)
             mask = None
+        if classes is not None and pool.classes is None and not np.isin(outputs, classes).all():
+            raise InputError(
+                "the members are regressors, which predict values that are none of the classes. "
+                "Pass classifiers, or use WeightedEnsembleRegressor."
+            )
         keep = len(outputs) if self.keep is None else self.keep
         self.weights_ = ensemble.prune(
             outputs, y[rows], keep, loss=loss, metric=self.metric, mask=mask, classes=classes

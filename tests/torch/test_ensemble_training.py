@@ -179,3 +179,10 @@ def test_the_ensemble_holds_the_chosen_run_and_not_the_best(monkeypatch):
     assert result.weight == 0 != min(result.losses, key=result.losses.get)
     loss = (model.predict(X, loss="squared").mean - Y**2).square().mean()
     assert loss.item() == pytest.approx(result.losses[0], rel=1e-4)
+
+
+def test_nan_in_a_batch_of_numpy_arrays_is_not_taken_for_divergence():
+    x = X.numpy().copy()
+    x[3, 0] = float("nan")
+    with pytest.raises(InputError, match="batch 0 of train_loader holds NaN"):
+        members().fit([(x, Y.numpy())], loss="squared", epochs=1, progress=False)

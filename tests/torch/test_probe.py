@@ -79,3 +79,10 @@ def test_a_class_that_training_lacks_counts_as_an_error():
 def test_bad_labels_are_named(loader, message):
     with pytest.raises(dv.InputError, match=message):
         probe(IDENTITY, "0", loader, [(torch.eye(3), torch.arange(3))])
+
+
+def test_a_pattern_that_fits_several_layers_is_refused():
+    batches = [(torch.eye(3), torch.arange(3))]
+    assert probe(IDENTITY, "*", batches, batches).test_accuracy == 1
+    with pytest.raises(dv.InputError, match="fits 2 layers"):
+        probe(nn.Sequential(nn.Identity(), nn.ReLU()), "*", batches, batches)

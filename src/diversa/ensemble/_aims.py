@@ -12,6 +12,7 @@ from diversa._errors import InputError
 from diversa._messages import argument
 from diversa.ensemble import _metrics, losses
 from diversa.ensemble._blend import Blend
+from diversa.ensemble._members import check_row_order
 from diversa.ensemble._metrics import Metric
 from diversa.ensemble._objectives import Objective
 from diversa.ensemble.losses import Loss
@@ -141,8 +142,9 @@ def checked_aim(
 ) -> tuple[Aim, Array]:
     """The aim, on just the samples of positive weight, and which those are."""
     rule = losses.named(loss).with_vote_rules("smallest", abstain)
+    check_row_order(predictions, y=y, sample_weight=sample_weight, mask=mask)
     panel = rule.checked(predictions, y, classes)
-    mask, counts = panel.mask(mask), panel.counts(sample_weight, y)
+    mask, counts = panel.mask(mask), panel.counts(sample_weight)
     if mask is not None and mask.all():
         mask = None
     metric = rule.default_metric if metric is None else metric

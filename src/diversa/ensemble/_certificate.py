@@ -12,6 +12,7 @@ from diversa._messages import argument, message
 from diversa._printing import Table, Tabular, data_frame
 from diversa.ensemble import losses
 from diversa.ensemble._bounds import divergence_from_uniform, kl_upper, pac_bayes
+from diversa.ensemble._members import check_row_order
 from diversa.ensemble._pairs import pair_losses
 from diversa.ensemble._panel import Panel
 from diversa.ensemble.losses._base import Bounded, Loss
@@ -137,6 +138,7 @@ def certify(
     {'first_order': 0.0142, 'tandem': 0.0285, 'holdout': 0.003}
     """
     rule = losses.named(loss)
+    check_row_order(predictions, y=y, mask=mask)
     panel = rule.checked(predictions, y, classes)
     weights, mask = panel.weights(weights), panel.mask(mask)
     delta = _checks.positive(delta, argument("delta"))

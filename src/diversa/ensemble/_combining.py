@@ -6,6 +6,7 @@ import numpy as np
 
 from diversa._arrays import Array
 from diversa.ensemble import losses
+from diversa.ensemble._members import check_row_order
 
 
 def combine(
@@ -39,6 +40,7 @@ def combine(
     ['cat', 'dog']
     """
     rule = losses.named(loss).with_vote_rules("smallest", abstain)
+    check_row_order(predictions)
     panel = rule.unlabeled(predictions, classes)
     weights = panel.weights(weights)
     return np.concatenate([rule.combined(panel, rows, weights) for rows in panel.parts()])

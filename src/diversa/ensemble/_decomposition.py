@@ -12,6 +12,7 @@ from diversa._errors import InputError, warn
 from diversa._messages import argument, message
 from diversa._printing import Table, Tabular, data_frame, figure
 from diversa.ensemble import _votes, losses
+from diversa.ensemble._members import check_row_order
 from diversa.ensemble._mixing import total
 from diversa.ensemble._panel import Block, Panel, Probabilities
 from diversa.ensemble.losses._base import Loss, Outcome
@@ -203,12 +204,13 @@ def decompose(
     (0.5, 1.5, 1.0)
     """
     rule = losses.named(loss).with_vote_rules(ties, abstain)
+    check_row_order(predictions, y=y, sample_weight=sample_weight)
     panel = rule.checked(predictions, y, classes)
     if tight and not rule.has_tight_form:
         raise InputError(f"{rule.name} loss has no tight form. Drop " + argument("tight") + ".")
     if floor is not None:
         rule.smooth(panel, floor)
-    counts = panel.counts(sample_weight, y)
+    counts = panel.counts(sample_weight)
     parts, at_stake = _decomposition(panel, rule, panel.weights(weights), counts, tight)
     # The first test passes over what a few samples can do by chance.
     if ties == "smallest" and at_stake > max(panel.members.n**-0.5, parts.ensemble_loss / 10):

@@ -10,7 +10,7 @@ from diversa import _checks
 from diversa._arrays import Array, first_true, is_sparse, is_tensor, slices, to_numpy
 from diversa._errors import InputError
 from diversa._labels import is_reordered
-from diversa._messages import message_of
+from diversa._messages import argument, message, message_of
 from diversa.ensemble._spellings import check_class_columns
 
 _LAYOUT = "members x samples, or members x samples x classes"
@@ -27,10 +27,14 @@ class Members:
             predictions = list(predictions.values())
         #: The classes, if the members are DataFrames that name their columns.
         self.columns: list[Any] | None = None
+        #: Whether some DataFrame lacked one of those columns, and was given zeros for it.
+        self.has_filled_columns = False
         self._stacked: Array = None
         if isinstance(predictions, list | tuple):
             if predictions and all(hasattr(member, "columns") for member in predictions):
+                narrowest = min(frame.shape[1] for frame in predictions)
                 predictions, self.columns = _by_column(predictions)
+                self.has_filled_columns = narrowest < len(self.columns or ())
             keys = self.keys or range(len(predictions))
             self.arrays = [
                 as_array(member, f"member {key!r}")
@@ -117,7 +121,6 @@ class Members:
 
 def members_and_targets(predictions: Any, y: Any) -> tuple[Members, Array]:
     """The two arguments that every tool takes, checked against each other."""
-    _check_indexes(predictions, y)
     outputs = list(getattr(y, "columns", ()))
     y = to_numpy(as_array(y, "y"))
     if not y.ndim or not y.size:
@@ -134,19 +137,50 @@ def members_and_targets(predictions: Any, y: Any) -> tuple[Members, Array]:
     return members, y
 
 
+def check_row_order(predictions: Any, *, mask: Any = None, **per_sample: Any) -> None:
+    """Refuse pandas objects that have one index in two orders, since rows are read by position."""
+    inputs = {argument(name): value for name, value in per_sample.items()}
+    inputs |= _by_name(predictions, "member") | _by_name(mask, "the mask of member")
+    indexed = [(name, value) for name, value in inputs.items() if hasattr(value, "iloc")]
+    for name, value in indexed[1:]:
+        first_name, first = indexed[0]
+        if is_reordered(first, value):
+            raise InputError(
+                message(
+                    "{name} has the same index as {first_name}, in another order. Align them "
+                    "with .loc, or pass .to_numpy() if the rows match by position.",
+                    name=name,
+                    first_name=first_name,
+                )
+            )
+
+
+def _by_name(per_member: Any, noun: str) -> dict[Any, Any]:
+    if isinstance(per_member, list | tuple):
+        per_member = dict(enumerate(per_member))
+    if not isinstance(per_member, Mapping):
+        return {}
+    return {f"{noun} {key!r}": value for key, value in per_member.items()}
+
+
 def checked_weights(given: Any, members: Members) -> Array:
     """One per member, summing to 1. None gives equal ones."""
     count = members.count
     if given is None:
         return np.full(count, 1 / count)
     if hasattr(given, "keys"):  # a dict or a Series goes by the members' names
-        keys = members.keys
+        keys, positions = members.keys, list(range(count))
         if keys and set(given.keys()) == set(keys):
             given = [given[key] for key in keys]
-        elif isinstance(given, Mapping) or (keys and list(given.keys()) != list(range(count))):
+        elif isinstance(given, Mapping) or (keys and list(given.keys()) != positions):
             raise InputError(
                 "weights has other names than the members. Pass predictions as a dict with "
                 "the same keys, or weights as a list."
+            )
+        elif set(given.keys()) == set(positions) and list(given.keys()) != positions:
+            raise InputError(
+                "weights is indexed by the members' positions, but in another order. Pass "
+                "weights.sort_index(), or weights.to_numpy() if its order is the members'."
             )
     weights = to_numpy(_checks.amounts(given, "weights"))
     if weights.shape != (count,):
@@ -200,19 +234,6 @@ def _among_texts(values: Array, position: int, name: str) -> InputError:
         f"{name} has {values[at]!r} at {list(at)}, among text labels such as {example!r}. "
         "Fill in missing labels, and write all in the same way."
     )
-
-
-def _check_indexes(predictions: Any, y: Any) -> None:
-    """pandas objects are read by position, so one index in two orders is a mistake."""
-    members = predictions.values() if isinstance(predictions, Mapping) else predictions
-    given = [y, *members] if isinstance(predictions, Mapping | list | tuple) else []
-    frames = [(i, x) for i, x in enumerate(given, -1) if hasattr(x, "iloc")]
-    for i, frame in frames[1:]:
-        if is_reordered(frames[0][1], frame):
-            raise InputError(
-                f"member {i} has the same index as earlier inputs, in another order. Align it "
-                "with .loc, or pass .to_numpy() if the rows match by position."
-            )
 
 
 def _check_axes(shape: tuple[int, ...], n: int | None) -> None:

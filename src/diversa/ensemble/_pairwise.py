@@ -7,6 +7,7 @@ import numpy as np
 from diversa._arrays import Array
 from diversa._errors import InputError
 from diversa.ensemble import losses
+from diversa.ensemble._members import check_row_order
 
 
 def pairwise(
@@ -43,6 +44,7 @@ def pairwise(
     if measure not in rule.pairwise_measures:
         known = ", ".join(rule.pairwise_measures)
         raise InputError(f"for {loss} loss, measure must be one of {known}, not {measure!r}.")
+    check_row_order(predictions, y=y)
     return rule.pairwise(rule.checked(predictions, y, classes), measure)
 
 
@@ -74,6 +76,7 @@ def disagreement(
     array([0. , 0.5])
     """
     rule = losses.named(loss)
+    check_row_order(predictions)
     panel = rule.unlabeled(predictions, None)
     weights = panel.weights(weights)
     parts = [rule.disagreement(panel.block(rows), weights) for rows in panel.parts()]

@@ -12,7 +12,6 @@ import numpy as np
 from diversa import _checks
 from diversa._arrays import Array, first_true, precision_of, to_numpy
 from diversa._errors import InputError, warn
-from diversa._labels import is_reordered
 from diversa._messages import argument, message
 from diversa.ensemble._members import Members, as_array, checked_weights
 from diversa.ensemble._spellings import check_text_labels, other_spelling
@@ -70,13 +69,11 @@ class Panel:
             raise InputError("mask is all false, so no sample is held out. Pass held-out samples.")
         return mask.astype(bool, copy=False)
 
-    def counts(self, sample_weight: Any, y: Any) -> Array:
+    def counts(self, sample_weight: Any) -> Array:
         """The samples' weights, scaled to sum to the effective number of samples (Kish's)."""
         if sample_weight is None:
             return None
         name = argument("sample_weight")
-        if is_reordered(y, sample_weight):
-            raise InputError(name + " has the index of y in another order. Align it with .loc.")
         weights = to_numpy(_checks.amounts(sample_weight, name))
         if weights.shape != (self.members.n,):
             raise InputError(
@@ -108,6 +105,11 @@ class Values(Panel):
     def __init__(self, members: Members, y: Array) -> None:
         super().__init__(members, y)
         self._require_numbers()
+        if members.has_filled_columns:
+            raise InputError(
+                f"the members do not all have the same columns; together they have "
+                f"{members.columns}. Give each member a column for every output, named alike."
+            )
         if y is not None and y.dtype.kind == "U":
             raise InputError("y" + _HOLDS_TEXT)
         if y is not None and y[0].size != members.width:

@@ -19,7 +19,7 @@ from diversa.data.meaning.predictions._reader import Request, interpret
 from diversa.data.meaning.predictions._roles import FOLDS
 from diversa.data.tables._frame import Frame, read_frame
 from diversa.ensemble._matching import matched
-from diversa.ensemble._members import Members, as_array
+from diversa.ensemble._members import Members, as_array, check_row_order
 from diversa.ensemble._names import counterparts
 from diversa.ensemble._predictions import Predictions
 
@@ -102,15 +102,18 @@ def read(
     elif labels is not None:
         truth = _frame(labels, "labels", options)
     held_out = None if mask is None else _frame(mask, "mask", options)
-    everyone = [f for f in dict.fromkeys([*frames.values(), truth, held_out]) if f is not None]
-    has_training_rows = any(map(_has_training_rows, everyone))
+    distinct = dict.fromkeys([*frames.values(), truth, held_out])
+    all_frames = [frame for frame in distinct if frame is not None]
+    has_training_rows = any(map(_has_training_rows, all_frames))
     beside = {"sample_weight": sample_weight, "groups": groups}
     request = Request(options, label_columns, _names(classes), beside, abstain)
     if like is not None:
         is_a_member = bool(counterparts(named, like.members)) and _is_path(named[first])
         request = replace(request, like=like._headings, is_a_file_a_member=is_a_member)
     fields = interpret(frames, truth, held_out, request)
-    notes = _notes([frame.reading for frame in everyone])
+    if not all(frame.ids for frame in all_frames):  # so some rows were matched by position
+        check_row_order(named, labels=labels, mask=[mask])
+    notes = _notes([frame.reading for frame in all_frames])
     paths = tuple(os.fspath(path) for path in (*named.values(), labels, mask) if _is_path(path))
     data = Predictions(**fields, has_training_rows=has_training_rows, notes=notes, _paths=paths)
     if like is not None:
@@ -187,7 +190,8 @@ def _column_named(name: str, frame: Frame) -> str:
     alike = [column for column in frame.cells if column.lower() == name.lower()]
     if not alike:
         raise InputError(
-            argument("labels") + f" {name} is no file, and no column of {frame.reading.name}."
+            argument("labels") + f" is {name!r}, which is neither a file nor a column of "
+            f"{frame.reading.name}. Check its spelling."
         )
     return name if name in alike else alike[0]
 
@@ -217,14 +221,12 @@ def _notes(readings: list[Reading]) -> list[str]:
     """What several files share is said once."""
     notes: dict[str, str] = {}
     for reading in readings:
-        lines = list(reading.notes)
+        lines = []
         if reading.used:
             left_out = [f"{name} ({reason})" for name, reason in reading.left_out.items()]
-            lines[:0] = (
-                f"used {listing(reading.used, 12)}",
-                f"left out {listing(left_out) or 'nothing'}",
-            )
-        for line in lines:
+            lines.append(f"used {listing(reading.used, 12)}")
+            lines.append(f"left out {listing(left_out) or 'nothing'}")
+        for line in [*lines, *reading.notes]:
             notes.setdefault(line, f"{reading.name}: " + line)
     return list(notes.values())
 

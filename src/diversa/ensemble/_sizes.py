@@ -12,6 +12,7 @@ from diversa._errors import InputError
 from diversa._messages import message
 from diversa._printing import Table, Tabular, data_frame, figure, span
 from diversa.ensemble import losses
+from diversa.ensemble._members import check_row_order
 from diversa.ensemble._subsets import subset_sizes
 
 # More members stop paying where doubling their number gains less than this share of the loss.
@@ -158,6 +159,7 @@ def size_curve(
     (array([5., 4.]), 3.25)
     """
     rule = losses.named(loss)
+    check_row_order(predictions, y=y)
     panel = rule.checked(predictions, y, classes)
     if floor is not None:
         rule.smooth(panel, floor)

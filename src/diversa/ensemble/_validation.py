@@ -10,10 +10,11 @@ import numpy as np
 from diversa import _checks, _progress
 from diversa._arrays import Array
 from diversa._errors import InputError
-from diversa._labels import group_rows, is_reordered
+from diversa._labels import group_rows
 from diversa._messages import argument, message_of
 from diversa._printing import Table, Tabular, data_frame, figure, span
 from diversa.ensemble._aims import Aim, checked_aim
+from diversa.ensemble._members import check_row_order
 from diversa.ensemble._weights import best_weights
 
 _FOLDS = 5
@@ -177,6 +178,7 @@ def cross_validate(
     >>> print(result)
     Fitted weights are better than equal weights: the held-out mae is 0.0000 against 1.0000.
     """
+    check_row_order(predictions, y=y, groups=groups)
     aim, kept = checked_aim(predictions, y, loss, metric, sample_weight, mask, classes, abstain)
     m, units = aim.shape[0], _shuffled_units(groups, y, kept)
     ways: dict[str, Callable[[Aim], Array]] = {
@@ -231,10 +233,9 @@ def _shuffled_units(groups: Any, y: Any, kept: Array) -> Array:
         members = list(group_rows(groups).values())
     except InputError as error:
         raise InputError(name + ": " + message_of(error)) from None
-    if len(groups) != len(y) or is_reordered(y, groups):
+    if len(groups) != len(y):
         raise InputError(
-            name + f" has {len(groups):,} entries, which are not those of the {len(y):,} samples "
-            "of y. Pass one per sample, in the same order."
+            name + f" has {len(groups):,} entries, but y has {len(y):,}. Pass one per sample."
         )
     codes = np.empty(len(y), int)
     for code, rows in enumerate(members):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import lr_scheduler
@@ -184,6 +185,8 @@ class TrainingRun:
 def _holds_nan(batch: Any) -> bool:
     if isinstance(batch, Tensor):
         return not batch.isfinite().all()
+    if isinstance(batch, np.ndarray):
+        return batch.dtype.kind == "f" and not np.isfinite(batch).all()
     if hasattr(batch, "values") and hasattr(batch, "keys"):
         return any(map(_holds_nan, batch.values()))
     return isinstance(batch, tuple | list) and any(map(_holds_nan, batch))

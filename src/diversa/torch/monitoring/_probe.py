@@ -85,6 +85,11 @@ def probe(
     Probe(train_accuracy=1.0, test_accuracy=1.0)
     """
     layers = watched_layers(model, [layer], pool)
+    if len(layers) > 1:
+        raise InputError(
+            f"the pattern {layer!r} fits {len(layers):,} layers, and probe takes one. Name one, "
+            f"such as {layers[0].name!r}, or pass probe= to a Monitor of them all."
+        )
     probes = probe_all(layers, (train_loader, test_loader), unpack, ALONE)
     return probes[layers[0].name]
 

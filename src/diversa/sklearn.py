@@ -169,6 +169,30 @@ class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: i
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Fit the members, and then their weights.
+
+        Parameters
+        ----------
+        X, y
+            The training samples, as the members take them, and a label for each.
+        groups
+            A group per sample, for a ``cv`` such as ``GroupKFold``. Forests and bagging take none.
+
+        Returns
+        -------
+        WeightedEnsembleClassifier
+            This estimator, fitted.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn.dummy import DummyClassifier
+        >>> from sklearn.naive_bayes import GaussianNB
+        >>> from diversa.sklearn import WeightedEnsembleClassifier
+        >>> model = WeightedEnsembleClassifier([DummyClassifier(), GaussianNB()], keep=1)
+        >>> model.fit(*load_iris(return_X_y=True)).estimators_
+        [GaussianNB()]
+        """
         suitable = [name for name, loss in losses.LOSSES.items() if loss.combines != "values"]
         if self.loss not in suitable:
             raise InputError(f"loss must be {' or '.join(suitable)}, not {self.loss!r}.")
@@ -187,7 +211,28 @@ class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: i
         return self.loss
 
     def predict_proba(self, X: Any) -> Array:
-        """The mean of the members' probabilities, or for zero-one loss the shares of the vote."""
+        """The weighted mean of the members' probabilities, or each class's share of the vote.
+
+        Parameters
+        ----------
+        X
+            Samples with the features of the training data.
+
+        Returns
+        -------
+        numpy.ndarray
+            samples x classes, in the order of ``classes_``.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn.naive_bayes import GaussianNB
+        >>> from diversa.sklearn import WeightedEnsembleClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = WeightedEnsembleClassifier([GaussianNB()], loss="cross_entropy").fit(X, y)
+        >>> model.predict_proba(X[:1]).round(2)
+        array([[1., 0., 0.]])
+        """
         if self._hides_probabilities and not _takes_probabilities(self._loss()):
             warn(
                 "predict_proba gives the shares of the vote, which rank samples far worse than "
@@ -204,6 +249,27 @@ class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: i
         return _votes.tally(np.searchsorted(self.classes_, outputs), weights, len(self.classes_))
 
     def predict(self, X: Any) -> Array:
+        """The class with the highest probability or the most votes. The smallest wins a tie.
+
+        Parameters
+        ----------
+        X
+            Samples with the features of the training data.
+
+        Returns
+        -------
+        numpy.ndarray
+            A label per sample.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn.naive_bayes import GaussianNB
+        >>> from diversa.sklearn import WeightedEnsembleClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> WeightedEnsembleClassifier([GaussianNB()]).fit(X, y).predict(X[[0, 149]])
+        array([0, 2])
+        """
         chosen = _votes.winner(self._scores(X))
         return self.classes_[chosen]
 
@@ -252,10 +318,53 @@ class WeightedEnsembleRegressor(RegressorMixin, _WeightedEnsemble):  # type: ign
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Fit the members, and then their weights.
+
+        Parameters
+        ----------
+        X, y
+            The training samples, as the members take them, and a target for each.
+        groups
+            A group per sample, for a ``cv`` such as ``GroupKFold``. Forests and bagging take none.
+
+        Returns
+        -------
+        WeightedEnsembleRegressor
+            This estimator, fitted.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_diabetes
+        >>> from sklearn.linear_model import Lasso, Ridge
+        >>> from diversa.sklearn import WeightedEnsembleRegressor
+        >>> model = WeightedEnsembleRegressor([Ridge(0.1), Lasso(10)], keep=1)
+        >>> model.fit(*load_diabetes(return_X_y=True)).estimators_
+        [Ridge(alpha=0.1)]
+        """
         self._fit(X, _target(self, y).astype(np.float64), groups, "squared")
         return self
 
     def predict(self, X: Any) -> Array:
+        """The weighted mean of the members' predictions.
+
+        Parameters
+        ----------
+        X
+            Samples with the features of the training data.
+
+        Returns
+        -------
+        numpy.ndarray
+            A value per sample.
+
+        Examples
+        --------
+        >>> from sklearn.linear_model import LinearRegression
+        >>> from diversa.sklearn import WeightedEnsembleRegressor
+        >>> X, y = [[x] for x in range(10)], [2 * x for x in range(10)]
+        >>> WeightedEnsembleRegressor([LinearRegression()]).fit(X, y).predict([[20]]).round(3)
+        array([40.])
+        """
         return np.tensordot(*self._outputs(X), 1)
 
 

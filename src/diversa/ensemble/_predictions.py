@@ -76,19 +76,55 @@ class Predictions:
 
     @cached_property
     def predictions(self) -> Array:
-        """members x samples, or members x samples x classes or outputs."""
+        """One array of members x samples, or members x samples x classes or outputs."""
         arrays = list(self.by_member.values())
         return np.stack([array.reshape(arrays[0].shape) for array in arrays])
 
     def infer_loss(self, metric: Any = None) -> tuple[str, str]:
-        """The name of the loss that these predictions are meant for, and the reason."""
+        """Work out which loss these predictions and labels are most likely meant for.
+
+        Parameters
+        ----------
+        metric
+            The metric that you will judge them by, as for ``fit_weights``. It settles some doubts:
+            under ``"mae"``, whole numbers are values and not labels.
+
+        Returns
+        -------
+        tuple of str
+            The name of the loss, and the reason for it.
+
+        Examples
+        --------
+        >>> from diversa import ensemble
+        >>> ensemble.read({"forest": [0, 1], "net": [0, 0]}, labels=[0, 1]).infer_loss()
+        ('zero_one', 'the members give labels')
+        """
         kinds = () if metric is None else _metrics.named(metric).kinds
         return _inference.infer_loss(self.by_member, self.y, kinds)
 
     def write(self, combined: Any, path: FilePath, *, as_labels: bool = False) -> None:
-        """Save what ``combine`` gives beside the ids, as .csv, .tsv or .parquet, or as .npy.
+        """Save combined predictions beside the samples' ids. Probabilities get a column per class.
 
-        Probabilities get a column per class. ``as_labels`` saves the most likely class instead.
+        Parameters
+        ----------
+        combined
+            What ``combine`` gives for these predictions.
+        path
+            A .csv, .tsv or .parquet file, or a .npy file, which holds no ids.
+        as_labels
+            Save each sample's most likely class in place of its probabilities.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> from diversa import ensemble
+        >>> data = ensemble.read({"forest": [1.5, 2.0], "net": [2.5, 5.0]})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "combined.csv")
+        ...     data.write(ensemble.combine(data.by_member, loss="squared"), path)
+        ...     path.read_text().split()
+        ['prediction', '2.0', '3.5']
         """
         path, combined = os.fspath(path), to_numpy(combined)
         check_destination(path, self._paths, _submission.SUFFIXES)
@@ -102,17 +138,21 @@ class Predictions:
             combined = self._most_likely(combined)
         if self._headings.flags and combined.dtype.kind in "iu":
             combined = np.array(self._headings.flags)[combined]
-        ids = [] if self.ids is None else self.ids.reshape(shape[0], -1).T
-        named_ids = dict(zip(self._headings.ids, ids, strict=True))
+        id_columns = [] if self.ids is None else self.ids.reshape(shape[0], -1).T
+        named_ids = dict(zip(self._headings.ids, id_columns, strict=True))
         _submission.save(path, named_ids, self._column_names(combined[:1].size), combined)
 
     def _most_likely(self, combined: Array) -> Array:
+        """Turn probabilities into labels. A vote's labels are returned as they are."""
         if combined.dtype.kind != "f" or np.isnan(combined).any():
-            return combined  # a vote's labels
+            return combined
         p = combined.reshape(len(combined), -1)
         p = np.hstack([1 - p, p]) if p.shape[1] == 1 else p
         if p.min() < 0 or not np.allclose(p.sum(axis=1), 1, atol=0.02):
-            raise InputError(argument("as_labels") + " is for probabilities, and these are values.")
+            raise InputError(
+                argument("as_labels")
+                + " is for probabilities, but these are other values. Drop it."
+            )
         classes = np.array(self.classes or self._headings.labels or range(p.shape[1]))
         order = np.argsort(classes)  # so that the smallest label wins a tie
         return classes[order][_votes.winner(p[:, order])]
@@ -123,13 +163,55 @@ class Predictions:
         return ["prediction"] if width == 1 else list(map(str, self.classes or range(width)))
 
     def write_weights(self, weights: Any, path: FilePath) -> None:
-        """Save a weight per member, scaled to sum to 1, as .csv, .tsv, .json or .npy."""
+        """Save the members' weights, scaled to sum to 1.
+
+        Parameters
+        ----------
+        weights
+            One per member, in the order of ``members`` or as a dict by name.
+        path
+            A .csv, .tsv or .json file, or a .npy file, which holds no names.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> from diversa import ensemble
+        >>> data = ensemble.read({"forest": [0, 1], "net": [0, 0]})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "weights.csv")
+        ...     data.write_weights([3, 1], path)
+        ...     path.read_text().split()
+        ['member,weight', 'forest,0.75', 'net,0.25']
+        """
         path = os.fspath(path)
         check_destination(path, self._paths, _weights_file.SUFFIXES)
         shares = checked_weights(weights, Members(self.by_member, None))
         _weights_file.save_weights(path, dict(zip(self.members, shares.tolist(), strict=True)))
 
     def read_weights(self, path: FilePath) -> Array:
-        """Saved weights in the order of ``members``: by name, or from .npy by position."""
+        """Load saved weights for these members.
+
+        Parameters
+        ----------
+        path
+            A file that ``write_weights`` saved. Weights are matched to members by name, or in a
+            .npy file by position.
+
+        Returns
+        -------
+        numpy.ndarray
+            The weights in the order of ``members``, scaled to sum to 1.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> from diversa import ensemble
+        >>> data = ensemble.read({"forest": [0, 1], "net": [0, 0]})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "weights.json")
+        ...     data.write_weights({"net": 1, "forest": 3}, path)
+        ...     data.read_weights(path)
+        array([0.75, 0.25])
+        """
         weights = _weights_file.load_weights(os.fspath(path), self.members)
         return checked_weights(weights, Members(self.by_member, None))

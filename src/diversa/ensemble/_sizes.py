@@ -67,17 +67,50 @@ class SizeCurve(Tabular):
         return finding, advice
 
     def predict(self, m: Any) -> Any:
-        """The expected loss on these samples of m members that are made as these were.
+        """The expected loss, on these samples, of m members that are made as these were.
 
-        Beyond the pool's size it is an estimate. ``m`` may be several sizes, or infinity.
+        Parameters
+        ----------
+        m
+            A number of members, or several. It may be infinity.
+
+        Returns
+        -------
+        float or numpy.ndarray
+            The loss at each size. Beyond the number of members that were given, it is an estimate.
+
+        Examples
+        --------
+        >>> from diversa import ensemble
+        >>> curve = ensemble.size_curve([[1, 3], [3, 1]], [0, 0], loss="squared")
+        >>> curve.predict([2, 8, float("inf")])
+        array([4.  , 3.25, 3.  ])
         """
         return self._at(m, np.concatenate([self.losses, self._predicted]))
 
     def interval(self, m: Any) -> tuple[Any, Any]:
-        """A 95% interval on ``predict``, for the luck of which members were made.
+        """A 95% interval on ``predict``, which allows for the luck of which members were made.
 
-        Up to the pool's size it has no width, since those losses are measured. Beyond, it is
-        unbounded with fewer than four members.
+        Parameters
+        ----------
+        m
+            A number of members, or several.
+
+        Returns
+        -------
+        tuple
+            The low end and the high end. Up to the number of members that were given they are
+            equal, since those losses are measured. Beyond it, the high end is infinite if fewer
+            than four were given.
+
+        Examples
+        --------
+        >>> from diversa import ensemble
+        >>> members = [[1, 3], [3, 1], [2, 2], [2, 3]]
+        >>> curve = ensemble.size_curve(members, [0, 0], loss="squared")
+        >>> low, high = curve.interval(16)
+        >>> bool(low < curve.predict(16) < high)
+        True
         """
         margin = self._at(m, np.concatenate([np.zeros(len(self.sizes)), self._margins]))
         return np.maximum(self.predict(m) - margin, 0), self.predict(m) + margin

@@ -47,7 +47,25 @@ class VendiLoss(nn.Module):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, embeddings: Tensor) -> Tensor:
-        """The loss of a batch with a row per sample. NaN in the batch gives NaN."""
+        """The loss of one batch.
+
+        Parameters
+        ----------
+        embeddings
+            A row per sample.
+
+        Returns
+        -------
+        torch.Tensor
+            One number, with gradients. It is NaN if the batch holds NaN.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from diversa.torch import VendiLoss
+        >>> VendiLoss()(torch.eye(2))  # two distinct rows: -ln 2
+        tensor(-0.6931)
+        """
         _check_batch(embeddings, "embeddings")
         try:
             similarity, request = bind(self.kernel, embeddings, None), Request.exactly(self.q)
@@ -97,7 +115,27 @@ class NeighborLoss(nn.Module):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, embeddings: Tensor, reference: Any) -> Tensor:
-        """Both have a row per sample, of any width. NaN in the embeddings gives NaN."""
+        """The loss of one batch.
+
+        Parameters
+        ----------
+        embeddings, reference
+            The same samples in the learned space and in the reference space, a row each. The two
+            may differ in width.
+
+        Returns
+        -------
+        torch.Tensor
+            One number, with gradients. It is NaN if the embeddings hold NaN.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from diversa.torch import NeighborLoss
+        >>> reference = torch.tensor([[1.0, 0.0], [1.0, 0.1], [0.0, 1.0]])
+        >>> bool(NeighborLoss()(reference.flip(0), reference) > 1)  # the neighbours have changed
+        True
+        """
         _check_batch(embeddings, "embeddings")
         reference = torch.as_tensor(_checks.numbers(reference, "reference"))
         _check_batch(reference, "reference")

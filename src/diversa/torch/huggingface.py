@@ -81,6 +81,7 @@ class MonitorCallback(TrainerCallback):
 
     @property
     def monitor(self) -> Monitor:
+        """The monitor of the latest run."""
         return self._recorder.monitor
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:

@@ -60,6 +60,7 @@ class MonitorCallback(Callback):
 
     @property
     def monitor(self) -> Monitor | None:
+        """The monitor of the latest fit, or None before one."""
         return None if self._recorder is None else self._recorder.monitor
 
     def __getstate__(self) -> dict[str, Any]:

@@ -96,13 +96,47 @@ class VendiScore(Metric):
             super().reset()
 
     def forward(self, embeddings: Tensor) -> Any:
-        """Add a batch, and return its own score."""
+        """Add a batch, and score that batch alone.
+
+        Parameters
+        ----------
+        embeddings
+            As for ``update``.
+
+        Returns
+        -------
+        torch.Tensor
+            The batch's own score. ``compute`` gives the score of all batches.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from diversa.torch.torchmetrics import VendiScore
+        >>> metric = VendiScore()
+        >>> metric(torch.eye(4)[:2]), metric(torch.eye(4)[2:]), metric.compute()
+        (tensor(2.), tensor(2.), tensor(4.))
+        """
         with _state_lock:
             self._features(embeddings)  # torchmetrics would lose the state to a refused batch
             return super().forward(embeddings)
 
     def update(self, embeddings: Tensor) -> None:
-        """Add a batch with a row per sample. Further axes are flattened."""
+        """Add a batch.
+
+        Parameters
+        ----------
+        embeddings
+            A row per sample. Further axes are flattened.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from diversa.torch.torchmetrics import VendiScore
+        >>> metric = VendiScore()
+        >>> metric.update(torch.eye(3))
+        >>> metric.compute()
+        tensor(3.)
+        """
         if (features := self._features(embeddings)) is None:
             return
         x = features.data

@@ -59,6 +59,7 @@ class Prediction:
 
     @property
     def epistemic(self) -> Tensor:
+        """Another name for ``disagreement``."""
         return self.disagreement
 
 
@@ -133,7 +134,25 @@ class Ensemble(nn.Module):
         return self.models.views() if isinstance(self.models, Stack) else list(self.models)
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
-        """members x batch x ..., from inputs that every member gets."""
+        """Run every member on the same inputs.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            What one member takes.
+
+        Returns
+        -------
+        torch.Tensor
+            The members' outputs, as members x batch x any further axes.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from diversa.torch import Ensemble
+        >>> Ensemble(lambda: torch.nn.Linear(8, 3), 4)(torch.ones(5, 8)).shape
+        torch.Size([4, 5, 3])
+        """
         if isinstance(self.models, Stack):
             stacked: Tensor = self.models(*args, **kwargs)
             return stacked
@@ -174,6 +193,15 @@ class Ensemble(nn.Module):
         -------
         Prediction
             The members' mean, and each sample's uncertainty.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from diversa.torch import Ensemble
+        >>> ensemble = Ensemble([torch.nn.Identity(), torch.nn.ReLU()])
+        >>> prediction = ensemble.predict(torch.tensor([-2.0, 2.0]), loss="squared")
+        >>> prediction.mean, prediction.disagreement
+        (tensor([-1.,  2.]), tensor([1., 0.]))
         """
         rule = loss._rule if isinstance(loss, P2BLoss) else losses.resolved(loss)
         caller = self._caller()
@@ -262,6 +290,18 @@ class Ensemble(nn.Module):
         ------
         DivergenceError
             If the loss blows up.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from diversa.torch import Ensemble
+        >>> ensemble = Ensemble(lambda: torch.nn.Linear(3, 1), 2, seed=0)
+        >>> train, held_out = ([(x, x.sum(1, keepdim=True))] for x in torch.eye(3).split(2))
+        >>> fit = ensemble.fit(
+        ...     train, held_out, loss="squared", weight=[0.5], epochs=2, progress=False
+        ... )
+        >>> list(fit.losses)  # an ordinary ensemble, at weight 0, is always tried too
+        [0.0, 0.5]
         """
         plan = TrainingPlan.checked(
             train=train_loader,

@@ -43,6 +43,7 @@ class Fit:
 
     @property
     def history(self) -> list[dict[str, Any]]:
+        """A record per epoch, at the weight that was kept."""
         return self.histories[self.weight]
 
     def __str__(self) -> str:

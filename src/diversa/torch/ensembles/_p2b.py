@@ -66,10 +66,31 @@ class P2BLoss(nn.Module):
         return f"{self._rule.name!r}, weight={self.weight:g}, tight={self.tight}"
 
     def forward(self, outputs: Tensor, y: Tensor, unlabeled: Tensor | None = None) -> Tensor:
-        """``outputs`` is members x batch [x classes], and ``unlabeled`` the same on other inputs.
+        """The loss of one batch.
 
-        The disagreement there is the variance of the predictions, or for cross-entropy the mutual
-        information between member and class.
+        Parameters
+        ----------
+        outputs
+            The members' outputs: members x batch, or members x batch x classes.
+        y
+            A target or a class index per sample.
+        unlabeled
+            The members' outputs on unlabelled inputs, where their disagreement is rewarded too.
+            That is the variance of the predictions, or for cross-entropy the mutual information
+            between member and class.
+
+        Returns
+        -------
+        torch.Tensor
+            One number, with gradients.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from diversa.torch import P2BLoss
+        >>> outputs, y = torch.tensor([[1.0, 3.0], [3.0, 5.0]]), torch.tensor([2.0, 3.0])
+        >>> P2BLoss("squared")(outputs, y, unlabeled=torch.tensor([[0.0], [1.0]]))
+        tensor(0.2500)
         """
         outputs = checked_outputs(outputs, "outputs")
         with no_autocast(outputs):

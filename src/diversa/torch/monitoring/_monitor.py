@@ -119,10 +119,29 @@ class Monitor:
         return data_frame(as_columns(self._history.records))
 
     def measure(self, loader: Any) -> dict[str, Spectrum]:
-        """Each layer's exact spectrum on this data, from a pass in evaluation mode.
+        """Score each layer exactly on some data, in one pass in evaluation mode.
 
-        The next record gets the latest such measurement. One taken before the first training step
-        is the baseline of the later ones. A layer with NaN in it scores NaN.
+        The next record keeps the latest measurement. One that is taken before the first training
+        step is the baseline for the later ones.
+
+        Parameters
+        ----------
+        loader
+            A ``DataLoader``, or any iterable of batches. With class labels, the record also gets
+            the scores within and between classes.
+
+        Returns
+        -------
+        dict
+            Each layer's ``Spectrum``, by name. A layer whose output holds NaN scores NaN.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from diversa.torch import Monitor
+        >>> with Monitor(torch.nn.Sequential(torch.nn.ReLU()), "0") as monitor:
+        ...     round(monitor.measure([torch.eye(3)])["0"].vendi(), 3)
+        3.0
         """
         spectra = {}
         with ExitStack() as stack:
@@ -141,11 +160,31 @@ class Monitor:
         return spectra
 
     def record(self, *, step: int, **metrics: Any) -> Record:
-        """Add a record at any step, warn of any collapse, and return the record.
+        """Add a record to the history at any step, and warn of any collapse.
 
-        Its running score is of the rows since the record before. ``metrics`` are numbers of your
-        own to keep with it. ``step`` counts from the start of training: on resuming from an older
-        checkpoint, the record replaces those from its step on.
+        Parameters
+        ----------
+        step
+            The number of steps since the start of training. If a run resumes from an older
+            checkpoint, the record replaces those from this step on.
+        **metrics
+            Numbers of your own to keep with the record, such as the loss.
+
+        Returns
+        -------
+        dict
+            The record. Its running scores cover the rows since the record before.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from diversa.torch import Monitor
+        >>> model = torch.nn.Sequential(torch.nn.ReLU())
+        >>> with Monitor(model, "0") as monitor:
+        ...     _ = model(torch.eye(3))
+        ...     record = monitor.record(step=500, loss=0.3)
+        >>> record["step"], record["metrics"]
+        (500, {'loss': 0.3})
         """
         values = {name: _metric(name, value) for name, value in metrics.items()}
         step = _checks.whole(step, "step", 0)
@@ -160,11 +199,33 @@ class Monitor:
         return self._add_record(place, self._take_layers(ends_epoch=False), values)
 
     def end_epoch(self, *, epoch: int | None = None, **metrics: Any) -> Record:
-        """Close the epoch: add its record to the history, warn of any collapse, and return it.
+        """Add the epoch's record to the history, and warn of any collapse.
 
-        ``metrics`` are numbers of your own to keep with it, and a whole number called ``step`` is
-        also the record's step. ``epoch`` is by default the last one's plus 1; pass it when you
-        resume from a checkpoint that is older than the history.
+        Parameters
+        ----------
+        epoch
+            The epoch's number; by default the last one's plus 1. Pass it when you resume from a
+            checkpoint that is older than the history.
+        **metrics
+            Numbers of your own to keep with the record. A whole number called ``step`` is also the
+            record's step.
+
+        Returns
+        -------
+        dict
+            The record. Its running scores cover the rows since the record before.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from diversa.torch import Monitor
+        >>> model = torch.nn.Sequential(torch.nn.ReLU())
+        >>> with Monitor(model, "0") as monitor:
+        ...     for loss in (0.7, 0.4):
+        ...         _ = model(torch.eye(3))
+        ...         record = monitor.end_epoch(loss=loss)
+        >>> record["epoch"], len(monitor.history)
+        (2, 2)
         """
         values = {name: _metric(name, value) for name, value in metrics.items()}
         epoch = self._history.next_epoch if epoch is None else _checks.whole(epoch, "epoch", 0)

@@ -97,3 +97,19 @@ def test_no_docstring_has_a_sphinx_role_which_the_site_would_show_raw():
     role = re.compile(r":(attr|class|func|meth|mod):`")
     files = Path(diversa.__file__).parent.rglob("*.py")
     assert [file.name for file in files if role.search(file.read_text("utf-8"))] == []
+
+
+@pytest.mark.parametrize(
+    "name", ["diversa.ensemble", "diversa.sklearn", "diversa.torch", "diversa.torch.torchmetrics"]
+)
+def test_so_has_each_method_of_ensembles_and_training_that_takes_arguments(name):
+    module = pytest.importorskip(name)
+    owners = [getattr(module, public) for public in module.__all__]
+    methods = [
+        method
+        for owner in filter(inspect.isclass, owners)
+        for member, method in inspect.getmembers(owner, inspect.isfunction)
+        if member[0] != "_" and method.__module__.startswith("diversa") and parameters(method)
+    ]
+    assert methods
+    assert {method.__qualname__: gaps(method) for method in methods if gaps(method)} == {}

@@ -1,5 +1,6 @@
 """scikit-learn estimators that weight and prune the members of an ensemble."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -36,7 +37,10 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
         pool, model = _fitted(source, x, y)
         if _estimators.is_bagged(source):
             if groups is not None:
-                raise InputError("bags ignore groups. Pass a list of estimators, or drop groups.")
+                raise InputError(
+                    "a forest or a bagging ensemble draws its bags without regard to groups. "
+                    "Pass a list of estimators, or drop groups."
+                )
             outputs = pool.predict(x, probabilities=probabilities)
             mask, rows = _estimators.out_of_bag(model, x), slice(None)
         else:
@@ -57,6 +61,7 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
             self._hides_probabilities = _has_finer_probabilities(self._pool, x, len(y))
 
     def _source(self) -> Any:
+        """The unfitted ensemble, or the list of unfitted members."""
         if isinstance(self.estimator, list | tuple):
             return _estimators.without_names(self.estimator)
         return self._default() if self.estimator is None else self.estimator
@@ -66,14 +71,14 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
         source, seeds = clone(self._source()), check_random_state(self.random_state)
         if self.random_state is None:
             return source
-        for part in source if isinstance(source, list) else [source]:
+        for part in _listed(source):
             given = part.get_params()
             unset = [k for k in sorted(given) if k.endswith("random_state") and given[k] is None]
             part.set_params(**{name: seeds.randint(2**31) for name in unset})
         return source
 
     def _prepared(self, X: Any, *, reset: bool) -> Any:
-        """Bagged members take plain arrays. Others get X as it is, with its column names."""
+        """X as the members take it: a plain array for bagged ones, and as given for others."""
         if not _estimators.is_bagged(self._source()):
             if hasattr(X, "iloc"):
                 return validate_data(self, X, reset=reset, skip_check_array=True)
@@ -84,6 +89,7 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
     def _out_of_fold(
         self, source: Any, x: Any, y: Array, groups: Any, probabilities: bool
     ) -> tuple[Array, Array]:
+        """Each member's predictions on the folds that it left out, and which rows those are."""
         outputs, rows = [], []
         for train, test in check_cv(self.cv, y, classifier=is_classifier(self)).split(x, y, groups):
             pool, _ = _fitted(source, _safe_indexing(x, train), y[train])
@@ -104,7 +110,7 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags, source = super().__sklearn_tags__(), self._source()
-        inner = [get_tags(e).input_tags for e in (source if isinstance(source, list) else [source])]
+        inner = [get_tags(e).input_tags for e in _listed(source)]
         tags.input_tags.sparse = all(t.sparse for t in inner)
         tags.input_tags.allow_nan = all(t.allow_nan for t in inner)
         return tags
@@ -368,12 +374,15 @@ class WeightedEnsembleRegressor(RegressorMixin, _WeightedEnsemble):  # type: ign
         return np.tensordot(*self._outputs(X), 1)
 
 
+def _listed(source: Any) -> list[Any]:
+    return source if isinstance(source, list) else [source]
+
+
 def _fitted(source: Any, x: Any, y: Array) -> tuple[Pool, Any]:
-    model = (
-        [e.fit(x, y) for e in clone(source)]
-        if isinstance(source, list)
-        else clone(source).fit(x, y)
-    )
+    """Fit a copy of the source. Return its members, and the copy itself."""
+    model = clone(source)
+    for estimator in _listed(model):
+        estimator.fit(x, y)
     return _estimators.pool_of(model), model
 
 
@@ -385,7 +394,8 @@ def _has_finer_probabilities(pool: Pool, x: Any, n: int) -> bool:
     """Whether the members have more to say than their votes. Fully grown trees have not."""
     if not all(hasattr(member.estimator, "predict_proba") for member in pool.members):
         return False
-    p = pool.predict(_safe_indexing(x, np.arange(0, n, -(-n // 32))), probabilities=True)
+    rows = np.arange(0, n, math.ceil(n / 32))
+    p = pool.predict(_safe_indexing(x, rows), probabilities=True)
     return bool(np.mean(p.max(axis=2) < 1) > 0.1)
 
 

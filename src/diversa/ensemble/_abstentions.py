@@ -1,4 +1,4 @@
-"""Votes that were not cast."""
+"""Votes in which members may abstain."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,9 +11,9 @@ from diversa._messages import argument
 
 
 def filled_in(predictions: Any, abstain: Any) -> tuple[Any, Array]:
-    """The votes with some real one in place of each abstention, and where they are real.
+    """Replace each abstention by a real label, and also return a mask of the votes that were cast.
 
-    The checks on labels then see only what was voted for.
+    The checks on labels then see only labels that some member voted for.
     """
     if np.ndim(abstain):
         raise InputError(argument("abstain") + f" must be one value, such as -1, not {abstain!r}.")
@@ -25,24 +25,34 @@ def filled_in(predictions: Any, abstain: Any) -> tuple[Any, Array]:
         )
     voting = np.stack([~is_abstention(member, abstain) for member in members])
     if not voting.any():
-        raise InputError(f"every vote is {abstain!r}, which stands for an abstention. Check it.")
+        raise InputError(
+            f"every vote is {abstain!r}, which stands for an abstention. Check the votes, and "
+            + argument("abstain")
+            + "."
+        )
     first = int(voting.any(axis=1).argmax())
     stand_in = members[first][voting[first]][0]
     filled = []
-    for member, votes in zip(members, voting, strict=True):
-        labels = np.where(votes, member, stand_in) if votes.any() else np.full(len(votes), stand_in)
-        if labels.dtype.kind == "f" and (labels % 1 == 0).all():  # floats only for the NaN's sake
+    for member, is_cast in zip(members, voting, strict=True):
+        if is_cast.any():
+            labels = np.where(is_cast, member, stand_in)
+        else:
+            labels = np.full(len(is_cast), stand_in)
+        if labels.dtype.kind == "f" and (labels % 1 == 0).all():  # they were floats to hold NaN
             labels = labels.astype(np.int64)
         filled.append(labels.tolist() if labels.dtype.kind == "O" else labels)
-    return dict(zip(predictions, filled, strict=True)) if is_named else filled, voting
+    if is_named:
+        return dict(zip(predictions, filled, strict=True)), voting
+    return filled, voting
 
 
 def marked(labels: Array, is_silent: Array, abstain: Any) -> Array:
-    """The labels, with the mark of an abstention where nobody votes."""
+    """Put ``abstain`` in place of the label of each sample on which no member votes."""
     if not is_silent.any():
         return labels
-    is_alike = isinstance(abstain, str) == (labels.dtype.kind == "U")
-    return np.where(is_silent, np.array(abstain), labels if is_alike else labels.astype(object))
+    if isinstance(abstain, str) != (labels.dtype.kind == "U"):
+        labels = labels.astype(object)  # or NumPy would turn the numbers into text
+    return np.where(is_silent, np.array(abstain), labels)
 
 
 def _labels(member: Any) -> Array:
@@ -63,5 +73,5 @@ def is_abstention(labels: Array, abstain: Any) -> Array:
 
 
 def _is_missing(value: Any) -> bool:
-    """None, NaN, or pandas' NA, whose comparisons give NA."""
+    """Whether it is None, NaN, or pandas' NA, which compares to itself as NA."""
     return value is None or str(value == value) != "True"

@@ -1,7 +1,7 @@
 """The combined prediction as a function of the weights, for metrics to judge.
 
-Its *scores* are columns x samples: the mean values, the mean probabilities, or the shares of the
-vote. In that order, work across a few classes runs along long rows.
+A blend's *scores* are the mean values, the mean probabilities, or the shares of the vote. They are
+laid out as columns x samples, so that work across a few classes runs along long rows.
 """
 
 from collections.abc import Callable, Iterator
@@ -28,12 +28,15 @@ class Blend:
     outputs: Array
     #: columns x samples of values, or each sample's class as its position.
     truth: Array
+    #: The number of classes, or of outputs.
     width: int
-    #: The labels as the user gave them, and what turns scores into the result of ``combine``.
+    #: The labels as the user gave them.
     y: Array
+    #: A function from scores to the result of ``combine``.
     combined: Callable[[Array], Array]
     #: The samples' weights, if they differ.
     counts: Array = None
+    #: members x samples, true where the member did not train on the sample.
     mask: Array = None
 
     def __len__(self) -> int:
@@ -46,9 +49,9 @@ class Blend:
     @cached_property
     def shares(self) -> Array:
         """The samples' weights, summing to 1."""
-        return (
-            np.full(self.n, 1 / self.n) if self.counts is None else self.counts / self.counts.sum()
-        )
+        if self.counts is None:
+            return np.full(self.n, 1 / self.n)
+        return self.counts / self.counts.sum()
 
     @cached_property
     def targets(self) -> Array:
@@ -72,26 +75,26 @@ class Blend:
         kept = list(members)
         mask = None if self.mask is None else self.mask[kept]
         part = replace(self, outputs=self.outputs[kept], mask=mask)
-        if mask is not None:  # every subset is judged with the whole pool's
+        if mask is not None:  # subsets compare fairly only if they share one stand-in
             vars(part)["_stand_in"] = self._stand_in
         return part
 
     def without_outputs(self) -> Self:
-        """Enough to judge scores by, and quick to take samples of."""
+        """A blend of no members. It can still judge scores, and is quick to take samples of."""
         return replace(self, outputs=self.outputs[:0], mask=None)
 
     def scores(self, weights: Array) -> Array:
         return self._scores(self._sums(weights), self._totals(weights))
 
     def held_out_scores(self, weights: Array) -> tuple[Array, Array]:
-        """From just the members that held each sample out, and which samples have any."""
+        """The scores from the members that held each sample out, and which samples have any."""
         sums, totals = self._sums(weights), self._totals(weights)
         if totals is None:
             return self._scores(sums, None), np.ones(self.n, bool)
         return self._scores(sums / np.where(totals > 0, totals, 1), None), totals > 0
 
     def gradient(self, weights: Array, scores: Array, slope: Array) -> Array:
-        """In the weights, of a function whose gradient in the scores is ``slope``."""
+        """The gradient in the weights of a function whose gradient in the scores is ``slope``."""
         if self._is_binary:
             scores, slope = scores[1:], slope[1:] - slope[:1]
         if self.mask is None:
@@ -150,9 +153,10 @@ class Blend:
 
     @cached_property
     def _stand_in(self) -> Array:
-        """For each sample, some one member that held it out.
+        """For each sample, the output of one random member that held it out.
 
-        The pool's mean would make it pay to leave samples to the stand-in.
+        The mean of all such members would be so good that a fit would gain by leaving samples to
+        it.
         """
         chosen = (np.random.default_rng(0).random(self.mask.shape) + self.mask).argmax(axis=0)
         outputs = self.outputs[chosen, ..., np.arange(self.n)].T

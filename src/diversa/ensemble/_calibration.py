@@ -11,16 +11,18 @@ _BINS = 10
 
 
 class Reliability(NamedTuple):
-    """By bin, of those with 1% of the samples: the mean confidence or value, and the outcome."""
+    """The points of a reliability diagram. Bins with under 1% of the samples are left out."""
 
+    #: Per bin, the mean confidence or the mean predicted value.
     stated: Array
+    #: Per bin, the accuracy or the mean target.
     observed: Array
     #: The mean distance between the two, by the bins' sizes. For classes, that is the ECE.
     error: float
 
 
 def of_members(blend: Blend) -> list[Reliability]:
-    """None for votes, since a vote states no confidence."""
+    """Each member's reliability. The list is empty for votes, which state no confidence."""
     if blend.kind == "votes":
         return []
     m = len(blend)
@@ -28,7 +30,7 @@ def of_members(blend: Blend) -> list[Reliability]:
 
 
 def of_ensemble(blend: Blend, weights: Array) -> Reliability:
-    """A vote's confidence is the winner's share of it."""
+    """The ensemble's reliability. A vote's confidence is the winner's share of it."""
     return _reliability(blend, blend.scores(weights))
 
 
@@ -39,9 +41,13 @@ def _reliability(blend: Blend, scores: Array) -> Reliability:
     else:
         totals = scores.sum(axis=0)  # under 1 where members abstain
         stated = scores.max(axis=0) / np.where(totals > 0, totals, 1)
-        observed, edges = winners(scores) == blend.truth, np.arange(1, _BINS) / _BINS + 1e-6
-    bins, shares = np.searchsorted(edges, stated), np.resize(blend.shares, len(stated))
-    sizes, stated, observed = (np.bincount(bins, shares * x) for x in (1, stated, observed))
+        observed = winners(scores) == blend.truth
+        edges = np.arange(1, _BINS) / _BINS + 1e-6
+    bins = np.searchsorted(edges, stated)
+    shares = np.resize(blend.shares, len(stated))  # repeated for each output
+    sizes = np.bincount(bins, shares)
+    stated = np.bincount(bins, shares * stated)
+    observed = np.bincount(bins, shares * observed)
     error = float(np.abs(stated - observed).sum() / sizes.sum())
     filled = sizes >= 0.01 * sizes.sum()  # a few samples would only draw their noise
     return Reliability(stated[filled] / sizes[filled], observed[filled] / sizes[filled], error)

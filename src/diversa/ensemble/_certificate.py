@@ -15,7 +15,7 @@ from diversa.ensemble._bounds import divergence_from_uniform, kl_upper, pac_baye
 from diversa.ensemble._members import check_row_order
 from diversa.ensemble._pairs import pair_losses
 from diversa.ensemble._panel import Panel
-from diversa.ensemble.losses._base import Bounded, Loss
+from diversa.ensemble.losses._base import BoundedEvidence, Loss
 
 _BoundAtDelta = Callable[[float], float]
 
@@ -165,7 +165,7 @@ def certify(
 
 
 def _limit_of(loss: Loss, **given: Any) -> Any:
-    """The value of the one option that bounds this loss."""
+    """The value of the one option that bounds this loss. Another loss's option is an error."""
     limit = None if loss.limit is None else given.pop(loss.limit.option)
     for other in losses.LOSSES.values():
         if other.limit is not None and given.get(other.limit.option) is not None:
@@ -183,9 +183,12 @@ def _limit_of(loss: Loss, **given: Any) -> Any:
 
 
 def _bounds_for_all_weights(
-    loss: Loss, bounded: Bounded, weights: Array, mask: Array
+    loss: Loss, bounded: BoundedEvidence, weights: Array, mask: Array
 ) -> dict[str, _BoundAtDelta]:
-    """Since they hold for all weights, their counts are the smallest in the whole pool."""
+    """The PAC-Bayes bounds, each as a function of delta.
+
+    They hold for all weights at once, so their sample size is the smallest in the whole pool.
+    """
     pairs = pair_losses(loss.pair_sums, bounded.evidence, mask)
     divergence = divergence_from_uniform(weights, len(weights))
 
@@ -203,7 +206,10 @@ def _bounds_for_all_weights(
     return bounds
 
 
-def _holdout_bound(loss: Loss, bounded: Bounded, weights: Array, panel: Panel) -> _BoundAtDelta:
+def _holdout_bound(
+    loss: Loss, bounded: BoundedEvidence, weights: Array, panel: Panel
+) -> _BoundAtDelta:
+    """The Chernoff bound for an ensemble that was fixed beforehand, as a function of delta."""
     n = panel.members.n
     total = sum(
         loss.of_ensemble(bounded.evidence[:, rows], weights).sum() for rows in panel.parts()
@@ -228,6 +234,6 @@ def _assumptions(all_held_out: bool, fixed_weights: bool) -> tuple[str, ...]:
 
 
 def _rounded_up(bound: float) -> str:
-    """Four digits, never below the bound."""
+    """The bound to four digits, rounded up so that it still holds."""
     unit = 10.0 ** (math.floor(math.log10(bound)) - 3)
     return f"{math.ceil(bound / unit) * unit:.4g}"

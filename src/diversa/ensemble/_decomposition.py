@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
-from diversa import _checks, _threads
+from diversa import _checks
 from diversa._arrays import Array
 from diversa._errors import InputError, warn
 from diversa._messages import argument, message
 from diversa._printing import Table, Tabular, data_frame, figure
-from diversa.ensemble import _votes, losses
+from diversa.ensemble import losses
 from diversa.ensemble._members import check_row_order
-from diversa.ensemble._mixing import total
-from diversa.ensemble._panel import Block, Panel, Probabilities
-from diversa.ensemble.losses._base import Loss, Outcome
+from diversa.ensemble._panel import Panel, Probabilities
+from diversa.ensemble._summary import Summary, summarize
+from diversa.ensemble.losses._base import Loss
 from diversa.measures._vendi import vendi
 
 
@@ -103,7 +103,7 @@ class Decomposition(Tabular):
         )
 
     def _tables(self, weights: Sequence[float] | None = None) -> list[Table]:
-        """``weights`` are fitted ones, to show beside the members."""
+        """The tables to show. ``weights`` are fitted ones, to list beside the members."""
         return [self._ensemble_table(), self._members_table(weights)]
 
     def _ensemble_table(self) -> Table:
@@ -142,7 +142,8 @@ class Decomposition(Tabular):
             return "-"
         if not abs(change) > 1e-12 * self.ensemble_loss:
             return figure(0.0)
-        return "+" + figure(change) if change > 0 else figure(change)
+        sign = "+" if change > 0 else ""
+        return sign + figure(change)
 
 
 def decompose(
@@ -210,10 +211,12 @@ def decompose(
         raise InputError(f"{rule.name} loss has no tight form. Drop " + argument("tight") + ".")
     if floor is not None:
         rule.smooth(panel, floor)
-    counts = panel.counts(sample_weight)
-    parts, at_stake = _decomposition(panel, rule, panel.weights(weights), counts, tight)
-    # The first test passes over what a few samples can do by chance.
-    if ties == "smallest" and at_stake > max(panel.members.n**-0.5, parts.ensemble_loss / 10):
+    counts, weights = panel.counts(sample_weight), panel.weights(weights)
+    summary = summarize(panel, rule, weights, counts, tight)
+    parts = _decomposition(panel, rule, weights, summary)
+    at_stake = float(summary.means.truth_tied)
+    sampling_noise = panel.members.n**-0.5
+    if ties == "smallest" and at_stake > max(sampling_noise, parts.ensemble_loss / 10):
         warn(
             message(
                 "the vote is tied on {share:.1%} of the samples, where the smallest label wins. "
@@ -227,82 +230,22 @@ def decompose(
     return parts
 
 
-class _Sums(NamedTuple):
-    """What adds up over samples."""
-
-    member_losses: Array
-    ensemble_loss: float
-    gain: float
-    without: Array
-    products: Array
-    right: float
-    tied: float
-    at_stake: float
-    #: Where members may abstain: the samples on which each votes, and those on which none does.
-    votes: Array
-    silent: float
-
-
-class _Moments:
-    """The mean and variance of each column, a block of rows at a time (Chan, Golub and LeVeque)."""
-
-    def __init__(self) -> None:
-        self._n, self._mean, self._squares = 0.0, 0.0, 0.0
-
-    def add(self, rows: Array, counts: Array) -> None:
-        size = len(rows) if counts is None else counts.sum()
-        if not size:
-            return
-        mean, n = total(rows.T, counts) / size, self._n + size
-        shift = mean - self._mean
-        self._squares += total((rows - mean).T ** 2, counts) + shift**2 * (self._n * size / n)
-        self._n, self._mean = n, self._mean + shift * (size / n)
-
-    def mean(self) -> float:
-        return float(np.mean(self._mean))
-
-    def mean_variance(self) -> float:
-        return float(np.mean(self._squares) / self._n)
-
-
-def _decomposition(
-    panel: Panel, loss: Loss, weights: Array, counts: Array, tight: bool
-) -> tuple[Decomposition, float]:
-    """Also the share of the samples whose true class is in a tie."""
-    sample_diversity, moments = np.empty(panel.members.n), _Moments()
-    totals: list[Array] = [0] * len(_Sums._fields)
-    averaged = isinstance(panel, Probabilities)
-
-    def work(rows: slice) -> tuple[_Sums, Array, Array]:
-        block, part = panel.block(rows), None if counts is None else counts[rows]
-        evidence = loss.evidence(block)
-        varying = loss.varying(block, evidence, weights, tight)
-        mean, sample_diversity[rows] = loss.spread(varying, weights)
-        return _sums(block, evidence, loss, weights, part, averaged), mean, part
-
-    def collect(result: tuple[_Sums, Array, Array]) -> None:
-        totals[:] = (so_far + part for so_far, part in zip(totals, result[0], strict=True))
-        moments.add(*result[1:])
-
-    _threads.for_each(work, panel.parts(), collect, threaded=True, stage="Decomposing")
-    n = panel.members.n if counts is None else counts.sum()
-    means = _Sums._make(each / n for each in totals)
+def _decomposition(panel: Panel, loss: Loss, weights: Array, summary: Summary) -> Decomposition:
+    means, moments = summary.means, summary.moments
     may_abstain = np.ndim(means.votes) > 0
     if may_abstain:
+        member_loss = moments.mean()
         with np.errstate(invalid="ignore"):  # NaN for a member that never votes
-            member_loss, member_losses = moments.mean(), means.member_losses / means.votes
+            member_losses = means.member_losses / means.votes
     else:
         member_losses = means.member_losses
         member_loss = float(weights[weights > 0] @ member_losses[weights > 0])
-    ensemble_loss, diversity = (
-        float(means.ensemble_loss),
-        float(total(sample_diversity, counts) / n),
-    )
     _report_infinite_losses(panel, loss, member_losses)
+    ensemble_loss, diversity = float(means.ensemble_loss), summary.diversity
     best = int(np.where(np.isnan(member_losses), np.inf, member_losses).argmin())
     bound = loss.alpha * max(member_loss - diversity, 0.0)
     gain = member_loss - ensemble_loss if np.isfinite(ensemble_loss) else float(means.gain)
-    parts = Decomposition(
+    return Decomposition(
         loss=loss.name,
         ensemble_loss=ensemble_loss,
         member_loss=member_loss,
@@ -312,56 +255,21 @@ def _decomposition(
         gap=gain if loss.alpha == 1 else member_loss - ensemble_loss / loss.alpha,
         variance=moments.mean_variance() + diversity,
         covariance=moments.mean_variance(),
-        effective_members=_effective_members(means.products, weights),
+        effective_members=_effective_members(means.residual_products, weights),
         best_member=best,
         beats_best_condition=bool(bound < member_losses[best] * (1 - 1e-12)),
-        averaged_accuracy=float(means.right) if averaged else None,
+        averaged_accuracy=float(means.right) if isinstance(panel, Probabilities) else None,
         member_losses=member_losses,
-        loss_without=means.without,
-        sample_diversity=sample_diversity,
+        loss_without=means.loss_without,
+        sample_diversity=summary.sample_diversity,
         tie_share=float(means.tied) if loss.combines == "votes" else None,
         abstention_share=float(means.silent) if may_abstain else None,
         _keys=tuple(panel.members.keys or ()),
     )
-    return parts, float(means.at_stake)
-
-
-def _sums(
-    block: Block, evidence: Array, loss: Loss, weights: Array, counts: Array, averaged: bool
-) -> _Sums:
-    def summed(x: Array) -> Array:
-        return 0.0 if x is None else total(x, counts)
-
-    by_member, present = loss.of_members(evidence), weights > 0
-    if present.sum() > 1:
-        outcome = loss.outcome(evidence, weights, counts)
-    else:
-        alone = loss.of_ensemble(evidence, weights)
-        outcome = Outcome(alone, np.where(present, np.inf, summed(alone)))
-    member_sums = summed(by_member)
-    # Where the ensemble's loss is infinite, so is every member's: they agree, and gain nothing.
-    finite = np.isfinite(outcome.losses)
-    finite_sums = member_sums if finite.all() else summed(np.where(finite, by_member, 0))
-    gain = weights[present] @ finite_sums[present] - summed(np.where(finite, outcome.losses, 0))
-    is_right = None
-    if averaged:
-        mean = np.tensordot(weights.astype(block.outputs.dtype), block.outputs, 1)
-        is_right = _votes.winner(mean) == block.truth
-    return _Sums(
-        member_losses=member_sums,
-        ensemble_loss=summed(outcome.losses),
-        gain=gain,
-        without=outcome.without,
-        products=loss.residual_products(block, evidence, counts),
-        right=summed(is_right),
-        tied=summed(outcome.is_tied),
-        at_stake=summed(outcome.is_at_stake),
-        votes=summed(block.voting),
-        silent=summed(None if block.voting is None else ~block.voting[present].any(axis=0)),
-    )
 
 
 def _effective_members(products: Array, weights: Array) -> float:
+    """The Vendi score of the members' residuals, from their inner products."""
     lengths = np.sqrt(products.diagonal())
     perfect = lengths == 0  # these have no direction, and count as alike
     lengths = lengths + perfect

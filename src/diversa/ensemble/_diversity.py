@@ -3,18 +3,22 @@
 from diversa._arrays import Array, namespace
 
 
-def spread(f: Array, weights: Array) -> tuple[Array, Array]:
-    """Of members x samples x outputs: the mean over members, and the variance per sample."""
+def mean_and_variance(f: Array, weights: Array) -> tuple[Array, Array]:
+    """The weighted mean of f over members, and its variance on each sample.
+
+    ``f`` is members x samples x outputs. The variance is averaged over the outputs.
+    """
     xp = namespace(f)
     # Measured from one member, so that identical members give exactly 0.
     anchor = xp.take(f, xp.argmax(weights)[None], axis=0)
     offsets = f - anchor
     mean = xp.tensordot(weights, offsets, axes=1)
-    return anchor[0] + mean, xp.mean(xp.tensordot(weights, (offsets - mean) ** 2, axes=1), axis=1)
+    variances = xp.tensordot(weights, (offsets - mean) ** 2, axes=1)
+    return anchor[0] + mean, xp.mean(variances, axis=1)
 
 
 def likelihood_scale(mean_ratio: Array, tight: bool) -> Array:
-    """For cross-entropy, f is p / max p times this. ``mean_ratio`` is E p / max p."""
+    """The factor that turns p / max p into cross-entropy's f. ``mean_ratio`` is E p / max p."""
     return curvature(mean_ratio) ** 0.5 if tight else 0.5**0.5
 
 

@@ -17,11 +17,16 @@ class Member:
     #: Whether it was trained on positions in the ensemble's classes, in place of labels.
     encoded: bool = False
 
+    def columns_of(self, x: Any) -> Any:
+        return x if self.features is None else x[:, self.features]
+
 
 @dataclass(frozen=True)
 class Pool:
+    """Estimators that predict side by side. Pickles of ``diversa.sklearn`` name this class."""
+
     members: list[Member]
-    #: Sorted. None for regression.
+    #: The sorted labels, or None for regression.
     classes: Array
 
     def only(self, kept: Array) -> "Pool":
@@ -29,9 +34,7 @@ class Pool:
 
     def predict(self, x: Any, *, probabilities: bool) -> Array:
         predict = self._probabilities if probabilities else self._values
-        return np.stack(
-            [predict(m, x if m.features is None else x[:, m.features]) for m in self.members]
-        )
+        return np.stack([predict(member, member.columns_of(x)) for member in self.members])
 
     def _values(self, member: Member, x: Any) -> Array:
         values = np.asarray(member.estimator.predict(x))
@@ -102,7 +105,7 @@ def predictions(model: Any, X: Any, *, probabilities: bool = False, oob: bool = 
 
 
 def _check_steps_ignore_labels(steps: Any) -> None:
-    """A step that learned from every sample's label leaves no sample truly out of bag."""
+    """Refuse or warn of a step that learned from all labels, since then no sample is out of bag."""
     from sklearn.base import BaseEstimator
     from sklearn.preprocessing import TargetEncoder
     from sklearn.utils import get_tags
@@ -125,7 +128,7 @@ def _check_steps_ignore_labels(steps: Any) -> None:
 
 
 def _check_members_stand_alone(pool: Pool, x: Any, probabilities: bool) -> None:
-    """An ensemble's ``estimators_`` know neither its labels nor which features each was given."""
+    """Catch an ensemble's ``estimators_``, which know neither its labels nor their features."""
     fix = "If the list is an ensemble's estimators_, pass the fitted ensemble itself."
     shape: tuple[int, ...] = getattr(x, "shape", ())
     for i, member in enumerate(pool.members):
@@ -146,7 +149,10 @@ def _check_members_stand_alone(pool: Pool, x: Any, probabilities: bool) -> None:
 
 
 def plain_array(model: Any, x: Any, *, reset: bool) -> Array:
-    """X checked against the model's features. Types and missing values are left to the members."""
+    """X as an array, checked against the model's features.
+
+    Its types and missing values are left for the members to judge.
+    """
     from sklearn.utils.validation import validate_data
 
     options = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": False}
@@ -154,17 +160,18 @@ def plain_array(model: Any, x: Any, *, reset: bool) -> Array:
 
 
 def without_names(members: Any) -> list[Any]:
-    """A list may hold estimators, or (name, estimator) pairs."""
+    """The estimators of a list that holds estimators, or (name, estimator) pairs."""
     return [member[1] if isinstance(member, tuple) else member for member in members]
 
 
 def is_bagged(model: Any) -> bool:
     """Whether it is a forest or a bagging ensemble, fitted or not."""
-    from sklearn import ensemble as e
+    from sklearn import ensemble
 
-    forests = e.RandomForestClassifier, e.RandomForestRegressor
-    extra = e.ExtraTreesClassifier, e.ExtraTreesRegressor
-    return isinstance(model, (*forests, *extra, e.BaggingClassifier, e.BaggingRegressor))
+    forests = ensemble.RandomForestClassifier | ensemble.RandomForestRegressor
+    extra_trees = ensemble.ExtraTreesClassifier | ensemble.ExtraTreesRegressor
+    bagging = ensemble.BaggingClassifier | ensemble.BaggingRegressor
+    return isinstance(model, forests | extra_trees | bagging)
 
 
 def is_voting(model: Any) -> bool:
@@ -218,12 +225,16 @@ def _check_fitted(estimator: Any, name: str) -> None:
 
 
 def out_of_bag(model: Any, x: Any) -> Array:
+    """A mask of members x samples, true where the member's bag lacks the sample."""
     if not is_bagged(model):
         raise InputError("only forests and bagging have out-of-bag samples. Use held-out data.")
     n = x.shape[0]
     bags = model.estimators_samples_
     if len(bags) != len(model.estimators_):
-        raise InputError("a warm start has lost its first members' bags. Fit the model afresh.")
+        raise InputError(
+            "the model was grown with warm_start, and no longer knows which samples its first "
+            "members trained on. Fit it afresh."
+        )
     not_training = InputError(
         "X is not the data that the model was fitted on, in the same order, so it has no "
         "out-of-bag mask. Pass the training data; new data needs no mask."
@@ -238,15 +249,18 @@ def out_of_bag(model: Any, x: Any) -> Array:
             "every member trained on every sample, so none is out of bag. "
             "Fit the model with bootstrap=True, or use held-out data."
         )
-    # Shuffled rows would pass for held out. A tree remembers how many rows reached each leaf.
-    first = pool_of(model).members[0]
-    if hasattr(first.estimator, "tree_"):
-        tree, bag = first.estimator.tree_, x[np.flatnonzero(~mask[0])]
-        leaves = first.estimator.apply(bag if first.features is None else bag[:, first.features])
-        remembered = np.where(tree.children_left < 0, tree.n_node_samples, 0)
-        if (
-            remembered.sum() == len(leaves)
-            and (np.bincount(leaves, minlength=len(remembered)) != remembered).any()
-        ):
-            raise not_training
+    if _trained_on_other_rows(pool_of(model).members[0], x, np.flatnonzero(~mask[0])):
+        raise not_training
     return mask
+
+
+def _trained_on_other_rows(member: Member, x: Any, bag: Array) -> bool:
+    """Detect shuffled rows. A tree remembers how many training rows reached each of its leaves."""
+    if not hasattr(member.estimator, "tree_"):
+        return False
+    tree = member.estimator.tree_
+    remembered = np.where(tree.children_left < 0, tree.n_node_samples, 0)
+    if remembered.sum() != len(bag):  # the tree counted its rows in some other way
+        return False
+    leaves = member.estimator.apply(member.columns_of(x[bag]))
+    return not np.array_equal(np.bincount(leaves, minlength=len(remembered)), remembered)

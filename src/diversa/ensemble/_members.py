@@ -57,11 +57,11 @@ class Members:
         self.width: int = math.prod(self.arrays[0].shape[1:])
 
     def parts(self, cells: int) -> list[slice]:
-        """Runs of samples with about this many numbers each."""
+        """Slices of the samples, each of about ``cells`` numbers and a multiple of 64 samples."""
         return slices(self.n, max(64, cells // (self.count * self.width) // 64 * 64))
 
     def block(self, rows: slice) -> Array:
-        """members x samples x width, in NumPy. It may be a view of the input."""
+        """These samples as a NumPy array of members x samples x width. It may be a view."""
         if self._stacked is not None:
             block = to_numpy(self._stacked[:, rows])
             return block.reshape(self.count, -1, self.width)
@@ -72,14 +72,14 @@ class Members:
         return [to_numpy(a[:0]).dtype.kind for a in self.arrays]
 
     def has_fractions(self) -> bool:
-        """Whether one column of floats is probabilities or scores, and not labels such as 3.0."""
+        """Whether some member gives fractions, which cannot be labels as 3.0 can."""
         for array, kind in zip(self.arrays, self.kinds(), strict=True):
             with np.errstate(invalid="ignore"):
                 if kind == "f" and (np.abs(np.modf(to_numpy(array))[0]) > 0).any():
                     return True
         return False
 
-    def refuse(self, bad: Array, block: Array, rows: slice, fix: str) -> InputError:
+    def error_at(self, bad: Array, block: Array, rows: slice, fix: str) -> InputError:
         """An error that names the first entry of the block where ``bad`` is true."""
         at = np.unravel_index(first_true(bad), bad.shape)
         return InputError(
@@ -89,8 +89,8 @@ class Members:
 
     def check_finite(self, block: Array, rows: slice) -> None:
         if block.dtype.kind == "f" and not np.isfinite(block).all():
-            fix = "NaN and infinity are no predictions: fix the member, or remove the sample."
-            raise self.refuse(~np.isfinite(block), block, rows, fix)
+            fix = "NaN and infinity cannot be scored: fix the member, or remove the sample."
+            raise self.error_at(~np.isfinite(block), block, rows, fix)
 
     def _check_shapes(self, n: int | None) -> None:
         if not self.arrays:
@@ -120,7 +120,7 @@ class Members:
 
 
 def members_and_targets(predictions: Any, y: Any) -> tuple[Members, Array]:
-    """The two arguments that every tool takes, checked against each other."""
+    """Check the predictions and y, each alone and against each other."""
     outputs = list(getattr(y, "columns", ()))
     y = to_numpy(as_array(y, "y"))
     if not y.ndim or not y.size:
@@ -164,7 +164,7 @@ def _by_name(per_member: Any, noun: str) -> dict[Any, Any]:
 
 
 def checked_weights(given: Any, members: Members) -> Array:
-    """One per member, summing to 1. None gives equal ones."""
+    """One weight per member, scaled to sum to 1. None gives equal weights."""
     count = members.count
     if given is None:
         return np.full(count, 1 / count)
@@ -217,7 +217,7 @@ def as_array(data: Any, name: str) -> Array:
 
 
 def _check_listed_texts(values: Array, name: str) -> None:
-    """NumPy turns a whole list into text, so that NaN becomes "nan", and 1 the same as "1"."""
+    """Refuse numbers that NumPy would hide among text labels: NaN as "nan", or 1 beside "1"."""
     distinct = set(values.flat)
     if all(isinstance(value, str) for value in distinct):
         return
@@ -247,7 +247,10 @@ def _check_axes(shape: tuple[int, ...], n: int | None) -> None:
 
 
 def _by_column(frames: Any) -> tuple[list[Any], list[Any] | None]:
-    """DataFrames with their columns in one order. A class that one lacks gets zeros."""
+    """The DataFrames with their columns in one order, and those columns' names.
+
+    A column that one of them lacks is filled with zeros. Single columns need no names.
+    """
     if all(frame.shape[1] == 1 for frame in frames):
         return list(frames), None
     check_class_columns([frame.columns for frame in frames])

@@ -1,4 +1,4 @@
-"""What a user is judged by. Each metric gives its value, and the way to fit weights for it."""
+"""The metrics that weights can be fitted for. Each gives its value, and an objective to fit."""
 
 import inspect
 import math
@@ -14,20 +14,22 @@ from diversa._arrays import Array
 from diversa._errors import InputError, warn
 from diversa._messages import argument, message
 from diversa.ensemble._blend import Blend, Kind, winners
+from diversa.ensemble._metric_search import GreedySearch, SmoothedSearch, Surrogate
 from diversa.ensemble._objectives import LeastAbsolute, LeastSquares, Likelihood, Objective
 from diversa.ensemble._pairs import pair_losses, residual_pair_sums
-from diversa.ensemble._searches import Greedy, Smoothed, Surrogate
 
-# A class that leads by this much in probability, or in its share of the vote, counts as 73% won.
+# Accuracy and F1 are smoothed by a softmax at this temperature. A class that leads by this much
+# in probability, or in its share of the vote, counts as 73% won.
 _TEMPERATURE = 0.03
-# The same for the order of two scores, in standard deviations of the scores.
+# ROC AUC is smoothed likewise, at this many standard deviations of the scores.
 _RANK_TEMPERATURE = 0.06
+# The points of the grid on which it compares scores.
 _BINS = 512
 
 
 class Metric(ABC):
     name: str
-    #: What it can judge, the most usual first.
+    #: The kinds of prediction that it can judge, the most usual first.
     kinds: tuple[Kind, ...]
     is_higher_better = False
 
@@ -38,7 +40,7 @@ class Metric(ABC):
     def objective(self, blend: Blend) -> Objective: ...
 
     def cost(self, blend: Blend, scores: Array) -> float:
-        """Lower is better."""
+        """The value as a number to minimise. NaN counts as the worst."""
         value = self.value(blend, scores)
         if math.isnan(value):
             return math.inf
@@ -48,7 +50,7 @@ class Metric(ABC):
         """Refuse data on which the metric means nothing."""
 
     def _smoothed(self, blend: Blend, surrogate: Surrogate) -> Objective:
-        return Smoothed(blend, self.cost, surrogate)
+        return SmoothedSearch(blend, self.cost, surrogate)
 
 
 class MeanAbsoluteError(Metric):
@@ -66,14 +68,13 @@ class MeanAbsoluteError(Metric):
             return LeastAbsolute(residuals.reshape(len(blend), -1))
         scale = self.value(blend, blend.scores(np.full(len(blend), 1 / len(blend)))) or 1
 
-        def rounded(scores: Array) -> tuple[float, Array]:
+        def pseudo_huber(scores: Array) -> tuple[float, Array]:
             errors = (scores - blend.truth) / scale
             lengths = np.hypot(errors, 0.01)
-            return float(
-                lengths.sum(axis=0) @ blend.shares
-            ), errors / lengths * blend.shares / scale
+            slope = errors / lengths * blend.shares / scale
+            return float(lengths.sum(axis=0) @ blend.shares), slope
 
-        return self._smoothed(blend, rounded)
+        return self._smoothed(blend, pseudo_huber)
 
 
 class RootMeanSquaredError(Metric):
@@ -88,7 +89,7 @@ class RootMeanSquaredError(Metric):
 
 
 class Brier(Metric):
-    """Summed over the classes, but of two classes only the second counts."""
+    """The squared error, summed over the classes. Of two classes, only the second counts."""
 
     name = "brier"
     kinds = ("probabilities",)
@@ -102,7 +103,7 @@ class Brier(Metric):
 
 
 class LogLoss(Metric):
-    """A probability under 2.2e-16 counts as that, as in scikit-learn."""
+    """Cross-entropy, with probabilities clipped at 2.2e-16 as in scikit-learn."""
 
     name = "log_loss"
     kinds = ("probabilities",)
@@ -112,7 +113,7 @@ class LogLoss(Metric):
         return float(-np.log(p.clip(np.finfo(float).eps, 1)) @ blend.shares)
 
     def objective(self, blend: Blend) -> Objective:
-        if blend.width == 2:
+        if blend.width == 2:  # the true class has p if it is the second, and |p - 1| if the first
             p = np.subtract(blend.outputs[:, 0], blend.truth == 0, dtype=np.float64)
             np.abs(p, out=p)
         else:
@@ -182,7 +183,7 @@ class RocAuc(Metric):
 
     def value(self, blend: Blend, scores: Array) -> float:
         areas = []
-        for column, positive, negative in self._contests(blend):
+        for column, positive, negative in self._one_against_rest(blend):
             # Sums that are equal on paper must tie.
             rounded = np.round(scores[column] / (np.abs(scores[column]).max() or 1), 14)
             ranks = np.unique_inverse(rounded).inverse_indices
@@ -194,17 +195,17 @@ class RocAuc(Metric):
         """All pairs are compared through histograms, on a grid that spans the members' scores."""
         from scipy.special import expit
 
-        contests = self._contests(blend)
+        rankings = self._one_against_rest(blend)
         low = blend.outputs.min()
         spacing = float(blend.outputs.max() - low) / (_BINS - 1) or 1
         equal = blend.scores(np.full(len(blend), 1 / len(blend)))
         deviation = equal[-blend.outputs.shape[1] :].std(axis=1).mean()
         steps = np.arange(_BINS + 1) / max(_RANK_TEMPERATURE * deviation / spacing, 1)
-        misorders = expit(steps - steps[:, None]) / max(len(contests), 1)
+        misorders = expit(steps - steps[:, None]) / max(len(rankings), 1)
 
         def soft_misorder(scores: Array) -> tuple[float, Array]:
             total, slope = 0.0, np.zeros_like(scores)
-            for column, positive, negative in contests:
+            for column, positive, negative in rankings:
                 places = ((scores[column] - low) / spacing).clip(0, _BINS - 1)
                 bins = places.astype(np.intp)
                 above = places - bins
@@ -217,23 +218,23 @@ class RocAuc(Metric):
 
         return self._smoothed(blend, soft_misorder)
 
-    def _contests(self, blend: Blend) -> list[tuple[int, Array, Array]]:
-        """Columns of the scores, with the shares of their positive and their negative samples."""
+    def _one_against_rest(self, blend: Blend) -> list[tuple[int, Array, Array]]:
+        """For each class: its column, and the weights of its positives and of its negatives."""
         if blend.kind == "values":
             sides = {0: blend.truth[0] == blend.truth.max()}
         else:
             columns = [1] if blend.width == 2 else range(blend.width)
             sides = {column: blend.truth == column for column in columns}
-        contests = []
+        rankings = []
         for column, is_positive in sides.items():
             positive, negative = blend.shares * is_positive, blend.shares * ~is_positive
             if positive.any() and negative.any():
-                contests.append((column, positive / positive.sum(), negative / negative.sum()))
-        return contests
+                rankings.append((column, positive / positive.sum(), negative / negative.sum()))
+        return rankings
 
 
-class Function(Metric):
-    """The user's own, of the labels and what ``combine`` gives."""
+class FunctionMetric(Metric):
+    """A user's function of the labels and of what ``combine`` gives."""
 
     kinds = ("values", "probabilities", "votes")
 
@@ -270,7 +271,7 @@ class Function(Metric):
         return float(value)
 
     def objective(self, blend: Blend) -> Objective:
-        return Greedy(blend, self.cost)
+        return GreedySearch(blend, self.cost)
 
 
 METRICS: dict[str, Metric] = {
@@ -289,7 +290,7 @@ METRICS: dict[str, Metric] = {
 
 def named(metric: Any) -> Metric:
     if callable(metric):
-        return Function(metric)
+        return FunctionMetric(metric)
     if not isinstance(metric, str) or metric not in METRICS:
         raise InputError(
             argument("metric")
@@ -309,7 +310,7 @@ def _least_squares(blend: Blend) -> Objective:
 
 
 def _through_soft_wins(function: Surrogate, scores: Array) -> tuple[float, Array]:
-    """``function`` of how surely each class wins each sample, and its gradient in the scores."""
+    """Apply ``function`` to the softmax of the scores, and carry its gradient back to them."""
     wins = np.exp(scores / _TEMPERATURE)  # scores are at most 1, so it cannot overflow
     wins /= wins.sum(axis=0)
     value, slope = function(wins)
@@ -320,7 +321,7 @@ def _through_soft_wins(function: Surrogate, scores: Array) -> tuple[float, Array
 
 
 def _histogram(bins: Array, above: Array, shares: Array) -> Array:
-    """Each sample is shared between the grid points on its two sides."""
+    """A histogram in which each sample is shared between the grid points on its two sides."""
     upper = np.bincount(bins, shares * above, _BINS + 1)
     return np.bincount(bins, shares, _BINS + 1) - upper + np.roll(upper, 1)
 

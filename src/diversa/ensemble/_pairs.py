@@ -1,4 +1,4 @@
-"""Member loss minus diversity is also the mean of a loss on pairs of members."""
+"""Losses on pairs of members. Their weighted mean equals member loss minus diversity."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diversa._arrays import Array, slices
-from diversa.ensemble._mixing import gram
+from diversa.ensemble._sums import gram
 
 
 class Pairs(NamedTuple):
@@ -20,21 +20,25 @@ class Pairs(NamedTuple):
 def pair_losses(
     pair_sums: Callable[[Array, Array], Array], evidence: Array, mask: Array, counts: Array = None
 ) -> Pairs:
-    """Samples' ``counts`` reach ``pair_sums`` in the mask, as a square root for each of the two."""
+    """The mean loss of each pair, from ``pair_sums`` of each block of the evidence.
+
+    ``counts`` are the samples' weights. They reach ``pair_sums`` through the mask, as a square root
+    for each member of a pair.
+    """
     m, n = evidence.shape[:2]
     sums = np.zeros((m, m))
-    totals = np.full((m, m), float(n) if mask is None and counts is None else 0.0)
+    totals = np.zeros((m, m))
     for rows in slices(n, max(64, 2**20 // evidence[:, 0].size)):
         held_out = None if mask is None else mask[:, rows]
         if counts is not None:
             held_out = np.sqrt(counts[rows]) * (np.ones((m, 1)) if mask is None else held_out)
-        sums += pair_sums(evidence[:, rows], held_out)
-        if held_out is not None:
-            totals += gram(held_out)
+        block = evidence[:, rows]
+        sums += pair_sums(block, held_out)
+        totals += block.shape[1] if held_out is None else gram(held_out)
     return Pairs(sums / np.where(totals > 0, totals, 1), totals)
 
 
 def residual_pair_sums(residuals: Array, mask: Array) -> Array:
-    """The pair loss is (h - y)(h' - y), of members x samples x outputs."""
+    """The sums of the pair loss (h - y)(h' - y). Residuals are members x samples x outputs."""
     residuals = residuals.astype(np.float64, copy=False)
     return gram(residuals if mask is None else residuals * mask[:, :, None]) / residuals.shape[2]

@@ -1,7 +1,7 @@
-"""Members' predictions beside the truth, in the form that a loss works on.
+"""A panel is a checked table of members x samples, beside the truth, in the form a loss works on.
 
-Regression gives values, and classification gives labels as codes, or probabilities. Codes rise
-with the labels, so the smallest code is the smallest label.
+Regression gives values, and classification gives labels as codes, or probabilities. Codes rise with
+the labels, so the smallest code is the smallest label.
 """
 
 from collections.abc import Callable
@@ -11,9 +11,10 @@ import numpy as np
 
 from diversa import _checks
 from diversa._arrays import Array, first_true, precision_of, to_numpy
-from diversa._errors import InputError, warn
+from diversa._errors import InputError
 from diversa._messages import argument, message
 from diversa.ensemble._members import Members, as_array, checked_weights
+from diversa.ensemble._numbering import check_numbering
 from diversa.ensemble._spellings import check_text_labels, other_spelling
 
 # Rounding to half precision, or to three decimals, leaves a sum this close to 1.
@@ -23,6 +24,8 @@ _HOLDS_TEXT = message(" holds text labels, and this loss needs numbers. Use {--l
 
 
 class Block(NamedTuple):
+    """Some consecutive samples of a panel."""
+
     #: Values or probabilities (members x samples x columns), or codes (members x samples).
     outputs: Array
     #: Values (samples x columns), or codes. None without labels.
@@ -32,7 +35,7 @@ class Block(NamedTuple):
 
 
 class Panel:
-    """``y`` is None where there are no labels."""
+    """The members' predictions and y, which is None without labels, read a block at a time."""
 
     #: About how many numbers make a block.
     cells = 2**20
@@ -54,6 +57,7 @@ class Panel:
         return checked_weights(given, self.members)
 
     def mask(self, given: Any) -> Array:
+        """The user's mask, checked: members x samples, true where a sample is held out."""
         if given is None:
             return None
         mask = to_numpy(_checks.numbers(given, "mask"))
@@ -84,7 +88,7 @@ class Panel:
         return shares / (shares @ shares)
 
     def by_column(self, part: Callable[[slice], Array]) -> Array:
-        """From blocks of members x samples x columns, one array of members x columns x samples."""
+        """Join blocks of members x samples x columns into members x columns x samples."""
         if self.members.width == 1:  # a stacked array is in that order already, and needs no copy
             return np.ascontiguousarray(part(slice(0, self.members.n)).transpose(0, 2, 1))
         first, *rest = self.parts()
@@ -102,6 +106,8 @@ class Panel:
 
 
 class Values(Panel):
+    """A panel of regression outputs."""
+
     def __init__(self, members: Members, y: Array) -> None:
         super().__init__(members, y)
         self._require_numbers()
@@ -127,11 +133,13 @@ class Values(Panel):
         return Block(values, self.y[rows].reshape(values.shape[1:]).astype(np.float64))
 
     def as_given(self, values: Array) -> Array:
-        """From samples x columns to the shape of a member's predictions."""
+        """Reshape samples x columns to the shape of a member's predictions."""
         return values.reshape(len(values), *self.members.arrays[0].shape[1:])
 
 
 class Labels(Panel):
+    """A panel of votes."""
+
     cells = 2**21
     #: members x samples, false where a member abstains. None if none may.
     voting: Array = None
@@ -155,7 +163,7 @@ class Labels(Panel):
         if all(are_texts):
             check_text_labels(labels, declared, has_truth=y is not None)
         if y is not None:
-            self._check_strange_labels(declared)
+            check_numbering(members, self.y, declared)
 
     def block(self, rows: slice) -> Block:
         labels = self.members.block(rows)[:, :, 0]
@@ -166,38 +174,12 @@ class Labels(Panel):
         return Block(*_codes(labels, self.y[rows]), voting)
 
     def labels(self, rows: slice) -> Array:
-        """members x samples, as they were given."""
+        """The votes as they were given, members x samples."""
         return self.members.block(rows)[:, :, 0]
-
-    def _check_strange_labels(self, declared: set[Any]) -> None:
-        """Labels written as -1 and 1 against 0 and 1 would give a plausible wrong loss."""
-        rows = slice(0, None, max(1, self.members.n // 128))
-        votes, truth = self.members.block(rows)[:, :, 0], self.y[rows]
-        known = np.unique(self.y)
-        strange = ~np.isin(votes, known) & (votes == votes)
-        if len(known) < 2 or not strange.any():
-            return
-        are_numbers = votes.dtype.kind != "U"
-        if are_numbers and not declared.issuperset(votes[strange].tolist()):
-            _refuse_positions(votes, truth, known)
-        if len(known) > self.members.n / 10:
-            return  # with so many classes, one that y lacks is ordinary
-        shares = strange.mean(axis=1)
-        if are_numbers:  # 0 to 9 against 1 to 10 has few strange labels, but most are off by one
-            offsets = votes.astype(float) - truth
-            off_by_one = np.maximum((offsets == 1).mean(axis=1), (offsets == -1).mean(axis=1))
-            shares[(shares > 0) & (off_by_one >= 0.5)] = 1
-        worst = int(shares.argmax())
-        if shares[worst] > 0.25:
-            warn(
-                f"{self.members.names[worst]} often predicts labels that y never has, such as "
-                f"{votes[worst][strange[worst]][0].item()!r}. Check that both use the same labels.",
-                UserWarning,
-            )
 
 
 class Probabilities(Panel):
-    """Each row is scaled to sum to 1, with its columns in the order of the labels."""
+    """A panel of probabilities. Each row is scaled to sum to 1, with its classes sorted."""
 
     def __init__(self, members: Members, y: Array, classes: Any) -> None:
         super().__init__(members, y)
@@ -213,7 +195,7 @@ class Probabilities(Panel):
         known = self._named_columns(y, classes)
         order = np.argsort(known)
         self._order = order if (np.diff(order) < 0).any() else None
-        #: Sorted, as the columns of a block are.
+        #: The sorted labels, one for each column of a block.
         self.classes = known[order]
         #: Blocks are smoothed so that no probability is under this.
         self.floor = 0.0
@@ -231,13 +213,13 @@ class Probabilities(Panel):
         return float(floor)
 
     def as_given(self, p: Array) -> Array:
-        """From samples x sorted classes to the shape and order of a member's predictions."""
+        """Put samples x sorted classes in the shape and order of a member's predictions."""
         p = p if self._order is None else p[:, np.argsort(self._order)]
         shape = self.members.arrays[0].shape[1:]
         return (p[:, 1] if self.members.width == 1 else p).reshape(len(p), *shape)
 
     def labels(self, rows: slice) -> Array:
-        """members x samples: each one's most likely class."""
+        """Each member's most likely class, members x samples."""
         return self.classes[self.block(rows).outputs.argmax(axis=2)]
 
     def free_columns(self, rows: slice) -> Array:
@@ -248,6 +230,7 @@ class Probabilities(Panel):
         return p[:, :, 1:] if self.n_classes == 2 else p
 
     def _in_range(self, rows: slice) -> Array:
+        """A block as it was given, after a check that it lies from 0 to 1."""
         given = self.members.block(rows)
         p = given.astype(precision_of(given), copy=False)
         if not (p.min() >= 0 and (self.members.width > 1 or p.max() <= 1)):
@@ -255,7 +238,7 @@ class Probabilities(Panel):
             fix = "Probabilities lie from 0 to 1. " + _NOT_PROBABILITIES
             if given.dtype.kind in "iu":
                 fix = message("This loss needs probabilities. For labels, use {--loss:zero_one}.")
-            raise self.members.refuse((p < 0) | (p > 1), p, rows, fix)
+            raise self.members.error_at((p < 0) | (p > 1), p, rows, fix)
         return p
 
     def block(self, rows: slice) -> Block:
@@ -267,17 +250,20 @@ class Probabilities(Panel):
         if (off := ~(np.abs(sums - 1) <= _ROUGHLY)).any():
             self.members.check_finite(p, rows)
             fix = "That is the sum of its probabilities, which must be 1. " + _NOT_PROBABILITIES
-            raise self.members.refuse(off, sums, rows, fix)
-        p = (p if self._order is None else p[:, :, self._order]) / sums[:, :, None]
+            raise self.members.error_at(off, sums, rows, fix)
+        if self._order is not None:
+            p = p[:, :, self._order]
+        p = p / sums[:, :, None]
         if self.floor:
             p = (1 - self.n_classes * self.floor) * p + self.floor
         return Block(p, None if self.y is None else self.y[rows])
 
     def _named_columns(self, y: Array, classes: Any) -> Array:
+        """The class of each column: as given, or else its index, or -1 and 1 if y has those."""
         if classes is None:
             are_numbers = y is not None and y.dtype.kind != "U"
-            signs = self.members.width == 1 and are_numbers and y.min() == -1
-            known = np.array([-1, 1]) if signs else np.arange(self.n_classes)
+            are_signs = self.members.width == 1 and are_numbers and y.min() == -1
+            known = np.array([-1, 1]) if are_signs else np.arange(self.n_classes)
         else:
             known = to_numpy(as_array(list(classes), "classes"))
         if known.shape != (self.n_classes,) or len(set(known.tolist())) < len(known):
@@ -311,20 +297,6 @@ class Probabilities(Panel):
             )
 
 
-def _refuse_positions(votes: Array, truth: Array, classes: Array) -> None:
-    """The members of a forest, a bag or a vote were trained on positions among its classes."""
-    if len(votes) < 2 or len(truth) < 20:
-        return  # too little to go by
-    right_as_positions = np.mean(votes == np.searchsorted(classes, truth))
-    if right_as_positions > np.mean(votes == truth) + 0.25:
-        raise InputError(
-            "the members seem to predict class indices 0, 1, ... in place of the labels of y, "
-            f"{classes[0].item()!r}, {classes[1].item()!r}, ... A forest's own trees do that. "
-            "Pass the fitted ensemble itself to ensemble.predictions, or look the indices up in "
-            "its classes_."
-        )
-
-
 def _labels(y: Array) -> Array:
     if y[0].size != 1:
         raise InputError(
@@ -341,7 +313,7 @@ def _labels(y: Array) -> Array:
 
 
 def _codes(labels: Array, truth: Array) -> tuple[Array, Array]:
-    """Small integers from 0 that rise with the labels. They hold within this block only."""
+    """Code labels and truth as integers from 0, in the labels' order. Each block has its own."""
     if labels.dtype.kind != "U":
         low = min(labels.min().item(), truth.min().item())
         high = max(labels.max().item(), truth.max().item())

@@ -12,7 +12,7 @@ from diversa._errors import InputError
 from diversa._messages import argument
 from diversa.data._reading import listing
 from diversa.data.meaning.predictions._reader import Headings
-from diversa.ensemble import _inference, _metrics, _submission, _votes, _weights_file
+from diversa.ensemble import _loss_inference, _metrics, _submission, _votes, _weights_file
 from diversa.ensemble._members import Members, checked_weights
 from diversa.storage._atomic import FilePath, check_destination
 
@@ -101,7 +101,7 @@ class Predictions:
         ('zero_one', 'the members give labels')
         """
         kinds = () if metric is None else _metrics.named(metric).kinds
-        return _inference.infer_loss(self.by_member, self.y, kinds)
+        return _loss_inference.infer_loss(self.by_member, self.y, kinds)
 
     def write(self, combined: Any, path: FilePath, *, as_labels: bool = False) -> None:
         """Save combined predictions beside the samples' ids. Probabilities get a column per class.

@@ -19,8 +19,8 @@ from diversa.data.meaning.predictions._reader import Request, interpret
 from diversa.data.meaning.predictions._roles import FOLDS
 from diversa.data.tables._frame import Frame, read_frame
 from diversa.ensemble._matching import matched
+from diversa.ensemble._member_names import counterparts
 from diversa.ensemble._members import Members, as_array, check_row_order
-from diversa.ensemble._names import counterparts
 from diversa.ensemble._predictions import Predictions
 
 
@@ -171,7 +171,7 @@ def _default_names(sources: list[Any]) -> list[str]:
 
 
 def _frame(source: Any, name: str, options: Options) -> Frame:
-    """``name`` is for a source in memory, which has none."""
+    """Read one source. ``name`` names it in errors, unless it has a path."""
     if isinstance(source, np.ndarray | list | tuple) or is_tensor(source):
         array = to_numpy(as_array(source, name))
         if not array.ndim or not array.size:
@@ -203,7 +203,7 @@ def _has_training_rows(frame: Frame) -> bool:
 
 
 def _check_alike(by_member: dict[str, Array], y: Array) -> None:
-    """That the members can be stacked, without numbers turning into text."""
+    """Check that the members can be stacked, without numbers turning into text."""
     members = Members(by_member, None if y is None else len(y))
     are_texts = [kind == "U" for kind in members.kinds()]
     if any(are_texts) and not all(are_texts):
@@ -218,7 +218,7 @@ def _check_alike(by_member: dict[str, Array], y: Array) -> None:
 
 
 def _notes(readings: list[Reading]) -> list[str]:
-    """What several files share is said once."""
+    """The notes of all the sources. One that several share is given once."""
     notes: dict[str, str] = {}
     for reading in readings:
         lines = []
@@ -236,7 +236,7 @@ def _copies_of_the_labels(by_member: dict[str, Array], y: Array) -> list[str]:
     if not copies:
         return []
     note = message(
-        "equal to the labels on every sample: {copies}. If that is the truth and no member, every "
+        "equal to the labels on every sample: {copies}. If that is a copy of the labels, every "
         "figure is too good: leave it out with {--exclude}",
         copies=listing(copies),
     )

@@ -15,7 +15,10 @@ _GAP = 1e-9
 def minimize_over_softmax(
     function: Callable[[Array], tuple[float, Array]], start: Array, **stopping: Any
 ) -> tuple[float, Array]:
-    """``function`` gives a value, and its gradient in the weights."""
+    """The least value of ``function`` and its weights, by L-BFGS on their logits.
+
+    ``function`` gives a value and its gradient in the weights.
+    """
     from scipy.optimize import minimize
 
     def softmax(logits: Array) -> Array:
@@ -27,7 +30,8 @@ def minimize_over_softmax(
         value, slope = function(weights)
         return value, weights * (slope - weights @ slope)
 
-    logits, limits = np.log(np.maximum(start * len(start), 1e-4)), [(-20.0, 20.0)] * len(start)
+    logits = np.log(np.maximum(start * len(start), 1e-4))
+    limits = [(-20.0, 20.0)] * len(start)
     options = _PRECISELY | stopping
     best = minimize(in_logits, logits, jac=True, method="L-BFGS-B", bounds=limits, options=options)
     return float(best.fun), softmax(best.x)
@@ -51,7 +55,7 @@ def most_likely(p: Array, counts: Array) -> Array:
     """The weights that maximise ``counts @ log(weights @ p)``, by Newton's method."""
     m, n = p.shape
     shares, weights = counts / counts.sum(), np.full(m, 1 / m)
-    if n > 200 * m > 2000:  # most of the way is cheaper on a part of the samples
+    if m > 10 and n > 200 * m:  # start from a fit to an eighth of the samples, which is cheaper
         weights = 0.98 * most_likely(np.ascontiguousarray(p[:, ::8]), counts[::8]) + 0.02 / m
 
     def loss(mixed: Array) -> float:

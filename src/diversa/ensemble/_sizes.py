@@ -12,6 +12,7 @@ from diversa._errors import InputError
 from diversa._messages import message
 from diversa._printing import Table, Tabular, data_frame, figure, span
 from diversa.ensemble import losses
+from diversa.ensemble._jackknife import jackknife_margin
 from diversa.ensemble._members import check_row_order
 from diversa.ensemble._subsets import subset_sizes
 
@@ -149,6 +150,7 @@ class SizeCurve(Tabular):
         return [factor * int(self.sizes[-1]) for factor in (2, 4, 8)]
 
     def _at(self, m: Any, values: Array) -> Any:
+        """Interpolate in 1 / m between ``values``, which has one for each known size."""
         sizes = _checks.numbers(m, "m")
         if not (sizes >= 1).all():
             raise InputError(f"m is {m!r}, but an ensemble has 1 member or more.")
@@ -156,9 +158,9 @@ class SizeCurve(Tabular):
         return result if sizes.ndim else float(result)
 
     def _tables(self) -> list[Table]:
-        pool = int(self.sizes[-1])
-        doublings = [2**power for power in range((pool - 1).bit_length())]
-        rows = [[f"{m:,}", figure(self.predict(m)), ""] for m in [*doublings, pool]]
+        n_members = int(self.sizes[-1])
+        doublings = [2**power for power in range((n_members - 1).bit_length())]
+        rows = [[f"{m:,}", figure(self.predict(m)), ""] for m in [*doublings, n_members]]
         for m in self._shown():
             low, high = self.interval(m)
             interval = span(low, high) if math.isfinite(high) else "unknown"
@@ -197,8 +199,8 @@ def size_curve(
     if floor is not None:
         rule.smooth(panel, floor)
     evidence = rule.all_evidence(panel)
-    pool = len(evidence)
-    if pool < 2:
+    n_members = len(evidence)
+    if n_members < 2:
         raise InputError("one member does not show what more would add. Pass at least two.")
     if not np.isfinite(rule.of_members(evidence)).all():
         raise InputError(
@@ -207,17 +209,19 @@ def size_curve(
                 "pass a floor such as {--floor:0.001}."
             )
         )
-    sizes = subset_sizes(pool)
+    sizes = subset_sizes(n_members)
     measured, exact = rule.by_size(evidence, sizes)
-    larger = np.append(np.union1d(pool + 1, (pool * 2 ** (np.arange(1, 41) / 4)).round()), np.inf)
-    larger = larger[larger > pool]
+    larger = _larger_sizes(n_members)
     predicted = np.maximum(rule.extrapolated(panel, evidence, larger), 0)
     margins = np.full(len(larger), np.inf)
-    if pool >= 4:
-        from scipy.special import stdtrit
-
-        groups = np.arange(pool) % _GROUPS
+    if n_members >= 4:
+        groups = np.arange(n_members) % _GROUPS
         without = [rule.extrapolated(panel, evidence[groups != g], larger) for g in set(groups)]
-        degrees = len(without) - 1
-        margins = stdtrit(degrees, 0.975) * np.sqrt(degrees * np.var(without, axis=0))
+        margins = jackknife_margin(without)
     return SizeCurve(rule.name, sizes, measured, exact, larger, predicted, margins)
+
+
+def _larger_sizes(n_members: int) -> Array:
+    """The sizes to predict for: one more member, four to each of ten doublings, and infinity."""
+    sizes = np.union1d(n_members + 1, (n_members * 2 ** (np.arange(1, 41) / 4)).round())
+    return np.append(sizes[sizes > n_members], np.inf)

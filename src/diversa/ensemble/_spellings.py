@@ -19,15 +19,16 @@ _NUMBER = re.compile(r"\+?(-?)0*(\d+)(?:\.0*|(\.\d*[1-9])0*)?")
 
 
 def check_text_labels(labels: dict[str, Array], declared: set[Any], *, has_truth: bool) -> None:
-    """``labels`` holds y first, if there is one, and then each member's votes, by name.
+    """Refuse labels that look missing, and labels that differ only in how they are written.
 
-    A doubtful label stands if it is declared, or if y and some member both use it. Without y,
-    two members must.
+    ``labels`` holds y first, if there is one, and then each member's votes, by name. A doubtful
+    label is accepted if it is declared, or if y and some member both use it. Without y, two members
+    must.
     """
     used = _distinct_labels(labels)
     first = next(iter(used))
 
-    def stand(doubtful: set[str]) -> bool:
+    def are_accepted(doubtful: set[str]) -> bool:
         users = [name for name, distinct in used.items() if doubtful <= distinct]
         return len(users) > 1 and (first in users or not has_truth)
 
@@ -38,13 +39,13 @@ def check_text_labels(labels: dict[str, Array], declared: set[Any], *, has_truth
         if spellings <= declared:
             continue
         for label in sorted(spellings):
-            if plain in _MISSING or (plain in _MAYBE_MISSING and not stand({label})):
+            if plain in _MISSING or (plain in _MAYBE_MISSING and not are_accepted({label})):
                 raise _missing(label, user_of(label), labels[user_of(label)])
         if len(spellings) == 1:
             continue
         one, other = sorted(spellings)[:2]
         both = f"{user_of(one)} has the label {one!r}, and {user_of(other)} has {other!r}"
-        if not stand(spellings):
+        if not are_accepted(spellings):
             raise InputError(
                 f"{both}. They differ only in how they are written, and would count as two "
                 "classes. Spell them alike"
@@ -54,7 +55,7 @@ def check_text_labels(labels: dict[str, Array], declared: set[Any], *, has_truth
 
 
 def check_class_columns(columns: Sequence[Iterable[Any]]) -> None:
-    """Each member's names for its columns. Two spellings are two classes only if one has both."""
+    """Refuse two spellings of one class among the members' columns, unless a member has both."""
     used = [set(names) for names in columns]
     for spellings in _by_plain_form(set().union(*used)).values():
         if not any(spellings <= names for names in used):
@@ -70,7 +71,10 @@ def other_spelling(label: Any, classes: Iterable[Any]) -> Any:
 
 
 def _distinct_labels(labels: dict[str, Array]) -> dict[str, set[str]]:
-    """Most votes repeat the first array, so only the others need to be looked at one by one."""
+    """The set of labels in each array.
+
+    Most votes repeat the first array, so only those that differ from it are looked at one by one.
+    """
     reference = next(iter(labels.values())).ravel()
     known, codes = np.unique(reference, return_inverse=True)
     used = {}
@@ -90,7 +94,7 @@ def _by_plain_form(labels: set[Any]) -> dict[str, set[Any]]:
 
 
 def _plain_form(label: Any) -> str:
-    """Without case, spacing, or the zeros that make 1 into 01 or 1.0."""
+    """The label without case, spacing, or the zeros that make 1 into 01 or 1.0."""
     plain = plain_spelling(str(label))
     number = _NUMBER.fullmatch(plain)
     return "".join(number.groups("")) if number else plain
@@ -99,6 +103,6 @@ def _plain_form(label: Any) -> str:
 def _missing(label: str, name: str, array: Array) -> InputError:
     return InputError(
         f"{name} has {label!r} at sample {first_true(array.ravel() == label)} (counting from 0), "
-        "which stands for a missing value and is no candidate. Fill it in, or remove the sample. "
+        "which stands for a missing value. Fill it in, or remove the sample. "
         + message("If it is a class, list the classes in {--classes}.")
     )

@@ -1,20 +1,18 @@
-"""Combined predictions in a file. Ids and labels stay as they were written, to match again."""
+"""Combined predictions in a file. Ids and labels stay as they were written, so that they match."""
 
-import csv
-import io
 from pathlib import Path
 
 import numpy as np
 
 from diversa._arrays import Array
+from diversa.ensemble._delimited import delimited
 from diversa.storage._atomic import replacing
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
-_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
 def save(path: str, ids: dict[str, Array], names: list[str], combined: Array) -> None:
-    """``names`` are those of the columns of ``combined``. An array file has no ids."""
+    """Write the ids, unless it is a .npy file, and ``combined`` under the headings ``names``."""
     suffix = Path(path).suffix.lower()
     headings = [*ids, *names]
     columns = [column.tolist() for column in ids.values()]
@@ -28,14 +26,11 @@ def save(path: str, ids: dict[str, Array], names: list[str], combined: Array) ->
 
             pq.write_table(pa.table(list(map(pa.array, columns)), names=headings), file)
         else:
-            text = io.StringIO()
-            writer = csv.writer(text, delimiter=_DELIMITERS[suffix], lineterminator="\n")
-            writer.writerows([headings, *zip(*columns, strict=True)])
-            file.write(text.getvalue().encode(errors="backslashreplace"))
+            file.write(delimited([headings, *zip(*columns, strict=True)], suffix))
 
 
 def _cells(column: Array) -> list[object]:
-    """A sample without a vote gets an empty cell. Its NaN must not turn labels into floats."""
+    """A column's cells: empty for a sample without a vote, with labels as whole numbers."""
     is_missing = column != column
     if not is_missing.any():
         return list(column.tolist())

@@ -24,7 +24,7 @@ def subset_sizes(members: int) -> Array:
 def mean_losses(
     of_ensemble: Callable[[Array, Array], Array], evidence: Array, sizes: Array
 ) -> tuple[Array, bool]:
-    """For each size, and whether every subset was tried."""
+    """The mean loss of the subsets of each size, and whether every subset was tried."""
     m, n = evidence.shape[:2]
     rounds = min(max(_DRAWS // evidence.size, 1), _MOST_ROUNDS)
 

@@ -1,6 +1,5 @@
 """Cross-validation of a choice of weights."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,8 @@ from diversa._errors import InputError
 from diversa._labels import group_rows
 from diversa._messages import argument, message_of
 from diversa._printing import Table, Tabular, data_frame, figure, span
-from diversa.ensemble._aims import Aim, checked_aim
+from diversa.ensemble._criteria import Criterion, checked_criterion
+from diversa.ensemble._jackknife import jackknife_margin
 from diversa.ensemble._members import check_row_order
 from diversa.ensemble._weights import best_weights
 
@@ -71,9 +71,7 @@ class CrossValidation(Tabular):
     @property
     def verdict(self) -> str:
         """In words, whether the fitted or pruned weights beat equal ones."""
-        chosen: list[str] = [
-            choice for choice in ("fitted_weights", "pruned") if choice in self.scores
-        ]
+        chosen: list[str] = [name for name in ("fitted_weights", "pruned") if name in self.scores]
         return " ".join(map(self._sentence, chosen or ["best_member"]))
 
     def to_dict(self) -> dict[str, Any]:
@@ -85,7 +83,7 @@ class CrossValidation(Tabular):
         return vars(self) | figures | {"helps": dict(self.helps), "verdict": self.verdict}
 
     def to_frame(self) -> Any:
-        """A pandas DataFrame with a row per choice: its score, and its difference with the ends."""
+        """A pandas DataFrame with a row per choice: its score, its difference and the interval."""
         ends = [self.intervals.get(choice, (0.0, 0.0)) for choice in self.scores]
         return data_frame(
             {
@@ -179,37 +177,40 @@ def cross_validate(
     Fitted weights are better than equal weights: the held-out mae is 0.0000 against 1.0000.
     """
     check_row_order(predictions, y=y, groups=groups)
-    aim, kept = checked_aim(predictions, y, loss, metric, sample_weight, mask, classes, abstain)
-    m, units = aim.shape[0], _shuffled_units(groups, y, kept)
-    ways: dict[str, Callable[[Aim], Array]] = {
+    criterion, kept = checked_criterion(
+        predictions, y, loss, metric, sample_weight, mask, classes, abstain
+    )
+    m = criterion.shape[0]
+    units = _shuffled_units(groups, y, kept)
+    choices: dict[str, Callable[[Criterion], Array]] = {
         _BASELINE: lambda _: np.full(m, 1 / m),
         "best_member": lambda seen: np.eye(m)[seen.best_member()],
     }
     if fit_weights:
-        ways["fitted_weights"] = lambda seen: best_weights(seen, None)
+        choices["fitted_weights"] = lambda seen: best_weights(seen, None)
     if k is not None:
-        ways["pruned"] = lambda seen: best_weights(seen, k)
+        choices["pruned"] = lambda seen: best_weights(seen, k)
     folds, blocks = units % _FOLDS, units % _BLOCKS
-    outcomes = _held_out_outcomes(aim, folds, ways)
-    scores = {choice: aim.judge(*outcome) for choice, outcome in outcomes.items()}
+    outcomes = _held_out_outcomes(criterion, folds, choices)
+    scores = {choice: criterion.judge(*outcome) for choice, outcome in outcomes.items()}
     without_a_block = {
-        choice: np.array([aim.judge(x, is_judged & (blocks != b)) for b in np.unique(blocks)])
+        choice: np.array([criterion.judge(x, is_judged & (blocks != b)) for b in np.unique(blocks)])
         for choice, (x, is_judged) in outcomes.items()
     }
-    higher_is_better = aim.metric is not None and aim.metric.is_higher_better
+    higher_is_better = criterion.metric is not None and criterion.metric.is_higher_better
     differences, intervals, helps = {}, {}, {}
-    for choice in list(ways)[1:]:
+    for choice in list(choices)[1:]:
         difference = scores[choice] - scores[_BASELINE]
         if abs(difference) < 1e-9 * abs(scores[_BASELINE]):
             difference = 0.0  # round-off, as between identical members
         with np.errstate(invalid="ignore"):  # NaN if a loss is infinite
-            margin = _jackknife_margin(without_a_block[choice] - without_a_block[_BASELINE])
+            margin = float(jackknife_margin(without_a_block[choice] - without_a_block[_BASELINE]))
         low, high = difference - margin, difference + margin
         differences[choice], intervals[choice] = difference, (low, high)
         helps[choice] = low > 0 if higher_is_better else high < 0
     return CrossValidation(
         loss=loss,
-        metric=None if aim.metric is None else aim.metric.name,
+        metric=None if criterion.metric is None else criterion.metric.name,
         higher_is_better=higher_is_better,
         scores=scores,
         differences=differences,
@@ -221,7 +222,7 @@ def cross_validate(
 
 
 def _shuffled_units(groups: Any, y: Any, kept: Array) -> Array:
-    """For each kept sample, a number from 0 that is its group's, in a fixed random order."""
+    """For each kept sample, the number of its group, or else its own, in a fixed random order."""
     if groups is None:
         if len(kept) < _FOLDS:
             raise InputError(
@@ -247,26 +248,19 @@ def _shuffled_units(groups: Any, y: Any, kept: Array) -> Array:
 
 
 def _held_out_outcomes(
-    aim: Aim, folds: Array, ways: dict[str, Callable[[Aim], Array]]
+    criterion: Criterion, folds: Array, choices: dict[str, Callable[[Criterion], Array]]
 ) -> dict[str, list[Array]]:
-    """For each way to choose weights, its ``Aim.outcomes``, each from a fit to the other folds."""
-    parts: dict[str, list[tuple[Array, Array]]] = {choice: [] for choice in ways}
+    """For each way to choose weights, every sample's outcome from a fit to the other folds."""
+    parts: dict[str, list[tuple[Array, Array]]] = {choice: [] for choice in choices}
     count = int(folds.max()) + 1
     for fold in range(count):
         _progress.report("Cross-validating", fold, count)
-        seen, new = (aim.of_samples(np.flatnonzero(at)) for at in (folds != fold, folds == fold))
-        for choice, choose in ways.items():
+        seen = criterion.of_samples(np.flatnonzero(folds != fold))
+        new = criterion.of_samples(np.flatnonzero(folds == fold))
+        for choice, choose in choices.items():
             parts[choice].append(new.outcomes(choose(seen)))
-    back = np.argsort(np.argsort(folds, kind="stable"))
+    back = np.argsort(np.argsort(folds, kind="stable"))  # from the folds' order to the samples'
     return {
         choice: [np.concatenate(x, axis=-1).take(back, axis=-1) for x in zip(*pairs, strict=True)]
         for choice, pairs in parts.items()
     }
-
-
-def _jackknife_margin(left_out: Array) -> float:
-    """Half of the 95% interval, from a statistic without each block in turn."""
-    from scipy.special import stdtrit
-
-    degrees = len(left_out) - 1
-    return float(stdtrit(degrees, 0.975)) * math.sqrt(degrees * np.var(left_out))

@@ -1,5 +1,6 @@
 """Counting votes. Labels are integer codes, members x samples."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -29,9 +30,9 @@ def winner(votes: Array) -> Array:
 
 
 def ballots(codes: Array, weights: Array) -> Iterator[tuple[slice, Array, Array]]:
-    """Runs of samples, each with its codes and votes. The codes are from 0, in the same order.
+    """Count the votes in short runs of samples, which stay in cache even with many classes.
 
-    The runs are short enough to stay in cache, which matters most with many classes.
+    Each run is a slice, its codes renumbered from 0 in the same order, and their ``tally``.
     """
     m, n = codes.shape
     for rows in slices(n, max(16, 2**16 // m)):
@@ -40,14 +41,15 @@ def ballots(codes: Array, weights: Array) -> Iterator[tuple[slice, Array, Array]
 
 
 def _compact(codes: Array) -> tuple[Array, int]:
-    """Codes from 0 in the same order within each sample, and few enough to tally."""
+    """Renumber each sample's codes from 0, in the same order. Also return how many there are."""
     m, n = codes.shape
     low, high = int(codes.min()), int(codes.max())
     if high - low < 2 * m:
         return codes.astype(np.int32) - low, high - low + 1
     # Each code carries its member in its low bits, since sorting is far faster than argsort.
     bits = m.bit_length()
-    keys = codes.T.astype(np.int32 if (high - low) >> (31 - bits) == 0 else np.int64, order="C")
+    fits_in_32_bits = high - low < 2 ** (31 - bits)
+    keys = codes.T.astype(np.int32 if fits_in_32_bits else np.int64, order="C")
     keys = (keys - low) << bits | np.arange(m, dtype=keys.dtype)
     keys.sort(axis=1)
     ranks, ascending = np.zeros((n, m), np.int32), keys >> bits
@@ -68,7 +70,7 @@ def agreements(codes: Array, counts: Array = None) -> Array:
     if counts is not None:
         return np.stack([(codes == row) @ counts for row in codes])
     agreed = np.zeros((m, m))
-    same = np.zeros((m, -(-n // 64) * 64), bool)
+    same = np.zeros((m, 64 * math.ceil(n / 64)), bool)  # whole 64-bit words, to count their bits
     for i in range(m - 1):
         np.equal(codes[i + 1 :], codes[i], out=same[i + 1 :, :n])
         words = np.packbits(same[i + 1 :]).view(np.uint64).reshape(m - i - 1, -1)

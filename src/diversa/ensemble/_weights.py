@@ -10,8 +10,8 @@ import numpy as np
 
 from diversa._arrays import Array
 from diversa._errors import InputError
-from diversa.ensemble._aims import Aim, checked_aim
-from diversa.ensemble._objectives import Fit, Objective
+from diversa.ensemble._criteria import Criterion, checked_criterion
+from diversa.ensemble._objectives import Objective, Solution
 
 # Up to this many subsets, every one is tried.
 _EXHAUSTIVE = 256
@@ -63,8 +63,10 @@ def fit_weights(
     >>> ensemble.fit_weights([[1, 1, 9], [-1, -1, -1]], [0, 0, 0], loss="squared", metric="mae")
     array([0.1, 0.9])
     """
-    aim, _ = checked_aim(predictions, y, loss, metric, sample_weight, mask, classes, abstain)
-    return best_weights(aim, None)
+    criterion, _ = checked_criterion(
+        predictions, y, loss, metric, sample_weight, mask, classes, abstain
+    )
+    return best_weights(criterion, None)
 
 
 def prune(
@@ -103,31 +105,36 @@ def prune(
     """
     if k is None:
         raise InputError("k is None. Pass the number of members to keep, or use fit_weights.")
-    aim, _ = checked_aim(predictions, y, loss, metric, sample_weight, mask, classes, abstain)
-    return best_weights(aim, k)
+    criterion, _ = checked_criterion(
+        predictions, y, loss, metric, sample_weight, mask, classes, abstain
+    )
+    return best_weights(criterion, k)
 
 
-def best_weights(aim: Aim, k: int | None) -> Array:
-    pool = aim.shape[0]
-    if k is not None and not (isinstance(k, Integral) and 1 <= k <= pool):
+def best_weights(criterion: Criterion, k: int | None) -> Array:
+    """A weight per member of the pool, of which at most k are positive. None allows all."""
+    n_members = criterion.shape[0]
+    if k is not None and not (isinstance(k, Integral) and 1 <= k <= n_members):
         raise InputError(
-            f"cannot keep {k!r} of {pool:,} members. Pass a whole number from 1 to {pool}."
+            f"cannot keep {k!r} of {n_members:,} members. "
+            f"Pass a whole number from 1 to {n_members}."
         )
-    fit = _search(aim.objective(), k or pool)
-    weights = np.zeros(pool)
+    fit = _search(criterion.objective(), k or n_members)
+    weights = np.zeros(n_members)
     weights[list(fit.members)] = fit.weights
     return weights
 
 
-def _search(objective: Objective, k: int) -> Fit:
-    if math.comb(objective.pool, k) <= _EXHAUSTIVE:
-        return min(
-            map(objective.fit, combinations(range(objective.pool), k)), key=lambda fit: fit.value
-        )
-    best = Fit(math.inf, (), np.zeros(0))
+def _search(objective: Objective, k: int) -> Solution:
+    if math.comb(objective.pool_size, k) <= _EXHAUSTIVE:
+        subsets = combinations(range(objective.pool_size), k)
+        return min(map(objective.fit, subsets), key=lambda fit: fit.value)
+    best = Solution(math.inf, (), np.zeros(0))
     for _ in range(k):
         best = _extended(objective, best)
-    for _ in range(_SWAP_ROUNDS if k > 1 else 0):
+    if k == 1:
+        return best
+    for _ in range(_SWAP_ROUNDS):
         before = best
         for member in before.members:
             others = objective.fit(tuple(m for m in best.members if m != member))
@@ -139,13 +146,14 @@ def _search(objective: Objective, k: int) -> Fit:
     return best
 
 
-def _extended(objective: Objective, fit: Fit, barred: int | None = None) -> Fit:
+def _extended(objective: Objective, fit: Solution, barred: int | None = None) -> Solution:
     """The best fit with one more member."""
     even = 1 / (len(fit.members) + 1)
     shortlist: dict[int, None] = {}
     # A strong member shows at an even share, and a weak but different one at a small share.
-    for share in (even, even / 10) if fit.members else (even,):
-        ranked = np.argsort(objective.promise(fit, share), kind="stable").tolist()
+    shares = [even, even / 10] if fit.members else [even]
+    for share in shares:
+        ranked = np.argsort(objective.screening_costs(fit, share), kind="stable").tolist()
         free = [member for member in ranked if member not in fit.members and member != barred]
         shortlist |= dict.fromkeys(free[:_SHORTLIST])
     return min((objective.fit((*fit.members, new)) for new in shortlist), key=lambda fit: fit.value)

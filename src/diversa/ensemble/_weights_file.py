@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from diversa._errors import InputError
-from diversa.ensemble._names import counterparts
+from diversa.ensemble._delimited import DELIMITERS, delimited
+from diversa.ensemble._member_names import counterparts
 from diversa.storage._atomic import replacing
 from diversa.storage._records import inert
 
 SUFFIXES = (".csv", ".tsv", ".json", ".npy")
-_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _HEADER = ["member", "weight"]
 
 
@@ -26,15 +26,12 @@ def save_weights(path: str, weights: dict[str, float]) -> None:
         elif suffix == ".json":
             file.write(json.dumps(weights, indent=1).encode() + b"\n")
         else:
-            text = io.StringIO()
-            writer = csv.writer(text, delimiter=_DELIMITERS[suffix])
-            writer.writerow(_HEADER)
-            writer.writerows((inert(name), weight) for name, weight in weights.items())
-            file.write(text.getvalue().encode(errors="backslashreplace"))
+            rows = [(inert(name), weight) for name, weight in weights.items()]
+            file.write(delimited([_HEADER, *rows], suffix))
 
 
 def load_weights(path: str, members: list[str]) -> Any:
-    """In the order of ``members``. One whose weight is 0 need not be among them."""
+    """The saved weights, in the order of ``members``. Other names must have a weight of 0."""
     suffix = Path(path).suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"{path}: a file of weights ends in one of {', '.join(SUFFIXES)}.")
@@ -56,15 +53,16 @@ def load_weights(path: str, members: list[str]) -> Any:
             raise InputError(f"{path} has no weight for member {member!r}. Add one, or drop it.")
     for name, weight in saved.items():
         if weight and name not in names:
-            raise InputError(f"{path} gives weight to {name!r}, which is no member here. Add it.")
+            raise InputError(f"{path} gives weight to {name!r}, which is not a member. Add it.")
     return [saved[str(name)] for name in names]
 
 
 def _named_weights(text: str, suffix: str) -> dict[str, float]:
+    """The weights by name. A wrong header or a repeated name is a ValueError."""
     if suffix == ".json":
         rows = json.loads(text, object_pairs_hook=list)
     else:
-        header, *rows = filter(None, csv.reader(io.StringIO(text), delimiter=_DELIMITERS[suffix]))
+        header, *rows = filter(None, csv.reader(io.StringIO(text), delimiter=DELIMITERS[suffix]))
         if header != _HEADER:
             raise ValueError
     weights = {name: float(weight) for name, weight in rows}

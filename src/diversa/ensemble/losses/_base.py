@@ -1,7 +1,10 @@
-"""What a loss must say of itself. Every tool is written once against this interface.
+"""The interface of a loss. Every tool for ensembles is written once against it.
 
-A loss first reduces a block to its *evidence*: all that decides any weighted ensemble's loss,
-with members on the first axis and samples on the second. Weights sum to 1 over the members.
+A loss first reduces a block to its *evidence*: all that decides any weighted ensemble's loss, such
+as the residuals. It has members on the first axis and samples on the second.
+
+Throughout, ``weights`` are the members' and sum to 1. ``counts`` are the samples' weights, or None.
+A ``mask`` is members x samples, true where the member did not train on the sample, or None.
 """
 
 from abc import ABC, abstractmethod
@@ -15,20 +18,20 @@ from diversa._messages import argument, message
 from diversa.ensemble import _diversity, _subsets
 from diversa.ensemble._blend import Blend, Kind
 from diversa.ensemble._members import Members, members_and_targets
-from diversa.ensemble._mixing import gram, mix_of_others, total
 from diversa.ensemble._objectives import Objective
 from diversa.ensemble._panel import Block, Panel
+from diversa.ensemble._sums import gram, mix_of_others, total
 
 
-class Limit(NamedTuple):
+class BoundingOption(NamedTuple):
     """The option of ``certify`` that makes an unbounded loss bounded."""
 
     option: str
-    #: The error without it.
+    #: The error's message if the option is missing.
     request: str
 
 
-class Bounded(NamedTuple):
+class BoundedEvidence(NamedTuple):
     """The evidence for a certificate, and what is known beforehand of losses on it."""
 
     evidence: Array
@@ -38,7 +41,7 @@ class Bounded(NamedTuple):
     assumptions: tuple[str, ...] = ()
 
 
-class Outcome(NamedTuple):
+class EnsembleLosses(NamedTuple):
     """How the weighted ensemble does on a block."""
 
     #: One per sample.
@@ -47,7 +50,7 @@ class Outcome(NamedTuple):
     without: Array
     #: For a vote, one per sample: whether it is tied, and whether the true class is in the tie.
     is_tied: Array = None
-    is_at_stake: Array = None
+    is_truth_tied: Array = None
 
 
 class Loss(ABC):
@@ -60,11 +63,11 @@ class Loss(ABC):
     alpha: ClassVar[int] = 1
     #: ensemble loss <= this * member loss, where a certificate should try that bound too.
     first_order_factor: ClassVar[int | None] = None
-    limit: ClassVar[Limit | None] = None
+    limit: ClassVar[BoundingOption | None] = None
     has_tight_form: ClassVar[bool] = False
     #: What the ensemble takes the weighted mean of.
     combines: ClassVar[Kind]
-    #: What weights are fitted for, where ``objective`` does not apply.
+    #: The metric that weights are fitted for by default. None stands for ``objective``.
     default_metric: str | None = None
     pairwise_measures: ClassVar[tuple[str, ...]] = ("covariance", "correlation")
 
@@ -76,6 +79,7 @@ class Loss(ABC):
         return self.panel(Members(predictions, None), None, classes)
 
     def with_vote_rules(self, ties: str, abstain: Any) -> "Loss":
+        """This loss under these rules for ties and abstentions, which only a vote takes."""
         if ties != "smallest" or abstain is not None:
             raise InputError(
                 message(
@@ -95,34 +99,36 @@ class Loss(ABC):
         """The ensemble's prediction for these samples, in the user's own terms."""
 
     @abstractmethod
-    def blend(self, panel: Panel) -> Blend: ...
+    def blend(self, panel: Panel) -> Blend:
+        """The combined prediction as a function of the weights, for a metric to judge."""
 
     @abstractmethod
     def panel(self, members: Members, y: Array, classes: Any) -> Panel:
-        """``y`` is None where there are no labels."""
+        """The kind of panel that this loss works on. ``y`` is None without labels."""
 
     @abstractmethod
-    def evidence(self, block: Block) -> Array: ...
+    def evidence(self, block: Block) -> Array:
+        """Reduce a block to what decides the loss of any weighted ensemble on it."""
 
     def all_evidence(self, panel: Panel) -> Array:
         return np.concatenate([self.evidence(panel.block(rows)) for rows in panel.parts()], axis=1)
 
     @abstractmethod
     def of_members(self, evidence: Array) -> Array:
-        """members x samples."""
+        """Each member's loss on each sample."""
 
     @abstractmethod
     def of_ensemble(self, evidence: Array, weights: Array) -> Array:
-        """One per sample. The weights are one per member, or members x samples."""
+        """The ensemble's loss on each sample. Weights are one per member, or members x samples."""
 
     @abstractmethod
     def of_best_constant(self, panel: Panel) -> float:
         """The lowest mean loss of one prediction that is made for every sample."""
 
-    def outcome(self, evidence: Array, weights: Array, counts: Array) -> Outcome:
-        """At least two members have weight. ``counts`` are the samples' weights, or None."""
+    def ensemble_losses(self, evidence: Array, weights: Array, counts: Array) -> EnsembleLosses:
+        """The ensemble's losses, with and without each member. At least two must have weight."""
         without = total(self.of_members(mix_of_others(evidence, weights)), counts)
-        return Outcome(self.of_ensemble(evidence, weights), without)
+        return EnsembleLosses(self.of_ensemble(evidence, weights), without)
 
     def by_size(self, evidence: Array, sizes: Array) -> tuple[Array, bool]:
         """The mean loss of the subsets of each size, and whether that is exact."""
@@ -134,12 +140,16 @@ class Loss(ABC):
         It is a polynomial in 1 / (m + 1) through the larger subsets. The plain a + b/m bends too
         little where members give the true class almost nothing, as trees do.
         """
-        pool = len(evidence)
-        known = np.unique(np.linspace(max(pool / 4, 2) if pool > 3 else 1, pool, 7).round())
+        n_members = len(evidence)
+        if n_members > 3:
+            known = np.unique(np.linspace(max(n_members / 4, 2), n_members, 7).round())
+            shift, degree = 1, min(3, len(known) - 1)
+        else:  # too few sizes for more than a + b/m
+            known = np.arange(1.0, n_members + 1)
+            shift, degree = 0, 1
         measured, _ = self.by_size(evidence, known.astype(int))
-        shift, degree = (1, min(3, len(known) - 1)) if pool > 3 else (0, 1)
         trend = np.polynomial.Polynomial.fit(1 / (known + shift), measured, degree)
-        gains = trend(1 / (sizes + shift)) - trend(1 / (pool + shift))
+        gains = trend(1 / (sizes + shift)) - trend(1 / (n_members + shift))
         return measured[-1] + np.minimum.accumulate(np.minimum(gains, 0))
 
     def report_infinite(self, members: str) -> None:
@@ -147,12 +157,12 @@ class Loss(ABC):
         raise InputError(f"the {self.name} errors of {members} overflow. Scale the values down.")
 
     @abstractmethod
-    def varying(self, block: Block, evidence: Array, weights: Array, tight: bool) -> Array:
+    def diversity_terms(self, block: Block, evidence: Array, weights: Array, tight: bool) -> Array:
         """members x samples x outputs: the paper's f, whose variance is the diversity."""
 
-    def spread(self, varying: Array, weights: Array) -> tuple[Array, Array]:
-        """Over the members: the mean, and the variance averaged over the outputs."""
-        return _diversity.spread(varying, weights)
+    def mean_and_variance(self, terms: Array, weights: Array) -> tuple[Array, Array]:
+        """The mean of those terms over the members, and their variance on each sample."""
+        return _diversity.mean_and_variance(terms, weights)
 
     @abstractmethod
     def residual_products(self, block: Block, evidence: Array, counts: Array) -> Array:
@@ -160,10 +170,10 @@ class Loss(ABC):
 
     @abstractmethod
     def disagreement(self, block: Block, weights: Array) -> Array:
-        """One per sample, without labels."""
+        """How much the members differ on each sample, without labels."""
 
     def pairwise(self, panel: Panel, measure: str) -> Array:
-        """members x members, for one of ``pairwise_measures``."""
+        """One of ``pairwise_measures``, as a matrix of members x members."""
         covariance = self._covariance(panel)
         if measure == "covariance":
             return covariance
@@ -179,8 +189,8 @@ class Loss(ABC):
         """What fitted weights minimise."""
 
     @abstractmethod
-    def bounded(self, panel: Panel, limit: Any) -> Bounded:
-        """``limit`` is the value of this loss's ``limit.option``."""
+    def bounded(self, panel: Panel, limit: Any) -> BoundedEvidence:
+        """The evidence for a certificate. ``limit`` is the value of this loss's option."""
 
     def _covariance(self, panel: Panel) -> Array:
         weights, n = panel.weights(None), panel.members.n
@@ -189,10 +199,10 @@ class Loss(ABC):
         products: Array = 0
         for rows in panel.parts():
             block = panel.block(rows)
-            varying = self.varying(block, self.evidence(block), weights, tight=False)
+            terms = self.diversity_terms(block, self.evidence(block), weights, tight=False)
             if origin is None:
-                origin = varying[:, :1]  # near the mean, so that little cancels
-            offsets = varying - origin
+                origin = terms[:, :1]  # near the mean, so that little cancels
+            offsets = terms - origin
             sums += offsets.sum(axis=1)
             products += gram(offsets)
         return (products / n - gram(sums / n)) / sums.shape[1]

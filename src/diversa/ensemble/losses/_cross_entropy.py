@@ -11,10 +11,10 @@ from diversa._messages import message
 from diversa.ensemble import _diversity
 from diversa.ensemble._blend import Blend
 from diversa.ensemble._members import Members
-from diversa.ensemble._mixing import gram, mix
 from diversa.ensemble._objectives import Likelihood, Objective
 from diversa.ensemble._panel import Block, Panel, Probabilities
-from diversa.ensemble.losses._base import Bounded, Limit, Loss, registered
+from diversa.ensemble._sums import gram, mix
+from diversa.ensemble.losses._base import BoundedEvidence, BoundingOption, Loss, registered
 
 
 @registered
@@ -26,7 +26,7 @@ class CrossEntropy(Loss):
     certified = "smoothed ensemble's cross-entropy"
     has_tight_form = True
     combines = "probabilities"
-    limit = Limit(
+    limit = BoundingOption(
         "floor",
         message(
             "cross-entropy is unbounded, so there is no certificate without a floor. "
@@ -59,7 +59,7 @@ class CrossEntropy(Loss):
 
     def of_members(self, evidence: Array) -> Array:
         with np.errstate(divide="ignore"):
-            return 0 - np.log(np.minimum(evidence, 1))
+            return 0 - np.log(np.minimum(evidence, 1))  # a plain minus would give -0.0
 
     def of_ensemble(self, evidence: Array, weights: Array) -> Array:
         return self.of_members(mix(evidence, weights))
@@ -79,7 +79,7 @@ class CrossEntropy(Loss):
             RuntimeWarning,
         )
 
-    def varying(self, block: Block, evidence: Array, weights: Array, tight: bool) -> Array:
+    def diversity_terms(self, block: Block, evidence: Array, weights: Array, tight: bool) -> Array:
         present = evidence * (weights > 0)[:, None]
         largest = present.max(axis=0)
         # Where every member gives 0 they are identical, as they are where all give the same.
@@ -115,9 +115,9 @@ class CrossEntropy(Loss):
     def objective(self, evidence: Array, mask: Array, counts: Array) -> Objective:
         return Likelihood(evidence, mask, counts)
 
-    def bounded(self, panel: Panel, limit: Any) -> Bounded:
+    def bounded(self, panel: Panel, limit: Any) -> BoundedEvidence:
         assert isinstance(panel, Probabilities)
         floor, classes = panel.checked_floor(limit), panel.n_classes
         smoothed = (1 - classes * floor) * self.all_evidence(panel) + floor
         assumption = f"every probability p is smoothed to (1 - {classes} * {floor:g}) p + {floor:g}"
-        return Bounded(smoothed, 0, -math.log(floor), (assumption,))
+        return BoundedEvidence(smoothed, 0, -math.log(floor), (assumption,))

@@ -10,11 +10,11 @@ from diversa._errors import InputError
 from diversa._messages import Message, argument, message
 from diversa.ensemble._blend import Blend
 from diversa.ensemble._members import Members
-from diversa.ensemble._mixing import gram, mix
 from diversa.ensemble._objectives import LeastSquares, Objective
 from diversa.ensemble._pairs import pair_losses, residual_pair_sums
 from diversa.ensemble._panel import Block, Panel, Values
-from diversa.ensemble.losses._base import Bounded, Limit, Loss, registered
+from diversa.ensemble._sums import gram, mix
+from diversa.ensemble.losses._base import BoundedEvidence, BoundingOption, Loss, registered
 
 
 @registered
@@ -25,7 +25,7 @@ class Squared(Loss):
     title = "squared loss of the mean"
     certified = "ensemble's mean squared error"
     combines = "values"
-    limit = Limit(
+    limit = BoundingOption(
         "value_range",
         message(
             "squared loss is unbounded, so there is no certificate without a range. "
@@ -46,9 +46,11 @@ class Squared(Loss):
         outputs = panel.by_column(lambda rows: panel.block(rows).outputs)
         targets = panel.y.reshape(len(panel.y), -1).astype(np.float64)
         y = panel.as_given(targets)  # a column against a row would broadcast in a user's metric
-        return Blend(
-            "values", outputs, targets.T, targets.shape[1], y, lambda s: panel.as_given(s.T)
-        )
+
+        def combined(scores: Array) -> Array:
+            return panel.as_given(scores.T)
+
+        return Blend("values", outputs, targets.T, targets.shape[1], y, combined)
 
     def evidence(self, block: Block) -> Array:
         return block.outputs - block.truth
@@ -63,23 +65,23 @@ class Squared(Loss):
         return float(np.var(panel.y, axis=0, dtype=np.float64).mean())
 
     def by_size(self, evidence: Array, sizes: Array) -> tuple[Array, bool]:
-        """member loss - diversity * (1 - 1/m), with the diversity of all that could be drawn."""
-        pool = len(evidence)
-        whole = self.of_ensemble(evidence, np.full(pool, 1 / pool)).mean()
-        diversity = max(self.of_members(evidence).mean() - whole, 0) * pool / (pool - 1)
-        return whole + diversity * (1 / sizes - 1 / pool), True
+        """The closed form: the loss falls as 1/m, at the rate of the unbiased diversity."""
+        n_members = len(evidence)
+        whole = self.of_ensemble(evidence, np.full(n_members, 1 / n_members)).mean()
+        diversity = max(self.of_members(evidence).mean() - whole, 0) * n_members / (n_members - 1)
+        return whole + diversity * (1 / sizes - 1 / n_members), True
 
     def extrapolated(self, panel: Panel, evidence: Array, sizes: Array) -> Array:
         return self.by_size(evidence, sizes)[0]
 
-    def varying(self, block: Block, evidence: Array, weights: Array, tight: bool) -> Array:
+    def diversity_terms(self, block: Block, evidence: Array, weights: Array, tight: bool) -> Array:
         return block.outputs
 
     def residual_products(self, block: Block, evidence: Array, counts: Array) -> Array:
         return gram(evidence, counts)
 
     def disagreement(self, block: Block, weights: Array) -> Array:
-        return self.spread(block.outputs, weights)[1]
+        return self.mean_and_variance(block.outputs, weights)[1]
 
     def pair_sums(self, evidence: Array, mask: Array) -> Array:
         return residual_pair_sums(evidence, mask)
@@ -87,7 +89,7 @@ class Squared(Loss):
     def objective(self, evidence: Array, mask: Array, counts: Array) -> Objective:
         return LeastSquares(pair_losses(self.pair_sums, evidence, mask, counts))
 
-    def bounded(self, panel: Panel, limit: Any) -> Bounded:
+    def bounded(self, panel: Panel, limit: Any) -> BoundedEvidence:
         low, high = _checked_range(limit)
         outside = f"outside the range {low:g} to {high:g}"
         if panel.y.min() < low or panel.y.max() > high:
@@ -100,11 +102,11 @@ class Squared(Loss):
             is_outside = (block.outputs < low) | (block.outputs > high)
             if is_outside.any():
                 fix = f"That is {outside}. Widen it, or clip the predictions, here and in use."
-                raise panel.members.refuse(is_outside, block.outputs, rows, fix)
+                raise panel.members.error_at(is_outside, block.outputs, rows, fix)
             evidence.append(self.evidence(block))
         most = (high - low) ** 2
         assumption = f"targets and predictions always lie from {low:g} to {high:g}"
-        return Bounded(np.concatenate(evidence, axis=1), -most, most, (assumption,))
+        return BoundedEvidence(np.concatenate(evidence, axis=1), -most, most, (assumption,))
 
 
 def _checked_range(value_range: Any) -> tuple[float, float]:

@@ -1,6 +1,6 @@
 """Zero-one loss, of the members' weighted vote."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,34 +9,16 @@ from diversa import _checks
 from diversa._arrays import Array
 from diversa._errors import InputError
 from diversa._messages import argument
-from diversa.ensemble import _abstentions, _vote_trend, _votes
+from diversa.ensemble import _abstentions, _vote_extrapolation, _votes
 from diversa.ensemble._blend import Blend, winners
+from diversa.ensemble._contingency import MEASURES
 from diversa.ensemble._members import Members
-from diversa.ensemble._mixing import gram, mix, total
 from diversa.ensemble._objectives import Objective, TandemBound
 from diversa.ensemble._pairs import pair_losses
 from diversa.ensemble._panel import Block, Labels, Panel, Probabilities
-from diversa.ensemble.losses._base import Bounded, Loss, Outcome, registered
+from diversa.ensemble._sums import gram, mix, total
+from diversa.ensemble.losses._base import BoundedEvidence, EnsembleLosses, Loss, registered
 
-
-def _ratio(top: Array, bottom: Array, b: Array, c: Array) -> Array:
-    """Where it is 0 / 0: 1 for members with the same errors, and 0 for others."""
-    return np.divide(top, bottom, out=(b + c == 0).astype(float), where=bottom != 0)
-
-
-# From the counts of samples where both are right (a), one is (b, c), and both are wrong (d).
-_MEASURES: dict[str, Callable[[Array, Array, Array, Array], Array]] = {
-    "disagreement": lambda a, b, c, d: (b + c) / (a + b + c + d),
-    "double_fault": lambda a, b, c, d: d / (a + b + c + d),
-    "q_statistic": lambda a, b, c, d: _ratio(a * d - b * c, a * d + b * c, b, c),
-    "correlation": lambda a, b, c, d: _ratio(
-        a * d - b * c, np.sqrt(((a + b) * (c + d)) * ((a + c) * (b + d))), b, c
-    ),
-    "kappa": lambda a, b, c, d: _ratio(
-        2 * (a * d - b * c), (a + b) * (b + d) + (a + c) * (c + d), b, c
-    ),
-    "covariance": lambda a, b, c, d: (a * d - b * c) / (a + b + c + d) ** 2,
-}
 # The evidence of an abstention.
 _ABSTAINS = np.iinfo(np.int32).min
 
@@ -51,7 +33,7 @@ class ZeroOne(Loss):
     alpha = 4
     first_order_factor = 2
     combines = "votes"
-    pairwise_measures = tuple(_MEASURES)
+    pairwise_measures = tuple(MEASURES)
 
     def panel(self, members: Members, y: Array, classes: Any) -> Panel:
         if members.width > 1 or members.has_fractions():
@@ -60,15 +42,17 @@ class ZeroOne(Loss):
 
     def with_vote_rules(self, ties: str, abstain: Any) -> Loss:
         splits_ties = _checks.one_of(ties, argument("ties"), ("smallest", "split")) == "split"
-        return UntidyVote(splits_ties, abstain) if splits_ties or abstain is not None else self
+        if splits_ties or abstain is not None:
+            return GeneralVote(splits_ties, abstain)
+        return self
 
     def combined(self, panel: Panel, rows: slice, weights: Array) -> Array:
         """The weights are one per member, or members x samples."""
         assert isinstance(panel, Labels | Probabilities)
+        # Codes hold only within a run, so the label is taken from a member that voted for it.
         runs = _votes.ballots(_labels(panel.block(rows)), weights)
-        voters = np.concatenate(
-            [(codes == _votes.winner(v)).argmax(axis=0) for _, codes, v in runs]
-        )
+        by_run = [(codes == _votes.winner(votes)).argmax(axis=0) for _, codes, votes in runs]
+        voters = np.concatenate(by_run)
         return panel.labels(rows)[voters, np.arange(len(voters))]
 
     def blend(self, panel: Panel) -> Blend:
@@ -82,9 +66,11 @@ class ZeroOne(Loss):
         for rows in panel.parts():
             votes[:, rows] = np.searchsorted(classes, panel.labels(rows))
         truth = np.searchsorted(classes, y)
-        return Blend("votes", votes, truth, len(classes), y, lambda s: self._named(classes, s))
+        return Blend(
+            "votes", votes, truth, len(classes), y, lambda s: self._winning_labels(classes, s)
+        )
 
-    def _named(self, classes: Array, scores: Array) -> Array:
+    def _winning_labels(self, classes: Array, scores: Array) -> Array:
         return classes[winners(scores)]
 
     def evidence(self, block: Block) -> Array:
@@ -104,16 +90,20 @@ class ZeroOne(Loss):
         return 1 - float(panel.class_shares().max())
 
     def extrapolated(self, panel: Panel, evidence: Array, sizes: Array) -> Array:
-        """The model gives the change. It starts from split ties, since more voters tie less."""
-        pool, classes = len(evidence), len(panel.class_shares())
-        modeled = _vote_trend.errors_by_size(evidence, classes, np.append(float(pool), sizes))
-        (measured,), _ = UntidyVote(True, None).by_size(evidence, np.array([pool]))
+        """The measured error plus the modelled change. Ties are split, as more voters tie less."""
+        n_members, classes = len(evidence), len(panel.class_shares())
+        modeled = _vote_extrapolation.errors_by_size(
+            evidence, classes, np.append(float(n_members), sizes)
+        )
+        (measured,), _ = GeneralVote(True, None).by_size(evidence, np.array([n_members]))
         return measured + modeled[1:] - modeled[0]
 
-    def outcome(self, evidence: Array, weights: Array, counts: Array) -> Outcome:
+    def ensemble_losses(self, evidence: Array, weights: Array, counts: Array) -> EnsembleLosses:
         errs, changes = np.zeros(evidence.shape[1]), np.zeros(len(weights))
-        is_tied, is_at_stake = np.zeros((2, len(errs)), bool)
-        for samples, codes, truth, votes in _contested(evidence, weights, (1 - weights.max()) / 2):
+        is_tied, is_truth_tied = np.zeros((2, len(errs)), bool)
+        # Where less weight than this errs, the vote is right even without its heaviest member.
+        margin = (1 - weights.max()) / 2
+        for samples, codes, truth, votes in _contested(evidence, weights, margin):
             at, first = np.arange(len(votes)), _votes.winner(votes)
             errs[samples] = first != truth
             lead = votes[at, first]
@@ -121,20 +111,20 @@ class ZeroOne(Loss):
             votes[at, first] = -1
             second = _votes.winner(votes)
             is_tied[samples] = votes[at, second] >= lead - _votes.TIE
-            is_at_stake[samples] = is_tied[samples] & is_truth_on_top
+            is_truth_tied[samples] = is_tied[samples] & is_truth_on_top
             lead -= votes[at, second] + np.where(second < first, _votes.TIE, -_votes.TIE)
             # Only a member that voted for the winner can change the result, to the runner-up.
             effect = (second != truth) - errs[samples]
             close = (effect != 0) & (lead < weights.max())
             swings = (codes[:, close] == first[close]) & (weights[:, None] > lead[close])
             changes += swings @ (effect if counts is None else effect * counts[samples])[close]
-        return Outcome(errs, total(errs, counts) + changes, is_tied, is_at_stake)
+        return EnsembleLosses(errs, total(errs, counts) + changes, is_tied, is_truth_tied)
 
-    def varying(self, block: Block, evidence: Array, weights: Array, tight: bool) -> Array:
+    def diversity_terms(self, block: Block, evidence: Array, weights: Array, tight: bool) -> Array:
         return (evidence != 0)[:, :, None]
 
-    def spread(self, varying: Array, weights: Array) -> tuple[Array, Array]:
-        errs = varying[:, :, 0]
+    def mean_and_variance(self, terms: Array, weights: Array) -> tuple[Array, Array]:
+        errs = terms[:, :, 0]
         wrong, right = mix(errs, weights), mix(~errs, weights)
         return wrong[:, None], wrong * right
 
@@ -150,7 +140,8 @@ class ZeroOne(Loss):
 
     def disagreement(self, block: Block, weights: Array) -> Array:
         runs = (votes for _, _, votes in _votes.ballots(_labels(block), weights))
-        return np.concatenate([np.sum(v * (v.sum(axis=1)[:, None] - v), axis=1) for v in runs])
+        chances = [np.sum(votes * (votes.sum(axis=1)[:, None] - votes), axis=1) for votes in runs]
+        return np.concatenate(chances)
 
     def pairwise(self, panel: Panel, measure: str) -> Array:
         errors = (self.evidence(panel.block(rows)) != 0 for rows in panel.parts())
@@ -158,7 +149,7 @@ class ZeroOne(Loss):
         only_second_wrong = both_wrong.diagonal() - both_wrong
         only_first_wrong = only_second_wrong.T
         both_right = panel.members.n - only_second_wrong - only_first_wrong - both_wrong
-        return _MEASURES[measure](both_right, only_second_wrong, only_first_wrong, both_wrong)
+        return MEASURES[measure](both_right, only_second_wrong, only_first_wrong, both_wrong)
 
     def pair_sums(self, evidence: Array, mask: Array) -> Array:
         """The pair loss is 1 where both err."""
@@ -168,11 +159,11 @@ class ZeroOne(Loss):
     def objective(self, evidence: Array, mask: Array, counts: Array) -> Objective:
         return TandemBound(pair_losses(self.pair_sums, evidence, mask, counts))
 
-    def bounded(self, panel: Panel, limit: Any) -> Bounded:
-        return Bounded(self.all_evidence(panel), 0, 1)
+    def bounded(self, panel: Panel, limit: Any) -> BoundedEvidence:
+        return BoundedEvidence(self.all_evidence(panel), 0, 1)
 
 
-class UntidyVote(ZeroOne):
+class GeneralVote(ZeroOne):
     """The vote where members may abstain, or where the classes that tie share the sample.
 
     On each sample, the weights of those who vote are scaled to sum to 1. Where nobody votes, the
@@ -214,7 +205,7 @@ class UntidyVote(ZeroOne):
         blend.outputs[~panel.voting] = -1
         return blend
 
-    def _named(self, classes: Array, scores: Array) -> Array:
+    def _winning_labels(self, classes: Array, scores: Array) -> Array:
         chosen = winners(scores)
         return _abstentions.marked(classes[chosen], chosen < 0, self._abstain)
 
@@ -225,31 +216,33 @@ class UntidyVote(ZeroOne):
         return evidence
 
     def of_members(self, evidence: Array) -> Array:
-        return _cast(evidence) != 0
+        return _without_abstentions(evidence) != 0
 
     def of_ensemble(self, evidence: Array, weights: Array) -> Array:
         shares, is_silent = _shares(evidence != _ABSTAINS, weights)
         errs = is_silent.astype(np.float64)
-        for samples, _, truth, votes in _contested(_cast(evidence), shares, 0.5):
+        for samples, _, truth, votes in _contested(_without_abstentions(evidence), shares, 0.5):
             errs[samples] = self._errors(votes, truth)
         return errs
 
-    def outcome(self, evidence: Array, weights: Array, counts: Array) -> Outcome:
+    def ensemble_losses(self, evidence: Array, weights: Array, counts: Array) -> EnsembleLosses:
         shares, is_silent = _shares(evidence != _ABSTAINS, weights)
         errs, changes = is_silent.astype(np.float64), np.zeros(len(weights))
-        is_tied, is_at_stake = np.zeros((2, len(errs)), bool)
-        swingable = (1 - shares.max(axis=0)) / 2
-        for samples, codes, truth, votes in _contested(_cast(evidence), shares, swingable):
+        is_tied, is_truth_tied = np.zeros((2, len(errs)), bool)
+        margin = (1 - shares.max(axis=0)) / 2
+        for samples, codes, truth, votes in _contested(
+            _without_abstentions(evidence), shares, margin
+        ):
             at, leaders = np.arange(len(votes)), _votes.leaders(votes)
             errs[samples] = self._errors(votes, truth)
             is_tied[samples] = leaders.sum(axis=1) > 1
-            is_at_stake[samples] = is_tied[samples] & leaders[at, truth]
+            is_truth_tied[samples] = is_tied[samples] & leaders[at, truth]
             for member in np.flatnonzero(weights):
                 others = votes.copy()
                 others[at, codes[member]] -= shares[member, samples]
                 effect = self._errors(others, truth) - errs[samples]
                 changes[member] += total(effect, None if counts is None else counts[samples])
-        return Outcome(errs, total(errs, counts) + changes, is_tied, is_at_stake)
+        return EnsembleLosses(errs, total(errs, counts) + changes, is_tied, is_truth_tied)
 
     def _errors(self, votes: Array, truth: Array) -> Array:
         if self._splits_ties:
@@ -259,23 +252,23 @@ class UntidyVote(ZeroOne):
             credit = _votes.winner(votes) == truth
         return np.where(votes.max(axis=1) > _votes.TIE, 1.0 - credit, 1.0)
 
-    def varying(self, block: Block, evidence: Array, weights: Array, tight: bool) -> Array:
+    def diversity_terms(self, block: Block, evidence: Array, weights: Array, tight: bool) -> Array:
         return evidence[:, :, None]
 
-    def spread(self, varying: Array, weights: Array) -> tuple[Array, Array]:
-        evidence = varying[:, :, 0]
+    def mean_and_variance(self, terms: Array, weights: Array) -> tuple[Array, Array]:
+        evidence = terms[:, :, 0]
         shares, is_silent = _shares(evidence != _ABSTAINS, weights)
-        wrong, diversity = super().spread(self.of_members(evidence)[:, :, None], shares)
+        wrong, diversity = super().mean_and_variance(self.of_members(evidence)[:, :, None], shares)
         return wrong + is_silent[:, None], diversity
 
     def disagreement(self, block: Block, weights: Array) -> Array:
-        """Between two members who both vote, times the chance that both do."""
-        return super().disagreement(
-            block, weights if block.voting is None else block.voting * weights[:, None]
-        )
+        """The chance that two members both vote, and differ."""
+        if block.voting is not None:
+            weights = block.voting * weights[:, None]
+        return super().disagreement(block, weights)
 
     def residual_products(self, block: Block, evidence: Array, counts: Array) -> Array:
-        return super().residual_products(block, _cast(evidence), counts)
+        return super().residual_products(block, _without_abstentions(evidence), counts)
 
 
 def _with_voting(panel: Panel, voting: Array) -> Panel:
@@ -285,13 +278,13 @@ def _with_voting(panel: Panel, voting: Array) -> Panel:
     return panel
 
 
-def _cast(evidence: Array) -> Array:
-    """With 0, which is no error, for each abstention."""
+def _without_abstentions(evidence: Array) -> Array:
+    """The evidence with each abstention replaced by 0, which counts as no error."""
     return np.where(evidence == _ABSTAINS, 0, evidence)
 
 
 def _shares(voting: Array, weights: Array) -> tuple[Array, Array]:
-    """members x samples: the weights of those who vote. And the samples on which none does."""
+    """The voters' weights, scaled to sum to 1 on each sample, and the samples without a voter."""
     shares = voting * (weights[:, None] if weights.ndim == 1 else weights)
     totals = shares.sum(axis=0)
     return shares / np.where(totals > 0, totals, 1), totals == 0
@@ -302,7 +295,10 @@ def _labels(block: Block) -> Array:
 
 
 def _contested(evidence: Array, weights: Array, share: Array) -> Iterator[tuple[Array, ...]]:
-    """The samples where this share of the weight errs, with the codes, true codes and votes."""
+    """Count the votes on just the samples where at least this share of the weight errs.
+
+    Each run of them comes as the samples, their codes, their true codes and their tally.
+    """
     samples = np.flatnonzero(mix(evidence != 0, weights) > share - 2 * _votes.TIE)
     shares = weights if weights.ndim == 1 else weights[:, samples]
     # The truth joins as one more member, of no weight.

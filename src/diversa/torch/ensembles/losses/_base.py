@@ -78,7 +78,7 @@ def named(name: Any) -> TrainingLoss:
 
 def variance(f: Tensor) -> Tensor:
     """Over equally weighted members, of members x batch x outputs."""
-    spread: Tensor = _diversity.spread(f, f.new_full((len(f),), 1 / len(f)))[1]
+    spread: Tensor = _diversity.mean_and_variance(f, f.new_full((len(f),), 1 / len(f)))[1]
     return spread
 
 

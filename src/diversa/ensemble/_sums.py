@@ -16,19 +16,22 @@ def gram(x: Array, counts: Array = None) -> Array:
 
 
 def total(x: Array, counts: Array) -> Array:
-    """The sum over the last axis, of samples. One of weight 0 adds 0, even if it is infinite."""
+    """The weighted sum over samples, on the last axis. A weight of 0 hides even an infinity."""
     if counts is None:
         return x.sum(axis=-1)
     return x[..., counts > 0] @ counts[counts > 0]
 
 
 def mix(x: Array, weights: Array) -> Array:
-    """The weighted sum. The weights are one per member, or members x samples."""
+    """The weighted sum over members. The weights are one per member, or members x samples."""
     return np.einsum("m,ms...->s..." if weights.ndim == 1 else "ms,ms...->s...", weights, x)
 
 
 def mix_of_others(x: Array, weights: Array) -> Array:
-    """For each member, the weighted mean of the rest. Subtracting it out could cancel."""
+    """For each member, the weighted mean of the rest.
+
+    It adds up the members before and after it. Subtracting it from the total would lose digits.
+    """
 
     def others(terms: Array) -> Array:
         sums = np.zeros_like(terms)

@@ -1,4 +1,4 @@
-"""What weights are chosen for, and judged by: the ensemble's own loss, or a metric."""
+"""The criterion by which weights are fitted and judged: the ensemble's own loss, or a metric."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -18,7 +18,9 @@ from diversa.ensemble._objectives import Objective
 from diversa.ensemble.losses import Loss
 
 
-class Aim(ABC):
+class Criterion(ABC):
+    """A loss or a metric, bound to the predictions and labels on which it is taken."""
+
     #: None for the ensemble's own loss.
     metric: Metric | None
 
@@ -28,28 +30,32 @@ class Aim(ABC):
         """The numbers of members and of samples."""
 
     @abstractmethod
-    def of_samples(self, rows: Array) -> "Aim": ...
+    def of_samples(self, rows: Array) -> "Criterion":
+        """The same criterion on just these samples."""
 
     @abstractmethod
-    def objective(self) -> Objective: ...
+    def objective(self) -> Objective:
+        """What a fit of the weights minimises."""
 
     @abstractmethod
     def outcomes(self, weights: Array) -> tuple[Array, Array]:
-        """What ``judge`` needs, with samples on the last axis, and which samples have an outcome.
+        """Each sample's outcome under these weights, and a mask of the samples that have one.
 
-        With a mask, a sample's comes from the members that held it out, if it has any.
+        An outcome is what ``judge`` needs: a loss, or combined scores. Samples are on the last
+        axis. With a mask, a sample's outcome comes only from the members that held it out.
         """
 
     @abstractmethod
     def judge(self, outcomes: Array, is_counted: Array) -> float:
-        """NaN if no sample counts."""
+        """The criterion's value over the samples that are counted, or NaN if there are none."""
 
     @abstractmethod
-    def best_member(self) -> int: ...
+    def best_member(self) -> int:
+        """The index of the member that does best alone."""
 
 
 @dataclass(frozen=True, eq=False)
-class LossAim(Aim):
+class LossCriterion(Criterion):
     loss: Loss
     evidence: Array
     mask: Array
@@ -60,10 +66,10 @@ class LossAim(Aim):
     def shape(self) -> tuple[int, int]:
         return len(self.evidence), self.evidence.shape[1]
 
-    def of_samples(self, rows: Array) -> "LossAim":
+    def of_samples(self, rows: Array) -> "LossCriterion":
         mask = None if self.mask is None else self.mask[:, rows]
         counts = None if self.counts is None else self.counts[rows]
-        return LossAim(self.loss, np.take(self.evidence, rows, axis=1), mask, counts)
+        return LossCriterion(self.loss, np.take(self.evidence, rows, axis=1), mask, counts)
 
     def objective(self) -> Objective:
         return self.loss.objective(self.evidence, self.mask, self.counts)
@@ -73,7 +79,8 @@ class LossAim(Aim):
         losses = np.zeros(n)
         is_judged = np.ones(n, bool) if self.mask is None else self.mask[weights > 0].any(0)
         for part in slices(n, 2**14):
-            rows, shares = part.start + np.flatnonzero(is_judged[part]), weights
+            rows = part.start + np.flatnonzero(is_judged[part])
+            shares = weights
             if self.mask is not None:
                 shares = self.mask[:, rows] * weights[:, None]
                 shares /= shares.sum(axis=0)
@@ -81,10 +88,10 @@ class LossAim(Aim):
         return losses, is_judged
 
     def judge(self, outcomes: Array, is_counted: Array) -> float:
+        if not is_counted.any():
+            return np.nan
         counts = None if self.counts is None else self.counts[is_counted]
-        return (
-            float(np.average(outcomes[is_counted], weights=counts)) if is_counted.any() else np.nan
-        )
+        return float(np.average(outcomes[is_counted], weights=counts))
 
     def best_member(self) -> int:
         by_member = self.loss.of_members(self.evidence)
@@ -94,7 +101,7 @@ class LossAim(Aim):
 
 
 @dataclass(frozen=True, eq=False)
-class MetricAim(Aim):
+class MetricCriterion(Criterion):
     metric: Metric
     blend: Blend
 
@@ -102,8 +109,8 @@ class MetricAim(Aim):
     def shape(self) -> tuple[int, int]:
         return len(self.blend), self.blend.n
 
-    def of_samples(self, rows: Array) -> "MetricAim":
-        return MetricAim(self.metric, self.blend.of_samples(rows))
+    def of_samples(self, rows: Array) -> "MetricCriterion":
+        return MetricCriterion(self.metric, self.blend.of_samples(rows))
 
     def objective(self) -> Objective:
         blend = self.blend
@@ -130,7 +137,7 @@ class MetricAim(Aim):
         return int(np.nan_to_num(costs, nan=np.inf).argmin())
 
 
-def checked_aim(
+def checked_criterion(
     predictions: Any,
     y: Any,
     loss: str,
@@ -139,8 +146,11 @@ def checked_aim(
     mask: Any,
     classes: Any,
     abstain: Any,
-) -> tuple[Aim, Array]:
-    """The aim, on just the samples of positive weight, and which those are."""
+) -> tuple[Criterion, Array]:
+    """Check a fit's arguments. Return the criterion, and the indices of the samples that it covers.
+
+    Samples of weight 0 are left out.
+    """
     rule = losses.named(loss).with_vote_rules("smallest", abstain)
     check_row_order(predictions, y=y, sample_weight=sample_weight, mask=mask)
     panel = rule.checked(predictions, y, classes)
@@ -148,21 +158,23 @@ def checked_aim(
     if mask is not None and mask.all():
         mask = None
     metric = rule.default_metric if metric is None else metric
-    aim: Aim
+    criterion: Criterion
     if metric is None:
-        aim = LossAim(rule, rule.all_evidence(panel), mask, counts)
+        criterion = LossCriterion(rule, rule.all_evidence(panel), mask, counts)
     else:
         measure = _metrics.named(metric)
         check_suited(measure, rule)
-        aim = MetricAim(measure, replace(rule.blend(panel), counts=counts, mask=mask))
+        criterion = MetricCriterion(measure, replace(rule.blend(panel), counts=counts, mask=mask))
     rows = np.arange(panel.members.n) if counts is None else np.flatnonzero(counts)
     if len(rows) < panel.members.n:
-        aim = aim.of_samples(rows)
-    if isinstance(aim, MetricAim):
+        criterion = criterion.of_samples(rows)
+    if isinstance(criterion, MetricCriterion):
         remedy = "Pass fewer samples, or no metric."
-        _memory.require(64 * aim.blend.width * len(rows), "a score per class and sample", remedy)
-        aim.metric.check(aim.blend)
-    return aim, rows
+        _memory.require(
+            64 * criterion.blend.width * len(rows), "a score per class and sample", remedy
+        )
+        criterion.metric.check(criterion.blend)
+    return criterion, rows
 
 
 def check_suited(metric: Metric, loss: Loss) -> None:

@@ -14,7 +14,7 @@ from diversa.ensemble._members import Members
 
 
 def infer_loss(predictions: Any, y: Array, kinds: Sequence[Kind] = ()) -> tuple[str, str]:
-    """The loss, and the reason for it. ``kinds`` are those that the user's metric can judge."""
+    """The loss's name, and the reason. ``kinds`` are the predictions that the metric can judge."""
     members = Members(predictions, None if y is None else len(y))
     if list(kinds) == ["values"]:
         return "squared", "the metric is one of regression"
@@ -37,7 +37,7 @@ def infer_loss(predictions: Any, y: Array, kinds: Sequence[Kind] = ()) -> tuple[
     for name, member in zip(members.names, map(to_numpy, members.arrays), strict=True):
         if member.dtype.kind == "f" and ((member < 0) | (member > 1)).any():
             if list(kinds) == ["probabilities", "values"]:
-                return "squared", "the members give scores that are no probabilities"
+                return "squared", "the members give scores that are not probabilities"
             raise InputError(
                 message(
                     "there are two classes, but {name} has values outside 0 to 1. If they are "

@@ -6,13 +6,14 @@ distribution, and the wrong votes gather on rivals as in Pólya's urn. A mixture
 sample is fitted to the votes, and its error follows for any number of members.
 """
 
+import math
 from functools import lru_cache
 
 import numpy as np
 
 from diversa._arrays import Array
 
-# From wrong votes that all go to one rival, to ones that scatter.
+# The urns' concentrations: from wrong votes that all go to one rival, to ones that scatter.
 _SCATTERS = np.array([0.02, 0.1, 0.4, 2])
 _MOST_VOTERS = 512
 _MOST_SAMPLES = 20_000
@@ -22,10 +23,14 @@ _EM_STEPS = 100
 
 
 def errors_by_size(evidence: Array, classes: int, sizes: Array) -> Array:
-    """With ties split. The evidence is 0 where a member is right, and equal where two agree."""
+    """The modelled error of the vote at each size, with ties split.
+
+    The evidence is 0 where a member is right, and equal where two members agree.
+    """
     from scipy.stats import betabinom
 
-    tallies = _rival_tallies(evidence[:, :: -(-evidence.shape[1] // _MOST_SAMPLES)])
+    stride = math.ceil(evidence.shape[1] / _MOST_SAMPLES)
+    tallies = _rival_tallies(evidence[:, ::stride])
     rivals = max(min(classes - 1, 20), int(tallies.sum(axis=1).max()), 1)
     right, wrong = _betas(len(evidence))
     mixture = _fitted_mixture(tallies, rivals, right, wrong)
@@ -35,7 +40,7 @@ def errors_by_size(evidence: Array, classes: int, sizes: Array) -> Array:
         chances = betabinom.pmf(votes, m, right[:, None], wrong[:, None])
         return 1 - float(np.sum(mixture * (chances @ _wins(rivals)[:, m - votes, votes].T)))
 
-    # Among so many voters, a + b/m holds.
+    # Beyond _MOST_VOTERS, the error follows a + b/m.
     half, most = error(_MOST_VOTERS // 2), error(_MOST_VOTERS)
     beyond = most + (half - most) * (_MOST_VOTERS / sizes - 1)
     near = sizes <= _MOST_VOTERS
@@ -44,7 +49,10 @@ def errors_by_size(evidence: Array, classes: int, sizes: Array) -> Array:
 
 
 def _betas(members: int) -> tuple[Array, Array]:
-    """Bernstein's basis, as fine as so many votes can tell apart, and spikes at 0 and at 1."""
+    """The two parameters of each beta distribution in the mixture.
+
+    They are Bernstein's basis, as fine as so many votes can tell apart, and spikes at 0 and at 1.
+    """
     degree = min(max(3 * members // 4, 3), 24)
     steps, spikes = np.arange(1, degree + 1), [0.25, 0.01]
     right = np.concatenate([steps, spikes, [degree] * 2])
@@ -89,9 +97,8 @@ def _wins(rivals: int) -> Array:
     wins, urns = np.ones((len(_SCATTERS), size, size)), np.arange(_URNS)
     for table, scatter in zip(wins, _SCATTERS, strict=True):
         # The urn after any number of draws is the same as independent draws from one Dirichlet.
-        edges = (
-            rng.dirichlet(np.full(rivals, scatter), _URNS).cumsum(axis=1) + urns[:, None]
-        ).ravel()
+        chances = rng.dirichlet(np.full(rivals, scatter), _URNS)
+        edges = (chances.cumsum(axis=1) + urns[:, None]).ravel()  # urn i spans i to i + 1
         votes, top, leaders = np.zeros(len(edges), int), np.zeros(_URNS, int), np.zeros(_URNS)
         for drawn in range(1, size):
             chosen = np.searchsorted(edges, rng.random(_URNS) + urns)
@@ -99,7 +106,7 @@ def _wins(rivals: int) -> Array:
             leaders = np.where(votes[chosen] > top, 1, leaders + (votes[chosen] == top))
             top = np.maximum(top, votes[chosen])
             tops = np.bincount(top, minlength=size)
-            table[drawn] = (
-                tops.cumsum() - tops + np.bincount(top, 1 / (leaders + 1), size)
-            ) / _URNS
+            outright = tops.cumsum() - tops
+            by_lot = np.bincount(top, 1 / (leaders + 1), size)
+            table[drawn] = (outright + by_lot) / _URNS
     return wins

@@ -10,21 +10,23 @@ _SPLITS = re.compile(
 
 
 def counterparts(names: Iterable[str], others: Iterable[str]) -> dict[str, str]:
-    """For each name that has one: itself among the others, or the only one that is alike.
+    """Match each name to the same name among the others, or else to the only one that is alike.
 
-    Two names are alike if they differ only in case, punctuation, and words for a split.
+    Two names are alike if they differ only in case, punctuation, and words for a split. A name
+    without a match is left out.
     """
     names, others = list(names), list(others)
     pairs = {name: name for name in names if name in others}
-    ours = [(_core(name), name) for name in names if name not in pairs]
-    theirs = [(_core(other), other) for other in others if other not in pairs]
-    for core, name in ours:
-        alike = [other for other_core, other in theirs if other_core == core]
-        if core and len(alike) == 1 and sum(own == core for own, _ in ours) == 1:
+    cores = {name: _core(name) for name in names if name not in pairs}
+    other_cores = {other: _core(other) for other in others if other not in pairs}
+    for name, core in cores.items():
+        alike = [other for other, other_core in other_cores.items() if other_core == core]
+        if core and len(alike) == 1 and list(cores.values()).count(core) == 1:
             pairs[name] = alike[0]
     return pairs
 
 
 def _core(name: str) -> list[str]:
+    """The words of a name, without those for a split."""
     words = re.findall(r"\d+\.\d+|[^\W_]+", name.lower())
     return [word for word in words if not _SPLITS.fullmatch(word)]

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 import diversa as dv
 from diversa.cli import _progress_display
-from diversa.curate import _cells, _dropping, _screen
+from diversa.curate import _cells, _dropping, _screen, _sieve
 from diversa.curate._neighbors import find_links, find_matches
 from diversa.explain import _pooling
 from diversa.explain._input import bind_on_host
@@ -40,6 +40,37 @@ def test_the_exact_search_finds_each_pair_once(rng, width, decay, dtype):
     links = find_links(bind_on_host(None, x.astype(dtype)), np.arange(900), 0.9)
     assert sorted(links.pairs.T.tolist()) == pairs_of(x @ x.T, 0.9) != []
     assert links.recall == 1
+
+
+@pytest.mark.parametrize("method", ["exact", "approximate"])
+def test_the_sieve_sets_other_clusters_aside_and_loses_no_pair(rng, monkeypatch, method):
+    x = rng.normal(size=(40, 300))[rng.integers(40, size=3000)] + 0.7 * rng.normal(size=(3000, 300))
+    x *= np.arange(1, 301) ** -0.5
+    x /= np.linalg.norm(x, axis=1, keepdims=True)
+    similarity, rows = bind_on_host(None, x), np.arange(3000)
+    monkeypatch.setattr(_sieve, "FEWEST_STRIPS", 10**9)
+    unsieved = sorted(find_links(similarity, rows, 0.88, method).pairs.T.tolist())
+    shares, passing = [], _sieve.Sieve.passing
+
+    def counted(sieve, down, across):
+        kept = passing(sieve, down, across)
+        shares.append(len(kept) / len(across))
+        return kept
+
+    monkeypatch.setattr(_sieve, "FEWEST_STRIPS", 0)
+    monkeypatch.setattr(_sieve, "cheapest_sieve", lambda points, _: _sieve.Sieve(points, 16))
+    monkeypatch.setattr(_sieve.Sieve, "passing", counted)
+    assert sorted(find_links(similarity, rows, 0.88, method).pairs.T.tolist()) == unsieved != []
+    assert min(shares) < 0.5
+    assert method != "exact" or unsieved == pairs_of(x @ x.T, 0.88)
+
+
+def test_a_sieve_is_chosen_only_where_it_sets_rows_aside(rng):
+    tried = [(np.arange(100), np.arange(100, 900))]
+    points = rng.normal(size=(900, 64)).astype("float32")
+    assert _sieve.cheapest_sieve(points, tried) is not None
+    points[:, :32] = 0
+    assert _sieve.cheapest_sieve(points, tried) is None
 
 
 @pytest.mark.parametrize("method", ["exact", "approximate"])

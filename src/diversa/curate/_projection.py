@@ -20,7 +20,7 @@ _WIDTHS = (16, 24, 32, 40, 48, 64, 80, 96, 128, 192)
 _MOST_RANDOM = 128
 _MISS = 1e-9 / len(_WIDTHS)
 # Costs, in float32 multiply-adds: of looking at a product, and of confirming a pair, per column.
-_LOOK, _CONFIRM = 24, 300
+LOOK, _CONFIRM = 24, 300
 # The round-off of a float32 product of the points, as a share of their squared lengths.
 _SLACK = 6e-5
 # Cutting coordinates off here keeps their squares finite, and lengthens no distance.
@@ -62,7 +62,7 @@ def project(similarity: Similarity, vicinity: Vicinity, rows: Array, share: floa
     choices = _choices(sample, len(rows), rng)
     best = min(choices, key=lambda axes: _cost(sample, axes, share))
     axes = cast(best.columns[:, : best.width], "float64") / best.stretch
-    right = np.empty((similarity.n, best.width + 2), np.float32)
+    right = np.zeros((similarity.n, best.width + 2), np.float32)
 
     def fill(part: slice) -> None:
         points = centered(vicinity.points(rows[part])) @ axes / vicinity.radius
@@ -135,7 +135,7 @@ def _cost(sample: Array, axes: _Axes, share: float) -> float:
     passed = sum(np.count_nonzero(left[part] @ right.T >= 0) for part in slices(count, 256))
     entries = 8 * sample.nnz / sample.shape[0] if is_sparse(sample) else dim
     rate = max(passed - count, 0) / count**2
-    return float(share * (axes.width + _LOOK) + rate * _CONFIRM * max(entries, 64))
+    return float(share * (axes.width + LOOK) + rate * _CONFIRM * max(entries, 64))
 
 
 def _steps(sample: Array, axes: Array) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from diversa import _threads
 from diversa._arrays import Array, slices
+from diversa.curate import _sieve
 from diversa.curate._projection import Projection, as_left
 from diversa.kernels._similarity import Similarity
 
@@ -62,13 +63,19 @@ class Screen:
             for result in results:
                 collect(result)
 
-        _threads.for_each(
-            lambda strip: [reduce(pairs) for pairs in self._pairs(strip) if len(pairs.down)],
-            strips,
-            collect_all,
-            threaded=True,
-            stage=stage,
-        )
+        def reduced(strip: Strip) -> list[Result]:
+            if sieve is not None:
+                strip = strip._replace(across=sieve.passing(strip.down, strip.across))
+            return [reduce(pairs) for pairs in self._pairs(strip) if len(pairs.down)]
+
+        sieve = self._sieve_for(strips)
+        _threads.for_each(reduced, strips, collect_all, threaded=True, stage=stage)
+
+    def _sieve_for(self, strips: Sequence[Strip]) -> _sieve.Sieve | None:
+        if self._projection is None or len(strips) < _sieve.FEWEST_STRIPS:
+            return None
+        tried = np.random.default_rng(0).choice(len(strips), _sieve.TRIED_STRIPS)
+        return _sieve.cheapest_sieve(self._projection.points, [strips[i][:2] for i in tried])
 
     def _pairs(self, strip: Strip) -> Iterator[Pairs]:
         blocks = slices(len(strip.across), LEAF)

@@ -1,5 +1,6 @@
 """What one cell of a table holds: a string, or a typed value from JSON, Excel or Arrow."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -53,10 +54,10 @@ def is_blank(cell: Any) -> bool:
 
 
 def kind(cell: Any) -> Kind:
+    if isinstance(cell, str):
+        return _kind_of_short(cell) if len(cell) < 40 else _kind_of_string(cell)
     if cell is None:
         return "missing"
-    if isinstance(cell, str) and _PLAIN.fullmatch(cell):  # as is nearly every cell of a wide table
-        return "number"
     if isinstance(cell, bool):
         return "flag"
     if isinstance(cell, int | float | Decimal | np.number):
@@ -66,8 +67,12 @@ def kind(cell: Any) -> Kind:
             return "missing"
         first = next((item for item in cell if item is not None), 0)
         return "vector" if kind(first) in ("number", "vector", "flag") else "text"
-    if not isinstance(cell, str):
-        return "text"
+    return "text"
+
+
+def _kind_of_string(cell: str) -> Kind:
+    if _PLAIN.fullmatch(cell):  # as is nearly every cell of a table of numbers
+        return "number"
     cell = tidy(cell)
     if cell.lower() in _MISSING:
         return "missing"
@@ -76,6 +81,10 @@ def kind(cell: Any) -> Kind:
     if cell.lower() in _FLAGS:
         return "flag"
     return "vector" if _spells_vector(cell) else "text"
+
+
+# Several rules ask about each of a wide table's first cells, and counts repeat.
+_kind_of_short = functools.lru_cache(2**17)(_kind_of_string)
 
 
 def _spells_vector(cell: str) -> bool:

@@ -23,13 +23,14 @@ _METADATA = re.compile(
     r"|(^|\.)(status_?code|created|(prompt|completion|total|input|output)_tokens)$",
     re.IGNORECASE,
 )
+_WORD, _CAMEL_HUMP = re.compile(r"[^\W_]+|#"), re.compile(r"(?<=[a-z])(?=[A-Z])")
 UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]")
 _SMILES = re.compile(r"(?:Cl|Br|[BCNOPSFIbcnops\d])+")
 
 
 def role(name: str) -> str | None:
     """What a column is, if its name alone says that it is not data."""
-    words = re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _cells.tidy(name)).lower())
+    words = _WORD.findall(_CAMEL_HUMP.sub(" ", _cells.tidy(name)).lower())
     phrase = " ".join(words)
     if _INDEX_NAME.fullmatch(phrase) or phrase == "index":
         return "index"
@@ -38,7 +39,7 @@ def role(name: str) -> str | None:
     # "Refractive index" and "sodium no" are measurements, so most words count only on their own.
     last = words[-1] if words else ""
     counted = len(words) == 2 and words[0] in _ID_NAMES and last in ("index", "no", "number", "num")
-    if phrase in _ID_WORDS | _ID_NAMES or last in _ID_WORDS - {"index"} or counted:
+    if phrase in _ID_NAMES or (last in _ID_WORDS and last != "index") or counted:
         return None if name.strip() == "NO" else "id"
     return "label" if phrase in _LABEL_NAMES or last in _LABEL_WORDS else None
 

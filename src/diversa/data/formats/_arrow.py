@@ -4,6 +4,7 @@ import json
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import IO, Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from diversa._arrays import Array
 from diversa._errors import InputError
 from diversa.data import _reading
-from diversa.data._reading import Reading
+from diversa.data._reading import NoRows, Reading
 from diversa.data._source import Source
 from diversa.data.formats._content import Block, Format, Records, Row, Wanted, starts_with
 from diversa.data.formats._selection import Changed, Selection
@@ -23,25 +24,26 @@ def _read(source: Source, reading: Reading) -> Records:
     import pyarrow as pa
 
     def rows() -> Iterator[Row]:
-        for start, batch in _batches(source, reading, few=True):
+        # Most callers stop within the first rows, and a wide file is slow to open again.
+        yield from _rows(0, first)
+        for start, batch in islice(_batches(source, reading), 1, None):
             yield from _rows(start, batch)
 
     def blocks(wanted: Wanted) -> Iterator[Row | Block]:
         names = [wanted.names[i] for i in (*wanted.numbers, *wanted.empty)]
-        for start, batch in _batches(source, reading, names):
+        for start, batch in _batches(source, reading, first, names):
             block = block_of(batch, start, wanted)
             yield from [block] if block else _rows(start, batch)
 
     def columns(names: list[str]) -> list[Any] | None:
-        flat = _flat(pa.concat_tables(batch for _, batch in _batches(source, reading)))
+        flat = _flat(pa.concat_tables(batch for _, batch in _batches(source, reading, first)))
         if not flat.keys() >= set(names):
             return None
         arrays = {name: _numbers(flat[name]) for name in names}
         return [_python(flat[name]) if array is None else array for name, array in arrays.items()]
 
-    first = next(_batches(source, reading, few=True), None)
-    index = _pandas_index(first[1]) if first else ()
-    return Records(rows, blocks, marked_index=index, columns=columns)
+    first = _first_batch(source, reading)
+    return Records(rows, blocks, marked_index=_pandas_index(first), columns=columns)
 
 
 def block_of(table: Any, start: int, wanted: Wanted) -> Block | None:
@@ -55,16 +57,25 @@ def block_of(table: Any, start: int, wanted: Wanted) -> Block | None:
     return Block(range(start, start + len(table)), arrays)
 
 
+def _first_batch(source: Source, reading: Reading) -> Any:
+    for _, batch in _batches(source, reading):
+        return batch
+    raise NoRows
+
+
 def _batches(
-    source: Source, reading: Reading, names: list[str] | None = None, *, few: bool = False
+    source: Source, reading: Reading, first: Any = None, names: list[str] | None = None
 ) -> Iterator[tuple[int, Any]]:
-    """Tables of at least the named columns, each with the number of its first row."""
+    """Tables of at least the named columns, each with the number of its first row.
+
+    Parquet is decoded a few rows at a time, unless the ``first`` batch shows how many would fit.
+    """
     import pyarrow as pa
 
     if source.table is not None:
         stored = _in_slices(source.table, reading)
     elif source.head.startswith(b"PAR1"):
-        stored = _parquet_batches(source, reading, names, few)
+        stored = _parquet_batches(source, reading, first, names)
     else:
         stored = _ipc_batches(source, reading)
     start = 0
@@ -84,7 +95,7 @@ def _in_slices(table: Any, reading: Reading) -> Iterator[Any]:
 
 
 def _parquet_batches(
-    source: Source, reading: Reading, names: list[str] | None, few: bool
+    source: Source, reading: Reading, first: Any, names: list[str] | None
 ) -> Iterator[Any]:
     import pyarrow.parquet
 
@@ -93,8 +104,8 @@ def _parquet_batches(
         # Pictures and long texts beside the numbers are not even decoded.
         are_plain = names and set(names) <= set(stored) and len(set(stored)) == len(stored)
         columns = names if are_plain else None
-        if not few and file.metadata.num_rows:
-            size = _rows_at_a_time(next(file.iter_batches(_FEW_ROWS, columns=columns)))
+        if first is not None:
+            size = _rows_at_a_time(first.select(columns) if columns else first)
         for batch in file.iter_batches(size, columns=columns):
             done += len(batch)
             reading.done = done / max(file.metadata.num_rows, 1)
@@ -254,7 +265,7 @@ def _part(source: Source, reading: Reading, places: list[int]) -> Any:
     import pyarrow as pa
 
     taken = []
-    for start, batch in _batches(source, reading):
+    for start, batch in _batches(source, reading, _first_batch(source, reading)):
         end = start + len(batch)
         inside = places[bisect_left(places, start) : bisect_left(places, end)]
         if inside:

@@ -39,7 +39,9 @@ Turns = list[tuple[str, str]]
 
 def reply_path(records: Iterable[Any]) -> str | None:
     """The column that holds the replies, if these are a known API's."""
-    paths = dict.fromkeys(path for record in records for path, _ in leaves(record, ""))
+    fields = (field for record in records if isinstance(record, dict) for field in record.items())
+    nested = ((key, value) for key, value in fields if isinstance(value, dict | list))
+    paths = dict.fromkeys(path for key, value in nested for path, _ in leaves(value, f".{key}"))
     for reply, signs in _REPLIES.items():
         for end in [f".{reply}.{sign}" for sign in signs] or [f".{reply}"]:
             for path in paths:

@@ -113,7 +113,7 @@ def _alone(column: Column, has_x: bool, labeled: bool) -> str | None:
     if column.kind == "vector":  # fractions are no token ids, masks or labels, whatever their name
         fractional = any(re.search(r"\.\d*[1-9]", str(cell)) for cell in column.cells[:20])
         return None if fractional else role(column.name) or ("mask" if "mask" in name else None)
-    if labeled and name in _SITE_NAMES | _TOTAL_NAMES:
+    if labeled and (name in _SITE_NAMES or name in _TOTAL_NAMES):
         return "total" if name in _TOTAL_NAMES else "id"
     return "label" if name == "y" and not has_x else role(column.name)
 

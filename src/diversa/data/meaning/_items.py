@@ -26,6 +26,8 @@ _STAND_INS = {
     "an API's whole replies": re.compile(r"""\{.*["'](choices|candidates)["']: ?\[\{.*""", re.S),
 }
 _SAMPLE = 50
+#: An item's place, its value and the other fields of its row.
+_Entry = tuple[Any, Any, Mapping[str, Any]]
 
 
 class Item(NamedTuple):
@@ -120,31 +122,29 @@ class Items:
             self._hint = _hint(texts)
         return kind
 
-    def _read(self, shard: int, reading: Reading) -> Iterator[tuple[Any, Any, Mapping[str, Any]]]:
+    def _read(self, shard: int, reading: Reading) -> Iterator[_Entry]:
         source = self._files.source(shard, self._options.encoding)
-        other = InputError(f"it holds no {self.kind}, unlike the first input. Score it alone.")
-        if source.is_empty and self.kind != "images":
+        try:
+            if source.is_empty and self.kind != "images":
+                raise NoRows
+            with opened(source, reading) as content:
+                yield from self._entries(content, reading)
+        except NoRows:
             reading.note("passed over, since it has no rows")
-            return
-        with opened(source, reading) as content:
-            if isinstance(content, dict) or (isinstance(content, Grid) and content.is_numeric):
-                raise InputError(
-                    f"it holds numbers, unlike the first input's {self.kind}. Score it alone."
-                )
-            if isinstance(content, Entries):
-                if content.kind not in (self.kind, "text"):
-                    raise other
-                yield from content.items()
-                return
-            try:
-                table = TableItems(content, reading, self._roles)
-            except NoRows:
-                reading.note("passed over, since it has no rows")
-                return
+
+    def _entries(self, content: Content, reading: Reading) -> Iterator[_Entry]:
+        if isinstance(content, dict) or (isinstance(content, Grid) and content.is_numeric):
+            raise InputError(
+                f"it holds numbers, unlike the first input's {self.kind}. Score it alone."
+            )
+        if isinstance(content, Entries) and content.kind in (self.kind, "text"):
+            return content.items()
+        if not isinstance(content, Entries):
+            table = TableItems(content, reading, self._roles)
             choice = None if self.rows_only else table.choice()
-            if choice is None and not self.rows_only:
-                raise other
-            yield from table.items(choice, self.readings[0].used)
+            if choice or self.rows_only:
+                return table.items(choice, self.readings[0].used)
+        raise InputError(f"it holds no {self.kind}, unlike the first input. Score it alone.")
 
 
 def _may_be_numbers(source: Source) -> bool:

@@ -35,7 +35,7 @@ class TableItems:
     def choice(self) -> Choice | None:
         return choose(self._table, self._reading.options, self._roles)
 
-    def first_cells(self, choice: Choice) -> list[Any]:
+    def first_cells(self, choice: Choice) -> Sequence[Any]:
         return self._columns[choice.names[0]]
 
     def items(self, choice: Choice | None, earlier: list[str]) -> Iterator[tuple[int, Any, Any]]:

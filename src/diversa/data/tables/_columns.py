@@ -1,12 +1,11 @@
 """A table's columns, typed by their first cells, and found by name or pattern."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 from typing import Any
 
 from diversa._errors import InputError
@@ -15,12 +14,14 @@ from diversa.data import _cells
 from diversa.data._reading import listing
 from diversa.data.tables._table import Table
 
+_NUMBER = re.compile(r"\d+")
+
 
 @dataclass(eq=False)
 class Column:
     position: int
     name: str
-    cells: list[Any]
+    cells: Sequence[Any]
 
     @cached_property
     def kind(self) -> _cells.Kind:
@@ -34,7 +35,8 @@ class Column:
     @property
     def stem(self) -> str | None:
         """What is left of a numbered name, such as dim_7 or pixel_0_3, without its numbers."""
-        return re.sub(r"\d+", "", self.name) if re.search(r"\d", self.name) else None
+        stem, numbers = _NUMBER.subn("", self.name)
+        return stem if numbers else None
 
     @property
     def shown(self) -> str:
@@ -42,20 +44,25 @@ class Column:
 
 
 def columns_of(table: Table) -> list[Column]:
-    return [
-        Column(i, name, [row.cells[i] if i < len(row.cells) else None for row in table.sample])
-        for i, name in enumerate(table.names)
-    ]
+    by_column = transposed([row.cells for row in table.sample], len(table.names))
+    return [Column(i, name, by_column[i]) for i, name in enumerate(table.names)]
+
+
+def transposed(rows: Sequence[Sequence[Any]], width: int) -> list[Sequence[Any]]:
+    """At least ``width`` columns. A row that ends early has None in the rest."""
+    return [column[1:] for column in zip_longest([None] * width, *rows)]
 
 
 def kind_of(cells: Sequence[Any]) -> _cells.Kind:
-    kinds = Counter(map(_cells.kind, cells))
-    kinds["number"] += sum(map(_cells.is_dressed_number, cells)) if kinds["text"] else 0
-    present = len(cells) - kinds["missing"]
+    kinds = [_cells.kind(cell) for cell in cells]
+    if "text" in kinds:
+        kinds = ["number" if _cells.is_dressed_number(c) else _cells.kind(c) for c in cells]
+    present = len(kinds) - kinds.count("missing")
+    if not present:
+        return "missing"
     # Half is enough, so that a column with some bad cells is an error and is not left out.
     candidates: tuple[_cells.Kind, ...] = ("vector", "number", "flag")
-    found = [kind for kind in candidates if 2 * kinds[kind] >= present]
-    return "missing" if not present else found[0] if found else "text"
+    return next((kind for kind in candidates if 2 * kinds.count(kind) >= present), "text")
 
 
 def index_columns(columns: list[Column], marked: Sequence[str]) -> list[Column]:

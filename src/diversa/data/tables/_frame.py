@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -176,7 +175,7 @@ def _transposed(table: Table, reading: Reading, places: list[int]) -> list[Any]:
             _memory.require(
                 24 * len(rows) * width, "holding its rows", "Save it as Parquet or npy."
             )
-    return [column[1:] for column in zip_longest([None] * width, *rows)]
+    return _columns.transposed(rows, width)
 
 
 def _word(cell: Any) -> str:

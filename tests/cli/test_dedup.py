@@ -41,7 +41,7 @@ def test_the_kept_records_are_written_and_each_dropped_row_has_its_match(cli, tr
 def test_without_an_output_it_shows_what_it_would_do(cli, train):
     printed = cli.run("dedup", *train, "--labels", "label").stdout
     assert printed.startswith(
-        "would drop 2 of 5 samples, each with a similarity of 0.9 or more to an earlier one"
+        "would drop 2 of 5 samples as repeats of earlier ones (threshold 0.9, exact)"
     )
     for part in ("The labels differ in 1 pair:", "delivery", "where is my  card", "--threshold"):
         assert part in printed

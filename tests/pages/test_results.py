@@ -62,6 +62,8 @@ def test_the_results_of_networks_have_their_findings():
     page = html.unescape(html.unescape(dv.report(fit)._repr_html_()))
     assert fit.verdict[:40] in page
     assert page.count("<svg") == 3
+    with pytest.raises(dv.InputError, match="a Prediction has no figures"):
+        dv.report(members.predict(batches[0][0], loss="squared"))
 
 
 def test_a_result_takes_no_options():

@@ -42,7 +42,7 @@ def unbundled(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @dataclass(frozen=True)
-class Files:
+class FileOptions:
     """How to read tables. The fields are arguments of ``dv.read``."""
 
     column: _options.Columns = None
@@ -58,7 +58,7 @@ class Files:
 
 
 @dataclass(frozen=True)
-class Raw:
+class RawDataOptions:
     """How to read and embed texts, images and molecules."""
 
     embed: _options.Embed = None
@@ -71,7 +71,11 @@ class Raw:
     skip_bad: _options.SkipBad = False
 
     def read(
-        self, inputs: Sequence[str], files: Files, kernels: "Kernels", **per_row: str | None
+        self,
+        inputs: Sequence[str],
+        files: FileOptions,
+        kernels: "KernelOptions",
+        **per_row: str | None,
     ) -> dv.Dataset:
         """Not yet embedded. ``per_row`` has the options that name a column or a file."""
         if (self.revision or self.device) and not self.embed:
@@ -90,7 +94,12 @@ class Raw:
         return meant_for(data, kernels.kernel, **per_row)
 
     def read_other(
-        self, path: str | None, flag: str, files: Files, kernels: "Kernels", **per_row: str | None
+        self,
+        path: str | None,
+        flag: str,
+        files: FileOptions,
+        kernels: "KernelOptions",
+        **per_row: str | None,
     ) -> dv.Dataset | None:
         """A set to hold the input against. The named columns are no samples there either."""
         if path is None:
@@ -115,7 +124,7 @@ class Raw:
 
 
 @dataclass(frozen=True)
-class Kernels:
+class KernelOptions:
     """The kernel's name and settings."""
 
     kernel: Annotated[

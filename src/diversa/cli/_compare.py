@@ -12,7 +12,7 @@ import diversa as dv
 from diversa._datasets import notes_on_several
 from diversa._errors import InputError
 from diversa.cli import _options, _output
-from diversa.cli._bundles import Files, Kernels, Raw
+from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
 from diversa.pages._report import on_comparison
 
 _DEFAULTS = inspect.signature(dv.compare).parameters
@@ -27,9 +27,9 @@ def compare(
             "shards, give a pattern in quotes.",
         ),
     ],
-    kernels: Kernels,
-    raw: Raw,
-    files: Files,
+    kernels: KernelOptions,
+    raw: RawDataOptions,
+    files: FileOptions,
     q: Annotated[
         list[str] | None,
         typer.Option(
@@ -117,9 +117,9 @@ def _gate(comparison: dv.Comparison, first: str) -> None:
 def read_compared(
     inputs: Sequence[str],
     reference: str | None,
-    files: Files,
-    raw: Raw,
-    kernels: Kernels,
+    files: FileOptions,
+    raw: RawDataOptions,
+    kernels: KernelOptions,
     by: str | None,
     rng: int = 0,
 ) -> tuple[dict[str, dv.Dataset], dict[str, Any]]:

@@ -10,7 +10,7 @@ from diversa import _progress
 from diversa._datasets import notes_on_several
 from diversa._printing import count
 from diversa.cli import _options, _output
-from diversa.cli._bundles import Files, Kernels, Raw
+from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
 from diversa.cli._dedup_report import Outcome
 from diversa.cli._progress_display import Forecast
 from diversa.storage._atomic import check_apart, check_destination
@@ -22,9 +22,9 @@ _NEARLY_ALL, _COPY = 0.9, 1 - 1e-6
 
 def dedup(
     inputs: _options.Inputs,
-    kernels: Kernels,
-    raw: Raw,
-    files: Files,
+    kernels: KernelOptions,
+    raw: RawDataOptions,
+    files: FileOptions,
     output: Annotated[
         str | None,
         typer.Option(

@@ -40,11 +40,11 @@ class Outcome:
     def headline(self, *, is_written: bool) -> str:
         result, other = self._result, self._matched.contents.files.name
         verb = "dropped" if is_written else "would drop"
-        match = "an earlier one" if self._matched is self._input else f"one in {other}"
+        match = "earlier ones" if self._matched is self._input else other
         how = "exact" if result.exact else f"approximate, with about {result.recall:.1%} found"
         return (
-            f"{verb} {result.redundant:,} of {count(len(result.match), 'sample')}, each with a "
-            f"similarity of {result.threshold:g} or more to {match} ({how})"
+            f"{verb} {result.redundant:,} of {count(len(result.match), 'sample')} as repeats of "
+            f"{match} (threshold {result.threshold:g}, {how})"
         )
 
     def tables(self) -> list[Table]:

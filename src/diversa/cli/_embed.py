@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from diversa.cli import _options, _output
-from diversa.cli._bundles import Files
+from diversa.cli._bundles import FileOptions
 
 
 def embed(
@@ -18,7 +18,7 @@ def embed(
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="FILE", help="An .npz or .npy file to write.")
     ],
-    files: Files,
+    files: FileOptions,
     as_json: _options.Json = False,
     model: _options.Embed = None,
     revision: _options.Revision = None,

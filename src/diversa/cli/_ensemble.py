@@ -13,8 +13,8 @@ from diversa import ensemble as ensembles
 from diversa._errors import InputError
 from diversa._messages import for_command
 from diversa.cli import _options, _output
-from diversa.cli._bundles import Files
-from diversa.cli._ensemble_options import WEIGHTS, Settings
+from diversa.cli._bundles import FileOptions
+from diversa.cli._ensemble_options import WEIGHTS, EnsembleOptions
 from diversa.cli._ensemble_report import Explained
 from diversa.ensemble import Decomposition, Predictions, _submission, _weights_file
 from diversa.ensemble.losses import LOSSES
@@ -22,8 +22,8 @@ from diversa.storage._atomic import check_destination
 
 
 def ensemble(
-    settings: Settings,
-    files: Files,
+    settings: EnsembleOptions,
+    files: FileOptions,
     predictions: Annotated[
         list[str] | None,
         typer.Argument(
@@ -91,7 +91,9 @@ def ensemble(
         _output.print_table(["member", "weight"], rows)
 
 
-def explained(predictions: list[str], labels: str, files: Files, settings: Settings) -> Explained:
+def explained(
+    predictions: list[str], labels: str, files: FileOptions, settings: EnsembleOptions
+) -> Explained:
     data = ensembles.read(
         predictions,
         labels=labels,
@@ -150,7 +152,7 @@ def explained(predictions: list[str], labels: str, files: Files, settings: Setti
 
 
 def _only_combined(
-    sources: list[str], files: Files, settings: Settings, output: str
+    sources: list[str], files: FileOptions, settings: EnsembleOptions, output: str
 ) -> tuple[dict[str, Any], list[str]]:
     data = ensembles.read(sources, **_reading_options(files, settings))
     notes, count = list(data.notes), len(data.members)
@@ -164,7 +166,7 @@ def _only_combined(
 
 
 def _written(
-    new: Predictions, loss: str, weights: Any, settings: Settings, output: str
+    new: Predictions, loss: str, weights: Any, settings: EnsembleOptions, output: str
 ) -> list[str]:
     combined = ensembles.combine(
         new.by_member, loss=loss, weights=weights, classes=new.classes, abstain=_abstain(settings)
@@ -177,17 +179,17 @@ def _written(
     return [f"wrote the combined {kind} of {len(combined):,} samples to {output}{hint}"]
 
 
-def _reading_options(files: Files, settings: Settings) -> dict[str, Any]:
+def _reading_options(files: FileOptions, settings: EnsembleOptions) -> dict[str, Any]:
     classes = [name.strip() for name in settings.classes.split(",")] if settings.classes else None
     return {"classes": classes, "abstain": settings.abstain, **asdict(files)}
 
 
-def _abstain(settings: Settings) -> float | None:
+def _abstain(settings: EnsembleOptions) -> float | None:
     """Reading has turned every abstention into NaN."""
     return None if settings.abstain is None else math.nan
 
 
-def _loss(data: Predictions, settings: Settings, notes: list[str]) -> str:
+def _loss(data: Predictions, settings: EnsembleOptions, notes: list[str]) -> str:
     if settings.loss is not None:
         return str(settings.loss)
     loss, reason = data.infer_loss(settings.metric)
@@ -195,7 +197,9 @@ def _loss(data: Predictions, settings: Settings, notes: list[str]) -> str:
     return loss
 
 
-def _decomposed(given: dict[str, Any], settings: Settings) -> tuple[Decomposition, float | None]:
+def _decomposed(
+    given: dict[str, Any], settings: EnsembleOptions
+) -> tuple[Decomposition, float | None]:
     """The floor is for the certificate, and for a decomposition that is infinite without it."""
     given = given | {"tight": settings.tight, "ties": settings.ties}
     with warnings.catch_warnings():
@@ -207,7 +211,7 @@ def _decomposed(given: dict[str, Any], settings: Settings) -> tuple[Decompositio
     return ensembles.decompose(**given, floor=settings.floor), settings.floor
 
 
-def _obstacle_to_certificate(loss: str, settings: Settings) -> str | None:
+def _obstacle_to_certificate(loss: str, settings: EnsembleOptions) -> str | None:
     for flag in ("sample_weight", "abstain", "groups"):
         if getattr(settings, flag) is not None:
             return f"no certificate: none covers --{flag.replace('_', '-')}"

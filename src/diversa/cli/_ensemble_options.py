@@ -14,7 +14,7 @@ WEIGHTS, _UNTIDY, _CERTIFICATE = "Weights and output", "Untidy predictions", "Ce
 
 
 @dataclass(frozen=True)
-class Settings:
+class EnsembleOptions:
     loss: Annotated[
         Literal[*LOSSES] | None,  # type: ignore[valid-type]
         typer.Option(

@@ -9,7 +9,7 @@ import diversa as dv
 from diversa import _checks
 from diversa._printing import figure
 from diversa.cli import _options, _output
-from diversa.cli._bundles import Files
+from diversa.cli._bundles import FileOptions
 
 
 def hill(
@@ -21,7 +21,7 @@ def hill(
             "site, it may be a single column.",
         ),
     ],
-    files: Files,
+    files: FileOptions,
     q: _options.Orders = None,
     similarity: Annotated[
         str | None,

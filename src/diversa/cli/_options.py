@@ -143,7 +143,9 @@ Kind = Annotated[
     Literal["text", "sequences", "images", "molecules", "numbers"] | None,
     typer.Option(
         "--kind",
-        help="The kind of samples in the input, if it is not detected.",
+        metavar="KIND",
+        help="The kind of samples, if it is not detected: text, sequences, images, "
+        "molecules or numbers.",
         rich_help_panel=_RAW,
     ),
 ]

@@ -6,8 +6,8 @@ import typer
 
 import diversa as dv
 from diversa.cli import _compare, _ensemble, _options, _output
-from diversa.cli._bundles import Files, Kernels, Raw
-from diversa.cli._ensemble_options import Settings
+from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
+from diversa.cli._ensemble_options import EnsembleOptions
 from diversa.pages._report import check_options
 from diversa.storage._history import is_history
 
@@ -30,9 +30,9 @@ def report(
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="PAGE.html", help="The page to write.")
     ],
-    kernels: Kernels,
-    raw: Raw,
-    files: Files,
+    kernels: KernelOptions,
+    raw: RawDataOptions,
+    files: FileOptions,
     by: _options.By = None,
     weights: _options.Weights = None,
     sample_size: Annotated[
@@ -60,7 +60,7 @@ def report(
         given = options | {"reference": reference, "kernel": kernels.kernel, "embed": raw.embed}
         if labels:
             check_options(given, (), "an ensemble")
-            explained = _ensemble.explained(inputs, labels, files, Settings())
+            explained = _ensemble.explained(inputs, labels, files, EnsembleOptions())
             # The other notes name options that only diversa ensemble has.
             notes = [*explained.data.notes, _MORE_ON_ENSEMBLES]
             made = dv.Report(explained._replace(notes=notes).page(), explained.result)

@@ -10,7 +10,7 @@ from diversa import _checks, _memory
 from diversa._errors import InputError
 from diversa._printing import figure, span
 from diversa.cli import _options, _output
-from diversa.cli._bundles import Files, Kernels, Raw
+from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
 from diversa.cli._score_report import print_score
 from diversa.embed import _models
 from diversa.explain._summary import Extras, of_spectrum, summarize
@@ -77,9 +77,9 @@ class ExtraOptions:
 def score(
     inputs: _options.Inputs,
     extra_options: ExtraOptions,
-    kernels: Kernels,
-    raw: Raw,
-    files: Files,
+    kernels: KernelOptions,
+    raw: RawDataOptions,
+    files: FileOptions,
     q: _options.Orders = None,
     weights: _options.Weights = None,
     saturation: Annotated[
@@ -200,14 +200,18 @@ def _is_nearly_one(scores: list[dict[str, Any]]) -> bool:
 
 
 def _check_by_shard(
-    extras: Extras, raw: Raw, scheduler: str | None, checkpoint: str | None
+    extras: Extras, raw: RawDataOptions, scheduler: str | None, checkpoint: str | None
 ) -> None:
     flag = "--scheduler" if scheduler else "--checkpoint"
     if scheduler and checkpoint:
         raise InputError(
             "--checkpoint is for runs without a cluster, which redoes lost work itself."
         )
-    if extras != Extras() or replace(raw, kind=None) != Raw() or raw.kind not in (None, "numbers"):
+    if (
+        extras != Extras()
+        or replace(raw, kind=None) != RawDataOptions()
+        or raw.kind not in (None, "numbers")
+    ):
         raise InputError(
             f"{flag} gives the plain score of numbers. Drop the options on groups, conditions, "
             "quality, samples and raw items, or save embeddings first with diversa embed."

@@ -10,7 +10,7 @@ from diversa import _checks
 from diversa._errors import InputError
 from diversa._printing import Table, count, figure, shortened
 from diversa.cli import _options, _output
-from diversa.cli._bundles import Files, Kernels, Raw
+from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
 from diversa.curate._selection import check_options
 
 # So many picks are shown as the rarest, judged among so many other rows.
@@ -22,9 +22,9 @@ _LONGEST = 70
 def select(
     inputs: _options.Inputs,
     k: Annotated[int, typer.Option("--k", "-k", help="How many rows to pick.", show_default=False)],
-    kernels: Kernels,
-    raw: Raw,
-    files: Files,
+    kernels: KernelOptions,
+    raw: RawDataOptions,
+    files: FileOptions,
     output: Annotated[
         str | None,
         typer.Option(

@@ -108,7 +108,7 @@ def _facts(overview: Overview, rows: Sequence[int]) -> dict[str, Any]:
 
 
 def _sections(overview: Overview, subject: Subject, similarity: Similarity) -> list[Section]:
-    originals = _originals.of_either(subject.samples, subject.kernel)
+    originals = _originals.originals_of(subject.samples, subject.kernel)
     mapped = _map.rows_to_map(similarity, overview.outliers)
     shown = _samples.shown_of(overview)
     shelf = Shelf(originals, shown.all(), mapped)

@@ -82,7 +82,7 @@ def _gaps(joint: Clusters, side: Side, other: Side, kernel: KernelLike) -> Gaps:
     is_lacking = (shortfall > _CLEARLY) & (theirs > _LEAST_RATIO * joint.shares)
     lacking = order[is_lacking[order]]
     shown = [joint.reference_exemplars[cluster] for cluster in lacking[:_SHOWN]]
-    shelf = Shelf(_originals.of_either(other.samples, kernel), shown)
+    shelf = Shelf(_originals.originals_of(other.samples, kernel), shown)
     galleries = []
     for cluster, rows in zip(lacking, shown, strict=False):
         title = f"{theirs[cluster]:.1%} of {other.name}, {joint.shares[cluster]:.1%} of {side.name}"

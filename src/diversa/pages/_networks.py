@@ -39,6 +39,7 @@ def probe_page(probe: Any) -> Page:
 def fit_page(fit: Any) -> Page:
     def draw(*axes: Any) -> None:
         plot.decomposition(fit, axes=axes)
+        axes[-1].legend(fontsize="small")  # inside, since each panel is narrow here
 
     finding, *remarks = re.split(r"(?<=\.) ", fit.verdict)
     kept = f"The ensemble that was kept is that of weight {fit.weight:g}, at epoch {fit.epoch}."

@@ -19,23 +19,23 @@ from diversa.pages._exhibits import is_picture
 
 _NUMBERS_SHOWN = 6
 
-Shown = tuple[str | None, Mapping[int, Any]]
+KindAndValues = tuple[str | None, Mapping[int, Any]]
 
 
 class Originals(NamedTuple):
     #: From rows to their kind, and by row a text, an image's bytes, a molecule or an array.
-    values: Callable[[Sequence[int]], Shown]
+    values: Callable[[Sequence[int]], KindAndValues]
     name: Callable[[int], str]
 
 
-def of_either(samples: Any, kernel: KernelLike) -> Originals:
+def originals_of(samples: Any, kernel: KernelLike) -> Originals:
     if isinstance(samples, Dataset):
-        return of_contents(prepared(samples, kernel).contents)
-    return of_samples(samples)
+        return _of_contents(prepared(samples, kernel).contents)
+    return _of_samples(samples)
 
 
-def of_contents(contents: Contents) -> Originals:
-    def values(rows: Sequence[int]) -> Shown:
+def _of_contents(contents: Contents) -> Originals:
+    def values(rows: Sequence[int]) -> KindAndValues:
         shape = contents.readings[0].shape
         if contents.kind == "numbers" and is_picture(shape):
             return "arrays", {row: contents.values[row].reshape(shape) for row in rows}
@@ -45,8 +45,8 @@ def of_contents(contents: Contents) -> Originals:
     return Originals(values, contents.name_of)
 
 
-def of_samples(samples: Any) -> Originals:
-    def values(rows: Sequence[int]) -> Shown:
+def _of_samples(samples: Any) -> Originals:
+    def values(rows: Sequence[int]) -> KindAndValues:
         is_indexed = isinstance(samples, np.ndarray | list | tuple)
         items = samples if is_indexed else items_of(samples)
         shown = {row: items[row] for row in rows}

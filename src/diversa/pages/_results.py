@@ -8,6 +8,7 @@ from typing import Any
 
 from diversa import plot
 from diversa._arrays import loaded, scalar
+from diversa._errors import InputError
 from diversa._printing import Table, Tabular, count, figure, rounded
 from diversa.curate._duplicates import Duplicates
 from diversa.curate._saturation import Saturation
@@ -46,6 +47,8 @@ def page(result: Any) -> Page:
             return page_of(result)
     name = type(result).__name__
     tables = result._tables() if isinstance(result, Tabular) else [_figures(result)]
+    if not tables[0].rows:
+        raise InputError(f"a {name} has no figures for a report. Report on the data instead.")
     return Page(name, tables[0].caption or name, "", [Section("Figures", tables=tables)])
 
 

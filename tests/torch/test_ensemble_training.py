@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from diversa import InputError
 from diversa.torch import Ensemble, P2BLoss
-from diversa.torch.ensembles import _outcome
+from diversa.torch.ensembles import _verdict
 
 X = torch.randn(256, 4, generator=torch.Generator().manual_seed(0))
 Y = X @ torch.tensor([[1.0], [-2.0], [0.5], [0.0]])
@@ -166,13 +166,13 @@ def test_the_smallest_weight_within_a_standard_error_is_kept(rng, losses, expect
         return {"weight": weight, "loss": loss, "samples": samples} | about
 
     runs = list(map(run, (0, 0.5, 0.9, 1), losses))
-    result = _outcome.summary(runs, _outcome.chosen(runs, is_cautious=True), in_shares=True)
+    result = _verdict.summary(runs, _verdict.chosen(runs, is_cautious=True), in_shares=True)
     assert result.weight == expected
     assert text in result.verdict
 
 
 def test_the_ensemble_holds_the_chosen_run_and_not_the_best(monkeypatch):
-    monkeypatch.setattr(_outcome, "_standard_error", lambda *runs: 1e9)
+    monkeypatch.setattr(_verdict, "_standard_error", lambda *runs: 1e9)
     # A small member cannot fit the square alone, so training them together is better.
     model, batches = members(), [(x, y.square()) for x, y in BATCHES]
     result = fit(model, batches, batches, weight="auto", epochs=15)
@@ -186,3 +186,9 @@ def test_nan_in_a_batch_of_numpy_arrays_is_not_taken_for_divergence():
     x[3, 0] = float("nan")
     with pytest.raises(InputError, match="batch 0 of train_loader holds NaN"):
         members().fit([(x, Y.numpy())], loss="squared", epochs=1, progress=False)
+
+
+@pytest.mark.parametrize(("weight", "tried"), [(0.5, [0.5]), ([0.5, 1], [0, 0.5, 1])])
+def test_weights_may_be_a_tensor(weight, tried):
+    result = fit(members(), BATCHES[:1], BATCHES[:1], weight=torch.tensor(weight), epochs=1)
+    assert list(result.losses) == tried

@@ -190,7 +190,7 @@ def _column_named(name: str, frame: Frame) -> str:
     alike = [column for column in frame.cells if column.lower() == name.lower()]
     if not alike:
         raise InputError(
-            argument("labels") + f" is {name!r}, which is neither a file nor a column of "
+            argument("labels") + f" is {name!r}, which is no file, and no column of "
             f"{frame.reading.name}. Check its spelling."
         )
     return name if name in alike else alike[0]

@@ -12,7 +12,7 @@ with needing("torch", "pip install torch"):
 from diversa.torch._losses import NeighborLoss, VendiLoss
 from diversa.torch.ensembles import _released_paths  # noqa: F401
 from diversa.torch.ensembles._ensemble import Ensemble, Prediction
-from diversa.torch.ensembles._outcome import Fit
+from diversa.torch.ensembles._fit import Fit
 from diversa.torch.ensembles._p2b import P2BLoss
 from diversa.torch.monitoring._monitor import Monitor
 from diversa.torch.monitoring._probe import Probe, probe

@@ -17,9 +17,8 @@ _LABEL_KEYS = ("labels", "label", "y", "target", "targets")
 
 
 def check_loader(loader: Any, name: str) -> None:
-    single = isinstance(loader, Tensor | Mapping | str) or hasattr(loader, "__array__")
-    rows = isinstance(loader, torch.utils.data.Dataset) and not isinstance(loader, Iterable)
-    if single or rows or not isinstance(loader, Iterable):
+    is_one_batch = isinstance(loader, Tensor | Mapping | str) or hasattr(loader, "__array__")
+    if is_one_batch or not isinstance(loader, Iterable):
         raise InputError(
             f"{name} is a {type(loader).__name__}. Pass a DataLoader, or a list of batches."
         )
@@ -32,7 +31,7 @@ def check_reusable(loader: Any, name: str) -> None:
 
 
 def unpacked(batch: Any, unpack: Unpack | None) -> tuple[Any, Any]:
-    """The inputs, and the labels or None."""
+    """Split a batch into its inputs and its labels, which are None if it has none."""
     if unpack is not None:
         parts = unpack(batch)
         if not isinstance(parts, tuple | list) or len(parts) != 2:
@@ -52,23 +51,21 @@ def unpacked(batch: Any, unpack: Unpack | None) -> tuple[Any, Any]:
     return batch[0], batch[1] if len(batch) == 2 else None
 
 
-class Caller:
+class InputAdapter:
     """Spreads a tuple or a dict over the model's parameters, and moves tensors to its device."""
 
     def __init__(self, model: nn.Module) -> None:
-        parameters = inspect.signature(model.forward).parameters.values()
-        kinds = {parameter.name: parameter.kind for parameter in parameters}
-        self._names = kinds.keys()
-        self._any_keyword = inspect.Parameter.VAR_KEYWORD in kinds.values()
-        any_number = inspect.Parameter.VAR_POSITIONAL in kinds.values()
-        self._takes_one = len(kinds) == 1 and not any_number
-        first = next(iter(parameters), None)
-        is_required = first is not None and first.default is first.empty
-        is_named = first is not None and first.kind <= first.POSITIONAL_OR_KEYWORD
-        self._required = first.name if first and is_required and is_named else None
+        parameters = list(inspect.signature(model.forward).parameters.values())
+        kinds = [parameter.kind for parameter in parameters]
+        self._names = {parameter.name for parameter in parameters}
+        self._any_keyword = inspect.Parameter.VAR_KEYWORD in kinds
+        self._takes_one = len(kinds) == 1 and inspect.Parameter.VAR_POSITIONAL not in kinds
+        self._required = _name_if_required(parameters[0]) if parameters else None
+        #: One of the model's tensors, whose device and type the inputs must have.
         self._like = next(itertools.chain(model.parameters(), model.buffers()), None)
 
     def arguments(self, inputs: Any, labels: Any = None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The positional and the keyword arguments of the model's call on these inputs."""
         inputs = self.moved(inputs)
         if isinstance(inputs, Mapping):
             known = {k: v for k, v in inputs.items() if self._any_keyword or k in self._names}
@@ -82,9 +79,10 @@ class Caller:
         return (inputs,), {}
 
     def moved(self, x: Any) -> Any:
+        """The inputs as tensors on the model's device, in a precision that it takes."""
         like = self._like
         if isinstance(x, np.ndarray) and x.dtype.kind in "biuf":
-            to_single = x.dtype.kind == "f" and _is_single(like)
+            to_single = x.dtype.kind == "f" and like is not None and like.dtype == torch.float32
             x = torch.tensor(x, dtype=torch.float32 if to_single else None)
         if like is None:
             return x
@@ -101,12 +99,13 @@ class Caller:
         return x.to(like.device) if hasattr(x, "to") else x
 
 
-def _is_single(like: Tensor | None) -> bool:
-    return like is not None and like.dtype == torch.float32
+def _name_if_required(parameter: inspect.Parameter) -> str | None:
+    is_positional = parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+    return parameter.name if is_positional and parameter.default is parameter.empty else None
 
 
 def working_type(x: Tensor) -> torch.dtype:
-    """Sums and scores need at least single precision."""
+    """The type in which to sum and score ``x``: at least single precision."""
     return torch.float64 if x.dtype == torch.float64 else torch.float32
 
 

@@ -68,7 +68,8 @@ class VendiLoss(nn.Module):
         """
         _check_batch(embeddings, "embeddings")
         try:
-            similarity, request = bind(self.kernel, embeddings, None), Request.exactly(self.q)
+            similarity = bind(self.kernel, embeddings, None)
+            request = Request.exactly(self.q)
             score: Tensor = solve(similarity, request, embeddings, only_qs=True).vendi(self.q)
         except RowError:
             if embeddings.isfinite().all():
@@ -164,6 +165,7 @@ def _log_neighbors(x: Tensor, temperature: float, like: Tensor) -> Tensor:
     directions = Directions(COSINE, _checks.rows(x), None)
     unit = directions.rows(slice(0, n), precision_of(like)).to(like.device)
     logits = (unit / temperature) @ unit.T
+    # This drops the diagonal. A mask would make a GPU wait for the size of the result.
     others: Tensor = logits.flatten()[1:].view(n - 1, n + 1)[:, :-1].reshape(n, n - 1)
     return others.log_softmax(dim=1)
 
@@ -178,5 +180,5 @@ def _check_batch(x: Any, name: str) -> None:
 
 
 def _undefined(embeddings: Tensor) -> Tensor:
-    """NaN with gradients of NaN, from which a gradient scaler knows to skip the step."""
+    """A loss of NaN with gradients of NaN, from which a gradient scaler knows to skip the step."""
     return embeddings.float().sum() * math.nan

@@ -32,7 +32,7 @@ class MonitorCallback(TrainerCallback):
     every_n_steps
         Also add a record after each so many steps of the optimizer.
     **options
-        Those of ``Monitor``, such as ``history`` and ``probe``.
+        The other options of ``Monitor``, such as ``history`` and ``probe``.
 
     Attributes
     ----------
@@ -72,7 +72,10 @@ class MonitorCallback(TrainerCallback):
                 "copies of the layers in threads. Start it with torchrun, or show it one GPU with "
                 "CUDA_VISIBLE_DEVICES."
             )
-        self._trainer, self._layers, self._loader, self._options = trainer, layers, loader, options
+        self._trainer = trainer
+        self._layers = layers
+        self._loader = loader
+        self._options = options
         self._every = checked_interval(every_n_steps)
         self._metrics: dict[str, Any] = {}
         self._scores: dict[str, float] = {}
@@ -87,7 +90,8 @@ class MonitorCallback(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.monitor.close()
         # The trainer may have built a new model, or loaded a checkpoint.
-        self._recorder, self._metrics = self._new_recorder(), {}
+        self._recorder = self._new_recorder()
+        self._metrics = {}
         self._recorder.start(state.global_step)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -104,8 +108,8 @@ class MonitorCallback(TrainerCallback):
         self._metrics |= {k: v for k, v in kwargs["logs"].items() if isinstance(v, int | float)}
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        # For metric_for_best_model, which puts this prefix on any name.
-        if self.monitor._hooks and self._recorder.has_taken(state.global_step):
+        # This lets metric_for_best_model name a score. The trainer puts "eval_" before any name.
+        if self._recorder.is_watching and self._recorder.has_taken(state.global_step):
             kwargs["metrics"].update({f"eval_{name}": v for name, v in self._scores.items()})
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:

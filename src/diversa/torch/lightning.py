@@ -30,7 +30,7 @@ class MonitorCallback(Callback):
     every_n_steps
         Also add a record after each so many steps of the optimizer.
     **options
-        Those of ``Monitor``, such as ``history`` and ``probe``.
+        The other options of ``Monitor``, such as ``history`` and ``probe``.
 
     Attributes
     ----------
@@ -51,11 +51,14 @@ class MonitorCallback(Callback):
         inspect.signature(Monitor).bind(None, layers, **options)  # a typo fails here, not in fit
         if loader is not None:
             check_reusable(loader, "loader")
-        self._layers, self._loader, self._options = layers, loader, options
+        self._layers = layers
+        self._loader = loader
+        self._options = options
         self._every = checked_interval(every_n_steps)
         self._recorder: Recorder | None = None
         #: The step of the latest measurement, and the names that it logged.
         self._measured: tuple[int, list[str]] = -1, []
+        #: The trainer's metrics as they stood at the last record.
         self._seen: dict[str, Any] = {}
 
     @property
@@ -87,7 +90,8 @@ class MonitorCallback(Callback):
         self._recorder = Recorder(monitor, self._loader, self._every)
         with _validating(trainer):
             self._recorder.start(trainer.global_step)
-        self._measured, self._seen = (-1, []), {}
+        self._measured = -1, []
+        self._seen = {}
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         self._write(trainer)
@@ -105,8 +109,7 @@ class MonitorCallback(Callback):
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Checkpoints and early stopping may be decided now, and must not see an old score."""
-        watching = self._recorder is not None and self._recorder.monitor._hooks
-        if self._recorder is not None and watching and self._loader is not None:
+        if self._recorder is not None and self._recorder.is_watching and self._loader is not None:
             values = self._recorder.measure()
             self._measured = trainer.global_step, list(values)
             self._log(pl_module, values, is_new=not self._recorder.has_taken(trainer.global_step))
@@ -115,7 +118,8 @@ class MonitorCallback(Callback):
         if self._recorder is None:
             return
         epoch, step = trainer.current_epoch + 1, trainer.global_step
-        logged = self._measured[1] if self._measured[0] == step else []
+        measured_at, names = self._measured
+        logged = names if measured_at == step else []
         is_new = not self._recorder.has_taken(step)
         with _validating(trainer):
             values = self._recorder.take(epoch, step, ends_epoch=True, is_measured=bool(logged))
@@ -167,7 +171,7 @@ class MonitorCallback(Callback):
 
 @contextmanager
 def _validating(trainer: Trainer) -> Iterator[None]:
-    """Transfer hooks augment a batch where ``trainer.training`` is true."""
+    """Make the trainer seem to validate, since transfer hooks augment batches while it trains."""
     stage, trainer.state.stage = trainer.state.stage, RunningStage.VALIDATING
     try:
         yield

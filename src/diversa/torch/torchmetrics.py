@@ -49,7 +49,7 @@ class VendiScore(Metric):
     q
         The order.
     **kwargs
-        Those of ``torchmetrics.Metric``.
+        The options of ``torchmetrics.Metric``.
 
     Examples
     --------
@@ -173,7 +173,7 @@ class VendiScore(Metric):
 
 
 def _gather(local: Tensor, group: Any = None) -> list[Tensor]:
-    """A process that had no rows still holds one zero, and it must take the others' shape."""
+    """Every process's state. One that had no rows holds a single zero, which is expanded."""
     if local.ndim < 2:
         return _from_all(local, group)
     parts = _from_all(local.double(), group)
@@ -185,13 +185,14 @@ def _gather(local: Tensor, group: Any = None) -> list[Tensor]:
 
 
 def _from_all(local: Tensor, group: Any) -> list[Tensor]:
-    """NCCL sends only from a GPU, and a metric that is no part of a model stays on the CPU."""
+    """Gather a tensor. NCCL sends only from a GPU, so one on the CPU goes there and back."""
     needs_gpu = torch.distributed.get_backend(group) == "nccl" and not local.is_cuda
     parts = gather_all_tensors(local.cuda() if needs_gpu else local, group)
     return [part.to(local.device) for part in parts]
 
 
 def _other_width(given: int, expected: int) -> InputError:
+    # The sum has one more column than the rows, for the rows of zeros.
     return InputError(
         f"some embeddings have {given - 1:,} features, and others {expected - 1:,}. "
         "Give all rows the same features, or reset() the metric between them."

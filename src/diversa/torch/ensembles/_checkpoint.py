@@ -61,7 +61,10 @@ class Checkpoint:
 
 
 def _encoded(value: Any, arrays: dict[str, Any], seen: dict[int, Any]) -> Any:
-    """``seen`` lets a tensor that occurs twice be stored once."""
+    """The value as JSON, with its tensors and arrays moved to ``arrays``.
+
+    ``seen`` holds the keys of the tensors so far, so that one that occurs twice is stored once.
+    """
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": str(value)}

@@ -4,17 +4,19 @@ Activations are members x features x batch. In that order a layer of all members
 and one batch norm, with nothing to copy.
 """
 
+import math
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
 
 _ELEMENTWISE = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Identity)
+# Dropout's probability is rounded to this many levels, so that 16 random bits decide a unit.
 _LEVELS = 2**16
 
 
 def forward(stacked: nn.Module, x: Tensor) -> Tensor | None:
-    """members x batch x outputs, or None if the network or the input is of another kind."""
+    """The outputs as members x batch x outputs, or None for any other network or input."""
     layers = list(_leaves(stacked))
     if layers and type(layers[0]) is nn.Flatten:
         x = layers.pop(0)(x)
@@ -29,12 +31,7 @@ def forward(stacked: nn.Module, x: Tensor) -> Tensor | None:
             x = layer.weight @ x if bias is None else bias[:, :, None].baddbmm(layer.weight, x)
         elif isinstance(layer, nn.BatchNorm1d):
             x = _normalized(layer, x)
-        elif (
-            isinstance(layer, nn.Dropout)
-            and layer.training
-            and x.is_cpu
-            and 0.01 <= layer.p <= 0.99
-        ):
+        elif isinstance(layer, nn.Dropout) and _takes_fast_mask(layer, x):
             x = x * _dropout_mask(x, layer.p)
         elif isinstance(layer, nn.ReLU) and isinstance(before, nn.Linear):
             x = x.relu_()  # a product's gradient does not need its result
@@ -73,13 +70,18 @@ def _normalized(layer: nn.BatchNorm1d, x: Tensor) -> Tensor:
     return y.view_as(x)
 
 
-def _dropout_mask(x: Tensor, p: float) -> Tensor:
-    """PyTorch's draws take most of a step on a CPU. Here one draw decides four units.
+def _takes_fast_mask(layer: nn.Dropout, x: Tensor) -> bool:
+    return layer.training and x.is_cpu and 0.01 <= layer.p <= 0.99
 
-    So p is rounded to a multiple of 1/65,536, and the scale matches the rounded value.
+
+def _dropout_mask(x: Tensor, p: float) -> Tensor:
+    """A scaled dropout mask, with four units decided by each 64-bit draw.
+
+    PyTorch's own draws take most of a step on a CPU. The scale matches the rounded p.
     """
     kept = round((1 - p) * _LEVELS)
-    draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64, device="cpu").random_(-(2**63), None)
+    draws = torch.empty(math.ceil(x.numel() / 4), dtype=torch.int64, device="cpu")
+    draws.random_(-(2**63), None)
     levels = draws.view(torch.int16)[: x.numel()].view(x.shape)
     # 1 for the lowest levels and 0 for the rest. Arithmetic is faster than a comparison and a cast.
     mask = levels.float().sub_(kept - _LEVELS // 2).clamp_(-1, 0)

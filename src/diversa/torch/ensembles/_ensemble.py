@@ -9,14 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, RandomSampler
 
+from diversa import _checks
 from diversa._arrays import no_autocast
 from diversa._errors import InputError, warn
-from diversa.torch._batches import Caller, Unpack, unpacked
-from diversa.torch._state import apart, aside
+from diversa.torch._batches import InputAdapter, Unpack, unpacked
+from diversa.torch._isolation import undisturbed, with_new_workers
 from diversa.torch.ensembles import _members, losses
-from diversa.torch.ensembles._outcome import Fit
+from diversa.torch.ensembles._fit import Fit
 from diversa.torch.ensembles._p2b import P2BLoss, checked_outputs
-from diversa.torch.ensembles._plan import TrainingPlan
+from diversa.torch.ensembles._plan import DEFAULT_OPTIMIZER, TrainingPlan, is_auto, losses_to_try
 from diversa.torch.ensembles._precision import Precision
 from diversa.torch.ensembles._search import search
 from diversa.torch.ensembles._stack import Stack, prediction
@@ -101,9 +102,12 @@ class Ensemble(nn.Module):
         if isinstance(members, list | tuple | nn.ModuleList) or hasattr(members, "__next__"):
             if seed is not None:
                 raise InputError("seed has no effect on models that exist. Pass a factory with it.")
-            models, vectorize = _members.checked(members), bool(vectorize)  # type: ignore[arg-type]
+            models = _members.checked(members)  # type: ignore[arg-type]
+            vectorize = bool(vectorize)
             if n_members not in (None, len(models)):
-                raise InputError(f"n_members is {n_members}, but {len(models)} models are given.")
+                raise InputError(
+                    f"n_members is {n_members}, but {len(models)} models are given. Drop n_members."
+                )
         elif callable(members) and not isinstance(members, nn.Module):
             models = _members.built(members, n_members, seed)
         else:
@@ -111,7 +115,7 @@ class Ensemble(nn.Module):
                 f"members is a {type(members).__name__}. Pass a list of models, or a function "
                 "that builds one, such as lambda: MyModel()."
             )
-        obstacle = None if vectorize is False else _members.obstacle(models)
+        obstacle = None if vectorize is False else _members.why_not_stackable(models)
         if vectorize and obstacle:
             raise InputError(f"the members cannot be vectorised: {obstacle}. Drop vectorize=True.")
         if vectorize is None:
@@ -166,7 +170,7 @@ class Ensemble(nn.Module):
         # Not a set: hashing a shape would fix the batch size of an exported program.
         if any(output.shape != outputs[0].shape for output in outputs):
             shapes = {tuple(output.shape) for output in outputs}
-            raise InputError(f"the members' outputs have the shapes {shapes}. They must have one.")
+            raise InputError(f"the members' outputs have the shapes {shapes}. Give them all one.")
         return torch.stack(outputs)
 
     def predict(
@@ -204,20 +208,20 @@ class Ensemble(nn.Module):
         (tensor([-1.,  2.]), tensor([1., 0.]))
         """
         rule = loss._rule if isinstance(loss, P2BLoss) else losses.resolved(loss)
-        caller = self._caller()
+        adapter = self._input_adapter()
 
         def fields(batch: Any) -> tuple[Tensor | None, ...]:
-            args, kwargs = caller.arguments(batch)
+            args, kwargs = adapter.arguments(batch)
             outputs = checked_outputs(self(*args, **kwargs), "the members' output")
             with no_autocast(outputs):
                 mean = rule.combined(outputs)
                 return mean, rule.disagreement(outputs), rule.entropy(mean), rule.aleatoric(outputs)
 
         batches: Iterable[Any] = [inputs]
-        with aside(self, inputs if isinstance(inputs, DataLoader) else None):
+        with undisturbed(self, inputs if isinstance(inputs, DataLoader) else None):
             if unpack is not None or _is_loader(inputs):
                 _check_order(inputs)
-                batches = (unpacked(batch, unpack)[0] for batch in apart(inputs))
+                batches = (unpacked(batch, unpack)[0] for batch in with_new_workers(inputs))
             parts: list[Any] = list(zip(*map(fields, batches), strict=True))
         if not parts:
             raise InputError("the loader gave no batches. Check its dataset.")
@@ -248,7 +252,7 @@ class Ensemble(nn.Module):
         Parameters
         ----------
         train_loader, validation_loader
-            Batches of inputs and targets: those to train on, and any that are held out.
+            Batches of inputs and targets, to train on and to validate on. The second is optional.
         epochs
             The most passes over ``train_loader``, at each weight.
         loss
@@ -303,37 +307,40 @@ class Ensemble(nn.Module):
         >>> list(fit.losses)  # an ordinary ensemble, at weight 0, is always tried too
         [0.0, 0.5]
         """
-        plan = TrainingPlan.checked(
+        plan = TrainingPlan(
             train=train_loader,
             validation=validation_loader,
             unlabeled=unlabeled_loader,
-            train_eval=train_eval_loader,
-            loss=loss,
-            weight=weight,
-            epochs=epochs,
-            optimizer=optimizer,
+            train_eval=train_loader if train_eval_loader is None else train_eval_loader,
+            losses=losses_to_try(loss, weight),
+            is_cautious=is_auto(weight),
+            epochs=_checks.whole(epochs, "epochs"),
+            optimizer=DEFAULT_OPTIMIZER if optimizer is None else optimizer,
             scheduler=scheduler,
             interval=scheduler_interval,
-            patience=patience,
+            patience=None if patience is None else _checks.whole(patience, "patience"),
             unpack=unpack,
-            caller=self._caller(),
+            adapter=self._input_adapter(),
             precision=Precision.checked(precision, self),
         )
         with plan.precision.off():
             return search(self, plan, checkpoint, progress)
 
-    def _caller(self) -> Caller:
-        return Caller(self.models.stacked if isinstance(self.models, Stack) else self.models[0])
+    def _input_adapter(self) -> InputAdapter:
+        return InputAdapter(
+            self.models.stacked if isinstance(self.models, Stack) else self.models[0]
+        )
 
 
 def _is_loader(inputs: Any) -> bool:
-    """A plain list is one batch's several inputs, unless it holds pairs of inputs and labels."""
+    """Whether the inputs are several batches. A list is, only if it holds (input, label) pairs."""
     if isinstance(inputs, list):
-        are_pairs = (
-            isinstance(b, tuple | list) and len(b) == 2 and isinstance(b[0], Tensor) for b in inputs
-        )
-        return bool(inputs) and all(are_pairs)
+        return bool(inputs) and all(map(_is_pair, inputs))
     return isinstance(inputs, DataLoader | Iterator)
+
+
+def _is_pair(batch: Any) -> bool:
+    return isinstance(batch, tuple | list) and len(batch) == 2 and isinstance(batch[0], Tensor)
 
 
 def _check_order(loader: Any) -> None:
@@ -348,7 +355,7 @@ def _check_order(loader: Any) -> None:
 
 
 def _versions(inputs: list[Any]) -> list[int]:
-    """PyTorch counts the changes to each tensor."""
+    """PyTorch's count of the in-place changes to each tensor among the inputs."""
     if torch.compiler.is_compiling():
         return []
     return [x._version for x in inputs if isinstance(x, Tensor) and not x.is_inference()]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from diversa._errors import InputError
-from diversa.torch import _state
+from diversa.torch import _isolation
 from diversa.torch.ensembles._p2b import P2BLoss, checked_outputs
 from diversa.torch.ensembles._plan import TrainingPlan
 from diversa.torch.ensembles.losses import Terms
@@ -18,15 +18,16 @@ def evaluate(
 ) -> tuple[dict[str, Any], Tensor]:
     """The figures for the history, and the ensemble's loss on each sample.
 
-    Every pass starts from the same ``random`` state, so that two passes see the same samples.
+    ``name`` is that of one of the plan's loaders. Every pass starts from the same ``random`` state,
+    so that two passes see the same samples.
     """
     loader, rule = getattr(plan, name), loss._rule
     sums, vote_sums, samples = _Sums(), _Sums(), []
     blind_sums = torch.zeros(())
-    with _state.aside(model, *plan.loaders):
-        _state.restore_random(random, plan.loaders)
-        for batch in _state.apart(loader):
-            outputs, y = plan.run(model, batch)
+    with _isolation.undisturbed(model, *plan.loaders):
+        _isolation.restore_random(random, plan.loaders)
+        for batch in _isolation.with_new_workers(loader):
+            outputs, y = plan.outputs_and_labels(model, batch)
             outputs = rule.for_evaluation(checked_outputs(outputs, "the members' output"))
             y = rule.for_evaluation(y)
             terms = Terms._make(term.cpu().double() for term in rule.terms(outputs, y, loss.tight))
@@ -54,7 +55,7 @@ class _Sums:
         self._totals = [total + t.sum(-1) for total, t in zip(self._totals, terms, strict=True)]
 
     def figures(self, alpha: int, least: float) -> dict[str, Any]:
-        """Under the names of ``diversa.ensemble.Decomposition``."""
+        """The means, under the names of ``diversa.ensemble.Decomposition``."""
         members = (self._totals[0] / self.n).tolist()
         diversity, ensemble = (float(total) / self.n for total in self._totals[1:])
         member = sum(members) / len(members)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from diversa import _checks
 from diversa._errors import InputError, warn
-from diversa.torch._state import random_state, restore_random
+from diversa.torch._isolation import random_state, restore_random
 
 # Beyond this many parameters the products are nearly all the work, and batching gains nothing.
 _SMALL = 100_000
@@ -21,7 +21,10 @@ _BATCHABLE = (nn.Linear, nn.BatchNorm1d, nn.LayerNorm, nn.PReLU)
 
 
 def built(factory: Callable[[], nn.Module], count: Any, seed: Any) -> list[nn.Module]:
-    """Each member has a seed of its own, which no other ensemble's member shares."""
+    """Call the factory once per member, each time under a seed of its own.
+
+    The seeds are spawned, so ensembles with the seeds 0 and 1 share no member.
+    """
     if count is None:
         raise InputError("n_members is missing. With a factory, say how many members to make.")
     count = _checks.whole(count, "n_members")
@@ -38,7 +41,8 @@ def built(factory: Callable[[], nn.Module], count: Any, seed: Any) -> list[nn.Mo
         restore_random(before, [])
     members = checked(members)
     first, last = (list(member.parameters()) for member in (members[0], members[-1]))
-    if count > 1 and first and not any(map(nn.parameter.is_lazy, first)) and _same(first, last):
+    has_weights = bool(first) and not any(map(nn.parameter.is_lazy, first))
+    if count > 1 and has_weights and _same(first, last):
         warn(
             "the factory gave every member the same weights, so they may never differ. Build a "
             "new model in each call, and set no seed there.",
@@ -53,34 +57,34 @@ def checked(models: Iterable[Any]) -> list[nn.Module]:
         raise InputError("members is empty. Pass at least one model.")
     for i, member in enumerate(members):
         if not isinstance(member, nn.Module):
-            raise InputError(f"member {i} is a {type(member).__name__}, not a torch.nn.Module.")
+            raise InputError(f"member {i} is a {type(member).__name__}. Pass a torch.nn.Module.")
     if len(set(map(id, members))) < len(members):
         raise InputError("the same model is given twice. Build a new one for each member.")
     return members
 
 
-def obstacle(members: list[nn.Module]) -> str | None:
-    """Why the first member cannot stand in for all of them, given their tensors."""
+def why_not_stackable(members: list[nn.Module]) -> str | None:
+    """Why the members cannot run as one network on stacked tensors, or None if they can."""
     tensors = [tensor for member in members for tensor in named_tensors(member).values()]
     if any(map(nn.parameter.is_lazy, tensors)):
         return "they have lazy layers"
     if len(set(map(id, tensors))) < len(tensors):
         return "they share or tie weights"
     if any(_sets_attributes(code) for code in _user_methods(members[0]) if code is not None):
-        return "their code sets attributes as it runs, which one stand-in would lose"
-    first = _blueprint(members[0])
-    if not all(_same(first, _blueprint(member)) for member in members[1:]):
+        return "their code sets attributes as it runs, which one shared network would lose"
+    first = _configuration(members[0])
+    if not all(_same(first, _configuration(member)) for member in members[1:]):
         return "they differ in more than their weights"
     return None
 
 
 def has_source(member: nn.Module) -> bool:
-    """Without it, ``obstacle`` cannot tell whether the member's code sets attributes."""
+    """Whether all its code can be read, which ``why_not_stackable`` depends on."""
     return None not in _user_methods(member)
 
 
 def gains_from_batching(members: list[nn.Module]) -> bool:
-    """Small dense networks do. Convolutions are slower batched, on a CPU."""
+    """Whether they are small dense networks. On a CPU, convolutions are slower batched."""
     weighted = [m for m in members[0].modules() if list(m.parameters(recurse=False))]
     size = sum(p.numel() for p in members[0].parameters())
     return len(members) > 2 and size <= _SMALL and all(type(m) in _BATCHABLE for m in weighted)
@@ -110,7 +114,10 @@ def _parsed(function: Callable[..., Any]) -> ast.AST | None:
 
 
 def _sets_attributes(code: ast.AST) -> bool:
-    """Such as ``self.mean = ...``. A checkpoint would run again after the stand-in has changed."""
+    """Whether the code sets attributes, or uses activation checkpointing.
+
+    Checkpointing would run the shared network again after the members' tensors have left it.
+    """
     for node in ast.walk(code):
         match node:
             case ast.Attribute(ctx=ast.Store()) | ast.Attribute(attr="checkpoint"):
@@ -120,11 +127,11 @@ def _sets_attributes(code: ast.AST) -> bool:
     return False
 
 
-def _blueprint(member: nn.Module) -> list[Any]:
-    """Everything but the values of the tensors: a dropout rate or a hook may differ too."""
-    apart = ("_parameters", "_buffers", "_modules")
+def _configuration(member: nn.Module) -> list[Any]:
+    """Everything about a member but its tensors' values, such as dropout rates and hooks."""
+    skipped = ("_parameters", "_buffers", "_modules")
     modules = [
-        (name, type(module), {k: v for k, v in vars(module).items() if k not in apart})
+        (name, type(module), {k: v for k, v in vars(module).items() if k not in skipped})
         for name, module in member.named_modules(remove_duplicate=False)
     ]
     tensors = named_tensors(member).items()
@@ -132,6 +139,7 @@ def _blueprint(member: nn.Module) -> list[Any]:
 
 
 def _same(a: Any, b: Any) -> bool:
+    """Whether two values are equal, where they may be or hold tensors and arrays."""
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, dict):

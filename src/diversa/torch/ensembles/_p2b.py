@@ -57,10 +57,16 @@ class P2BLoss(nn.Module):
     ) -> None:
         super().__init__()
         self._rule = losses.resolved(loss)
-        self.loss, self.weight, self.tight = loss, checked_weight(weight, "weight"), bool(tight)
+        self.loss = loss
+        self.weight = checked_weight(weight, "weight")
+        self.tight = bool(tight)
         self.unlabeled_weight = unlabeled_weight
         if unlabeled_weight is not None:
             self.unlabeled_weight = checked_weight(unlabeled_weight, "unlabeled_weight")
+
+    @property
+    def _weight_on_unlabeled(self) -> float:
+        return self.weight if self.unlabeled_weight is None else self.unlabeled_weight
 
     def extra_repr(self) -> str:
         return f"{self._rule.name!r}, weight={self.weight:g}, tight={self.tight}"
@@ -106,8 +112,10 @@ class P2BLoss(nn.Module):
                     f"unlabeled has shape {tuple(unlabeled.shape)}, and outputs "
                     f"{tuple(outputs.shape)}. Pass the members' outputs on the unlabelled inputs."
                 )
-            weight = self.weight if self.unlabeled_weight is None else self.unlabeled_weight
-            return total - weight * self._rule.disagreement(unlabeled).mean() if weight else total
+            if self._weight_on_unlabeled:
+                disagreement = self._rule.disagreement(unlabeled).mean()
+                total = total - self._weight_on_unlabeled * disagreement
+            return total
 
 
 def checked_weight(value: Any, name: str) -> float:
@@ -117,7 +125,7 @@ def checked_weight(value: Any, name: str) -> float:
 
 
 def checked_outputs(outputs: Any, name: str) -> Tensor:
-    """A tensor of at least float32, from one or from a list with one per member."""
+    """The members' outputs as one tensor of at least float32. They may come as a list."""
     listed = isinstance(outputs, list | tuple) and all(isinstance(x, Tensor) for x in outputs)
     if listed and len({x.shape for x in outputs}) == 1:
         outputs = torch.stack(list(outputs))

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from diversa import _checks
 from diversa._errors import InputError
-from diversa.torch._batches import Caller, Unpack, check_reusable, unpacked
+from diversa.torch._batches import InputAdapter, Unpack, check_reusable, unpacked
 from diversa.torch.ensembles._p2b import P2BLoss, checked_weight
 from diversa.torch.ensembles._precision import Precision
 
-AUTO = (0.0, 0.5, 0.9, 1.0)
+DEFAULT_OPTIMIZER = partial(torch.optim.AdamW, lr=1e-3)
+_AUTO_WEIGHTS = (0.0, 0.5, 0.9, 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,39 +34,27 @@ class TrainingPlan:
     interval: str | None
     patience: int | None
     unpack: Unpack | None
-    caller: Caller
+    adapter: InputAdapter
     precision: Precision
 
-    @classmethod
-    def checked(cls, *, loss: Any, weight: Any, **given: Any) -> "TrainingPlan":
-        for name in ("train", "validation", "unlabeled", "train_eval"):
-            if given[name] is not None or name == "train":
-                check_reusable(given[name], f"{name}_loader")
-        for name, example in (
-            ("optimizer", "lambda parameters: torch.optim.SGD(parameters, lr=0.01)"),
-            ("scheduler", "lambda optimizer: StepLR(optimizer, 30)"),
-        ):
-            if given[name] is not None and not callable(given[name]):
-                raise InputError(
-                    f"{name} is a {type(given[name]).__name__}. Each weight and each resumed run "
-                    f"needs a new one, so pass a function that builds it: {example}."
-                )
-        if given["interval"] not in (None, "epoch", "step"):
-            raise InputError(f'scheduler_interval is {given["interval"]!r}, not "epoch" or "step".')
-        given["epochs"] = _checks.whole(given["epochs"], "epochs")
-        if given["patience"] is not None:
-            given["patience"] = _checks.whole(given["patience"], "patience")
-        given["optimizer"] = given["optimizer"] or partial(torch.optim.AdamW, lr=1e-3)
-        if given["train_eval"] is None:
-            given["train_eval"] = given["train"]
-        is_auto = isinstance(weight, str) and weight == "auto"
-        plan = cls(losses=_losses(loss, AUTO if is_auto else weight), is_cautious=is_auto, **given)
-        if plan.validation is None and (plan.patience or len(plan.losses) > 1):
-            asked = "patience" if plan.patience else "choosing the weight"
+    def __post_init__(self) -> None:
+        check_reusable(self.train, "train_loader")
+        check_reusable(self.train_eval, "train_eval_loader")
+        if self.validation is not None:
+            check_reusable(self.validation, "validation_loader")
+        elif self.patience or len(self.losses) > 1:
+            asked = "patience" if self.patience else "choosing the weight"
             raise InputError(f"{asked} needs held-out data. Pass a validation_loader.")
-        if plan.unlabeled is None and plan.losses[-1].unlabeled_weight:
+        if self.unlabeled is not None:
+            check_reusable(self.unlabeled, "unlabeled_loader")
+        elif self.losses[-1].unlabeled_weight:
             raise InputError("the loss has an unlabeled_weight. Pass an unlabeled_loader with it.")
-        return plan
+        _check_factory(self.optimizer, "optimizer", "lambda parameters: SGD(parameters, lr=0.01)")
+        _check_factory(self.scheduler, "scheduler", "lambda optimizer: StepLR(optimizer, 30)")
+        if self.interval not in (None, "epoch", "step"):
+            raise InputError(
+                f'scheduler_interval must be "epoch" or "step", not {self.interval!r}.'
+            )
 
     @property
     def loaders(self) -> list[Any]:
@@ -74,42 +62,66 @@ class TrainingPlan:
 
     @property
     def steps(self) -> int | None:
-        """Per epoch, if the loader knows."""
+        """The number of steps in an epoch, or None if the loader has no length."""
         try:
             return len(self.train) if isinstance(self.train, Sized) else None
         except TypeError:  # a DataLoader over a stream
             return None
 
-    def run(self, model: nn.Module, batch: Any, *, labelled: bool = True) -> tuple[Tensor, Tensor]:
-        """The members' outputs on a batch, and its labels."""
-        bare = not labelled and (isinstance(batch, Tensor) or _is_single(batch))
-        inputs, y = unpacked(batch, None if bare else self.unpack)
-        if labelled and y is None:
+    def outputs_and_labels(self, model: nn.Module, batch: Any) -> tuple[Tensor, Tensor]:
+        inputs, y = unpacked(batch, self.unpack)
+        if y is None:
             raise InputError("a batch has no labels. Give pairs of inputs and labels, or unpack=.")
-        args, kwargs = self.caller.arguments(inputs)
+        outputs = self._outputs(model, inputs)
+        try:
+            return outputs, torch.as_tensor(y, device=outputs.device)
+        except (TypeError, ValueError, RuntimeError):
+            raise InputError("the labels are not numbers. Encode classes as 0, 1, 2, ...") from None
+
+    def unlabeled_outputs(self, model: nn.Module, batch: Any) -> Tensor:
+        """The outputs on an unlabelled batch, which needs ``unpack`` only with several parts."""
+        has_one_part = isinstance(batch, tuple | list) and len(batch) == 1
+        is_bare = isinstance(batch, Tensor) or has_one_part
+        inputs, _ = unpacked(batch, None if is_bare else self.unpack)
+        return self._outputs(model, inputs)
+
+    def _outputs(self, model: nn.Module, inputs: Any) -> Tensor:
+        args, kwargs = self.adapter.arguments(inputs)
         try:
             with self.precision.forward():
-                outputs = model(*args, **kwargs)
+                outputs: Tensor = model(*args, **kwargs)
         except ValueError as error:
             if "more than 1 value per channel" not in str(error):
                 raise
             raise InputError(
                 "batch norm cannot train on a batch of one. Give the loader drop_last=True."
             ) from None
-        try:
-            return outputs, torch.as_tensor(y if labelled else 0, device=outputs.device)
-        except (TypeError, ValueError, RuntimeError):
-            raise InputError("the labels are not numbers. Encode classes as 0, 1, 2, ...") from None
+        return outputs
 
 
-def _is_single(batch: Any) -> bool:
-    return isinstance(batch, tuple | list) and len(batch) == 1
+def _check_factory(factory: Any, name: str, example: str) -> None:
+    if factory is not None and not callable(factory):
+        raise InputError(
+            f"{name} is a {type(factory).__name__}. Each weight and each resumed run "
+            f"needs a new one, so pass a function that builds it: {example}."
+        )
 
 
-def _losses(loss: Any, weight: Any) -> list[P2BLoss]:
+def is_auto(weight: Any) -> bool:
+    return isinstance(weight, str) and weight == "auto"
+
+
+def losses_to_try(loss: Any, weight: Any) -> list[P2BLoss]:
+    """A copy of the loss at each weight, in rising order. Several weights always include 0."""
     loss = loss if isinstance(loss, P2BLoss) else P2BLoss(loss)
+    if is_auto(weight):
+        weight = _AUTO_WEIGHTS
+    elif weight is None:
+        weight = loss.weight
+    elif hasattr(weight, "tolist"):
+        weight = weight.tolist()
     several = isinstance(weight, Iterable) and not isinstance(weight, str)
-    given = [0, *weight] if several else [loss.weight if weight is None else weight]
+    given = [0, *weight] if several else [weight]
     losses = []
     for each in sorted({checked_weight(each, "weight") for each in given}):
         weighted = copy.copy(loss)

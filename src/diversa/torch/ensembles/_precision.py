@@ -18,36 +18,36 @@ _TYPES = {
 
 class Precision(NamedTuple):
     device_type: str
-    #: That of autocast. Float32 stands for none.
+    #: The type for autocast. Float32 stands for no autocast.
     dtype: torch.dtype
 
     @classmethod
     def checked(cls, given: Any, model: nn.Module) -> "Precision":
-        """None takes the precision of an autocast around the call."""
+        """The precision that was asked for. None takes that of any autocast around the call."""
         device_type = next((p.device.type for p in model.parameters()), "cpu")
         if given is None:
-            is_mixed = torch.is_autocast_enabled(device_type)
-            return cls(
-                device_type, torch.get_autocast_dtype(device_type) if is_mixed else torch.float32
-            )
+            if torch.is_autocast_enabled(device_type):
+                return cls(device_type, torch.get_autocast_dtype(device_type))
+            return cls(device_type, torch.float32)
         for dtype, names in _TYPES.items():
             if str(given).removeprefix("torch.") in names:
                 return cls(device_type, dtype)
         raise InputError(f'precision must be "float32", "bfloat16" or "float16", not {given!r}.')
 
     def forward(self) -> AbstractContextManager[Any]:
-        """Autocast keeps its casts of the weights until the outermost one ends.
+        """The context for the members' forward pass.
 
-        Within the caller's own, every step would see the first step's weights. So nothing is kept.
+        Autocast caches its casts of the weights until the outermost autocast ends. Within one of
+        the caller's, every step would then see the first step's weights. So the cache is off.
         """
         if self.dtype == torch.float32:
             return self.off()
         return torch.autocast(self.device_type, self.dtype, cache_enabled=False)
 
     def off(self) -> AbstractContextManager[Any]:
-        """For the loss, the backward pass and the optimiser."""
+        """The context for the loss, the backward pass and the optimiser: no autocast."""
         return torch.autocast(self.device_type, enabled=False)
 
     def scaler(self) -> torch.GradScaler:
-        """Small gradients would vanish in float16. For the other types it does nothing."""
+        """A scaler that keeps small gradients from vanishing in float16, and is idle otherwise."""
         return torch.GradScaler(self.device_type, enabled=self.dtype == torch.float16)

@@ -11,17 +11,18 @@ from torch import Tensor, nn
 from torch.optim import lr_scheduler
 
 from diversa._errors import DivergenceError, InputError, warn
-from diversa.torch import _state
+from diversa.torch import _isolation
 from diversa.torch.ensembles import _symptoms
 from diversa.torch.ensembles._evaluation import evaluate
 from diversa.torch.ensembles._p2b import P2BLoss, checked_outputs
 from diversa.torch.ensembles._plan import TrainingPlan
 
-# Looking at the loss makes a GPU wait, so it is done only this often.
+# Looking at the loss makes a GPU wait, so it is checked only this often.
 _STEPS_BETWEEN_CHECKS = 50
 
 
 def snapshot(model: nn.Module) -> dict[str, Any]:
+    """A copy of the model's state dict, on the CPU."""
     state = model.state_dict().items()
     return {k: v.to("cpu", copy=True) if isinstance(v, Tensor) else v for k, v in state}
 
@@ -30,7 +31,11 @@ class TrainingRun:
     def __init__(
         self, model: nn.Module, plan: TrainingPlan, loss: P2BLoss, random: dict[str, Any]
     ) -> None:
-        self.model, self.plan, self.loss, self.random = model, plan, loss, random
+        self.model = model
+        self.plan = plan
+        self.loss = loss
+        #: The random state from which every evaluation pass starts.
+        self.random = random
         parameters = list(model.parameters())
         self.optimizer = plan.optimizer(parameters)
         _check_optimizer(self.optimizer, parameters, stacked=bool(model.vectorized))
@@ -58,7 +63,7 @@ class TrainingRun:
             "optimizer": self.optimizer.state_dict(),
             "scheduler": None if self.scheduler is None else self.scheduler.state_dict(),
             "scaler": self._scaler.state_dict(),
-            "random": _state.random_state(self.plan.loaders),
+            "random": _isolation.random_state(self.plan.loaders),
             "history": self.history,
             "first_loss": self.first_loss,
             "kept": self.kept,
@@ -73,7 +78,7 @@ class TrainingRun:
             self.scheduler.load_state_dict(state["scheduler"])
         if state.get("scaler"):
             self._scaler.load_state_dict(state["scaler"])
-        _state.restore_random(state["random"], self.plan.loaders)
+        _isolation.restore_random(state["random"], self.plan.loaders)
 
     def epoch(self, advance: Callable[[], None]) -> None:
         record: dict[str, Any] = {
@@ -85,7 +90,7 @@ class TrainingRun:
         if self.plan.validation is not None:
             record["validation"], samples = self._evaluate("validation")
             if not self.history and _symptoms.blown_up(record, math.inf):
-                self._blame_data(self.plan.validation, "validation_loader")
+                self._refuse_nan(self.plan.validation, "validation_loader")
         if _symptoms.blown_up(record, self.first_loss or 0):
             raise self._diverged()
         judged = record.get("validation", record["train"])["ensemble_loss"]
@@ -95,22 +100,25 @@ class TrainingRun:
             self.scheduler.step()
         self.weights = snapshot(self.model)
         if not self.plan.patience or judged < self.kept.get("loss", math.inf):
-            weights = self.weights if self.plan.patience else None
-            self.kept = {"epoch": record["epoch"], "loss": judged, "samples": samples}
-            self.kept["weights"] = weights
+            self.kept = {
+                "epoch": record["epoch"],
+                "loss": judged,
+                "samples": samples,
+                "weights": self.weights if self.plan.patience else None,
+            }
         self.history.append(record)
         self._diagnose(record)
 
     def _train(self, advance: Callable[[], None]) -> None:
         self.model.train()
-        total, step, unlabeled = torch.zeros(()), 0, self._unlabeled()
-        for step, batch in enumerate(_state.apart(self.plan.train), 1):
-            outputs, y = self.plan.run(self.model, batch)
+        total, step = torch.zeros(()), 0
+        unlabeled = self._unlabeled()
+        for step, batch in enumerate(_isolation.with_new_workers(self.plan.train), 1):
+            outputs, y = self.plan.outputs_and_labels(self.model, batch)
             loss = self.loss(outputs, y, next(unlabeled))
             if self.first_loss is None:
-                terms = self.loss._rule.terms(
-                    checked_outputs(outputs.detach(), "outputs"), y, False
-                )
+                detached = checked_outputs(outputs.detach(), "outputs")
+                terms = self.loss._rule.terms(detached, y, tight=False)
                 self.first_loss = float(terms.members.mean())
             self.optimizer.zero_grad()
             self._scaler.scale(loss).backward()
@@ -128,17 +136,14 @@ class TrainingRun:
             raise self._diverged()
 
     def _unlabeled(self) -> Iterator[Tensor | None]:
-        """The outputs on the next unlabelled batch, for ever."""
-        rewarded = self.loss.unlabeled_weight or (
-            self.loss.unlabeled_weight is None and self.loss.weight
-        )
-        while self.plan.unlabeled is None or not rewarded:
+        """Yield, for ever, the outputs on the next unlabelled batch, or None if none is used."""
+        while self.plan.unlabeled is None or not self.loss._weight_on_unlabeled:
             yield None
         while True:
             batch = None
-            for batch in _state.apart(self.plan.unlabeled):
-                with _statistics_kept(self.model):
-                    outputs = self.plan.run(self.model, batch, labelled=False)[0]
+            for batch in _isolation.with_new_workers(self.plan.unlabeled):
+                with _frozen_batch_norm(self.model):
+                    outputs = self.plan.unlabeled_outputs(self.model, batch)
                 yield outputs
             if batch is None:
                 raise InputError("unlabeled_loader gave no batches. Check its dataset.")
@@ -147,7 +152,7 @@ class TrainingRun:
         return evaluate(self.model, self.plan, self.loss, name, self.random)
 
     def symptom(self, history: list[dict[str, Any]]) -> _symptoms.Symptom | None:
-        """The rules compare losses by their ratios."""
+        """What is going wrong, if anything. The rules take ratios, so need a loss of 0 or more."""
         return _symptoms.symptom(history) if self.loss._rule.is_non_negative else None
 
     def _diagnose(self, record: dict[str, Any]) -> None:
@@ -158,10 +163,10 @@ class TrainingRun:
         if all(earlier["warning"] != symptom.name for earlier in self.history[:-1]):
             warn(f"in epoch {record['epoch']}, {symptom.advice}", UserWarning)
 
-    def _blame_data(self, loader: Any, name: str) -> None:
-        """NaN in the data looks just like divergence, and has another cure."""
-        with _state.aside(self.model, loader):
-            for number, batch in enumerate(_state.apart(loader)):
+    def _refuse_nan(self, loader: Any, name: str) -> None:
+        """Refuse data with NaN in it, which looks just like divergence but has another cure."""
+        with _isolation.undisturbed(self.model, loader):
+            for number, batch in enumerate(_isolation.with_new_workers(loader)):
                 if _holds_nan(batch):
                     self.model.load_state_dict(self.weights)
                     raise InputError(
@@ -170,14 +175,16 @@ class TrainingRun:
 
     def _diverged(self) -> DivergenceError:
         if not self.history:
-            self._blame_data(self.plan.train, "train_loader")
+            self._refuse_nan(self.plan.train, "train_loader")
         self.model.load_state_dict(self.weights)
         done = len(self.history)
         cure = "the weight" if self.loss.weight > 1 else "the learning rate"
-        cure += ", or unlabeled_weight" if self.plan.unlabeled is not None else ""
+        if self.plan.unlabeled is not None:
+            cure += ", or unlabeled_weight"
+        restored = f"after epoch {done}" if done else "at the start"
         return DivergenceError(
             f"training at weight {self.loss.weight:g} diverged in epoch {done + 1}. The ensemble "
-            f"is back where it was {f'after epoch {done}' if done else 'at the start'}, and so is "
+            f"is back where it was {restored}, and so is "
             f"any checkpoint. Lower {cure}, and check that the data is finite and scaled."
         )
 
@@ -211,8 +218,8 @@ def _check_optimizer(optimizer: Any, parameters: list[nn.Parameter], *, stacked:
 
 
 @contextmanager
-def _statistics_kept(model: nn.Module) -> Iterator[None]:
-    """Unlabelled inputs may come from elsewhere, and must not shape batch norm's running means."""
+def _frozen_batch_norm(model: nn.Module) -> Iterator[None]:
+    """Freeze batch norm's running statistics, as unlabelled inputs may have another source."""
     with ExitStack() as stack:
         for module in model.modules():
             if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.track_running_stats:

@@ -27,7 +27,7 @@ class Stack(nn.Module):
             tensor.data = torch.stack([tensors[name].detach() for tensors in by_member])
         self._members = members  # a plain list, which hides them from parameters()
         self._batchable = True
-        #: The members as they were last handed out.
+        #: The fingerprint of the members when they were last handed out, to detect edits.
         self._lent: list[Any] | None = None
         self.register_state_dict_post_hook(_unstack)  # type: ignore[no-untyped-call]
         self.register_load_state_dict_pre_hook(_restack)  # type: ignore[no-untyped-call]
@@ -50,20 +50,20 @@ class Stack(nn.Module):
                 setattr(member.get_submodule(owner), attribute, view)
             for module, shared in zip(member.modules(), self.stacked.modules(), strict=True):
                 module.training = shared.training
-        self._lent = self._outline()
+        self._lent = self._fingerprint()
         return list(self._members)
 
     def __getstate__(self) -> dict[str, Any]:
         self._check_unedited()
         return dict(super().__getstate__())  # type: ignore[no-untyped-call]
 
-    def _outline(self) -> list[Any]:
+    def _fingerprint(self) -> list[Any]:
         modules = [id(module) for member in self._members for module in member.modules()]
         tensors = (tensor for member in self._members for tensor in named_tensors(member).values())
         return [modules, [(tensor.data_ptr(), tensor.requires_grad) for tensor in tensors]]
 
     def _check_unedited(self) -> None:
-        if self._lent is not None and self._lent != self._outline():
+        if self._lent is not None and self._lent != self._fingerprint():
             raise InputError(
                 "a member's layers or tensors were replaced, frozen or moved, which a vectorised "
                 "ensemble cannot follow. Do that in the factory, or to a copy.deepcopy of the "
@@ -79,8 +79,8 @@ class Stack(nn.Module):
                 functional_call(self.stacked, tensors, args, kwargs, tie_weights=False)
             )
 
-        plain = len(args) == 1 and isinstance(args[0], Tensor) and not kwargs
-        if plain and (dense := _dense.forward(self.stacked, args[0])) is not None:
+        is_one_tensor = len(args) == 1 and isinstance(args[0], Tensor) and not kwargs
+        if is_one_tensor and (dense := _dense.forward(self.stacked, args[0])) is not None:
             return dense
         tensors = named_tensors(self.stacked)
         # Under vmap, autocast leaves some operations with mixed types.
@@ -111,7 +111,9 @@ class Stack(nn.Module):
 
 
 def prediction(output: Any) -> Tensor:
-    output = output.get("logits") if isinstance(output, Mapping) and "logits" in output else output
+    """The tensor in a member's output: the output itself, or its ``logits``."""
+    if isinstance(output, Mapping) and "logits" in output:
+        output = output["logits"]
     if not isinstance(output, Tensor):
         raise InputError(
             f"a member returned a {type(output).__name__}. Wrap it so that it returns one tensor."
@@ -120,6 +122,7 @@ def prediction(output: Any) -> Tensor:
 
 
 def _unstack(stack: Stack, state: dict[str, Any], prefix: str, _: Any) -> None:
+    """Rewrite a state dict that is being saved to have an entry per member."""
     start = f"{prefix}stacked."
     stacked = {
         key.removeprefix(start): state.pop(key) for key in list(state) if key.startswith(start)
@@ -129,6 +132,7 @@ def _unstack(stack: Stack, state: dict[str, Any], prefix: str, _: Any) -> None:
 
 
 def _restack(stack: Stack, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """Stack the members' entries of a state dict that is being loaded."""
     for name in named_tensors(stack.stacked):
         keys = [f"{prefix}{i}.{name}" for i in range(len(stack))]
         if all(key in state for key in keys):

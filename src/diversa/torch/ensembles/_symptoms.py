@@ -12,14 +12,14 @@ class Symptom(NamedTuple):
 
 
 def blown_up(record: Record, first_loss: float) -> bool:
-    """A loss with no floor can run away for many epochs before it overflows."""
+    """Whether the loss is not finite, or has run away, as it can long before it overflows."""
     parts = [record[name] for name in ("train", "validation") if name in record]
     finite = all(math.isfinite(p[k]) for p in parts for k in ("member_loss", "diversity"))
     return not finite or record["train"]["member_loss"] > 1e6 * max(first_loss, 1)
 
 
 def symptom(history: list[Record]) -> Symptom | None:
-    """What the last epoch shows, if anything."""
+    """What the last epoch shows: collusion, vanished diversity, or None."""
     train, validation = history[-1]["train"], history[-1].get("validation")
     members = train["member_loss"]
     if members > 2 * train["ensemble_loss"]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from diversa import _checks
 from diversa.torch.monitoring._monitor import Monitor
 
-# By part of a layer's entry, the name under which each of its numbers is logged.
+# For each part of a layer's entry: the keys that are logged, and the names that they get.
 _NAMES = {
     "running": {"vendi": "running", "dead": "dead"},
     "recent": {"standardized": "recent_standardized"},
@@ -33,18 +33,32 @@ class _Scores(NamedTuple):
 
 
 class Recorder:
-    """Scores are taken as a step or an epoch ends, and written once the trainer has logged."""
+    """Drives a monitor for a trainer.
+
+    It takes the scores as a step or an epoch ends, and writes their record later, once the trainer
+    has logged its own metrics for that step.
+    """
 
     def __init__(self, monitor: Monitor, loader: Any, every_n_steps: int | None) -> None:
-        self.monitor, self._loader, self._every = monitor, loader, every_n_steps
+        self.monitor = monitor
+        self._loader = loader
+        self._every = every_n_steps
         self._epoch_offset = self._step_offset = 0
         self._latest: _Scores | None = None
         self._checked_at = 0
         #: Whether the latest scores are yet to be written.
         self.waiting = False
 
+    @property
+    def is_watching(self) -> bool:
+        return bool(self.monitor._hooks)
+
     def start(self, step: int) -> None:
-        """A new run goes on after the history's last record. A resumed one finds its place."""
+        """Begin at the trainer's step, which is 0 unless it resumes.
+
+        A new run is numbered on from the history's last record. A resumed run keeps the offset
+        between the trainer's counts and the history's.
+        """
         self._checked_at = step
         records = self.monitor._history.records
         if not records:
@@ -61,7 +75,10 @@ class Recorder:
             self._step_offset -= metrics.get("trainer_step", last_step)
 
     def is_due(self, step: int) -> bool:
-        """A batch may advance the count by none, under accumulation, or by one per optimizer."""
+        """Whether a multiple of ``every_n_steps`` was reached since the last call.
+
+        A batch may add no step, under gradient accumulation, or one for each optimizer.
+        """
         before, self._checked_at = self._checked_at, step
         return self._every is not None and step // self._every > before // self._every
 
@@ -75,7 +92,10 @@ class Recorder:
     def take(
         self, epoch: int, step: int, *, ends_epoch: bool, is_measured: bool = False
     ) -> dict[str, float]:
-        """An epoch that ends at a step just taken needs no second record."""
+        """Take the scores, and return them for logging.
+
+        An epoch that ends at the step that was just taken gets no second record.
+        """
         latest = self._latest
         if latest is not None and (latest.epoch, latest.step) == (epoch, step):
             self._latest = latest._replace(ends_epoch=ends_epoch)
@@ -99,12 +119,12 @@ class Recorder:
         kept["trainer_epoch"] = epoch
         if self._step_offset:
             kept["trainer_step"] = step
-        place = {
+        position = {
             "epoch": epoch + self._epoch_offset,
             "step": step + self._step_offset,
             "ends_epoch": ends_epoch,
         }
-        self.monitor._add_record(place, layers, kept)
+        self.monitor._add_record(position, layers, kept)
 
 
 def checked_interval(every_n_steps: Any) -> int | None:
@@ -112,7 +132,7 @@ def checked_interval(every_n_steps: Any) -> int | None:
 
 
 def scalars(layers: dict[str, Any]) -> dict[str, float]:
-    """Keys are ``diversa/LAYER/NAME``. The share of dead rows is the exact pass's, if one ran."""
+    """The layers' scores under keys ``diversa/LAYER/NAME``. An exact ``dead`` overrides others."""
     values = {}
     for layer, entry in layers.items():
         for source, names in _NAMES.items():

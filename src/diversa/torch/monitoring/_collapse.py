@@ -9,19 +9,25 @@ from typing import Any, NamedTuple, TypeAlias
 
 Entry: TypeAlias = dict[str, Any]
 
-#: The share of rows that are all zeros, or of features that are constant.
+# A layer is dead above this share of rows that are all zeros, or of features that are constant.
 _DEAD = 0.9
-_MOST = 0.5
+# Above this share of constant features, the rule is in doubt, and advises as for a dead layer.
+_MOSTLY_CONSTANT = 0.5
+# Under this plain score the rows point the same way, unless the standardized score excuses it.
 _ALIKE = 1.1
 # Under this, what is left after centring is less than half a percent of a row's length.
-_CONSTANT = 1.0002
+_IDENTICAL = 1.0002
 # Healthy runs lose directions too: early on, for a while, up to five in six.
+# So a fall by the first factor is a collapse at once, and by the second only if it lasts.
 _SURE_FALL = 10
 _LASTING_FALL = 5
+# A lasting fall counts only while the plain score is under this.
 _NARROW = 1.8
+# A fall by this factor is worth a doubt.
 _NOTABLE_FALL = 3
-# Weight decay shrinks a normalised layer without harm, so a fall alone proves nothing.
-_FAINT = 0.05
+# Weight decay shrinks a normalised layer without harm, so a fall in the features' standard
+# deviation counts only if it ends under this.
+_LEAST_SPREAD = 0.05
 
 _ROWS = {"exact": "the measured rows", "recent": "the latest training rows"}
 _ADVICE = {
@@ -55,8 +61,8 @@ class Verdict(NamedTuple):
         }
 
 
-class _Course(NamedTuple):
-    """One source's scores of a layer: from the baseline on, and now."""
+class _Trajectory(NamedTuple):
+    """A layer's scores on one source of rows, from the baseline to now."""
 
     rows: str
     past: list[Entry]
@@ -68,6 +74,9 @@ class _Course(NamedTuple):
     def fall(self, score: str) -> float:
         return self.peak(score) / self.now[score] if self.now[score] else 1.0
 
+    def constant_features(self) -> str:
+        return f"{self.now['constant']:.0%} of its features are the same in all {self.rows}"
+
     def directions_lost(self) -> str:
         return (
             f"{self.rows} have gone from {self.peak('standardized'):.3g} effective directions to "
@@ -77,18 +86,23 @@ class _Course(NamedTuple):
 
 
 def judge(layer: Entry, earlier: Sequence[Entry]) -> Verdict:
-    """From a layer's entry in this record, and its entries in those before."""
+    """The verdict on a layer, from its entry in this record and its entries in earlier ones."""
     if not any(source in layer for source in ("exact", "running")):
         return Verdict(None, "it has no scores", "Call model.train(), or monitor.measure(loader).")
     classes = _classes([*earlier, layer])
-    courses = list(_courses(layer, earlier))
+    trajectories = list(_trajectories(layer, earlier))
     was_shrunk = bool(earlier) and earlier[-1].get("collapse") == "shrunk"
-    signs = [_state(layer, classes), *(_decline(c, classes, was_shrunk) for c in courses)]
-    for kind, evidence in filter(None, signs):
+    sign = _outright_collapse(layer, classes)
+    for trajectory in trajectories:
+        sign = sign or _decline(trajectory, classes, was_shrunk)
+    if sign is not None:
+        kind, evidence = sign
         return Verdict(kind, evidence, _advice(kind, layer, classes))
-    for doubt in filter(None, (_doubt(course, classes) for course in courses)):
-        return Verdict(None, doubt + ", as in some healthy runs and some collapsing ones", _PROBE)
-    if not courses or not any("baseline" in entry for entry in [*earlier, layer]):
+    for trajectory in trajectories:
+        if doubt := _doubt(trajectory, classes):
+            evidence = f"{doubt}, as in some healthy runs and some collapsing ones"
+            return Verdict(None, evidence, _PROBE)
+    if not trajectories or not any("baseline" in entry for entry in [*earlier, layer]):
         return Verdict(
             None,
             "there is no baseline from before training to compare with",
@@ -101,13 +115,15 @@ def _advice(kind: str, layer: Entry, classes: float | None) -> str:
     if kind not in ("alike", "shrunk"):
         return _ADVICE[kind]
     constant = max(layer.get(source, {}).get("constant") or 0 for source in _ROWS)
-    if constant > _MOST:
+    if constant > _MOSTLY_CONSTANT:
         return f"{constant:.0%} of its features are constant. {_ADVICE['dead']}"
-    return _ADVICE["alike"] + (_FEW_CLASSES if kind == "shrunk" and classes is None else "")
+    if kind == "shrunk" and classes is None:
+        return _ADVICE["alike"] + _FEW_CLASSES
+    return _ADVICE["alike"]
 
 
-def _state(layer: Entry, classes: float | None) -> tuple[str, str] | None:
-    """What is a collapse whatever came before."""
+def _outright_collapse(layer: Entry, classes: float | None) -> tuple[str, str] | None:
+    """The kind and the evidence of a collapse that shows without any earlier scores."""
     for source in ("exact", "running"):
         if source in layer and (share := layer[source]["nonfinite"]):
             return "nonfinite", f"{share:.2%} of its rows hold NaN or infinity"
@@ -121,42 +137,46 @@ def _state(layer: Entry, classes: float | None) -> tuple[str, str] | None:
             continue
         # An offset or a few huge features lower the plain score, and not the standardized one.
         is_narrow = scores.get("standardized", 2) < 2 and scores["vendi"] < ceiling**0.5
-        if scores["vendi"] < (_ALIKE if is_narrow else _CONSTANT):
+        if scores["vendi"] < (_ALIKE if is_narrow else _IDENTICAL):
             return "alike", f"all its rows point the same way (score {scores['vendi']:.3f})"
     return None
 
 
-def _decline(course: _Course, classes: float | None, was_shrunk: bool) -> tuple[str, str] | None:
-    now = course.now
+def _decline(
+    trajectory: _Trajectory, classes: float | None, was_shrunk: bool
+) -> tuple[str, str] | None:
+    """The kind and the evidence of a collapse that shows against the earlier scores."""
+    now = trajectory.now
     if _is_under_classes(now, classes):
-        before, peak = course.past[-1], course.peak("standardized")
+        before, peak = trajectory.past[-1], trajectory.peak("standardized")
         is_not_rising = was_shrunk or now["standardized"] <= before["standardized"]
         lasts = _is_low(before, peak) and _is_low(now, peak) and is_not_rising
-        if lasts or course.fall("standardized") >= _SURE_FALL:
+        if lasts or trajectory.fall("standardized") >= _SURE_FALL:
             of_classes = "" if classes is None else f", for {classes:.3g} classes"
-            return "shrunk", course.directions_lost() + of_classes
-    if now["constant"] > _DEAD >= course.past[0]["constant"]:
-        return "dead", f"{now['constant']:.0%} of its features are the same in all {course.rows}"
-    if now["spread"] < _FAINT and course.fall("spread") >= _NOTABLE_FALL:
+            return "shrunk", trajectory.directions_lost() + of_classes
+    if now["constant"] > _DEAD >= trajectory.past[0]["constant"]:
+        return "dead", trajectory.constant_features()
+    if now["spread"] < _LEAST_SPREAD and trajectory.fall("spread") >= _NOTABLE_FALL:
         return "vanishing", (
-            f"the features' standard deviation in {course.rows} has gone from "
-            f"{course.peak('spread'):.3g} to {now['spread']:.3g}"
+            f"the features' standard deviation in {trajectory.rows} has gone from "
+            f"{trajectory.peak('spread'):.3g} to {now['spread']:.3g}"
         )
     return None
 
 
-def _doubt(course: _Course, classes: float | None) -> str | None:
-    now = course.now
-    if now["constant"] > max(_MOST, 2 * course.past[0]["constant"]):
-        return f"{now['constant']:.0%} of its features are the same in all {course.rows}"
+def _doubt(trajectory: _Trajectory, classes: float | None) -> str | None:
+    """The evidence of a change that may or may not be a collapse."""
+    now = trajectory.now
+    if now["constant"] > max(_MOSTLY_CONSTANT, 2 * trajectory.past[0]["constant"]):
+        return trajectory.constant_features()
     if not _is_under_classes(now, classes):
         return None
-    if course.fall("standardized") >= _NOTABLE_FALL:
-        return course.directions_lost()
-    if course.fall("centered") >= _SURE_FALL:
+    if trajectory.fall("standardized") >= _NOTABLE_FALL:
+        return trajectory.directions_lost()
+    if trajectory.fall("centered") >= _SURE_FALL:
         return (
-            f"a few features have come to swamp the rest: the centered score of {course.rows} has "
-            f"gone from {course.peak('centered'):.3g} to {now['centered']:.3g}"
+            f"a few features have come to swamp the rest: the centered score of {trajectory.rows} "
+            f"has gone from {trajectory.peak('centered'):.3g} to {now['centered']:.3g}"
         )
     return None
 
@@ -166,7 +186,7 @@ def _is_low(scores: Entry, peak: float) -> bool:
 
 
 def _is_under_classes(scores: Entry, classes: float | None) -> bool:
-    """A classifier needs no more directions than it has classes."""
+    """Whether the scores are low even for a classifier, which needs only a direction per class."""
     return classes is None or max(scores["vendi"], scores["standardized"]) < classes / 2
 
 
@@ -176,7 +196,7 @@ def _classes(entries: list[Entry]) -> float | None:
     return measured[-1].get("classes") if measured else None
 
 
-def _courses(layer: Entry, earlier: Sequence[Entry]) -> Iterator[_Course]:
+def _trajectories(layer: Entry, earlier: Sequence[Entry]) -> Iterator[_Trajectory]:
     for source, rows in _ROWS.items():
         now = layer.get(source, {})
         if now.get("standardized") is None:
@@ -189,4 +209,4 @@ def _courses(layer: Entry, earlier: Sequence[Entry]) -> Iterator[_Course]:
             if scores.get("standardized") and scores["n_samples"] <= 2 * now["n_samples"]
         ]
         if past:
-            yield _Course(rows, past, now)
+            yield _Trajectory(rows, past, now)

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from diversa._errors import InputError
-from diversa.torch import _state
-from diversa.torch._batches import Caller, Unpack, check_loader, class_labels, unpacked
+from diversa.torch import _isolation
+from diversa.torch._batches import InputAdapter, Unpack, check_loader, class_labels, unpacked
 from diversa.torch.monitoring import _sharding
 from diversa.torch.monitoring._hooks import LayerHook, WatchedLayer
 from diversa.torch.monitoring._pooling import warn_of_guess
+
+NO_SAMPLES = "the loader gave no samples. If it is an iterator, pass a new one."
 
 
 class Features(NamedTuple):
@@ -29,6 +31,7 @@ class Features(NamedTuple):
 def run(
     layers: list[WatchedLayer], loader: Any, unpack: Unpack | None, take: Callable[[Features], None]
 ) -> None:
+    """Pass the loader through the model, and give ``take`` each layer's features on each batch."""
     outputs: dict[str, list[tuple[Tensor, str]]] = {layer.name: [] for layer in layers}
 
     def keep(name: str, rows: Tensor, pooling: str) -> None:
@@ -49,23 +52,26 @@ def run(
 
 
 class Call(NamedTuple):
+    """One call of the model, on one batch."""
+
+    #: One class per sample, if the batch has such labels.
     classes: list[Any] | None
     #: False for a batch that was run only to keep step with the other processes.
     counts: bool
 
 
 def calls(model: nn.Module, loader: Any, unpack: Unpack | None) -> Generator[Call, None, None]:
-    """Run the model on each batch, so that its hooks fire. Closing this puts all back."""
+    """Run the model on each batch, so that its hooks fire. Closing this restores its state."""
     check_loader(loader, "the loader")
-    caller = Caller(model)
+    adapter = InputAdapter(model)
     with ExitStack() as stack:
-        stack.enter_context(_state.aside(model, loader))
+        stack.enter_context(_isolation.undisturbed(model, loader))
         stack.callback(_sharding.reshard, model)
         if any(map(_is_compiled, model.modules())):
             stack.enter_context(torch.compiler.set_stance("force_eager"))
-        for batch, counts in _sharding.in_step(model, _state.apart(loader)):
+        for batch, counts in _sharding.in_step(model, _isolation.with_new_workers(loader)):
             inputs, labels = unpacked(batch, unpack)
-            args, kwargs = caller.arguments(inputs, labels)
+            args, kwargs = adapter.arguments(inputs, labels)
             model(*args, **kwargs)
             yield Call(None if labels is None else class_labels(labels), counts)
 

@@ -16,8 +16,8 @@ from diversa._arrays import loaded
 from diversa._errors import InputError
 from diversa.torch.monitoring._layers import lineages, matches
 from diversa.torch.monitoring._layout import Layout
-from diversa.torch.monitoring._padding import MaskReader, Sequences, nearest
-from diversa.torch.monitoring._pooling import Pool, Pooled, pooled
+from diversa.torch.monitoring._padding import MaskReader, SequenceInfo, nearest
+from diversa.torch.monitoring._pooling import Pooled, PoolOption, pooled
 
 Sink = Callable[[Tensor, str], None]
 
@@ -26,23 +26,31 @@ class WatchedLayer(NamedTuple):
     """A layer, and how to pool it."""
 
     name: str
+    #: The modules from the model down to the layer.
     lineage: list[nn.Module]
     layout: Layout
-    pool: Pool | None
+    pool: PoolOption | None
 
 
 def watched_layers(model: nn.Module, layers: Any, pool: Any) -> list[WatchedLayer]:
     by_name = lineages(model, layers)
-    pools = dict.fromkeys(by_name, None if isinstance(pool, Mapping) else _checked(pool))
-    for key, function in pool.items() if isinstance(pool, Mapping) else ():
-        names = [name for name in by_name if name == key or matches(key, name)]
-        if not names:
-            raise InputError(f"pool names {key!r}, which is not among the layers {list(by_name)}.")
-        pools |= dict.fromkeys(names, _checked(function))
+    pools = _pool_by_layer(pool, list(by_name))
     return [
         WatchedLayer(name, lineage, Layout(lineage), pools[name])
         for name, lineage in by_name.items()
     ]
+
+
+def _pool_by_layer(pool: Any, layers: list[str]) -> dict[str, Any]:
+    if not isinstance(pool, Mapping):
+        return dict.fromkeys(layers, _checked(pool))
+    pools = dict.fromkeys(layers)
+    for key, function in pool.items():
+        names = [name for name in layers if name == key or matches(key, name)]
+        if not names:
+            raise InputError(f"pool names {key!r}, which is not among the layers {layers}.")
+        pools |= dict.fromkeys(names, _checked(function))
+    return pools
 
 
 def _checked(pool: Any) -> Any:
@@ -55,9 +63,10 @@ def _checked(pool: Any) -> Any:
 
 
 class LayerHook:
-    """Gives ``sink`` the pooled output of each call of a layer, while the model's mode is this.
+    """Gives ``sink`` the pooled output of each call of a layer, in training or in evaluation mode.
 
-    An output that cannot be pooled is an error, unless there is a ``refused`` to tell why.
+    An output that cannot be pooled is an error. If ``refused`` is given, it gets the reason
+    instead.
     """
 
     _numbers = itertools.count()
@@ -71,11 +80,16 @@ class LayerHook:
         training: bool,
         refused: Callable[[str], None] | None = None,
     ) -> None:
-        self._layer, self.sink, self._training, self._refused = layer, sink, training, refused
+        self.sink = sink
+        self._layer = layer
+        self._training = training
+        self._refused = refused
         # By depth in the lineage, the mask of each module that is running.
-        self._masks: list[Sequences] = [None] * len(layer.lineage)
+        self._masks: list[SequenceInfo] = [None] * len(layer.lineage)
         number = next(self._numbers)
-        self._open[number], self._token = self, torch.tensor(number, device="cpu")
+        self._open[number] = self
+        # Compiled code can pass on only tensors, so it finds this hook by its number.
+        self._token = torch.tensor(number, device="cpu")
         self._handles = [layer.lineage[-1].register_forward_hook(_UncopiedHook(self._take))]
         for depth, module in enumerate(layer.lineage):
             if (reader := MaskReader.of(layer.lineage[depth:], layer.name)) is not None:
@@ -92,7 +106,7 @@ class LayerHook:
             handle.remove()
 
     def _remember(self, depth: int, reader: MaskReader, _: Any, args: Any, kwargs: Any) -> None:
-        with _unseen():
+        with _outside_dispatch_modes():
             self._masks[depth] = reader.read(args, kwargs)
 
     def _forget(self, depth: int, *_: Any) -> None:
@@ -105,7 +119,7 @@ class LayerHook:
         try:
             if getattr(module, "_is_replica", False):
                 raise InputError("DataParallel runs it in threads. Use DistributedDataParallel.")
-            with _unseen(), torch.no_grad():
+            with _outside_dispatch_modes(), torch.no_grad():
                 result = pooled(output, nearest(self._masks), layer.layout, layer.pool)
                 if compiling:
                     _hand_over(self._token, *result)
@@ -117,7 +131,7 @@ class LayerHook:
             self._refused(str(error))
 
 
-def _unseen() -> AbstractContextManager[Any]:
+def _outside_dispatch_modes() -> AbstractContextManager[Any]:
     """Keeps a hook's operations from the dispatch modes around it.
 
     Selective checkpointing stores the results of the forward pass's operations in their order, and
@@ -129,7 +143,7 @@ def _unseen() -> AbstractContextManager[Any]:
 
 
 def forget_compiled_code() -> None:
-    """Compiled code does not notice new hooks, so it must be compiled again."""
+    """Make compiled code compile again, since it does not notice new hooks."""
     reset = loaded("torch._dynamo", "reset_code_caches")
     if reset is not None:
         reset()
@@ -137,24 +151,25 @@ def forget_compiled_code() -> None:
 
 @torch.library.custom_op("diversa::hand_over", mutates_args=["token"])
 def _hand_over(token: Tensor, rows: Tensor, pooling: str, groups: Tensor | None) -> None:
-    """A compiler keeps this call in its graph, since it claims to change the token.
+    """Hand rows to a hook from compiled code.
 
-    Plain Python would split the graph in two, and that changes its random numbers and round-off.
+    The compiler keeps this call in its graph, since it claims to change the token. Plain Python
+    would split the graph in two, and that changes its random numbers and round-off.
     """
     if (hook := LayerHook._open.get(int(token))) is not None and not _in_transform():
         hook.sink(*Pooled(rows.clone(), pooling, groups).finished())
 
 
 class _UncopiedHook:
-    """A copy of the model, such as a moving average or a saved one, gets an idle hook."""
+    """A hook that is idle in any copy of the model, such as a moving average or a saved one."""
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
 
     def __call__(self, *arguments: Any) -> None:
         if torch.compiler.is_compiling():
-            # In a checkpointed block, a change to the hook's own state would split the graph, lest
-            # the backward pass need it repeated. It does not.
+            # In a checkpointed block, the compiler splits the graph at any side effect, in case
+            # the backward pass needs it repeated. The hook's side effects need no repeating.
             allow = torch._dynamo.utils._disable_side_effect_safety_checks_for_current_subtracer
             allow(self.function, *arguments)
         else:
@@ -169,5 +184,5 @@ class _UncopiedHook:
 
 
 def _in_transform() -> bool:
-    """Checkpointing runs a layer again in the backward pass. Under vmap, no tensor may be kept."""
+    """Whether this call is checkpointing's rerun, or under vmap, where no tensor may be kept."""
     return torch._C._current_graph_task_id() != -1 or torch._C._are_functorch_transforms_active()

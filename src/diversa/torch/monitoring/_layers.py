@@ -36,7 +36,7 @@ def unwrapped(model: Any) -> nn.Module:
 
 
 def lineages(model: nn.Module, layers: Any) -> dict[str, list[nn.Module]]:
-    """By each name given, the modules from the unwrapped model down to that layer."""
+    """For each layer's name, the modules from the unwrapped model down to that layer."""
     wanted = listed(layers)
     if not wanted:
         raise InputError("layers is empty. Name at least one layer of model.named_modules().")
@@ -70,7 +70,10 @@ def is_pattern(layer: Any) -> bool:
 
 
 def matches(pattern: Any, name: str) -> bool:
-    """A star stays within one part of a name. A pattern that starts with one fits at any depth."""
+    """Whether a pattern fits a layer's name.
+
+    A star stays within one part of the name. A pattern that starts with one fits at any depth.
+    """
     if not is_pattern(pattern):
         return False
     wanted, parts = pattern.split("."), name.split(".")
@@ -80,7 +83,7 @@ def matches(pattern: Any, name: str) -> bool:
 
 
 def _expanded(wanted: list[Any], root: nn.Module, paths: dict[str, str]) -> list[Any]:
-    """Each pattern replaced by the names that it fits. One that fits none stays, and is unknown."""
+    """Replace each pattern by the names that it fits. One that fits none stays, to be refused."""
     names = dict.fromkeys(
         _plain(name)
         for name, module in root.named_modules()
@@ -95,6 +98,7 @@ def _expanded(wanted: list[Any], root: nn.Module, paths: dict[str, str]) -> list
 
 
 def _plain(name: str) -> str:
+    """The name without the parts that wrappers add."""
     return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
 
 

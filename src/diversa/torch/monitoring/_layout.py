@@ -32,23 +32,27 @@ class Axes(NamedTuple):
 
 
 class Layout:
+    """What the modules around a layer say about the axes of its output."""
+
     def __init__(self, lineage: list[nn.Module]) -> None:
         layer = lineage[-1]
         scope = next((module for module in reversed(lineage) if _states_a_width(module)), layer)
-        modules, last = list(scope.modules()), list(layer.modules())[-1]
+        modules = list(scope.modules())
+        last = list(layer.modules())[-1]
         end = next(i for i, module in enumerate(modules) if module is last) + 1
         nearest_first = [*reversed(modules[:end]), *modules[end:]]
         #: The widths and axes that the nearest modules state: first those before the layer's end.
         self._widths = [width for width in map(_width, nearest_first) if width is not None]
         #: Whether those modules are within the layer, and so surely shape its output.
         self._holds_them = scope is layer
+        #: Whether they are all PyTorch's own, so that no code between them moves an axis.
         self._in_order = _is_plain(scope)
         self._tokens_first, self._sure_of_tokens = _token_order(lineage)
         # Settled by the first output, since a later one may fit both ways by chance.
         self._settled: dict[int, Axes] = {}
 
     def is_one_sample(self, vector: Tensor) -> bool:
-        """A vector is one number per sample, unless the model was called without a batch axis."""
+        """Whether a vector is one sample's features, and not one number for each sample."""
         return bool(self._widths) and self._widths[0][0] == len(vector) > 1
 
     def axes(self, x: Tensor, mask: Tensor | None) -> Axes:
@@ -67,6 +71,7 @@ class Layout:
         return Axes(int(self._tokens_first), -1, sure and self._sure_of_tokens)
 
     def _feature_axis(self, x: Tensor) -> tuple[int, bool]:
+        """The axis of the features, and whether that is certain."""
         fitting = [axis for width, axis in self._widths if x.shape[axis] == width]
         if fitting and self._in_order:
             return fitting[0], True
@@ -78,7 +83,7 @@ class Layout:
         return (-1 if x.ndim == 3 else 1), not stated
 
     def _moved_axis(self, x: Tensor, fitting: list[int]) -> tuple[int, bool] | None:
-        """Code of the user's own may have moved the features to the other end."""
+        """The same where the user's code may have moved the features, or None if no width fits."""
         for width, axis in self._widths:
             fits_here, fits_opposite = x.shape[axis] == width, x.shape[-axis] == width
             if fits_here and fits_opposite and not (axis == 1 and x.ndim > 3):
@@ -99,10 +104,13 @@ def _token_order(lineage: list[nn.Module]) -> tuple[bool, bool]:
     if not _has_tokens_first(lineage[0]):
         return False, True
     layer = lineage[-1]
-    near = layer if list(layer.children()) else lineage[-2]
-    beside = any(isinstance(m, _SEQUENCES) and _has_tokens_first(m) for m in near.children())
-    chained = isinstance(near, nn.Sequential)
-    return beside and (chained or near is not layer), beside and chained
+    block = layer if list(layer.children()) else lineage[-2]
+    if not any(isinstance(m, _SEQUENCES) and _has_tokens_first(m) for m in block.children()):
+        return False, False
+    if isinstance(block, nn.Sequential):  # which hands the order on unchanged
+        return True, True
+    # A block of the user's own tends to put the samples first again before it returns.
+    return block is not layer, False
 
 
 def _has_tokens_first(module: nn.Module) -> bool:
@@ -110,7 +118,7 @@ def _has_tokens_first(module: nn.Module) -> bool:
 
 
 def _is_plain(module: nn.Module) -> bool:
-    """Made of PyTorch's own modules, which move no axes."""
+    """Whether it is made only of PyTorch's own modules, which move no axes."""
     return all(type(part).__module__.startswith("torch.nn.") for part in module.modules())
 
 
@@ -119,6 +127,7 @@ def _states_a_width(module: nn.Module) -> bool:
 
 
 def _width(module: nn.Module) -> tuple[int, int] | None:
+    """The number of features that a module puts out and their axis, if it states them."""
     if isinstance(module, nn.RNNBase):
         return (module.proj_size or module.hidden_size) * (1 + module.bidirectional), -1
     if not hasattr(module, "weight"):  # a block's attribute of such a name may mean its input

@@ -15,14 +15,14 @@ _TOLERANCE = 2e-5
 
 
 def fit(x: Tensor, y: Tensor, classes: int) -> tuple[Callable[[Tensor], Tensor], bool]:
-    """A function from rows to their classes, and whether the fit converged."""
+    """Fit the head. Return a function from rows to classes, and whether the fit converged."""
     n = len(x)
     transform, stretch = _whitening(x)
     z = transform(x).T.contiguous()
     penalty = torch.cat([stretch**2 / n, stretch.new_zeros(1)]).to(z)
     # The mean of z over each class's rows, times its share: all that the loss needs of the labels.
-    pull = z.new_zeros(classes, len(z)).index_add_(0, y, z.T / n)
-    weights = torch.zeros_like(pull)
+    label_means = z.new_zeros(classes, len(z)).index_add_(0, y, z.T / n)
+    weights = torch.zeros_like(label_means)
     optimizer = torch.optim.LBFGS(
         [weights],
         max_iter=_STEPS,
@@ -38,8 +38,8 @@ def fit(x: Tensor, y: Tensor, classes: int) -> tuple[Callable[[Tensor], Tensor],
         p -= top
         totals = p.clamp_(min=-60).exp_().sum(0)  # the floor keeps slow subnormal numbers out
         p /= totals * n
-        weights.grad = p @ z.T - pull + penalty * weights
-        rest = (weights * (penalty * weights / 2 - pull)).sum(dtype=torch.float64)
+        weights.grad = p @ z.T - label_means + penalty * weights
+        rest = (weights * (penalty * weights / 2 - label_means)).sum(dtype=torch.float64)
         return (top + totals.log()).mean(dtype=torch.float64) + rest
 
     optimizer.step(loss)  # type: ignore[no-untyped-call]

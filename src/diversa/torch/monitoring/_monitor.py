@@ -16,7 +16,7 @@ from diversa.storage._history import History, Record, as_columns, moment
 from diversa.torch._batches import Unpack, check_reusable
 from diversa.torch.monitoring import _collapse, _evaluation
 from diversa.torch.monitoring._hooks import LayerHook, forget_compiled_code, watched_layers
-from diversa.torch.monitoring._pooling import Pool, warn_of_guess
+from diversa.torch.monitoring._pooling import PoolOption, warn_of_guess
 from diversa.torch.monitoring._probe import probe_all
 from diversa.torch.monitoring._processes import Processes
 from diversa.torch.monitoring._statistics import LayerStatistics
@@ -69,18 +69,20 @@ class Monitor:
         *,
         history: "str | os.PathLike[str] | None" = None,
         probe: tuple[Any, Any] | None = None,
-        pool: Pool | Mapping[str, Pool] | None = None,
+        pool: PoolOption | Mapping[str, PoolOption] | None = None,
         unpack: Unpack | None = None,
         sync: bool = True,
     ) -> None:
         self._layers = watched_layers(model, layers, pool)
         self._probe = None if probe is None else _probe_loaders(probe)
-        self._unpack, self._processes = unpack, Processes(sync, model)
+        self._unpack = unpack
+        self._processes = Processes(sync, model)
         self._history = History(history, writes=self._processes.first)
         self._hooks: list[LayerHook] = []
         self._trackers = {layer.name: LayerTracker() for layer in self._layers}
         self._is_resumed = bool(self._history.records)
         self._last_step = -1
+        #: By layer, the state at the last record, so that a warning is given only when it changes.
         self._reported: dict[str, str | None] = {}
         self.__enter__()
 
@@ -186,7 +188,7 @@ class Monitor:
         >>> record["step"], record["metrics"]
         (500, {'loss': 0.3})
         """
-        values = {name: _metric(name, value) for name, value in metrics.items()}
+        values = _checked_metrics(metrics)
         step = _checks.whole(step, "step", 0)
         if step < self._last_step:
             warn(
@@ -195,8 +197,8 @@ class Monitor:
                 UserWarning,
             )
         self._last_step = step
-        place = {"epoch": self._history.epoch_at(step), "step": step, "ends_epoch": False}
-        return self._add_record(place, self._take_layers(ends_epoch=False), values)
+        position = {"epoch": self._history.epoch_at(step), "step": step, "ends_epoch": False}
+        return self._add_record(position, self._take_layers(ends_epoch=False), values)
 
     def end_epoch(self, *, epoch: int | None = None, **metrics: Any) -> Record:
         """Add the epoch's record to the history, and warn of any collapse.
@@ -227,14 +229,14 @@ class Monitor:
         >>> record["epoch"], len(monitor.history)
         (2, 2)
         """
-        values = {name: _metric(name, value) for name, value in metrics.items()}
+        values = _checked_metrics(metrics)
         epoch = self._history.next_epoch if epoch is None else _checks.whole(epoch, "epoch", 0)
         step = values["step"] if type(values.get("step")) is int else None
-        place = {"epoch": epoch, "step": step, "ends_epoch": True}
-        return self._add_record(place, self._take_layers(ends_epoch=True), values)
+        position = {"epoch": epoch, "step": step, "ends_epoch": True}
+        return self._add_record(position, self._take_layers(ends_epoch=True), values)
 
     def _take_layers(self, *, ends_epoch: bool) -> dict[str, Any]:
-        """Each layer's entry. The next one starts from here."""
+        """Each layer's entry for a record. The trackers then start afresh."""
         probes = {}
         if self._probe is not None:
             probes = probe_all(self._layers, self._probe, self._unpack, self._processes)
@@ -245,11 +247,15 @@ class Monitor:
                 layers[name]["probe"] = probes[name].to_dict()
         return layers
 
-    def _add_record(self, place: Record, layers: dict[str, Any], metrics: dict[str, Any]) -> Record:
+    def _add_record(
+        self, position: Record, layers: dict[str, Any], metrics: dict[str, Any]
+    ) -> Record:
         is_first_record = not self._reported
-        alarms = list(self._judge(layers, place))
-        metrics = {name: _metric(name, value) for name, value in metrics.items()}
-        record = self._history.add(place["epoch"], place | {"metrics": metrics, "layers": layers})
+        alarms = list(self._judge(layers, position))
+        metrics = _checked_metrics(metrics)
+        record = self._history.add(
+            position["epoch"], position | {"metrics": metrics, "layers": layers}
+        )
         for name, entry in layers.items():
             if is_first_record and "exact" not in entry:
                 warn_of_guess(name, entry.get("pooling", ""))
@@ -258,30 +264,34 @@ class Monitor:
                 warn(message, category)
         return record
 
-    def _judge(self, layers: dict[str, Any], place: Record) -> Iterator[tuple[str, type[Warning]]]:
+    def _judge(
+        self, layers: dict[str, Any], position: Record
+    ) -> Iterator[tuple[str, type[Warning]]]:
         """Mark each layer's entry, and give a warning where its state is new."""
-        past = [record.get("layers", {}) for record in self._history.before(place)]
+        past = [record.get("layers", {}) for record in self._history.before(position)]
         for name, entry in layers.items():
             earlier = [entries[name] for entries in past if name in entries]
             if self._is_resumed and earlier:  # the weights had moved before this monitor saw them
                 entry.pop("baseline", None)
             verdict = _collapse.judge(entry, earlier)
             entry |= verdict.fields()
-            state = verdict.kind if "width" in entry else "unseen"
+            state = verdict.kind
+            if "width" not in entry and position["step"] != 0:  # at step 0, nothing has run yet
+                state = "unseen"
             is_new = state != self._reported.get(name)
-            if is_new and state == "unseen" and place["step"] != 0:
+            if is_new and state == "unseen":
                 yield (
-                    f"layer {name!r} has no score {moment(place)}: it did not run while the model "
-                    "was in training mode. Call model.train(), or monitor.measure(loader).",
+                    f"layer {name!r} has no score {moment(position)}: it did not run while the "
+                    "model was in training mode. Call model.train(), or monitor.measure(loader).",
                     UserWarning,
                 )
             elif is_new and verdict.kind is not None:
                 yield (
-                    f"layer {name!r} has collapsed {moment(place)}: {verdict.evidence}. "
+                    f"layer {name!r} has collapsed {moment(position)}: {verdict.evidence}. "
                     + verdict.advice,
                     CollapseWarning,
                 )
-            self._reported[name] = None if place["step"] == 0 and state == "unseen" else state
+            self._reported[name] = state
 
 
 def _probe_loaders(probe: Any) -> tuple[Any, Any]:
@@ -290,6 +300,10 @@ def _probe_loaders(probe: Any) -> tuple[Any, Any]:
     for loader in probe:
         check_reusable(loader, "a part of probe")
     return probe[0], probe[1]
+
+
+def _checked_metrics(metrics: dict[str, Any]) -> dict[str, Any]:
+    return {name: _metric(name, value) for name, value in metrics.items()}
 
 
 def _metric(name: str, value: Any) -> Any:

@@ -18,7 +18,7 @@ _MAIN = (
 
 
 def features_in(output: Any) -> Any:
-    """A tensor, or a ``PackedSequence``."""
+    """The tensor or ``PackedSequence`` within a layer's output that holds its features."""
     if isinstance(output, nn.utils.rnn.PackedSequence):
         return output
     if isinstance(output, Tensor) and output.ndim and not output.is_complex():
@@ -38,7 +38,7 @@ def features_in(output: Any) -> Any:
 
 
 def _may_be_features(part: Any) -> bool:
-    """A loss has no axes, and ids and masks are whole numbers."""
+    """False for a loss, which has no axes, and for ids and masks, which are whole numbers."""
     if isinstance(part, Tensor):
         return part.ndim > 0 and part.is_floating_point()
     return isinstance(part, Mapping | tuple | list)

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from diversa._errors import InputError
 
-# The non-zero entries are the real tokens in Hugging Face's masks, and the padding in PyTorch's.
+# By the name of a mask, whether its non-zero entries are the real tokens, as in Hugging Face's
+# masks, or the padding, as in PyTorch's.
 _DECODER = {"decoder_attention_mask": True, "tgt_key_padding_mask": False}
 _ENCODER = {"attention_mask": True, "src_key_padding_mask": False, "key_padding_mask": False}
 # These names go with either convention, and with masks that are not about padding.
@@ -39,11 +40,11 @@ class Packing(NamedTuple):
     positions: Tensor | None
 
 
-Sequences = Padding | Packing | None
+SequenceInfo = Padding | Packing | None
 
 
-def nearest(by_depth: Sequence[Sequences]) -> Sequences:
-    """What holds for a layer, from the arguments of each module on the way down to it."""
+def nearest(by_depth: Sequence[SequenceInfo]) -> SequenceInfo:
+    """The padding or packing that holds for a layer, from that of each module above it."""
     masks = [each for each in by_depth if isinstance(each, Padding)]
     stated = [mask for mask in masks if not mask.inferred]
     if masks:
@@ -53,6 +54,8 @@ def nearest(by_depth: Sequence[Sequences]) -> Sequences:
 
 
 class MaskReader(NamedTuple):
+    """Finds the padding or the packing among the arguments of one module's call."""
+
     positional: list[str]
     names: dict[str, bool | None]
     is_decoder: bool
@@ -60,7 +63,7 @@ class MaskReader(NamedTuple):
 
     @classmethod
     def of(cls, lineage: list[nn.Module], layer: str) -> "MaskReader | None":
-        """For the first of these modules, which lead down to a layer. None if it has no mask."""
+        """The reader for ``lineage[0]``, which leads down to a layer. None if it takes no mask."""
         module, kinds = lineage[0], _parameters(lineage[0])
         if "input_ids" in kinds and _leaves_the_text(lineage):
             return None
@@ -79,7 +82,7 @@ class MaskReader(NamedTuple):
         pad_token = getattr(getattr(module, "config", None), "pad_token_id", None)
         return cls(positional, names, is_decoder, pad_token)
 
-    def read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequences:
+    def read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> SequenceInfo:
         given = dict(zip(self.positional, args, strict=False)) | kwargs
         for name in _BUNDLES:
             if isinstance(given.get(name), Mapping):
@@ -98,7 +101,7 @@ class MaskReader(NamedTuple):
         return Packing(None) if any(given.get(name) is not None for name in _BOUNDARIES) else None
 
     def _decoders_padding(self, given: dict[str, Any]) -> Padding | None:
-        """A causal decoder needs no mask, so collators give it none."""
+        """Infer the padding from labels or tokens, since collators give a decoder no mask."""
         if _is_per_token(given.get("labels")):
             real = given["labels"] != _IGNORED_LABEL
             if self.pad_token is not None:
@@ -139,7 +142,7 @@ def _is_per_token(x: Any) -> bool:
 
 
 def _is_in_encoder(layer: str) -> bool:
-    """The outermost part decides: BART's decoder has layers called ``encoder_attn``."""
+    """Whether "encoder" comes first in the name. BART's decoder has ``encoder_attn`` layers."""
     side = re.search("encoder|decoder", layer)
     return side is not None and side[0] == "encoder"
 
@@ -155,7 +158,7 @@ def _leaves_the_text(lineage: list[nn.Module]) -> bool:
 
 
 def _real_tokens(mask: Tensor) -> Tensor:
-    """Read a mask of unknown convention. One that cannot be padding hides nothing."""
+    """The real tokens, from a mask of unknown convention. If it cannot be padding, all are."""
     marks = mask != 0
     changes = (marks[:, 1:] != marks[:, :-1]).sum(1)
     # An unbroken row is all real tokens. Without one, a 1 among numbers marks a real token, and

@@ -10,15 +10,19 @@ from diversa._errors import InputError, warn
 from diversa.torch._batches import working_type
 from diversa.torch.monitoring._layout import Layout
 from diversa.torch.monitoring._outputs import features_in
-from diversa.torch.monitoring._padding import Packing, Padding, Sequences, sequence_numbers
+from diversa.torch.monitoring._padding import Packing, Padding, SequenceInfo, sequence_numbers
 
-Pool: TypeAlias = Callable[[Any, Tensor | None], Tensor] | Literal["tokens"]
+PoolOption: TypeAlias = Callable[[Any, Tensor | None], Tensor] | Literal["tokens"]
 
 _GUESS = " (a guess)"
 
 
 class Pooled(NamedTuple):
-    """A step whose size depends on the values would split a compiled graph, so it comes last."""
+    """A layer's rows, before the last step of pooling.
+
+    The size of that step's result depends on the values, which would split a compiled graph. So it
+    waits for ``finished``.
+    """
 
     rows: Tensor
     #: What was done, in words.
@@ -36,7 +40,7 @@ class Pooled(NamedTuple):
         return torch.stack([sequence.mean(0) for sequence in sequences]), self.pooling
 
 
-def pooled(output: Any, sequences: Sequences, layout: Layout, pool: Pool | None) -> Pooled:
+def pooled(output: Any, sequences: SequenceInfo, layout: Layout, pool: PoolOption | None) -> Pooled:
     if callable(pool):
         return _custom(pool, output, sequences.mask if isinstance(sequences, Padding) else None)
     features, by_token = features_in(output), pool == "tokens"
@@ -58,12 +62,12 @@ def pooled(output: Any, sequences: Sequences, layout: Layout, pool: Pool | None)
         words = "a row per token" if by_token else "mean over the tokens"
         return _of_tokens(x.unflatten(0, shape), sequences, words, by_token=by_token)
     if isinstance(sequences, Padding) and not by_token:
-        raise _misfit(x, shape)
+        raise _mask_mismatch(x, shape)
     return Pooled(_copied(x), "none")
 
 
 def warn_of_guess(layer: str, pooling: str) -> None:
-    if _GUESS in pooling:
+    if is_guess(pooling):
         warn(
             f"the axes of layer {layer!r} can be read in two ways, and its rows were taken as the "
             f"{pooling.replace(_GUESS, '')}. Pass pool= to confirm that or to correct it, such as "
@@ -76,7 +80,8 @@ def is_guess(pooling: str) -> bool:
     return _GUESS in pooling
 
 
-def _of_positions(x: Tensor, sequences: Sequences, layout: Layout, *, by_token: bool) -> Pooled:
+def _of_positions(x: Tensor, sequences: SequenceInfo, layout: Layout, *, by_token: bool) -> Pooled:
+    """Pool an output of three or more axes, whose further axes are tokens or positions."""
     mask = sequences.mask if isinstance(sequences, Padding) else None
     samples, features, sure = layout.axes(x, mask)
     axes = [i for i in range(x.ndim) if i not in (samples, features % x.ndim)]
@@ -92,14 +97,14 @@ def _of_positions(x: Tensor, sequences: Sequences, layout: Layout, *, by_token: 
         if shape == tokens.shape[:2]:
             return _of_tokens(tokens, sequences, words, by_token=by_token)
         if isinstance(sequences, Padding) and sequences.certain:
-            raise _misfit(x, sequences.mask.shape)
+            raise _mask_mismatch(x, sequences.mask.shape)
     if by_token:
         return Pooled(_copied(x.permute(samples, *axes, features).flatten(0, -2)), words)
     return Pooled(x.mean(axes, dtype=working_type(x)), words)
 
 
 def _of_tokens(tokens: Tensor, sequences: Any, words: str, *, by_token: bool) -> Pooled:
-    """Of batch x tokens x features, with a mask or positions that fit them."""
+    """Pool batch x tokens x features, with a mask or positions that fit them."""
     if isinstance(sequences, Padding):
         words += ", without padding"
         if by_token:
@@ -111,13 +116,13 @@ def _of_tokens(tokens: Tensor, sequences: Any, words: str, *, by_token: bool) ->
     return Pooled(rows, words + ", by sequence", sequence_numbers(sequences))
 
 
-def _token_shape(sequences: Sequences) -> torch.Size | None:
+def _token_shape(sequences: SequenceInfo) -> torch.Size | None:
     if isinstance(sequences, Padding):
         return sequences.mask.shape if sequences.certain else None
     return None if sequences is None or sequences.positions is None else sequences.positions.shape
 
 
-def _misfit(x: Tensor, shape: torch.Size) -> InputError:
+def _mask_mismatch(x: Tensor, shape: torch.Size) -> InputError:
     return InputError(
         f"its output has shape {tuple(x.shape)}, which does not fit the padding mask of "
         f"shape {tuple(shape)}. Pass pool=, a function of the two."
@@ -142,5 +147,5 @@ def _custom(pool: Callable[..., Any], output: Any, mask: Tensor | None) -> Poole
 
 
 def _copied(rows: Tensor) -> Tensor:
-    """A later layer may change its input in place."""
+    """A copy in the working type, since a later layer may change its input in place."""
     return rows.detach().to(working_type(rows), copy=True)

@@ -13,7 +13,7 @@ from diversa._errors import InputError, warn
 from diversa.torch._batches import Unpack
 from diversa.torch.monitoring import _evaluation, _linear
 from diversa.torch.monitoring._hooks import WatchedLayer, watched_layers
-from diversa.torch.monitoring._pooling import Pool
+from diversa.torch.monitoring._pooling import PoolOption
 from diversa.torch.monitoring._processes import ALONE, Processes
 from diversa.torch.monitoring._running_spectrum import WIDEST, nan_as_none
 
@@ -52,7 +52,7 @@ def probe(
     train_loader: Any,
     test_loader: Any,
     *,
-    pool: Pool | None = None,
+    pool: PoolOption | None = None,
     unpack: Unpack | None = None,
 ) -> Probe:
     """Fit a linear classifier to one layer's features, and leave the model as it was.
@@ -68,7 +68,7 @@ def probe(
     layer
         A name from ``model.named_modules()``, or the module itself.
     train_loader, test_loader
-        Batches of inputs and class labels: those to fit the head to, and those held out.
+        Batches of inputs and class labels, to fit the head to and to test it on.
 
     Returns
     -------

@@ -13,7 +13,7 @@ class Processes(NamedTuple):
     """All the processes if ``sync`` and there is a group; otherwise this one alone."""
 
     sync: bool
-    #: Its device is this process's.
+    #: The model, whose device is the one that this process uses.
     model: nn.Module | None = None
 
     @property

@@ -16,7 +16,7 @@ from diversa.torch._batches import Unpack
 from diversa.torch.monitoring import _evaluation
 from diversa.torch.monitoring._hooks import LayerHook, WatchedLayer, watched_layers
 from diversa.torch.monitoring._layers import is_pattern, listed, matches
-from diversa.torch.monitoring._pooling import Pool, is_guess, warn_of_guess
+from diversa.torch.monitoring._pooling import PoolOption, is_guess, warn_of_guess
 from diversa.torch.monitoring._running_spectrum import check_width
 from diversa.torch.monitoring._stored_rows import StoredRows
 from diversa.torch.monitoring._variation import all_scores
@@ -61,7 +61,7 @@ class Profile(Tabular):
         return "\n".join(lines)
 
     def to_dict(self) -> dict[str, Any]:
-        """Ready for strict JSON. A score is None if the layer's rows hold NaN."""
+        """The scores, ready for strict JSON. A score is None if the layer's rows hold NaN."""
         rows = [{"layer": name, **scores} for name, scores in self.layers.items()]
         return {"layers": rows, "skipped": dict(self.skipped)}
 
@@ -87,7 +87,7 @@ def profile(
     loader: Any,
     layers: str | nn.Module | Iterable[str | nn.Module] = "*",
     *,
-    pool: Pool | Mapping[str, Pool] | None = None,
+    pool: PoolOption | Mapping[str, PoolOption] | None = None,
     unpack: Unpack | None = None,
 ) -> Profile:
     """Score a model's layers in one pass over a loader, and leave the model as it was.
@@ -130,13 +130,13 @@ def profile(
         for layer in watched
         if layer.name not in wanted and any(matches(pattern, layer.name) for pattern in patterns)
     }
-    with closing(_Collection(optional)) as collection:
-        collection.collect(watched, loader, unpack)
-        return collection.scored()
+    with closing(_LayerCollector(optional)) as collector:
+        collector.collect(watched, loader, unpack)
+        return collector.scored()
 
 
-class _Collection:
-    """The rows of each layer that is still good, in the order in which they first ran."""
+class _LayerCollector:
+    """Collects each layer's rows, in the order in which the layers ran, and why any is skipped."""
 
     def __init__(self, optional: set[str]) -> None:
         self._optional = optional
@@ -166,7 +166,7 @@ class _Collection:
             name, reason = next(iter(self._skipped.items()))
             raise InputError(f"no layer could be scored. Layer {name!r}: {reason}")
         if not self._rows:
-            raise InputError("the loader gave no samples. If it is an iterator, pass a new one.")
+            raise InputError(_evaluation.NO_SAMPLES)
         if guessed := [name for name in self._rows if is_guess(self._entries[name]["pooling"])]:
             warn_of_guess(guessed[0], self._entries[guessed[0]]["pooling"])
         layers = {
@@ -186,7 +186,8 @@ class _Collection:
         by_sample = {layer.name for layer in layers if layer.pool is None} - self._skipped.keys()
         sizes = Counter(len(batch[name][0][0]) for name in by_sample)
         samples = max(sizes, key=lambda size: (sizes[size], size), default=0)
-        for name, ((rows, pooling), *_) in batch.items():
+        for name, outputs in batch.items():
+            rows, pooling = outputs[0]
             if name in by_sample & self._optional and len(rows) == 1 < samples:
                 self._skip(name, "it gives one row for a whole batch, as embedded positions do.")
             if name not in self._skipped and len(rows):

@@ -65,7 +65,7 @@ class RunningSpectrum:
         return whole
 
     def spectrum(self) -> Spectrum:
-        """With NaN in any row, every score is NaN."""
+        """The spectrum of all rows so far. With NaN in any row, every score is NaN."""
         if self._waiting and self._n_waiting == self.n_samples < self.width:
             rows = torch.cat(self._waiting)
             return exact_spectrum(rows) if rows.isfinite().all() else self._undefined()
@@ -82,7 +82,7 @@ class RunningSpectrum:
         }
 
     def __getstate__(self) -> dict[str, Any]:
-        """Another process may not have this one's device."""
+        """Move the waiting rows to the CPU, since another process may lack this one's device."""
         return vars(self) | {"_waiting": [rows.cpu().clone() for rows in self._waiting]}
 
     def _fold(self) -> None:
@@ -130,7 +130,7 @@ def exact_spectrum(rows: Tensor) -> Spectrum:
 
 
 def nan_as_none(score: float) -> float | None:
-    """Strict JSON has no NaN."""
+    """The score for strict JSON, which has no NaN."""
     return None if math.isnan(score) else score
 
 

@@ -20,23 +20,26 @@ def in_step(model: nn.Module, loader: Iterable[Any]) -> Iterator[tuple[Any, bool
     if not _sharded(model, "FSDPModule") and not _sharded(model, "FullyShardedDataParallel"):
         yield from ((batch, True) for batch in loader)
         return
-    processes, batches, last = Processes(True, model), iter(loader), _END
+    processes = Processes(sync=True, model=model)
+    batches = iter(loader)
+    last = _END
     while True:
         batch = next(batches, _END)
-        last = last if batch is _END else batch
-        has_more, has_any = zip(
-            *processes.gather((batch is not _END, last is not _END)), strict=True
-        )
+        if batch is not _END:
+            last = batch
+        states = processes.gather((batch is not _END, last is not _END))
+        has_more, has_any = zip(*states, strict=True)
         if not any(has_more):
             return
         if not all(has_any):
             offers = processes.gather([] if last is _END else [last])
-            last = offers[has_any.index(True)][0] if last is _END else last
+            if last is _END:
+                last = offers[has_any.index(True)][0]
         yield last, batch is not _END
 
 
 def reshard(model: nn.Module) -> None:
-    """After a pass with no backward, FSDP2 keeps whole weights that a step would not update."""
+    """Shard the weights again. After a pass with no backward, FSDP2 keeps stale whole copies."""
     for module in _sharded(model, "FSDPModule"):
         module.reshard()
 

@@ -1,4 +1,4 @@
-"""All that a pass of the monitor's own finds out about one layer."""
+"""The scores of one layer that a pass in evaluation mode gives."""
 
 import math
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from diversa._errors import InputError
 from diversa._labels import group_rows
 from diversa.explain._groups import split
 from diversa.spectral._result import Spectrum
-from diversa.torch.monitoring._evaluation import Features
+from diversa.torch.monitoring._evaluation import NO_SAMPLES, Features
 from diversa.torch.monitoring._processes import Processes
 from diversa.torch.monitoring._running_spectrum import RunningSpectrum, exact_spectrum, nan_as_none
 from diversa.torch.monitoring._stored_rows import Moments, StoredRows
@@ -23,7 +23,7 @@ MOST_CLASSES = 10_000
 _UNSORTED = 2**20
 
 
-class _Share(NamedTuple):
+class _ProcessStatistics(NamedTuple):
     """What one process has seen."""
 
     rows: RunningSpectrum
@@ -76,7 +76,7 @@ class LayerStatistics:
         shares = processes.gather(self._share())
         plain = RunningSpectrum.merged(share.rows for share in shares)
         if not plain.n_samples:
-            raise InputError("the loader gave no samples. If it is an iterator, pass a new one.")
+            raise InputError(NO_SAMPLES)
         self.width, self.pooling = plain.width, max(share.pooling for share in shares)
         spectrum = plain.spectrum()
         n_batches = sum(share.n_batches for share in shares)
@@ -89,8 +89,8 @@ class LayerStatistics:
             summary |= _split(spectrum.vendi(), classes)
         return spectrum, summary
 
-    def _share(self) -> _Share:
-        return _Share(
+    def _share(self) -> _ProcessStatistics:
+        return _ProcessStatistics(
             rows=self._plain,
             moments=self._stored.moments,
             classes=self._classes,
@@ -114,6 +114,7 @@ class LayerStatistics:
 
 
 def _split(total: float, parts: list[dict[Any, RunningSpectrum]]) -> dict[str, Any]:
+    """Split the total score into within and between classes, from each process's classes."""
     labels = dict.fromkeys(label for part in parts for label in part)
     scores, sizes = [], []
     for label in labels:

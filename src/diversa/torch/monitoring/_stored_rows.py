@@ -62,7 +62,7 @@ class StoredRows:
         self._file.close()
 
     def add(self, rows: Tensor) -> None:
-        """At least one row, on the CPU, as wide as those before."""
+        """Append at least one row. They must be on the CPU, and as wide as those before."""
         if not self.moments.n:
             self._dtype = rows.dtype
         self.moments += Moments.of(rows)

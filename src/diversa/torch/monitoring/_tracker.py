@@ -17,13 +17,14 @@ class LayerTracker:
         self._running = RunningSpectrum(precision=None)
         self._window = Window()
         self._pooling = ""
+        #: The scores of a measurement before training, which are the baseline.
         self._untrained: dict[str, Any] | None = None
         self._has_trained = self._gave_first_rows = False
         #: The last entry, if it was taken within an epoch.
         self._at_step: dict[str, Any] = {}
 
     def add(self, rows: Tensor, pooling: str) -> None:
-        """Rows of a training pass."""
+        """Take in the rows of a training step."""
         self._running.add(rows)
         self._window.add(rows)
         self._pooling = pooling
@@ -48,11 +49,13 @@ class LayerTracker:
             }
         else:  # an epoch may end at the very step that was just recorded
             entry = self._at_step | measured
-        self._at_step = {} if ends_epoch else {k: v for k, v in entry.items() if k != "baseline"}
+        self._at_step = {}
+        if not ends_epoch:
+            self._at_step = {key: part for key, part in entry.items() if key != "baseline"}
         return copy.deepcopy(entry)
 
     def _against_baseline(self, processes: Processes) -> dict[str, Any]:
-        """The latest rows' scores. Each part of the baseline is given once."""
+        """The latest rows' scores, and any part of the baseline that no record has yet."""
         baseline = {}
         # A process with no batches of its own cannot tell that training has begun.
         if not self._has_trained and all(processes.gather(self._untrained is not None)):

@@ -16,7 +16,7 @@ _NAMES = ("centered", "standardized", "spread", "offset", "constant")
 
 
 def variation(rows: Iterable[Tensor], moments: Moments, processes: Processes) -> dict[str, Any]:
-    """From this process's rows, and the moments of those of all processes."""
+    """The scores about the mean, from this process's rows and the moments of all processes."""
     if not moments.squares.isfinite().all():
         return dict.fromkeys(_NAMES)
     scale = torch.where(moments.varies, 1 / moments.deviation, 0)

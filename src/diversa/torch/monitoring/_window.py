@@ -13,7 +13,7 @@ from diversa.torch.monitoring._processes import Processes
 from diversa.torch.monitoring._stored_rows import Moments
 from diversa.torch.monitoring._variation import all_scores
 
-#: Scores compare only at equal size.
+#: The size of both windows. It is fixed, because scores compare only at equal size.
 ROWS = 256
 
 
@@ -36,18 +36,19 @@ class Window:
 
 
 def window_scores(parts: Any, processes: Processes) -> dict[str, Any] | None:
-    """Of ``first`` or ``latest``. None until there have been enough rows."""
-    own = [torch.cat(list(parts))[-ROWS:].cpu()] if parts else []
-    everyones = [rows for share in processes.gather(own) for rows in share]
-    if sum(map(len, everyones)) < ROWS:
+    """The scores of a window's ``first`` or ``latest`` rows, or None while there are too few."""
+    local = [torch.cat(list(parts))[-ROWS:].cpu()] if parts else []
+    gathered = [rows for share in processes.gather(local) for rows in share]
+    if sum(map(len, gathered)) < ROWS:
         return None
-    rows = _evenly(torch.cat(everyones))
+    rows = _evenly(torch.cat(gathered))
     return all_scores([rows], Moments.of(rows))
 
 
 def _evenly(rows: Tensor) -> Tensor:
-    # A fixed stride could meet the same position in every sequence, and multiples of the golden
-    # ratio do not. Random numbers are the training's.
+    """Pick ``ROWS`` of the rows, spread over all of them."""
+    # A fixed stride could meet the same position in every sequence, and random picks would use up
+    # the training's random numbers. Multiples of the golden ratio do neither.
     jitter = (torch.arange(ROWS) * 0.618034) % 1
     stride = len(rows) // ROWS
     picks = torch.arange(ROWS) * len(rows) // ROWS + (jitter * stride).long()

@@ -1,8 +1,9 @@
-"""What a loss on tensors must say of itself."""
+"""The interface of a loss on tensors."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor
 
 from diversa._errors import InputError
@@ -25,33 +26,36 @@ class TrainingLoss(ABC):
     is_non_negative: ClassVar[bool] = True
 
     @abstractmethod
-    def terms(self, outputs: Tensor, y: Tensor, tight: bool) -> Terms: ...
+    def terms(self, outputs: Tensor, y: Tensor, tight: bool) -> Terms:
+        """The members' losses, their diversity and the ensemble's loss, on each sample."""
 
     @abstractmethod
-    def combined(self, outputs: Tensor) -> Tensor: ...
+    def combined(self, outputs: Tensor) -> Tensor:
+        """The ensemble's prediction."""
 
     @abstractmethod
     def disagreement(self, outputs: Tensor) -> Tensor:
-        """One per sample, as ``diversa.ensemble.disagreement`` defines it."""
+        """The members' disagreement on each sample, as in ``diversa.ensemble.disagreement``."""
 
-    @abstractmethod
     def blind_sums(self, outputs: Tensor, y: Tensor) -> Tensor:
-        """What ``blind_loss`` needs of a batch, summed over its samples."""
+        """What ``blind_loss`` needs of a batch: by default, the sums of y and of its squares."""
+        targets = y.double().reshape(len(y), -1)
+        return torch.stack([targets.sum(0), targets.square().sum(0)])
 
     @abstractmethod
     def blind_loss(self, means: Tensor) -> float | None:
         """The loss of a guess that ignores the inputs, from the means of ``blind_sums``."""
 
     def for_evaluation(self, x: Tensor) -> Tensor:
-        """Outputs or labels, where the history's figures are computed."""
+        """Outputs or labels, on the device and in the type for the history's figures."""
         return x.cpu().double() if x.is_floating_point() else x.cpu()
 
     def entropy(self, combined: Tensor) -> Tensor | None:
-        """Per sample, where the combined prediction is a distribution."""
+        """The entropy of each combined prediction, or None if that is not a distribution."""
         return None
 
     def aleatoric(self, outputs: Tensor) -> Tensor | None:
-        """Per sample, the members' own mean uncertainty, in the units of the disagreement."""
+        """The members' own mean uncertainty on each sample, in the disagreement's units."""
         return None
 
     def vote(self, outputs: Tensor, y: Tensor) -> Terms | None:
@@ -77,13 +81,13 @@ def named(name: Any) -> TrainingLoss:
 
 
 def variance(f: Tensor) -> Tensor:
-    """Over equally weighted members, of members x batch x outputs."""
+    """The variance over equally weighted members, of f as members x batch x outputs."""
     spread: Tensor = _diversity.mean_and_variance(f, f.new_full((len(f),), 1 / len(f)))[1]
     return spread
 
 
 def likelihood_terms(logs: Tensor, tight: bool) -> Terms:
-    """Of members x batch: the logarithm of each member's probability or density at the truth."""
+    """The terms from each member's log probability or log density at the truth, members x batch."""
     # As in the paper's code, no gradient goes through the largest p or the tight factor.
     largest = logs.detach().amax(0)
     ratios = (logs - largest).exp()

@@ -38,7 +38,7 @@ class CrossEntropy(TrainingLoss):
         return torch.tensor(len(y) * outputs.shape[2], dtype=torch.float64)
 
     def blind_loss(self, means: Tensor) -> float:
-        """That of equal probabilities. ``means`` is the number of classes."""
+        """The loss of equal probabilities. ``means`` is the number of classes."""
         return math.log(float(means))
 
     def entropy(self, combined: Tensor) -> Tensor:
@@ -50,7 +50,7 @@ class CrossEntropy(TrainingLoss):
         return entropies.sum(2).mean(0)
 
     def vote(self, outputs: Tensor, y: Tensor) -> Terms:
-        """A tie goes to the smallest label."""
+        """The terms of zero-one loss, where a tie goes to the smallest label."""
         labels, truth = outputs.argmax(2), _classes_of(y, outputs)
         wrong = (labels != truth).double()
         counts = torch.zeros_like(outputs[0]).scatter_add_(1, labels.T, torch.ones_like(wrong.T))
@@ -65,7 +65,7 @@ def _classes_of(y: Tensor, logits: Tensor) -> Tensor:
     if (bad := (classes != y) | (classes < 0) | (classes >= logits.shape[2])).any():
         raise InputError(
             f"y holds {y[bad][0].item()}, but the outputs have {logits.shape[2]} classes. "
-            f"Pass class indices from 0 to {logits.shape[2] - 1}, and leave out samples without."
+            f"Pass class indices from 0 to {logits.shape[2] - 1}, and drop unlabelled samples."
         )
     return classes
 

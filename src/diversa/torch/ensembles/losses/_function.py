@@ -9,7 +9,7 @@ from diversa._errors import InputError
 from diversa.torch.ensembles.losses._base import Terms, TrainingLoss, variance
 
 
-class Function(TrainingLoss):
+class FunctionLoss(TrainingLoss):
     """The diversity is member loss - ensemble loss, which for squared loss is the variance."""
 
     is_non_negative = False
@@ -24,7 +24,7 @@ class Function(TrainingLoss):
         return Terms(members, members.mean(0) - ensemble, ensemble.detach())
 
     def for_evaluation(self, x: Tensor) -> Tensor:
-        """As they are, since the function may hold tensors of its own, such as class weights."""
+        """Leave them as they are, since the function may hold tensors such as class weights."""
         return x
 
     def combined(self, outputs: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import math
 
-import torch
 from torch import Tensor
 
 from diversa._errors import InputError
@@ -27,7 +26,7 @@ class Gaussian(TrainingLoss):
     is_non_negative = False
 
     def terms(self, outputs: Tensor, y: Tensor, tight: bool) -> Terms:
-        means, log_variances = _halves(outputs)
+        means, log_variances = _means_and_log_variances(outputs)
         if y.shape[:1] != means.shape[1:2] or y.numel() != means[0].numel():
             raise mismatch(outputs, y, "members x batch x 2, for a mean and a log variance")
         squares = (means - y.reshape(means.shape[1:]).to(means)).square()
@@ -35,25 +34,22 @@ class Gaussian(TrainingLoss):
         return likelihood_terms(logs.sum(2), tight)
 
     def combined(self, outputs: Tensor) -> Tensor:
-        return _halves(outputs)[0].mean(0).squeeze(1)
+        return _means_and_log_variances(outputs)[0].mean(0).squeeze(1)
 
     def disagreement(self, outputs: Tensor) -> Tensor:
-        return variance(_halves(outputs)[0])
+        return variance(_means_and_log_variances(outputs)[0])
 
     def aleatoric(self, outputs: Tensor) -> Tensor:
-        return _halves(outputs)[1].exp().mean((0, 2))
-
-    def blind_sums(self, outputs: Tensor, y: Tensor) -> Tensor:
-        targets = y.double().reshape(len(y), -1)
-        return torch.stack([targets.sum(0), targets.square().sum(0)])
+        return _means_and_log_variances(outputs)[1].exp().mean((0, 2))
 
     def blind_loss(self, means: Tensor) -> float:
-        """That of one normal for all the targets."""
+        """The loss of one normal distribution that is fitted to all the targets."""
         log_variances = (means[1] - means[0] ** 2).clamp(min=0).log().clamp(min=_LEAST_LOG_VARIANCE)
         return float((log_variances + math.log(2 * math.pi) + 1).sum() / 2)
 
 
-def _halves(outputs: Tensor) -> tuple[Tensor, Tensor]:
+def _means_and_log_variances(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    """Split the outputs into the means and the log variances."""
     if outputs.ndim != 3 or outputs.shape[2] % 2:
         raise InputError(
             f"the outputs have shape {tuple(outputs.shape)}, but the Gaussian likelihood needs "

@@ -24,10 +24,6 @@ class Squared(TrainingLoss):
     def disagreement(self, outputs: Tensor) -> Tensor:
         return variance(_flat(outputs))
 
-    def blind_sums(self, outputs: Tensor, y: Tensor) -> Tensor:
-        targets = y.double().reshape(len(y), -1)
-        return torch.stack([targets.sum(0), targets.square().sum(0)])
-
     def blind_loss(self, means: Tensor) -> float:
         """The variance of the targets."""
         return float((means[1] - means[0] ** 2).mean())

@@ -15,11 +15,15 @@ from diversa._errors import InputError
 from diversa.embed._models import evaluating
 
 
-@contextmanager
-def aside(model: nn.Module, *loaders: Any) -> Iterator[None]:
-    """Evaluation mode without gradients. The modes and all random state are put back."""
+def check_materialized(model: nn.Module) -> None:
     if any(nn.parameter.is_lazy(p) for p in model.parameters()):
         raise InputError("the model has lazy layers with no weights yet. Run it on a batch first.")
+
+
+@contextmanager
+def undisturbed(model: nn.Module, *loaders: Any) -> Iterator[None]:
+    """Run in evaluation mode without gradients, then put back the modes and all random state."""
+    check_materialized(model)
     with ExitStack() as stack:
         stack.callback(restore_random, random_state([]), [])
         for generator in _generators(loaders):
@@ -32,15 +36,14 @@ def aside(model: nn.Module, *loaders: Any) -> Iterator[None]:
         stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
         torch.set_autocast_cache_enabled(False)
         # The fast path of attention skips some layers' hooks, and drops the padding mask.
-        stack.callback(
-            torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
-        )
-        torch.backends.mha.set_fastpath_enabled(False)
+        attention = torch.backends.mha
+        stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+        attention.set_fastpath_enabled(False)
         yield
 
 
-def apart(loader: Any) -> Any:
-    """Persistent workers have random state of their own, so this pass starts others."""
+def with_new_workers(loader: Any) -> Any:
+    """The loader, or a copy with new workers if its own persist and so keep random state."""
     if issubclass(type(loader), DataLoader) and getattr(loader, "persistent_workers", False):
         loader = copy.copy(loader)
         loader._iterator = None
@@ -48,7 +51,7 @@ def apart(loader: Any) -> Any:
 
 
 def random_state(loaders: Iterable[Any]) -> dict[str, Any]:
-    """Every generator that a model or these loaders may draw from."""
+    """The state of every generator that a model or these loaders may draw from."""
     state = {
         "python": random.getstate(),
         "numpy": np.random.get_state(legacy=False),  # noqa: NPY002
@@ -83,6 +86,7 @@ def _generators(loaders: Iterable[Any]) -> list[torch.Generator]:
 
 
 def _parts(owners: Iterable[Any]) -> Iterator[Any]:
+    """Each loader, and the samplers and loaders within it."""
     for owner in owners:
         yield owner
         inner = (getattr(owner, n, None) for n in ("sampler", "batch_sampler", "base_dataloader"))

@@ -63,7 +63,8 @@ def fill(gaps: Gaps, kernel: Any) -> Action | None:
     return Action(
         f"Collect about {gaps.missing:,} samples of {kinds} that {gaps.side.name} lacks beside "
         f"{gaps.other.name}",
-        f"That many would bring them near their shares there. {_FROM_NEW} what is not covered yet:",
+        f"Those kinds would then be about as common as in {gaps.other.name}. {_FROM_NEW} what is "
+        "not covered yet:",
         _pick_more(Commands(gaps.side.samples, kernel), gaps.missing, "coverage"),
         gaps.section().title,
     )

@@ -140,7 +140,7 @@ class Blend:
 
     @cached_property
     def _matrix(self) -> Array:
-        """members x scores: what each member adds, which is nothing where it is masked."""
+        """What each member adds to the scores, in a row. It adds nothing where it is masked."""
         if self.kind != "votes":
             outputs = self.outputs if self.mask is None else self.outputs * self.mask[:, None]
             return outputs.reshape(len(self), -1)

@@ -20,7 +20,7 @@ class Members:
     """One array per member, each with a row per sample. Nothing is copied whole."""
 
     def __init__(self, predictions: Any, n: int | None) -> None:
-        """``n`` is the number of targets, if there are any."""
+        """Check the predictions' shapes against ``n``, the number of targets, if there are any."""
         #: The members' own names, if they have any.
         self.keys = list(predictions) if isinstance(predictions, Mapping) else None
         if isinstance(predictions, Mapping):

@@ -167,7 +167,7 @@ class MacroF1(Metric):
 
 
 class RocAuc(Metric):
-    """With more than two classes, the mean over those that occur, each against the rest."""
+    """The area under the ROC curve. With over two classes, the mean of each against the rest."""
 
     name = "roc_auc"
     kinds = ("probabilities", "values")

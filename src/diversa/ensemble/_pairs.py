@@ -10,7 +10,7 @@ from diversa.ensemble._sums import gram
 
 
 class Pairs(NamedTuple):
-    """members x members: the mean pair loss, over the samples that both members held out."""
+    """Each pair's mean loss, members x members, over the samples that both members held out."""
 
     losses: Array
     #: How many samples that is. Where it is 0, the loss is 0 too.

@@ -60,7 +60,7 @@ def _betas(members: int) -> tuple[Array, Array]:
 
 
 def _rival_tallies(evidence: Array) -> Array:
-    """samples x members: how many wrong classes have 1, 2, ... votes."""
+    """For each sample, how many wrong classes have 1, 2, ... votes."""
     m, n = evidence.shape
     ordered = np.sort(evidence.T, axis=1)
     is_first = np.ones((n, m), bool)

@@ -12,7 +12,7 @@ TIE = 1e-12
 
 
 def tally(codes: Array, weights: Array, classes: int) -> Array:
-    """samples x classes: the weight behind each class. Weights may differ by sample."""
+    """The weight behind each class, as samples x classes. Weights may differ by sample."""
     n = codes.shape[1]
     cells = (codes + classes * np.arange(n)).ravel()
     spread = np.repeat(weights, n) if weights.ndim == 1 else weights.ravel()
@@ -20,7 +20,7 @@ def tally(codes: Array, weights: Array, classes: int) -> Array:
 
 
 def leaders(votes: Array) -> Array:
-    """samples x classes: which have the most weight."""
+    """A mask of samples x classes, true for the classes with the most weight."""
     return votes >= votes.max(axis=1, keepdims=True) - TIE
 
 
@@ -60,7 +60,7 @@ def _compact(codes: Array) -> tuple[Array, int]:
 
 
 def agreements(codes: Array, counts: Array = None) -> Array:
-    """members x members: the samples on which two members give the same label.
+    """For each pair of members, the number of samples on which they give the same label.
 
     A product of one-hot matrices would cost as much again for every class.
     """

@@ -158,7 +158,7 @@ class Loss(ABC):
 
     @abstractmethod
     def diversity_terms(self, block: Block, evidence: Array, weights: Array, tight: bool) -> Array:
-        """members x samples x outputs: the paper's f, whose variance is the diversity."""
+        """The paper's f, whose variance is the diversity, as members x samples x outputs."""
 
     def mean_and_variance(self, terms: Array, weights: Array) -> tuple[Array, Array]:
         """The mean of those terms over the members, and their variance on each sample."""
@@ -166,7 +166,7 @@ class Loss(ABC):
 
     @abstractmethod
     def residual_products(self, block: Block, evidence: Array, counts: Array) -> Array:
-        """members x members: the inner products of prediction minus target."""
+        """For each pair of members, the inner product of their predictions minus the targets."""
 
     @abstractmethod
     def disagreement(self, block: Block, weights: Array) -> Array:
@@ -182,7 +182,7 @@ class Loss(ABC):
 
     @abstractmethod
     def pair_sums(self, evidence: Array, mask: Array) -> Array:
-        """members x members: the pair loss, summed over the samples that both held out."""
+        """Each pair's loss, summed over the samples that both members held out."""
 
     @abstractmethod
     def objective(self, evidence: Array, mask: Array, counts: Array) -> Objective:

@@ -11,6 +11,7 @@ from diversa.torch import _isolation
 from diversa.torch.ensembles import _verdict
 from diversa.torch.ensembles._checkpoint import Checkpoint
 from diversa.torch.ensembles._fit import Fit
+from diversa.torch.ensembles._p2b import P2BLoss
 from diversa.torch.ensembles._plan import TrainingPlan
 from diversa.torch.ensembles._progress import progress_bar
 from diversa.torch.ensembles._run import TrainingRun, snapshot
@@ -26,57 +27,73 @@ _SCHEDULE = (
 def search(
     model: nn.Module, plan: TrainingPlan, path: "str | os.PathLike[str] | None", progress: bool
 ) -> Fit:
+    """Train at each of the plan's weights, and leave the model as the chosen run left it."""
     _isolation.check_materialized(model)
-    # All that a checkpoint holds: the start, the runs that are over, and the one under way.
-    state: dict[str, Any] = {"random": _isolation.random_state(plan.loaders), "done": []}
-    state["start"] = snapshot(model) if len(plan.losses) > 1 else None
+    # A checkpoint holds this state, and under "trial" the state of the run that is under way.
+    state: dict[str, Any] = {
+        "random": _isolation.random_state(plan.loaders),
+        "done": [],
+        "start": snapshot(model) if len(plan.losses) > 1 else None,
+    }
     run = TrainingRun(model, plan, plan.losses[0], state["random"])
     checkpoint = Checkpoint(path, _settings(run))
     state = checkpoint.load() or state
     run.random = state["random"]
-    if (done := len(state.get("trial", {}).get("history", ()))) > plan.epochs:
+    if (epoch := len(state.get("trial", {}).get("history", ()))) > plan.epochs:
         raise InputError(
-            f"{path} is at epoch {done}, past epochs={plan.epochs}. Raise it, or use a new file."
+            f"{path} is at epoch {epoch}, past epochs={plan.epochs}. Raise it, or use a new file."
         )
-    resumed = len(state["done"])
-    for loss in plan.losses[resumed:]:
+    results: list[RunResult] = state["done"]
+    loaded = list(results)
+    for loss in plan.losses[len(loaded) :]:
         if state["start"] is not None:
-            _isolation.restore_random(state["random"], plan.loaders)
-            model.load_state_dict(state["start"])
-            earlier = run
-            run = TrainingRun(model, plan, loss, state["random"])
-            if earlier.optimizer.param_groups[0] is run.optimizer.param_groups[0]:
-                raise InputError(
-                    "optimizer gave the same optimiser or groups twice, so each weight would start "
-                    "where the last one ended. Build them inside the function."
-                )
-        if "trial" in state:
-            run.resume(state.pop("trial"))
-        else:
-            checkpoint.save(state | {"trial": run.state()})
-        diverged = False
-        try:
-            with progress_bar(run, progress) as (after_step, after_epoch):
-                while not run.finished:
-                    run.epoch(after_step)
-                    checkpoint.save(state | {"trial": run.state()})
-                    after_epoch()
-        except DivergenceError:
-            if len(plan.losses) == 1 or not loss.weight:
-                raise
-            diverged = True
-        state["done"].append(_result_of(run, diverged, state["done"]))
+            run = _restarted(run, loss, state)
+        diverged = not _train(run, state, checkpoint, progress)
+        results.append(_result_of(run, diverged, results))
     if state.get("best"):  # an older checkpoint kept only the weights of its best run
-        min(state["done"][:resumed], key=lambda done: done["loss"])["weights"] = state["best"]
-    chosen = _verdict.chosen(state["done"], is_cautious=plan.is_cautious)
+        min(loaded, key=lambda result: result["loss"])["weights"] = state["best"]
+    chosen = _verdict.chosen(results, is_cautious=plan.is_cautious)
     model.load_state_dict(chosen["weights"])
     model.eval()
-    fit = _verdict.summary(state["done"], chosen, in_shares=run.loss._rule.is_non_negative)
+    fit = _verdict.summary(results, chosen, in_shares=run.loss._rule.is_non_negative)
     if len(plan.losses) > 1 and fit.weight:
         symptom = run.symptom(fit.history[: fit.epoch])
         if symptom is not None:
             warn(f"at the chosen weight of {fit.weight:g}, {symptom.advice}", UserWarning)
     return fit
+
+
+def _restarted(earlier: TrainingRun, loss: P2BLoss, state: dict[str, Any]) -> TrainingRun:
+    """A new run with this loss, from the model and the random state at the search's start."""
+    model, plan = earlier.model, earlier.plan
+    _isolation.restore_random(state["random"], plan.loaders)
+    model.load_state_dict(state["start"])
+    run = TrainingRun(model, plan, loss, state["random"])
+    if earlier.optimizer.param_groups[0] is run.optimizer.param_groups[0]:
+        raise InputError(
+            "optimizer gave the same optimiser or groups twice, so each weight would start "
+            "where the last one ended. Build them inside the function."
+        )
+    return run
+
+
+def _train(run: TrainingRun, state: dict[str, Any], checkpoint: Checkpoint, progress: bool) -> bool:
+    """Take the run to its end. Return False if it diverged, and the search can do without it."""
+    if "trial" in state:
+        run.resume(state.pop("trial"))
+    else:
+        checkpoint.save(state | {"trial": run.state()})
+    try:
+        with progress_bar(run, progress) as (after_step, after_epoch):
+            while not run.finished:
+                run.epoch(after_step)
+                checkpoint.save(state | {"trial": run.state()})
+                after_epoch()
+    except DivergenceError:
+        if len(run.plan.losses) == 1 or not run.loss.weight:
+            raise
+        return False
+    return True
 
 
 def _result_of(run: TrainingRun, diverged: bool, done: list[RunResult]) -> RunResult:

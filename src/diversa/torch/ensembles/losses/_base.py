@@ -11,7 +11,7 @@ from diversa.ensemble import _diversity
 
 
 class Terms(NamedTuple):
-    """By sample: each member's loss, the diversity, and the ensemble's loss without gradients."""
+    """Each member's loss, the diversity, and the ensemble's detached loss, all per sample."""
 
     members: Tensor
     diversity: Tensor

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -64,9 +65,8 @@ def streaming() -> None:
     show("Accumulator: allocated at 10 x the rows", peak_megabytes(lambda: accumulate(10)), "MB")
 
 
-def readers() -> None:
-    """the whole command on 50,000 x 768, by format"""
-    x = embeddings(50_000)
+def writers(x: np.ndarray) -> dict[str, Callable[[Path], None]]:
+    """By a file's name, what writes these rows in its format."""
     lists = pa.table({"embedding": pa.FixedSizeListArray.from_arrays(x.ravel(), COLUMNS)})
     columns = pa.table({f"x{i}": column for i, column in enumerate(x.T)})
 
@@ -75,14 +75,18 @@ def readers() -> None:
             for row in x:
                 print(json.dumps({"embedding": row.astype(float).round(8).tolist()}), file=file)
 
-    writers = {
+    return {
         "x.npy": lambda path: np.save(path, x),
         "lists.parquet": lambda path: pyarrow.parquet.write_table(lists, path),
         "columns.parquet": lambda path: pyarrow.parquet.write_table(columns, path),
         "x.csv": lambda path: pyarrow.csv.write_csv(columns, path),
         "x.jsonl": write_lines,
     }
-    for name, write in writers.items():
+
+
+def readers() -> None:
+    """the whole command on 50,000 x 768, by format"""
+    for name, write in writers(embeddings(50_000)).items():
         with tempfile.TemporaryDirectory() as folder:
             write(path := Path(folder, name))
             seconds, peak, _ = command("score", path)

@@ -1,4 +1,4 @@
-"""The search for near-duplicates: exact, approximate, and beside semhash."""
+"""The approximate search for near-duplicates: beside semhash, and at scale."""
 
 import importlib.util
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 import diversa as dv
-from benchmarks.measure import median_times, pass_seconds, peak_megabytes, show, timed
+from benchmarks.measure import median_times, peak_megabytes, show, timed
 from benchmarks.selection import clustered
 
 COLUMNS, THRESHOLD = 384, 0.9
@@ -24,7 +24,7 @@ def _with_near_copies(x: np.ndarray) -> np.ndarray:
     return x[rng.permutation(len(x))]
 
 
-def _datasets(n: int) -> Iterator[tuple[str, np.ndarray]]:
+def datasets(n: int) -> Iterator[tuple[str, np.ndarray]]:
     """Clusters with a falling spectrum, as embeddings have, and rows with no structure to use."""
     yield "clustered", _with_near_copies(clustered(n))
     rng = np.random.default_rng(0)
@@ -40,16 +40,9 @@ def _have_a_duplicate(x: np.ndarray, rows: np.ndarray, others: np.ndarray) -> np
     return rows[counts > (others is x)]
 
 
-def exact() -> None:
-    """100,000 x 384 at 0.9"""
-    for name, x in _datasets(100_000):
-        (seconds,) = median_times(partial(search, x), rounds=3)
-        show(f"{name}: {seconds:.1f} s", seconds / pass_seconds(*x.shape), "passes")
-
-
 def approximate() -> None:
-    """the same rows, beside semhash on given embeddings where it is installed"""
-    for name, x in _datasets(100_000):
+    """100,000 x 384 at 0.9, beside semhash on given embeddings where it is installed"""
+    for name, x in datasets(100_000):
         result, redundant = search(x, method="approximate"), search(x).match >= 0
         (seconds,) = median_times(partial(search, x, method="approximate"), rounds=3)
         show(name, seconds, "s")
@@ -70,7 +63,7 @@ def _semhash(x: np.ndarray) -> int:
 
 def at_scale() -> None:
     """approximately, 1,000,000 x 384 within itself, and 100,000 more rows against it"""
-    for name, rows in _datasets(1_100_000):
+    for name, rows in datasets(1_100_000):
         x, new = rows[:1_000_000], rows[1_000_000:]
         for job, samples, against in ((name, x, None), (f"{name}, against", new, x)):
             runs = []

@@ -1,7 +1,6 @@
 """Timing, memory, data and reporting for the cases."""
 
 import csv
-import functools
 import gzip
 import json
 import os
@@ -40,7 +39,6 @@ def median_times(*calls: Callable[[], Any], rounds: int = 5) -> list[float]:
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
-@functools.cache
 def product_rate() -> float:
     """Multiply-adds per second, in a large float32 product."""
     a, b = np.random.default_rng(0).random((2, 4096, 4096), "float32")
@@ -48,7 +46,7 @@ def product_rate() -> float:
 
 
 def pass_seconds(rows: int, columns: int) -> float:
-    """A pass is the multiply-adds of half the kernel matrix, at that rate."""
+    """A pass is the multiply-adds of half the kernel matrix, at that rate as it is now."""
     return rows * rows * columns / 2 / product_rate()
 
 

@@ -39,7 +39,7 @@ def overhead() -> None:
         ("LeNet5's first map, 2,560 images", lenet5(10), "0", (2560, 3, 32, 32), 128, 5, 15),
     )
     for name, model, layer, shape, batch, target, rounds in cases:
-        plain, watched = median_times(*_epochs(model, layer, shape, batch), rounds=rounds)
+        plain, watched = median_times(*epochs(model, layer, shape, batch), rounds=rounds)
         show(f"{name}: an epoch", plain * 1e3, "ms")
         show("  added by watching", 100 * (watched / plain - 1), "%", at_most=target)
 
@@ -87,7 +87,7 @@ def memory() -> None:
     show("at 1,000,000, over that", large / small, "x", at_most=1.05)
 
 
-def _epochs(
+def epochs(
     model: nn.Module, layer: str, shape: tuple[int, ...], batch: int
 ) -> tuple[Callable[[], None], ...]:
     x, y = torch.randn(shape), torch.randint(2, shape[:1])

@@ -14,6 +14,12 @@ from vendi_score import vendi as peer
 import diversa as dv
 from benchmarks.measure import median_times, show
 
+_EMPTY_COMMAND = """
+import numpy, typer
+def main(rows: int = 1): pass
+typer.run(main)
+"""
+
 
 def small_call() -> None:
     """256 x 16, one call, checks included"""
@@ -48,11 +54,13 @@ def start_up() -> None:
         np.save(paths[0], np.eye(3))
         paths[1].write_text("a,b,c\n1,2,3\n4,5,7\n2,9,1\n")
         paths[2].write_text("Where is my card?\nI lost my card\nTop up failed\n")
-        base, *times = median_times(
+        base, empty, *times = median_times(
             partial(run, "-c", "import numpy"),
+            partial(run, "-c", _EMPTY_COMMAND),
             *(partial(run, "-m", "diversa", "score", path) for path in paths),
             rounds=21,
         )
-    show(f"import numpy; the command runs on Typer {version('typer')}", base * 1e3, "ms")
+    show("import numpy", base * 1e3, "ms")
+    show(f"that and an empty command of Typer {version('typer')}", empty / base, "x")
     for path, seconds in zip(paths, times, strict=True):
         show(f"{path.name}: {seconds * 1e3:.0f} ms", seconds / base, "x", at_most=2.5)

@@ -41,8 +41,8 @@ def dense() -> None:
         for case in (("MLP50", mlp50), ("11-50-50-1", two_layers), ("in a class", OwnClass))
         for size in (32, 256)
     ):
-        batches = _regression(size)
-        ours = _together(Ensemble(factory, 16), P2BLoss("squared"), batches)
+        batches = regression(size)
+        ours = together(Ensemble(factory, 16), P2BLoss("squared"), batches)
         loop, batched = median_times(_loop(factory, 16, nn.MSELoss(), batches), ours, rounds=7)
         show(f"{name}, batch {size}: faster than the loop", loop / batched, "x", at_least=2.5)
 
@@ -54,7 +54,7 @@ def against_torchensemble() -> None:
     except ImportError:
         raise Missing("run: pip install --no-deps torchensemble") from None
     logging.getLogger().setLevel(logging.ERROR)
-    loader = DataLoader(_regression(256), batch_size=None)
+    loader = DataLoader(regression(256), batch_size=None)
 
     def theirs(kind: type) -> None:
         peer = kind(mlp50(), 16, cuda=False)
@@ -81,8 +81,8 @@ def convolutional() -> None:
 
     loop, plain, p2b = median_times(
         _loop(factory, 4, entropy, batches),
-        _together(Ensemble(factory, 4), ordinary, batches),
-        _together(Ensemble(factory, 4), P2BLoss("cross_entropy"), batches),
+        together(Ensemble(factory, 4), ordinary, batches),
+        together(Ensemble(factory, 4), P2BLoss("cross_entropy"), batches),
         rounds=41,
     )
     show("the loop", loop * 1e3, "ms")
@@ -95,15 +95,13 @@ def convolutional() -> None:
     show("P2BLoss and its gradient alone, of a step", 100 * alone / plain, "%", at_most=5)
 
 
-def _regression(size: int) -> Batches:
+def regression(size: int) -> Batches:
     return list(
         zip(torch.randn(3072, 11).split(size), torch.randn(3072, 1).split(size), strict=True)
     )
 
 
-def _together(
-    model: nn.Module, loss: Callable[..., Tensor], batches: Batches
-) -> Callable[[], None]:
+def together(model: nn.Module, loss: Callable[..., Tensor], batches: Batches) -> Callable[[], None]:
     optimizer = torch.optim.Adam(model.parameters(), 1e-4)
 
     def epoch() -> None:

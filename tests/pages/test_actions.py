@@ -107,7 +107,7 @@ def test_samples_in_memory_get_calls_in_python(tmp_path, rng):
 )
 def test_any_samples_get_a_page(make, options, rng):
     html = dv.report(make(rng.normal(size=(33, 4))), **options)._repr_html_()
-    assert "Cluster 1:" in html
+    assert "Cluster 0:" in html
     assert not re.search(r"\bnan\b", html)
 
 

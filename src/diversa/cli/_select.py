@@ -141,7 +141,7 @@ def select(
 
 
 def _rarest_picks(data: dv.Dataset, selection: dv.Selection) -> list[int]:
-    """Those that are rarest among a random sample of the other rows."""
+    """The picks that are rarest among a random sample of the other rows."""
     picks = selection.indices[:_BACKGROUND]
     others = np.setdiff1d(np.arange(len(data)), selection.indices)
     background = np.random.default_rng(0).permutation(others)[:_BACKGROUND]

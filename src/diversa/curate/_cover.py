@@ -39,13 +39,6 @@ class Cover:
             self._add(np.array(picks[first : first + 512]), first)
         self.seen = len(picks)
 
-    def mark_duplicates(self, rows: Array, alike: Array, picks: Array) -> None:
-        """``alike`` is how similar each of the rows is to the nearest of these picks."""
-        suspects = rows[(alike > 1 - _SLACK) & (self._rules.ranks[rows] == NEW)]
-        for part in slices(len(suspects), 4096):
-            nearest = self.similarity.between(suspects[part], picks).max(axis=1)
-            self._rules.mark_duplicates(suspects[part][nearest >= 1 - self.similarity.sameness])
-
     def _add(self, picks: Array, first_place: int) -> None:
         def compare(part: slice) -> None:
             alike, rows = self.block(part, picks), np.arange(part.start, part.stop)
@@ -54,7 +47,17 @@ class Cover:
             is_nearer = values > self.values[part]
             self.values[rows[is_nearer]] = values[is_nearer]
             self.nearest[rows[is_nearer]] = first_place + places[is_nearer]
-            self.mark_duplicates(rows, values, picks)
+            mark_duplicates(self.similarity, self._rules, rows, values, picks)
 
         parts = slices(self.similarity.n, 4096)
         _threads.for_each(compare, parts, lambda _: None, threaded=True)
+
+
+def mark_duplicates(
+    similarity: Similarity, rules: Rules, rows: Array, alike: Array, picks: Array
+) -> None:
+    """``alike`` is roughly how similar each of the rows is to the nearest of these picks."""
+    suspects = rows[(alike > 1 - _SLACK) & (rules.ranks[rows] == NEW)]
+    for part in slices(len(suspects), 4096):
+        nearest = similarity.between(suspects[part], picks).max(axis=1)
+        rules.mark_duplicates(suspects[part][nearest >= 1 - similarity.sameness])

@@ -10,7 +10,7 @@ import numpy as np
 
 from diversa import _memory, _progress, _threads
 from diversa._arrays import Array, densify, slices
-from diversa.curate._cover import Cover
+from diversa.curate._cover import Cover, mark_duplicates
 from diversa.curate._rules import Rules
 from diversa.kernels._base import Similarity
 
@@ -84,7 +84,7 @@ def pick(similarity: Similarity, rules: Rules) -> None:
         row = _best(gains, rules, drift=4 * n * float(np.finfo(cover.precision).eps))
         rules.take(row)
         if rules.left:
-            cover.mark_duplicates(rows, gains.add(row), np.array([row]))
+            mark_duplicates(similarity, rules, rows, gains.add(row), np.array([row]))
         _progress.report("Selecting", rules.k - rules.left, rules.k)
 
 

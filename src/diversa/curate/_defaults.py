@@ -11,7 +11,7 @@ _THRESHOLDS = {"all-MiniLM-L6-v2": 0.95, "dinov2-small": 0.93, "pixels": 0.95}
 
 
 def threshold_for(parts: list[Contents | None]) -> float | None:
-    """That of the model that made all these sets' rows. None leaves it to the kernel."""
+    """The threshold for the model that made all these sets' rows. None leaves it to the kernel."""
     models = {str(part.embedding["model"]) if part and part.embedding else "" for part in parts}
     return _THRESHOLDS.get(models.pop().rpartition("/")[2]) if len(models) == 1 else None
 

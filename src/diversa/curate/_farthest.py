@@ -8,7 +8,7 @@ import numpy as np
 
 from diversa import _progress
 from diversa._arrays import Array
-from diversa.curate._cover import Cover
+from diversa.curate._cover import Cover, mark_duplicates
 from diversa.curate._rules import Rules
 from diversa.kernels._base import Similarity
 
@@ -47,7 +47,7 @@ def _pick_from_shortlist(cover: Cover, rules: Rules) -> None:
         rules.take(row)
         alike = cover.block(slice(row, row + 1), columns)[0]
         np.maximum(nearest, alike, out=nearest)
-        cover.mark_duplicates(rows, alike, rows[j : j + 1])
+        mark_duplicates(cover.similarity, rules, rows, alike, rows[j : j + 1])
 
 
 def _distances(similarities: Array) -> Array:

@@ -11,8 +11,9 @@ import numpy as np
 
 from diversa import _memory, _progress, _threads
 from diversa._arrays import Array, cast, densify, slices, squared_lengths
+from diversa.curate._cover import mark_duplicates
 from diversa.curate._gain import Quadrature, eigenpairs
-from diversa.curate._rules import NEW, Rules
+from diversa.curate._rules import Rules
 from diversa.explain._factor import factor
 from diversa.kernels._base import Features, Similarity
 
@@ -118,25 +119,20 @@ class _PickedSet:
         if not self._exact:
             # As if part of the residual lay along one eigenvector of the picks' own residuals.
             t, residuals = cast(self._rule.nodes[:, None], "float32"), self._residuals[rows]
-            overlaps = overlaps + crowding / (np.maximum(residuals, crowding / residuals) + t) / (
-                1 + t
-            )
+            eigenvalues = np.maximum(residuals, crowding / residuals)
+            overlaps = overlaps + crowding / (eigenvalues + t) / (1 + t)
         return self._rule.costs(overlaps)
 
     def _compare(self, picks: Array) -> None:
         """Find these picks' duplicates among all samples, and add to the crowding."""
 
-        def close(rows: slice) -> Array:
+        def compare(rows: slice) -> None:
             alike = explained = self._x[picks] @ self._x[rows].T
             if self._block:
                 alike = densify(self._block(rows, picks)).T
                 self._crowding[rows] += np.square(alike - explained).sum(axis=0)
-            is_suspect = (alike.max(axis=0) > 1 - 1e-4) & (self._rules.ranks[rows] == NEW)
-            suspects = rows.start + np.flatnonzero(is_suspect)
-            if not len(suspects):
-                return suspects
-            nearest = self._similarity.between(suspects, picks).max(axis=1)
-            return suspects[nearest >= 1 - self._similarity.sameness]
+            numbers = np.arange(rows.start, rows.stop)
+            mark_duplicates(self._similarity, self._rules, numbers, alike.max(axis=0), picks)
 
         parts = slices(self._similarity.n, 8192)
-        _threads.for_each(close, parts, self._rules.mark_duplicates, threaded=True)
+        _threads.for_each(compare, parts, lambda _: None, threaded=True)

@@ -54,7 +54,7 @@ def _exact(n: int, dim: int, features: Callable[[slice], Array]) -> Array:
 
 
 def _log_pivots(x: Array) -> Array:
-    """Those of I + x x', with the digits of their differences from 1."""
+    """The logarithms of the Cholesky pivots of I + x x', accurate even where they are near 0."""
     products = x @ x.T
     lower = np.tril(np.linalg.cholesky(products + np.eye(len(x))), -1)
     return np.log1p(np.maximum(products.diagonal() - np.vecdot(lower, lower), 0))

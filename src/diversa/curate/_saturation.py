@@ -59,11 +59,46 @@ class Saturation(Tabular):
     _ceiling: float = field(repr=False)
 
     def predict(self, n: Any) -> Any:
-        """The score that n samples of the same source would have. For several sizes, an array."""
+        """The score that more, or fewer, samples of the same source would have.
+
+        Parameters
+        ----------
+        n
+            A number of samples, or several.
+
+        Returns
+        -------
+        float or array
+            The score at each.
+
+        Examples
+        --------
+        >>> import diversa as dv
+        >>> dv.saturation(["red fox", "blue whale"] * 20).predict([80, 400]).round(1)
+        array([2., 2.])
+        """
         return _like(n, self._figures(n)[0])
 
     def interval(self, n: Any) -> tuple[Any, Any]:
-        """A 90% interval for that score. It was tested up to ten times the number of samples."""
+        """A 90% interval for the predicted score. It was tested up to ten times the samples.
+
+        Parameters
+        ----------
+        n
+            A number of samples, or several.
+
+        Returns
+        -------
+        tuple
+            The low and the high end, as floats or as arrays.
+
+        Examples
+        --------
+        >>> import diversa as dv
+        >>> low, high = dv.saturation(["red fox", "blue whale"] * 20).interval(400)
+        >>> low < 2 < high
+        True
+        """
         _, low, high = self._figures(n)
         return _like(n, low), _like(n, high)
 
@@ -100,7 +135,7 @@ class Saturation(Tabular):
         change = f"by about {gain:.0%}" if gain >= 0.01 else "by under 1%"
         return (
             f"Twice the samples would raise the score {change}, and about {self.new_share:.0%} of "
-            "the next ones would repeat none of these."
+            "the next ones would be new."
         )
 
     def _tables(self) -> list[Table]:

@@ -189,7 +189,7 @@ def _selection(similarity: Similarity, rules: Rules, objective: str, method: str
 
 
 def check_options(method: str, objective: str, tradeoff: Any, quality: Any) -> float | None:
-    """Those that need no samples. It gives the tradeoff as a float."""
+    """Check the options that need no samples, and return the tradeoff as a float."""
     _checks.one_of(method, _METHOD, METHODS)
     _checks.one_of(objective, _OBJECTIVE, tuple(_objectives.NAMED))
     return _checked_tradeoff(tradeoff, quality)

@@ -15,7 +15,7 @@ from diversa._errors import InputError, RowError
 from diversa._messages import message, message_of
 
 Kind = Literal["missing", "number", "vector", "flag", "text"]
-VALUES = ("number", "vector", "flag")
+VALUES: tuple[Kind, ...] = ("number", "vector", "flag")
 
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "?", "-", "."}
 _FLAGS = {"true": 1.0, "false": 0.0}

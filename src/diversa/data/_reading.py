@@ -7,7 +7,10 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from diversa import _checks
 from diversa._arrays import Array
@@ -132,7 +135,7 @@ class NoRows(InputError):
         super().__init__("it has no rows of data. Check the step that wrote it.")
 
 
-class Unclear(InputError):
+class AmbiguousInput(InputError):
     """A table has data of several kinds, or in several columns."""
 
 
@@ -144,12 +147,37 @@ class Chunk(NamedTuple):
     labels: list[str] | None = None
 
 
+def reading_notes(readings: Sequence[Reading]) -> list[str]:
+    """How the files were read. What holds for several is said of the first."""
+    said: set[str] = set()
+    notes: list[str] = []
+    for reading in readings:
+        for line in [*_column_notes(reading), *reading.notes]:
+            if line not in said or line.startswith("passed over"):
+                said.add(line)
+                notes.append(f"{reading.name}: " + line)
+    return notes
+
+
+def _column_notes(reading: Reading) -> list[str]:
+    if not reading.used:
+        return []
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in reading.left_out.items():
+        by_reason.setdefault(reason, []).append(name)
+    left_out = "; ".join(f"{listing(names)} ({reason})" for reason, names in by_reason.items())
+    used = f"used {len(reading.used):,} columns: {listing(reading.used, 12)}"
+    if len(reading.used) == 1:
+        used = f"used the {'array' if reading.shape else 'column'} {listing(reading.used)}"
+    return [used, f"left out {left_out}"] if left_out else [used]
+
+
 def column_names(given: Any, option: str) -> tuple[str, ...]:
     """An option that takes one name or several. A frame's columns may be named by numbers."""
     if given is None:
         return ()
     names = list(given) if hasattr(given, "__iter__") and not isinstance(given, str) else [given]
-    if not all(isinstance(name, str | int) for name in names):
+    if not all(isinstance(name, str | Real | np.generic) for name in names):
         raise InputError(argument(option) + f" must be a name or a list of names, not {given!r}.")
     return tuple(map(str, names))
 
@@ -171,7 +199,7 @@ def naming(name: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        kind = Unclear if isinstance(error, Unclear) else InputError
+        kind = AmbiguousInput if isinstance(error, AmbiguousInput) else InputError
         raise kind(f"{name}: " + message_of(error)) from None
     except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, NotImplementedError):
         raise InputError(damaged) from None

@@ -12,7 +12,7 @@ from diversa._arrays import Array, is_tensor, to_numpy
 from diversa._errors import InputError
 from diversa._messages import argument, message
 from diversa.data._files import Files
-from diversa.data._reading import Options, Reading, listing
+from diversa.data._reading import Options, Reading, column_names, listing, reading_notes
 from diversa.data._remote import expanded
 from diversa.data._sources import sources_of
 from diversa.data.meaning.predictions._reader import Request, interpret
@@ -83,15 +83,20 @@ def read(
     0.25
     """
     options = Options(
-        columns=_names(column),
-        exclude=_names(exclude) + _names(sample_weight) + _names(groups),
+        columns=column_names(column, "column"),
+        exclude=(
+            *column_names(exclude, "exclude"),
+            *column_names(sample_weight, "sample_weight"),
+            *column_names(groups, "groups"),
+        ),
         header=header,
         decimal=decimal,
         sheet=sheet,
         orient=orient,
         encoding=encoding,
     )
-    named, label_columns = _named_sources(sources, labels), _names(label_column)
+    named = _named_sources(sources, labels)
+    label_columns = column_names(label_column, "label_column")
     frames = {name: _frame(source, f"source {name}", options) for name, source in named.items()}
     first = next(iter(named))
     truth: Frame | None = None
@@ -106,14 +111,15 @@ def read(
     all_frames = [frame for frame in distinct if frame is not None]
     has_training_rows = any(map(_has_training_rows, all_frames))
     beside = {"sample_weight": sample_weight, "groups": groups}
-    request = Request(options, label_columns, _names(classes), beside, abstain)
+    class_names = column_names(classes, "classes")
+    request = Request(options, label_columns, class_names, beside, abstain)
     if like is not None:
         is_a_member = bool(counterparts(named, like.members)) and _is_path(named[first])
         request = replace(request, like=like._headings, is_a_file_a_member=is_a_member)
     fields = interpret(frames, truth, held_out, request)
     if not all(frame.ids for frame in all_frames):  # so some rows were matched by position
         check_row_order(named, labels=labels, mask=[mask])
-    notes = _notes([frame.reading for frame in all_frames])
+    notes = reading_notes([frame.reading for frame in all_frames])
     paths = tuple(os.fspath(path) for path in (*named.values(), labels, mask) if _is_path(path))
     data = Predictions(**fields, has_training_rows=has_training_rows, notes=notes, _paths=paths)
     if like is not None:
@@ -121,12 +127,6 @@ def read(
     _check_alike(data.by_member, data.y)
     data.notes.extend(_copies_of_the_labels(data.by_member, data.y))
     return data
-
-
-def _names(given: Any) -> tuple[str, ...]:
-    if given is None:
-        return ()
-    return (given,) if isinstance(given, str) else tuple(map(str, given))
 
 
 def _is_path(source: Any) -> bool:
@@ -215,20 +215,6 @@ def _check_alike(by_member: dict[str, Array], y: Array) -> None:
                 b=members.names[are_texts.index(False)],
             )
         )
-
-
-def _notes(readings: list[Reading]) -> list[str]:
-    """The notes of all the sources. One that several share is given once."""
-    notes: dict[str, str] = {}
-    for reading in readings:
-        lines = []
-        if reading.used:
-            left_out = [f"{name} ({reason})" for name, reason in reading.left_out.items()]
-            lines.append(f"used {listing(reading.used, 12)}")
-            lines.append(f"left out {listing(left_out) or 'nothing'}")
-        for line in [*lines, *reading.notes]:
-            notes.setdefault(line, f"{reading.name}: " + line)
-    return list(notes.values())
 
 
 def _copies_of_the_labels(by_member: dict[str, Array], y: Array) -> list[str]:

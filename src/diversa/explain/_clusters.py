@@ -258,7 +258,8 @@ def _centers(x: Array, weights: Array, k: int, seed: int) -> Array:
     along = (x - x[0]) @ np.random.default_rng(0).normal(size=(x.shape[1], 2))
     distinct = len(np.unique(along.round(5), axis=0))
     # A poor start shows most where the clusters are few, and another costs least there.
-    starts = int(np.clip(2e9 // (x.size * k), 1, 10))
+    # With under 100 centres, a round's time goes to reading the rows.
+    starts = int(np.clip(2e9 // (x.size * max(k, 100)), 1, 10))
     model = KMeans(min(k, distinct), n_init=starts, max_iter=60, random_state=seed)
     return model.fit(x, sample_weight=weights * len(x)).cluster_centers_
 

@@ -1,5 +1,6 @@
 """The texts behind some samples, and the words that set a part of them apart."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,9 @@ def key_words(counts: Array, words: Array, members: list[Array]) -> list[list[st
         weights = holders * np.log(lifts)
         order = np.argsort(-weights, kind="stable")
         order = order[(lifts[order] > 1.2) & (holders[order] >= min(2, len(rows)))]
-        lists.append([word for word in words[present[order[:_KEY_WORDS]]].tolist() if word])
+        # A lone Latin letter is mostly the end of a contraction, such as the t of didn't.
+        whole = (word for word in words[present[order]] if len(word) > 1 or not word.isascii())
+        lists.append(list(islice(whole, _KEY_WORDS)))
     return lists
 
 

@@ -16,12 +16,13 @@ from diversa.data._files import Files
 from diversa.data._reading import Options, Reading, naming
 from diversa.data._shards import Columns, Shards, locating
 from diversa.kernels._base import Kernel
+from diversa.kernels._streaming import StreamingKernel
 from diversa.measures._stream import summed
 from diversa.spectral import _state
-from diversa.spectral._accumulator import state_spectrum, streamable
+from diversa.spectral._accumulator import state_spectrum
 from diversa.spectral._choice import Request, truncated
 from diversa.spectral._result import Spectrum
-from diversa.spectral._state import State, Streaming
+from diversa.spectral._state import State
 from diversa.storage._atomic import check_destination, writing
 
 # A checkpoint is saved after each shard, unless that would take over this share of the time.
@@ -32,7 +33,7 @@ _SAVING = 0.05
 class Job:
     """All that is needed to sum a shard."""
 
-    kernel: Streaming
+    kernel: StreamingKernel
     request: Request
     options: Options
     device: str | None = None
@@ -55,7 +56,7 @@ class Job:
                 f"{options.weights} has the weights of all shards, which are read one by one. "
                 "Make them a column of each shard."
             )
-        return cls(streamable(kernel), request, options, device)
+        return cls(kernel._streaming(), request, options, device)
 
     def columns(self, paths: Sequence[str]) -> Columns:
         """The columns of the first shard that has rows. Every other shard must have them too."""
@@ -148,7 +149,9 @@ def _signature(path: str) -> str:
         return json.dumps(_remote.signature(path))
 
 
-def _load(path: str, kernel: Streaming, run: Any, signatures: list[str]) -> tuple[State, list[str]]:
+def _load(
+    path: str, kernel: StreamingKernel, run: Any, signatures: list[str]
+) -> tuple[State, list[str]]:
     """A checkpoint's sum, and the signatures of the shards in it."""
     if not os.path.exists(path):
         return State(), []

@@ -60,23 +60,26 @@ def in_order_of(species: Names, matrix: Array, rows: Names, columns: Names) -> A
     """A similarity matrix in the order of ``species``, where both have names. Else as it is."""
     if matrix.ndim != 2 or len(matrix) != matrix.shape[1]:
         return matrix
-    wanted, down, across = (
-        [] if names is None else [str(name) for name in names] for names in (species, rows, columns)
-    )
+    wanted, down, across = _as_text(species), _as_text(rows), _as_text(columns)
     # pandas' default labels, 0, 1, 2 and so on, are names only where the other side has them too.
-    default = [str(i) for i in range(len(matrix))]
+    default = _as_text(range(len(matrix)))
     if not across or (across == default and down and set(down) != set(default)):
         across = down
     if not down or (down == default and set(across) != set(default)):
         down = across
-    unnamed = default in (wanted, across) and set(wanted) != set(across)
-    if not wanted or unnamed or wanted == [str(i) for i in range(len(wanted))] != default:
-        wanted = across
+    one_is_unnamed = default in (wanted, across) and set(wanted) != set(across)
+    is_merely_numbered = wanted == _as_text(range(len(wanted))) and wanted != default
+    if not wanted or one_is_unnamed or is_merely_numbered:
+        wanted = across  # so only the matrix's rows are matched to its columns
         if set(down) != set(across):
             return matrix
-    return (
-        matrix[np.ix_(_positions(wanted, down), _positions(wanted, across))] if across else matrix
-    )
+    if not across:
+        return matrix
+    return matrix[np.ix_(_positions(wanted, down), _positions(wanted, across))]
+
+
+def _as_text(names: Names) -> list[str]:
+    return [] if names is None else [str(name) for name in names]
 
 
 def _positions(species: Sequence[str], names: Sequence[str]) -> list[int]:

@@ -187,9 +187,7 @@ def _grow_clusters(overview: Overview, commands: Commands) -> Action | None:
     if not len(thin):
         return None
     named = [
-        f"{cluster + 1} ({', '.join(words[cluster][:3])})"
-        if words and words[cluster]
-        else str(cluster + 1)
+        f"{cluster} ({', '.join(words[cluster][:3])})" if words and words[cluster] else str(cluster)
         for cluster in thin
     ]
     size = int(np.isin(overview.clusters.labels, thin).sum())

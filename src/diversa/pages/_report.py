@@ -182,7 +182,7 @@ def _page_of(
 
 
 def _records(subject: Any, *, is_file: bool) -> list[Any] | None:
-    """Those of a training history, if it is one."""
+    """The records of a training history, if it is one."""
     if hasattr(type(subject), "end_epoch"):
         return list(subject.history)
     if not isinstance(subject, list):

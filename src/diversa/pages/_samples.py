@@ -43,7 +43,7 @@ def clusters(overview: Overview, shelf: Shelf) -> Section:
         remarks = [", ".join(result.keywords[cluster])] if result.keywords else []
         if overview.members:
             remarks.append(_commonest_label(overview.members, result.labels == cluster))
-        title = f"Cluster {cluster + 1}: {result.shares[cluster]:.1%}"
+        title = f"Cluster {cluster}: {result.shares[cluster]:.1%}"
         card = shelf.card(title, rows, " · ".join(filter(None, remarks)))
         galleries.append(card._replace(cluster=cluster))
     text = "Each cluster's share of the data, and its most typical samples. The shares add to 100%."

@@ -18,13 +18,13 @@ from diversa._datasets import Stream, is_dataset, stream_of
 from diversa._errors import InputError, RowError, as_input_errors
 from diversa._locks import process_lock
 from diversa.embed._provenance import Provenance, check_one_model, is_provenance
-from diversa.kernels._base import Kernel
 from diversa.kernels._resolve import KernelLike, resolve
 from diversa.kernels._similarity import feature_noise
+from diversa.kernels._streaming import StreamingKernel
 from diversa.spectral import _covariance, _fourier, _state
 from diversa.spectral._result import Spectrum
 from diversa.spectral._scores import Scores
-from diversa.spectral._state import State, Streaming
+from diversa.spectral._state import State
 
 # It is held only to add two finished sums. A state never changes, so reading one needs no lock.
 _adding = process_lock()
@@ -59,7 +59,7 @@ class Accumulator:
     _model: Provenance | None = None
 
     def __init__(self, kernel: KernelLike = "cosine", dtype: Any = None) -> None:
-        self._kernel = streamable(resolve(kernel))
+        self._kernel = resolve(kernel)._streaming()
         self._precision = _precision(dtype)
         self._state = State()
         self._columns: list[Any] | None = None
@@ -200,10 +200,10 @@ class Accumulator:
         try:
             accumulator = cls(kernel, header["dtype"])
         except (KeyError, InputError):
-            raise _state.damaged(path) from None
+            raise _state.FORMAT.damaged(path) from None
         model = header.get("embedding")
         if model is not None and not is_provenance(model):
-            raise _state.damaged(path)
+            raise _state.FORMAT.damaged(path)
         accumulator._state, accumulator._model = state, model
         return accumulator
 
@@ -239,12 +239,12 @@ class Accumulator:
         self._model = self._model or model
 
 
-def streamable(kernel: Kernel) -> Streaming:
-    return kernel._streaming()
-
-
 def batch_state(
-    kernel: Streaming, batch: Array, weights: Any, precision: Precision | None, origin: Array = None
+    kernel: StreamingKernel,
+    batch: Array,
+    weights: Any,
+    precision: Precision | None,
+    origin: Array = None,
 ) -> State:
     x = detached(batch)
     n = _checks.rows(x, scalars=True).shape[0]
@@ -265,7 +265,7 @@ def batch_state(
     return State(matrix, weight, n, present, terms, precision, epsilon, features.width)
 
 
-def state_spectrum(state: State, kernel: Streaming) -> Spectrum:
+def state_spectrum(state: State, kernel: StreamingKernel) -> Spectrum:
     if not state.weight:
         raise InputError("there are no rows of positive weight to score. Add some first.")
     matrix, ceiling = state.matrix / state.weight, min(len(state.matrix), state.n_present)

@@ -7,7 +7,7 @@ Version 1 has only the cosine kernel, and no ``width``. A checkpoint also has ``
 
 import math
 from dataclasses import dataclass, fields
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -23,8 +23,6 @@ FORMAT = Format(
     complaint="is not a saved accumulator, or it is truncated or damaged. "
     "Pass a whole file written by Accumulator.save.",
 )
-
-Streaming: TypeAlias = StreamingKernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,25 +59,21 @@ class State:
         )
 
 
-def save(path: FilePath, state: State, kernel: Streaming, settings: dict[str, Any]) -> None:
+def save(path: FilePath, state: State, kernel: StreamingKernel, settings: dict[str, Any]) -> None:
     totals = {name: value for name, value in vars(state).items() if name != "matrix"}
     header = {"kernel": kernel.name, **kernel._options(), **settings, **totals}
     matrix = np.zeros((0, 0)) if state.matrix is None else state.matrix
     FORMAT.save(path, header, {"matrix": matrix})
 
 
-def load(path: FilePath) -> tuple[State, Streaming, dict[str, Any]]:
+def load(path: FilePath) -> tuple[State, StreamingKernel, dict[str, Any]]:
     """The state, its kernel, and the header for the other settings."""
     with FORMAT.open(path) as (header, arrays):
         kernel = saved_kernel(header)
         return _checked(arrays["matrix"], kernel, header), kernel, header
 
 
-def damaged(path: FilePath) -> InputError:
-    return FORMAT.damaged(path)
-
-
-def _checked(matrix: Array, kernel: Streaming, header: dict[str, Any]) -> State:
+def _checked(matrix: Array, kernel: StreamingKernel, header: dict[str, Any]) -> State:
     width = kernel._sample_width(len(matrix))
     if width is not None:
         header = header | {"width": width}

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from diversa._arrays import Array
-from diversa._messages import Message
 from diversa.data._files import Files
-from diversa.data._reading import Options, Reading, listing
+from diversa.data._reading import Options, Reading, listing, reading_notes
 from diversa.embed._provenance import Provenance
 
 
@@ -73,8 +72,13 @@ class Contents(ABC):
 
     @property
     def file_names(self) -> Sequence[str]:
-        """Those of the samples that are files in a folder."""
+        """The samples' paths, if they are files in a folder."""
         return ()
+
+    def column_names(self) -> str:
+        """The first file's columns, for a message."""
+        reading = self.readings[0]
+        return listing([*reading.used, *reading.left_out], 16) or "none"
 
     def notes(self) -> list[str]:
         return reading_notes(self.readings)
@@ -161,31 +165,7 @@ def picked(values: Any, indices: Any) -> Any:
     return [values[i] for i in indices]
 
 
-def reading_notes(readings: Sequence[Reading]) -> list[str]:
-    """How the files were read. What holds for several is said of the first."""
-    said: set[str] = set()
-    notes: list[str] = []
-    for reading in readings:
-        for line in [*_column_notes(reading), *reading.notes]:
-            if line not in said or line.startswith("passed over"):
-                said.add(line)
-                notes.append(Message(f"{reading.name}: ") + line)
-    return notes
-
-
 def reading_facts(readings: Sequence[Reading]) -> dict[str, Any]:
     left_out = {name: reason for reading in readings for name, reason in reading.left_out.items()}
     used = next((reading.used for reading in readings if reading.used), [])
     return {"columns": {"used": used, "left_out": left_out}}
-
-
-def _column_notes(reading: Reading) -> list[str]:
-    if not reading.used:
-        return []
-    by_reason: dict[str, list[str]] = {}
-    for name, reason in reading.left_out.items():
-        by_reason.setdefault(reason, []).append(name)
-    left_out = "; ".join(f"{listing(names)} ({reason})" for reason, names in by_reason.items())
-    size = f"{len(reading.used):,} columns: " if len(reading.used) > 1 else ""
-    used = f"used {size}{listing(reading.used, 12)}"
-    return [used, f"left out {left_out}"] if left_out else [used]

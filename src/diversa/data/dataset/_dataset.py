@@ -11,7 +11,7 @@ import numpy as np
 from diversa._arrays import Array, densify, to_numpy
 from diversa._errors import InputError
 from diversa._messages import message
-from diversa.data._reading import Unclear, listing
+from diversa.data._reading import AmbiguousInput
 from diversa.data.dataset._contents import Contents, Taken
 from diversa.data.dataset._settings import Purpose
 
@@ -90,16 +90,13 @@ class Dataset:
             )
         try:
             contents = self._restricted(self._numbered())
-        except Unclear:
+        except AmbiguousInput:
             contents = self._for(Purpose(frozenset([column])))._contents()
         try:
             return typed(contents.cells(column), contents.options.decimal)
         except KeyError:
-            reading = contents.readings[0]
-            names = listing([*reading.used, *reading.left_out], 16) or "none"
-            raise NoSuchColumn(
-                f"{reading.name} has no column {column!r}. It has: {names}."
-            ) from None
+            name, names = contents.readings[0].name, contents.column_names()
+            raise NoSuchColumn(f"{name} has no column {column!r}. It has: {names}.") from None
 
     @property
     def kind(self) -> str:
@@ -319,7 +316,7 @@ class Dataset:
             return self._taken.contents
         try:
             return self._embedded or self._reader.contents(self._purpose)
-        except Unclear:
+        except AmbiguousInput:
             if self._reader.latest is None:
                 raise
             return self._reader.latest

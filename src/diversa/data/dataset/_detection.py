@@ -5,7 +5,7 @@ from typing import Any
 from diversa._errors import InputError
 from diversa._messages import argument
 from diversa.data._files import Files
-from diversa.data._reading import Options, Unclear
+from diversa.data._reading import AmbiguousInput, Options
 from diversa.data.dataset._settings import Settings
 from diversa.data.meaning._items import Items
 
@@ -23,7 +23,7 @@ def detected(files: Files, options: Options, settings: Settings, hint: str | Non
         items = items_of(settings.kind)
         try:
             items.detect()
-        except Unclear:
+        except AmbiguousInput:
             if settings.kind or not hint:
                 raise
         if hint and not settings.kind and items.kind in (None, "text"):
@@ -39,7 +39,7 @@ def _preferring(hinted: Items, plain: Items, hint: str) -> Items:
     try:
         hinted.detect()
     except InputError as error:
-        if isinstance(error, Unclear) and hint == "text":
+        if isinstance(error, AmbiguousInput) and hint == "text":
             raise
         plain.detect()
         return plain

@@ -9,7 +9,7 @@ from diversa import _checks
 from diversa._errors import InputError
 from diversa._messages import Message, argument, message
 from diversa.data._files import Files
-from diversa.data._reading import Options, Unclear
+from diversa.data._reading import AmbiguousInput, Options
 from diversa.data._shards import Shards
 from diversa.data.dataset._detection import detected
 from diversa.data.dataset._gathering import gather
@@ -131,7 +131,7 @@ def _with_foreign_embeddings(
 ) -> RawItems:
     try:
         items = detected(files, options, settings, None)
-    except Unclear:
+    except AmbiguousInput:
         items = Items(files, options, None, ())
     items.rows_only = items.kind is None
     gathered = gather(items, kept_fields(options))

@@ -36,7 +36,7 @@ class Gathered:
     empty: int = 0
     #: What is wrong with each item that was skipped.
     bad: list[str] = field(default_factory=list)
-    #: That of all items that are not empty.
+    #: A hash of all items that are not empty.
     digest: str = ""
     embedding: dict[str, Any] | None = None
 

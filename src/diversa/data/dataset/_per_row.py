@@ -109,7 +109,10 @@ class PerRow:
         try:
             return self._contents.cells(self._name)
         except KeyError:
-            raise InputError(subject + " is no file, nor a column of the input.") from None
+            names = self._contents.column_names()
+            raise InputError(
+                subject + f" is no file, nor a column of the input, which has: {names}."
+            ) from None
 
 
 def typed(cells: Sequence[Any], decimal: str | None) -> Any:

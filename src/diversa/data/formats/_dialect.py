@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from diversa._messages import message
 from diversa.data import _cells
 from diversa.data._names import has_known_name, is_header
-from diversa.data._reading import Options, Unclear
+from diversa.data._reading import AmbiguousInput, Options
 
 ONE_COLUMN = "\x1f"
 _SEPARATORS = ("\t", ";", "|", ",", " ")
@@ -126,7 +126,7 @@ def _between_words(even: dict[str, list[list[str]]], suffix: str, options: Optio
     is_settled = headed or "\t" in even or options.columns or options.header is not None
     after_commas = [cell for row in even.get(",", ()) for cell in row[1:]]
     if after_commas and all(cell.startswith(" ") for cell in after_commas) and not is_settled:
-        raise Unclear(
+        raise AmbiguousInput(
             "its commas may separate columns, or may belong to its texts. If each line is one "
             + message("text, name the file .txt. If they separate, pass {--header:False}.")
         )
@@ -180,7 +180,7 @@ def _body(rows: list[Any]) -> list[Any]:
 
 
 def _even_rows(rows: list[list[str]]) -> list[list[str]]:
-    """Those of the usual width, if most have it and it is not 1."""
+    """The rows of the usual width, if most have it and it is not 1."""
     body = _body(rows)
     width, count = Counter(map(len, body)).most_common(1)[0] if body else (1, 0)
     return [row for row in rows if len(row) == width] if width > 1 and len(body) < 2 * count else []

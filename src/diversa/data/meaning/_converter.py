@@ -11,7 +11,7 @@ from diversa.data import _cells, _reading
 from diversa.data._reading import Chunk, Reading
 from diversa.data.formats._content import Block, Row, Wanted
 from diversa.data.meaning._features import choose
-from diversa.data.tables._columns import Column
+from diversa.data.tables._columns import Column, shown_name
 from diversa.data.tables._table import Table, check_width
 
 
@@ -22,8 +22,9 @@ class Converter:
         self._table, self._reading = table, reading
         plan = self._plan = choose(table, reading)
         self._weights = [plan.weights] if plan.weights else []
-        self._plain = self._weights if plan.is_vector else plan.used + self._weights
-        cells = (cell for column in self._plain for cell in column.cells)
+        plain = self._weights if plan.is_vector else plan.used + self._weights
+        self._plain = [column.position for column in plain]
+        cells = (cell for column in plain for cell in column.cells)
         decimal = reading.options.decimal or _cells.decimal_mark(cells, reading.anatomy.separator)
         self._decimal = reading.anatomy.decimal = decimal
         if self._decimal == ",":
@@ -88,18 +89,19 @@ class Converter:
         label = str(cells[plan.label.position]).strip() if plan.label else ""
         return values, numbers[-1] if self._weights else None, label
 
-    def _numbers(self, row: Row, columns: list[Column], *, is_vector: bool = False) -> Array:
-        cells = [row.cells[column.position] for column in columns]
+    def _numbers(self, row: Row, positions: list[int], *, is_vector: bool = False) -> Array:
+        cells = list(map(row.cells.__getitem__, positions))
         try:
             return _cells.numbers(cells, self._decimal, is_vector=is_vector)
         except RowError as error:
             end = "." if self._plan.is_vector else ", or leave the column out with {--exclude}."
-            where = self._where(row, columns[error.row])
+            where = self._where(row, positions[error.row])
             raise InputError(where + error.problem + message(end)) from None
 
     def _vector(self, row: Row) -> Array:
-        values = self._numbers(row, self._plan.used, is_vector=True).ravel()
-        if self._length is None and np.ndim(row.cells[self._plan.used[0].position]) > 1:
+        position = self._plan.used[0].position
+        values = self._numbers(row, [position], is_vector=True).ravel()
+        if self._length is None and np.ndim(row.cells[position]) > 1:
             self._reading.note(f"each nested list is one sample of {len(values):,} numbers")
         self._check_length(len(values), row.place)
         return values
@@ -119,9 +121,11 @@ class Converter:
             self._reading.left_out[column.shown] = "text"
         elif kind != "missing" and not self._plan.is_vector:
             raise InputError(
-                f"{self._where(row, column)}has a value, though the first rows have none there. "
+                self._where(row, column.position)
+                + "has a value, though the first rows have none there. "
                 + message("Fill the column in, or leave it out with {--exclude}.")
             )
 
-    def _where(self, row: Row, column: Column) -> str:
-        return f"{self._reading.place(row.place)}, column {column.shown!r}, "
+    def _where(self, row: Row, position: int) -> str:
+        name = shown_name(self._table.names[position], position)
+        return f"{self._reading.place(row.place)}, column {name!r}, "

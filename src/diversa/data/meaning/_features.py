@@ -144,7 +144,7 @@ def _check(used: list[Column], columns: list[Column], reasons: dict[Column, str]
         found = listing([f"{c.shown} ({reasons[c]})" for c in columns])
         raise InputError(
             f"it has no column of numbers to use. Left out: {found}. "
-            + message("To use a column of numbers or of text whatever its name, pass {--column}.")
+            + message("To use one of those all the same, pass {--column}.")
         )
     vectors = [c.name for c in used if c.kind == "vector"]
     if vectors and len(used) > 1:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from diversa._messages import message
-from diversa.data._reading import Unclear
+from diversa.data._reading import AmbiguousInput
 from diversa.data._remote import file_name, is_url
 from diversa.data.formats import _images
 
@@ -23,7 +23,7 @@ def check_reachable(paths: Sequence[str], table: str) -> None:
     """One missing file is a bad item. If all of these are, the paths may not be meant so."""
     if not any(_found(path, table) for path in paths):
         remedy = "Download them first" if is_url(paths[0]) else "Give paths from its own folder"
-        raise Unclear(
+        raise AmbiguousInput(
             f"it names images, such as {paths[0]!r}, that are not on this disk. {remedy}. "
             + message("To compare the names themselves, pass {--kind:text}.")
         )

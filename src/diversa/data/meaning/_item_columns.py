@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from diversa._messages import message
 from diversa.data._names import ANSWER_NAMES, TEXT_NAMES, UNSPACED, role
-from diversa.data._reading import Options, Unclear, listing
+from diversa.data._reading import AmbiguousInput, Options, listing
 from diversa.data.formats import _images
 from diversa.data.meaning import _conversations as _chat
 from diversa.data.meaning._image_paths import are_image_paths
@@ -61,14 +61,15 @@ def choose(table: Table, options: Options, roles: Sequence[str]) -> Choice | Non
         shown = listing([name.removesuffix(".bytes") for name in names])
         both = f", and numbers ({listing([c.name for c in numbers])})" if numbers else ""
         kinds = " and ".join(dict.fromkeys(choice.kind for choice in found))
-        raise Unclear(
-            f"it has {kinds} ({shown}){both}. " + message("Say which to score with {--column}.")
+        raise AmbiguousInput(
+            f"the samples are unclear: it has {kinds} ({shown}){both}. "
+            + message("Say which to score with {--column}.")
         )
     return found[0] if found else None
 
 
 def roles_in(cells: Sequence[Any]) -> set[str]:
-    """Those who say something in the first of these conversations."""
+    """The roles that say something in the first of these conversations."""
     roles = set()
     for cell in filter(_chat.is_conversation, cells[:50]):
         try:
@@ -84,11 +85,13 @@ def _named(columns: list[Column], kind: str | None) -> Choice | None:
     found = [choice for choice in _structured(columns, kind) if choice.chat != "alpaca"]
     found = found or _paths(columns, kind)
     if found and len(columns) > 1:
-        raise Unclear(
+        raise AmbiguousInput(
             message("{--column} chose ") + f"{len(columns)} columns, but {found[0].kind} take one."
         )
     if kind == "images" and not found:
-        raise Unclear(f"its column {columns[0].name!r} holds no images, nor the paths of any.")
+        raise AmbiguousInput(
+            f"its column {columns[0].name!r} holds no images, nor the paths of any."
+        )
     if kind is None and not found and not any(_is_wordy(c) or _is_prose(c) for c in columns):
         return None
     return found[0] if found else Choice(kind or "text", [c.shown for c in columns])

@@ -11,7 +11,7 @@ from diversa._errors import InputError
 from diversa._lookalikes import likely_kind, mostly_match
 from diversa._messages import message
 from diversa.data._files import Files
-from diversa.data._reading import NoRows, Options, Reading, Unclear, name_of, naming
+from diversa.data._reading import AmbiguousInput, NoRows, Options, Reading, name_of, naming
 from diversa.data._source import Source
 from diversa.data.formats._content import Content, Entries, Grid
 from diversa.data.formats._registry import opened
@@ -74,7 +74,7 @@ class Items:
                     if has_more and isinstance(error, NoRows):
                         continue
                     # The reader of numbers knows more of what may be wrong with them.
-                    if asked or isinstance(error, Unclear) or not _may_be_numbers(source):
+                    if asked or isinstance(error, AmbiguousInput) or not _may_be_numbers(source):
                         raise
                 if asked and self.kind != asked:
                     advice = message("Check the file, or name a {--column}.")
@@ -160,7 +160,7 @@ def _texts(cells: Sequence[Any]) -> list[str]:
 def _refuse_stand_ins(texts: list[str]) -> None:
     for what, pattern in _STAND_INS.items():
         if mostly_match(pattern, texts):
-            raise Unclear(
+            raise AmbiguousInput(
                 f"its texts are {what}. Pass what they hold, or embeddings of that. "
                 + message("To compare them as they are written, pass {--kind:text}.")
             )

@@ -40,7 +40,11 @@ class Column:
 
     @property
     def shown(self) -> str:
-        return self.name or f"(column {self.position + 1})"
+        return shown_name(self.name, self.position)
+
+
+def shown_name(name: str, position: int) -> str:
+    return name or f"(column {position + 1})"
 
 
 def columns_of(table: Table) -> list[Column]:
@@ -54,7 +58,7 @@ def transposed(rows: Sequence[Sequence[Any]], width: int) -> list[Sequence[Any]]
 
 
 def kind_of(cells: Sequence[Any]) -> _cells.Kind:
-    kinds = [_cells.kind(cell) for cell in cells]
+    kinds = list(map(_cells.kind, cells))
     if "text" in kinds:
         kinds = ["number" if _cells.is_dressed_number(c) else _cells.kind(c) for c in cells]
     present = len(kinds) - kinds.count("missing")
@@ -66,7 +70,7 @@ def kind_of(cells: Sequence[Any]) -> _cells.Kind:
 
 
 def index_columns(columns: list[Column], marked: Sequence[str]) -> list[Column]:
-    """Those that the file marks as its index, and any unnamed ones at its left."""
+    """The columns that the file marks as its index, and any unnamed ones at its left."""
     unnamed = takewhile(lambda column: not column.name, columns)
     filled = [column for column in unnamed if not all(map(_cells.is_blank, column.cells))]
     # An index has further levels only of keys. Fractions there are data that lost its name.

@@ -105,12 +105,12 @@ def _is_worded(row: Row, profile: Profile) -> bool:
     if len(row.cells) < profile.width - 1 or any(map(_cells.is_fraction, row.cells)):
         return False
     names_enough = len(filled(row)) > 1 or len(profile.columns) == 1
-    return names_enough and 2 * profile.tally(_uncommented(row)).others >= len(profile.columns)
+    return names_enough and 2 * profile.fit(_uncommented(row)).others >= len(profile.columns)
 
 
 def _is_subheading(row: Row, profile: Profile, headings: int) -> bool:
     """Units under the header, or the name of the index under a header of several rows."""
-    values, others = profile.tally(row.cells)
+    values, others = profile.fit(row.cells)
     cells = filled(row)
     if values or any(_FAULT.search(str(cell)) for cell in cells):
         return False

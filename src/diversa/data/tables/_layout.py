@@ -90,7 +90,7 @@ class _Layout:
 
     def _is_aside(self, row: Row) -> bool:
         if is_comment(row):
-            return len(row.cells) != self.profile.width or not self.profile.tally(row.cells).values
+            return len(row.cells) != self.profile.width or not self.profile.fit(row.cells).values
         if self.header is None or row.cells != self.header.cells:
             return False
         # In a table of integers, a second 0, 1, 2 may well be data.
@@ -106,7 +106,7 @@ class _Layout:
             and first not in self._repeated
             and (first != "All" or is_margin)
         ):
-            return bool(self.profile.tally(row.cells).values)
+            return bool(self.profile.fit(row.cells).values)
         is_prose = after_gap and _cells.kind(first) == "text"
         if not self.profile.columns:
             return is_prose and len(filled(row)) == 1 < self.profile.width
@@ -115,7 +115,7 @@ class _Layout:
     def _is_data(self, row: Row) -> bool:
         """A last row with the data's shape is data, unless it is what its first word says."""
         spots = self.profile.columns
-        if not spots or self.profile.tally(row.cells).values < len(spots):
+        if not spots or self.profile.fit(row.cells).values < len(spots):
             return False
         if self._has_fractions and not any(_cells.is_fraction(row.cells[i]) for i in spots):
             return "vector" in spots.values()

@@ -45,7 +45,7 @@ def is_numbered(rows: list[Row], profile: Profile) -> bool | None:
         years = all(n in _YEARS for n in numbers) and len(numbers) > 1
         if years and not any(_cells.whole_number(cell) in _YEARS for cell in below):
             return True
-    if counting and numbers[0] in (0, 1) and profile.tally(cells).others:
+    if counting and numbers[0] in (0, 1) and profile.fit(cells).others:
         return True
     if counting and numbers[0] == 0:
         if len(numbers) == 1:

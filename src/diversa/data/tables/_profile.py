@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from statistics import median_high
 from typing import Any, NamedTuple
 
@@ -10,8 +11,8 @@ from diversa.data import _cells
 from diversa.data.formats._content import Row
 
 
-class Tally(NamedTuple):
-    """Of the columns of values: how many hold one in some row, and how many something else."""
+class Fit(NamedTuple):
+    """In how many of the columns of values a row has such a value, and in how many another."""
 
     values: int
     others: int
@@ -21,27 +22,34 @@ class Profile:
     """The width, and the columns that hold values, judged by the rows richest in values."""
 
     def __init__(self, rows: list[Row]) -> None:
-        kinds = [[_cells.kind(cell) for cell in row.cells] for row in rows]
-        counts = [sum(kind in _cells.VALUES for kind in row) for row in kinds]
+        kinds = [list(map(_cells.kind, row.cells)) for row in rows]
+        counts = [sum(map(row.count, _cells.VALUES)) for row in kinds]
         typical = median_high([count for count in counts if count] or [-1])
         rich = [row for row, count in zip(kinds, counts, strict=True) if 2 * count > typical]
         self.width = Counter(map(len, rich)).most_common(1)[0][0]
         full = [row for row in rich if len(row) == self.width]
-        self.columns: dict[int, str] = {}
-        for i, column in enumerate(zip(*(full[1:] or full), strict=True)):  # [0] may be a header
-            found = Counter(kind for kind in reversed(column) if kind != "missing").most_common(1)
-            if found and found[0][0] in _cells.VALUES:
-                self.columns[i] = found[0][0]
+        usual = map(_usual_kind, zip(*(full[1:] or full), strict=True))  # full[0] may be a header
+        self.columns = {i: kind for i, kind in enumerate(usual) if kind in _cells.VALUES}
 
-    def tally(self, cells: Sequence[Any]) -> Tally:
-        pairs = [
-            (_cells.kind(cells[i]), kind) for i, kind in self.columns.items() if i < len(cells)
-        ]
-        values = sum(found == kind for found, kind in pairs)
-        return Tally(values, sum(found != "missing" for found, _ in pairs) - values)
+    def fit(self, cells: Sequence[Any]) -> Fit:
+        values = others = 0
+        for i, expected in self.columns.items():
+            kind = _cells.kind(cells[i]) if i < len(cells) else "missing"
+            if kind == expected:
+                values += 1
+            elif kind != "missing":
+                others += 1
+        return Fit(values, others)
 
     def is_mostly_data(self, cells: Sequence[Any]) -> bool:
-        return 2 * self.tally(cells).values > len(self.columns)
+        return 2 * self.fit(cells).values > len(self.columns)
+
+
+@lru_cache(64)  # the columns of a wide table are mostly alike
+def _usual_kind(kinds: tuple[str, ...]) -> str:
+    """Of equally common kinds, the lowest row's."""
+    present = Counter(kind for kind in reversed(kinds) if kind != "missing")
+    return present.most_common(1)[0][0] if present else "missing"
 
 
 def is_comment(row: Row) -> bool:

@@ -25,7 +25,7 @@ from benchmarks import (
     selection,
     verdicts,
 )
-from benchmarks.measure import Missing, product_rate
+from benchmarks.measure import Missing, product_rate, show
 
 CASES = {
     "cosine": cosine.in_memory,
@@ -94,7 +94,7 @@ def describe_machine() -> None:
     blas = max(libraries, key=lambda lib: "numpy" in lib["filepath"])  # SciPy brings its own
     print(
         f"BLAS: {blas['internal_api']} {blas['version']}, kernel {blas.get('architecture')}, "
-        f"{blas['num_threads']} threads, {2 * product_rate() / 1e9:.0f} GFLOP/s in float32"
+        f"{blas['num_threads']} threads"
     )
     if held := [name for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE") if name in os.environ]:
         print(f"{' and '.join(held)} may hold BLAS to a slower kernel than users get. Unset both.")
@@ -109,6 +109,7 @@ def main() -> None:
     describe_machine()
     for name in names:
         print(f"\n{name}: {CASES[name].__doc__}", flush=True)
+        show("a large float32 product, just before", 2 * product_rate() / 1e9, "GFLOP/s")
         try:
             CASES[name]()
         except Missing as reason:

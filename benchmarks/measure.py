@@ -42,7 +42,8 @@ def median_times(*calls: Callable[[], Any], rounds: int = 5) -> list[float]:
 def product_rate() -> float:
     """Multiply-adds per second, in a large float32 product."""
     a, b = np.random.default_rng(0).random((2, 4096, 4096), "float32")
-    return 4096**3 / median_times(lambda: a @ b)[0]
+    out = np.ones_like(a)
+    return 4096**3 / median_times(lambda: np.matmul(a, b, out=out), rounds=3)[0]
 
 
 def pass_seconds(rows: int, columns: int) -> float:

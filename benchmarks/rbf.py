@@ -1,6 +1,7 @@
 """The Lanczos solver beside the peer's full eigendecomposition."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -53,9 +54,16 @@ def passes() -> None:
         # The working copy of the rows and the vectors take the first 11,000 bytes a row.
         for memory, most in ((None, 3), (n * n, 7), (12_000 * n, 7))[: 2 if n == 10_000 else 3]:
             score = partial(dv.spectrum, x, kernel=dv.kernels.RBF(6), memory=memory)
-            before = os.times().system
-            (seconds,) = median_times(score, rounds=3)
-            in_system = (os.times().system - before) / 3
+            runs = [_passes_of(score, x) for _ in range(3)]
+            seconds, in_system, count = np.median(runs, axis=0)
             budget = f"in {memory / 1e6:,.0f} MB" if memory else "in memory"
             what = f"{n:,} {budget}: {seconds:.2f} s, system time {in_system:.2f} s"
-            show(what, seconds / pass_seconds(*x.shape), "passes", at_most=most)
+            show(what, count, "passes", at_most=most)
+
+
+def _passes_of(score: Callable[[], object], x: np.ndarray) -> tuple[float, float, float]:
+    """The machine's speed drifts, so a pass is the faster of one before and one after."""
+    before, system = pass_seconds(*x.shape), os.times().system
+    seconds, _ = timed(score)
+    system = os.times().system - system
+    return seconds, system, seconds / min(before, pass_seconds(*x.shape))

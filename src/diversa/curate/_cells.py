@@ -10,7 +10,7 @@ import numpy as np
 
 from diversa import _threads
 from diversa._arrays import Array, slices, squared_lengths
-from diversa.curate._projection import Projection
+from diversa.curate._projection import LEADING, Projection
 from diversa.curate._screen import Strip, strips_of
 
 _AIM = 0.99
@@ -30,14 +30,14 @@ class Cells:
     """
 
     def __init__(self, projection: Projection, rows: Array, others: Array | None) -> None:
-        points, rng = projection.points, np.random.default_rng(0)
+        points, rng = projection.points[:, :LEADING], np.random.default_rng(0)
         self._is_one_set = others is None
         self._visitors, self._members = rows, rows if others is None else others
         self._count = math.isqrt(len(self._members))
         sample = rng.permutation(self._members)[: _ROWS_PER_CENTER * self._count]
         centers = _k_means(points[sample], self._count)
         origins = points[rng.choice(self._members, len(projection.steps))]
-        needed = self._visits_needed(origins, origins + projection.steps, centers)
+        needed = self._visits_needed(origins, origins + projection.steps[:, :LEADING], centers)
         # A cell holds about as many rows as there are cells.
         affordable = max(_MOST_WORK // (self._count * projection.right.shape[1]), _FEW_VISITS)
         if not self._is_one_set:

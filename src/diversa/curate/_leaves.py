@@ -7,10 +7,8 @@ import numpy as np
 
 from diversa._arrays import Array, cast, slices, squared_lengths
 from diversa.curate import _screen
+from diversa.curate._projection import LEADING
 from diversa.curate._screen import Strip
-
-# The leaves are cut and bounded in this many leading columns.
-_COLUMNS = 64
 
 
 class Leaves(Sequence[Strip]):
@@ -20,7 +18,7 @@ class Leaves(Sequence[Strip]):
     """
 
     def __init__(self, points: Array | None, rows: Array, others: Array | None = None) -> None:
-        points = None if points is None else points[:, :_COLUMNS]
+        points = None if points is None else points[:, :LEADING]
         self._down = list(_split(points, rows))
         self._across = self._down if others is None else list(_split(points, others))
         self._is_one_set = others is None

@@ -15,6 +15,8 @@ from diversa._arrays import Array, cast, densify, is_sparse, slices, squared_len
 from diversa._locks import importing
 from diversa.kernels._similarity import Similarity, Vicinity
 
+#: Leaves and cells are cut in this many of the leading columns.
+LEADING = 64
 _SAMPLE = 2048
 _WIDTHS = (16, 24, 32, 40, 48, 64, 80, 96, 128, 192)
 _MOST_RANDOM = 128
@@ -25,6 +27,9 @@ LOOK, _CONFIRM = 24, 300
 _SLACK = 6e-5
 # Cutting coordinates off here keeps their squares finite, and lengthens no distance.
 _FARTHEST = 1e15
+# Rows within this many radii of the origin are projected in float32. That moves a point by about
+# 1e-5, and the test of nearness has room for 1e-3.
+_FLOAT32_REACH = 16
 
 
 class Projection(NamedTuple):
@@ -62,11 +67,15 @@ def project(similarity: Similarity, vicinity: Vicinity, rows: Array, share: floa
     choices = _choices(sample, len(rows), rng)
     best = min(choices, key=lambda axes: _cost(sample, axes, share))
     axes = cast(best.columns[:, : best.width], "float64") / best.stretch
+    narrow_axes = cast(axes, "float32")
     right = np.zeros((similarity.n, best.width + 2), np.float32)
 
     def fill(part: slice) -> None:
-        points = centered(vicinity.points(rows[part])) @ axes / vicinity.radius
-        right[rows[part]] = as_right(_narrowed(points))
+        x = centered(vicinity.points(rows[part])) / vicinity.radius
+        with np.errstate(over="ignore"):
+            is_near = squared_lengths(x).max() <= _FLOAT32_REACH**2
+        points = cast(x, "float32") @ narrow_axes if is_near else _narrowed(x @ axes)
+        right[rows[part]] = as_right(points)
 
     # A sparse product walks through all the axes, so it takes more rows at a time.
     parts = slices(

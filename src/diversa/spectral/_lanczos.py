@@ -22,13 +22,15 @@ _FIRST_STEPS = 6
 _FIRST_COSTLY_STEPS = 4
 # Beside the tiles of wide rows, more vectors cost little and save passes. Guesses at the leading
 # eigenvectors save more than further probes would. A small matrix is computed only once anyway.
-_GUESSES, _WIDE_ROWS, _SMALL_SIDE = 64, 128, 8192
+_WIDE_ROWS, _SMALL_SIDE = 128, 8192
+# The eigenvalues that slow the quadrature down grow in number with the rows, and so do the guesses.
+_ROWS_PER_GUESS, _FEWEST_GUESSES, _MOST_GUESSES = 210, 48, 128
 # Steps also shrink the sampling error, as more eigenvalues converge. Widen only after this many.
 _PATIENCE = 18
 _COSTLY_SIDE = 20_000
 _SIGNS = np.array([-1.0, 1.0])
 MOST_VECTORS = 3072
-_USUAL_VECTORS, _STEP_VECTORS = 768, 1200
+_USUAL_VECTORS, _STEP_VECTORS = 800, 1200
 
 
 class NotEstimable(InputError):
@@ -66,7 +68,7 @@ def _refine(
     matrix, tiles = _operator(similarity, precision, clock, with_squares=2 in qs)
     # Where a pass costs far more than the interval, none is made without looking at it first.
     costly = tiles is not None and similarity.n > _COSTLY_SIDE
-    guessed = _GUESSES if tiles and _has_costly_tiles(similarity) else 0
+    guessed = _guess_count(similarity) if tiles else 0
     best = np.inf
     with ExitStack() as stack:
         if tiles:
@@ -152,10 +154,13 @@ def _make_room(krylov: Krylov, tiles: Tiles | None, steps: int, width: int, cost
     krylov.reserve(steps - krylov.steps)
 
 
-def _has_costly_tiles(similarity: Similarity) -> bool:
-    """Whether a tile takes far longer to compute than to apply, and not all may be kept."""
+def _guess_count(similarity: Similarity) -> int:
+    """There are none unless a tile takes far longer to compute than to apply."""
     is_wide = not similarity.from_user and similarity.row_entries >= _WIDE_ROWS
-    return is_wide and similarity.n > _SMALL_SIDE
+    if not is_wide or similarity.n <= _SMALL_SIDE:
+        return 0
+    count = 16 * math.ceil(similarity.n / _ROWS_PER_GUESS / 16)  # BLAS works in sixteens
+    return min(max(count, _FEWEST_GUESSES), _MOST_GUESSES)
 
 
 def _is_tall(similarity: Similarity) -> bool:

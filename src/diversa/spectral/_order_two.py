@@ -3,7 +3,7 @@
 import numpy as np
 
 from diversa import _memory, _threads
-from diversa._arrays import Array, Precision, cast
+from diversa._arrays import Array, Precision, cast, squared_lengths
 from diversa.kernels._similarity import Features, Similarity
 from diversa.spectral._covariance import covariance, memory_needed
 
@@ -19,10 +19,10 @@ def sum_of_squares(similarity: Similarity, precision: Precision) -> Array:
         if similarity.dim <= similarity.n and _memory.fits(memory_needed(similarity.dim)):
             matrix = covariance(similarity, precision, stage="Multiplying rows")
             return similarity.xp.sum(matrix * matrix)
-    block, p = similarity.blocks(precision), similarity.proportions()
+    block = similarity.blocks(precision)
     parts: list[Array] = []
     _threads.for_each(
-        lambda tile: tile_squares(block(*tile), *tile, p),
+        lambda tile: tile_squares(block(*tile), *tile, similarity),
         similarity.tiles(),
         parts.append,
         threaded=similarity.threaded,
@@ -31,9 +31,13 @@ def sum_of_squares(similarity: Similarity, precision: Precision) -> Array:
     return sum(parts)
 
 
-def tile_squares(tile: Array, rows: slice, columns: slice, p: Array) -> Array:
+def tile_squares(tile: Array, rows: slice, columns: slice, similarity: Similarity) -> Array:
     """One tile's share of the sum, its mirror image included."""
-    share = p[rows] @ (cast(tile * tile, "float64") @ p[columns])
+    p = similarity.weights
+    if p is None:
+        share = similarity.xp.sum(cast(squared_lengths(tile), "float64")) / similarity.n**2
+    else:
+        share = p[rows] @ (cast(tile * tile, "float64") @ p[columns])
     return share if rows == columns else 2 * share
 
 

@@ -137,7 +137,7 @@ class Tiles:
             elif first:
                 trace = cast(diagonal_of(tile), "float64") @ self._p[rows]
             if first:
-                squares = squares + tile_squares(tile, rows, columns, self._p)
+                squares = squares + tile_squares(tile, rows, columns, self._similarity)
         return _Products(at_rows, at_columns, trace, squares)
 
     def _computed(self, i: int) -> Iterator[Array]:

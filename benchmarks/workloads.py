@@ -1,5 +1,7 @@
 """Jobs that the last release can do too. Each function prepares one, and returns the call to time.
 
+The report is not among them, since the release makes a smaller page, and crashes now and then.
+
 Run as a program, it prepares the job that it is given, and times it once for each line of input.
 """
 
@@ -68,12 +70,6 @@ def _score_images() -> Call:
     return _command("score", "images")
 
 
-def _report() -> Call:
-    images = data_file("fashion-mnist/train-images-idx3-ubyte.gz")
-    labels = data_file("fashion-mnist/train-labels-idx1-ubyte.gz")
-    return _command("report", images, "--by", labels, "-o", "page.html")
-
-
 def _normal(*shape: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal(shape, "float32")
 
@@ -136,7 +132,6 @@ JOBS: dict[str, Callable[[], Call]] = {
     "rarity": lambda: partial(dv.rarity, _images(60_000)),
     "modes": lambda: partial(dv.modes, _images(60_000)),
     "reweight": lambda: partial(dv.reweight, _images(5000)),
-    "report": _report,
     "pairwise": lambda: _repeated(_on_votes("pairwise", 30, 10_000, 10, 0.8, measure="kappa"), 200),
     "decompose, 10 classes": partial(_on_votes, "decompose", 100, 10**6, 10, 0.8, loss="zero_one"),
     "decompose, 1,000": partial(_on_votes, "decompose", 100, 500_000, 1000, 0.3, loss="zero_one"),

@@ -52,6 +52,23 @@ class _Loan:
 
 
 borrow_blas_threads = _Loan()
+_caller = threading.local()
+
+
+@contextmanager
+def workers() -> Iterator[int]:
+    """Lend BLAS's threads to ``for_each``, and give their number.
+
+    All calls within share one pool, since starting threads can cost more than their work.
+    """
+    with borrow_blas_threads() as threads, ExitStack() as stack:
+        if threads > 1 and not hasattr(_caller, "pool"):
+            from concurrent.futures import ThreadPoolExecutor
+
+            _caller.pool = ThreadPoolExecutor(threads)
+            stack.callback(_caller.pool.shutdown, cancel_futures=True)  # so that Ctrl-C is prompt
+            stack.callback(delattr, _caller, "pool")
+        yield threads
 
 
 def for_each(
@@ -66,13 +83,9 @@ def for_each(
     with ExitStack() as stack:
         results: Iterator[Result] = map(work, items)
         if threaded and len(items) > 1:
-            threads = stack.enter_context(borrow_blas_threads())
+            threads = stack.enter_context(workers())
             if threads > 1:
-                from concurrent.futures import ThreadPoolExecutor
-
-                pool = ThreadPoolExecutor(threads)
-                stack.callback(pool.shutdown, cancel_futures=True)  # so that Ctrl-C is prompt
-                results = _in_order(pool, work, items, ahead=2 * threads)
+                results = _in_order(_caller.pool, work, items, ahead=2 * threads)
         for done, result in enumerate(results, 1):
             collect(result)
             if stage:

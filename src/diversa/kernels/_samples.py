@@ -25,7 +25,10 @@ def items_of(samples: Any) -> list[Any]:
 
 
 def holds_molecules(samples: Any) -> bool:
-    listed = isinstance(samples, list | tuple) or str(getattr(samples, "dtype", "")) == "object"
+    dtype = getattr(samples, "dtype", None)
+    listed = isinstance(samples, list | tuple) or (
+        isinstance(dtype, np.dtype) and dtype.kind == "O"
+    )
     if not listed or getattr(samples, "ndim", 1) != 1:
         return False
     return _molecules.is_from_rdkit(next((item for item in samples if item is not None), None))

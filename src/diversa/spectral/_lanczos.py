@@ -73,9 +73,9 @@ def _refine(
     with ExitStack() as stack:
         if tiles:
             stack.callback(tiles.leave, math.inf)  # or they would wait for the garbage collector
-        if tiles and similarity.threaded:
-            # Tiles run on our own threads. BLAS's would spin between their turns and take cores.
-            stack.enter_context(_threads.borrow_blas_threads())
+        if similarity.threaded:
+            # Products run on our own threads. BLAS's would spin between their turns and take cores.
+            stack.enter_context(_threads.workers())
         for width in WIDTHS:
             guesses = tiles.guesses(guessed, rng) if tiles and guessed else None
             krylov = Krylov(matrix, rng.choice(_SIGNS, (width, matrix.size)), guesses)

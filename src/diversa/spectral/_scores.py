@@ -77,9 +77,10 @@ class Eigenvalues:
         level, coarse = max(level, noise), coarse or noise > 100 * level
         # Masked before any logarithm, so that zero eigenvalues leave gradients finite.
         kept = xp.flip(ascending[ascending > level], axis=0)[:ceiling]
-        lost = scalar(xp.sum(ascending) - xp.sum(kept))
+        trace = xp.sum(ascending)
+        lost = scalar(trace - xp.sum(kept))
         # The sum of those kept, but with the whole trace's gradient: a weight of 0 needs it.
-        total = xp.sum(ascending) - lost
+        total = trace - lost
         doubt = Doubt(level, ceiling - kept.shape[0], max(lost, 0.0)) if coarse else None
         return cls(kept / total, doubt)
 

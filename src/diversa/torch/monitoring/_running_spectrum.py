@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from diversa._arrays import Precision
 from diversa._errors import InputError
+from diversa._threads import borrow_blas_threads
 from diversa.spectral._accumulator import batch_state, state_spectrum
 from diversa.spectral._choice import Request, solve
 from diversa.spectral._result import Spectrum
@@ -21,6 +23,7 @@ from diversa.torch._losses import COSINE
 WIDEST = 16_384
 # Rows wait until they hold about this many numbers, so that a training step only appends.
 _WAITING = 2**18
+_SMALL_SIDE = 1024
 _EXACT = Request.exactly(1.0)
 
 
@@ -70,7 +73,10 @@ class RunningSpectrum:
             rows = torch.cat(self._waiting)
             return exact_spectrum(rows) if rows.isfinite().all() else self._undefined()
         self._fold()
-        return self._undefined() if self._nonfinite else state_spectrum(self._state, COSINE)
+        if self._nonfinite:
+            return self._undefined()
+        with _beside_pytorch(self.width):
+            return state_spectrum(self._state, COSINE)
 
     def summary(self, spectrum: Spectrum) -> dict[str, Any]:
         dead, nonfinite = _counts(torch.cat(self._waiting)) if self._waiting else (0, 0)
@@ -126,7 +132,16 @@ def check_width(width: int, earlier: int) -> None:
 
 def exact_spectrum(rows: Tensor) -> Spectrum:
     x = rows.cpu().numpy()
-    return solve(COSINE._bind(x, None), _EXACT, x)
+    with _beside_pytorch(min(x.shape)):
+        return solve(COSINE._bind(x, None), _EXACT, x)
+
+
+def _beside_pytorch(side: int) -> AbstractContextManager[Any]:
+    """Hold BLAS to one thread for a small eigenproblem.
+
+    Its threads would otherwise fight for the cores with PyTorch's, which spin after each operation.
+    """
+    return borrow_blas_threads() if side <= _SMALL_SIDE else nullcontext()
 
 
 def nan_as_none(score: float) -> float | None:

@@ -57,6 +57,14 @@ def test_shards_give_every_order_and_fourier_features(client, shards, digits, or
     assert found == pytest.approx(dv.vendi(digits, kernel=kernel), rel=1e-9)
 
 
+def test_workers_score_on_their_own_devices(shards, digits, oracle):
+    pytest.importorskip("torch")
+    for data in (dv.read(shards), da.from_array(digits, chunks=500)):
+        assert diversa.dask.vendi(data, device="cpu:0") == pytest.approx(oracle(digits), rel=1e-6)
+        with pytest.raises(dv.InputError, match="'cuda:99' is not available"):
+            diversa.dask.vendi(data, device="cuda:99")
+
+
 def test_the_command_matches_columns_by_name(client, cli, tmp_path, digits, oracle):
     frame = pd.DataFrame(digits + 0.5).rename(columns="pixel_{}".format)
     frame[:0].to_parquet(tmp_path / "a.parquet")

@@ -54,6 +54,34 @@ def test_blas_threads_are_left_as_found_by_concurrent_and_failing_calls(rng, thr
         assert threadpool_info() == before
 
 
+def test_an_estimate_starts_its_threads_once_and_leaves_none(rng, monkeypatch):
+    started, start = [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda self: started.append(self) or start(self))
+    texts = [" ".join(words) for words in rng.integers(2000, size=(5000, 8)).astype(str)]
+    with threadpool_limits(2):
+        assert not dv.spectrum(texts, method="lanczos").exact
+    assert len(started) <= 4  # two for the sum of squares, and two for all the steps
+    assert not any(thread.is_alive() for thread in started)
+
+
+def test_a_monitor_keeps_blas_off_pytorchs_cores(monkeypatch):
+    torch = pytest.importorskip("torch")
+    from diversa.torch import Monitor
+
+    def threads():
+        return min(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+
+    seen, solve = set(), np.linalg.eigvalsh
+    monkeypatch.setattr(np.linalg, "eigvalsh", lambda x: seen.add(threads()) or solve(x))
+    model = torch.nn.Sequential(torch.nn.Identity())
+    with threadpool_limits(2), Monitor(model, "0") as monitor:
+        before = threads()
+        model(torch.eye(8).repeat(40, 1))
+        monitor.measure([torch.eye(8)])
+        monitor.end_epoch()
+        assert (seen, threads()) == ({1}, before)
+
+
 def test_global_random_state_is_left_as_found(rng):
     before = np.random.get_state()  # noqa: NPY002
     dv.vendi(rng.normal(size=(1200, 3)), kernel="rbf", method="lanczos")

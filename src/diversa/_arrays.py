@@ -126,9 +126,11 @@ def converted_like(x: Array, like: Array) -> Array:
 
 
 def on_device(x: Any, device: str | None) -> Any:
-    """A NumPy array as a tensor on this device. With none, it stays as it is."""
+    """An array as a tensor on this device. With none, it stays as it is."""
     if device is None:
         return x
+    if is_tensor(x):
+        return x.to(device)
     if not isinstance(x, np.ndarray):
         raise InputError(
             message("n-grams and sparse rows are scored on the CPU only. Drop {--device}.")

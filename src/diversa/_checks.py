@@ -20,7 +20,7 @@ from diversa._arrays import (
     take,
     to_numpy,
 )
-from diversa._errors import InputError, RowError
+from diversa._errors import InputError, RowError, needing
 from diversa._locks import importing
 from diversa._messages import Message, argument
 
@@ -101,6 +101,26 @@ def one_of(value: Any, name: str, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(name + f" must be one of {', '.join(choices)}, not {value!r}.")
     return value
+
+
+def device(name: Any) -> Any:
+    """The PyTorch device of this name. None stands for a GPU if there is one."""
+    with needing("torch", "pip install torch"):
+        import torch
+
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError, TypeError):
+        raise InputError(f"the device {str(name)!r} is not available. Use cpu.") from None
+
+
+def solver_device(name: Any) -> str | None:
+    """Where rows are to be moved for scoring. None leaves them to NumPy, which needs no PyTorch."""
+    if name is None or str(name) == "cpu":
+        return None
+    device(name)
+    return str(name)
 
 
 def numbers(data: Any, name: str) -> Array:

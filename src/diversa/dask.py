@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from diversa import _checks, _progress
-from diversa._arrays import precision_of, slices
+from diversa._arrays import on_device, precision_of, slices
 from diversa._datasets import meant_for
 from diversa._errors import InputError, needing
 from diversa._messages import message_of
@@ -50,7 +50,7 @@ def vendi(data: Any, *, q: float | str = 1, **options: Any) -> float:
     q
         The order, from 0 to ``math.inf`` or ``"inf"``.
     **options
-        ``kernel``, ``weights``, ``columns``, ``truncate`` and ``client``, as for that function.
+        Any other argument of that function, but ``qs``.
 
     Returns
     -------
@@ -75,6 +75,7 @@ def spectrum(
     columns: str | Sequence[str] = (),
     truncate: int | None = None,
     client: Any = None,
+    device: str | None = None,
 ) -> Spectrum:
     """The spectrum of a Dask array, a Dask DataFrame, a Dataset of files, or a list of shards.
 
@@ -93,6 +94,8 @@ def spectrum(
         For a DataFrame or files, the columns that are data.
     client
         A ``distributed.Client``. By default Dask's current scheduler runs the work.
+    device
+        The PyTorch device on which each worker multiplies its rows, such as ``"cuda"``.
 
     Returns
     -------
@@ -109,10 +112,10 @@ def spectrum(
     if isinstance(data, Dataset):
         if columns:
             raise InputError("a Dataset has its columns already. Pass column= to dv.read instead.")
-        return _of_dataset(data, kernel, weights, request, client)
+        return _of_dataset(data, kernel, weights, request, client, device=device)
     named = weights if isinstance(weights, str) else None
     options = Options((columns,) if isinstance(columns, str) else tuple(columns), weights=named)
-    job = Job.checked(resolve(kernel), request, options)
+    job = Job.checked(resolve(kernel), request, options, device)
     # Dask would otherwise turn a column of vectors into strings, wherever it still can.
     with dask.config.set({"dataframe.convert-string": False}):
         return job.spectrum(_computed(_leaves(data, weights, job, client), client).state)
@@ -227,7 +230,9 @@ def _block(job: Job, name: str, block: Any, weights: Any) -> _Part:
         x = _checks.numbers(_with_vectors_restored(block), "it")
         if x.ndim and not x.shape[0]:
             return _Part(name, State(), [])
-        state = batch_state(job.kernel, x, weights, job.request.precision(precision_of(x)))
+        precision = job.request.precision(precision_of(x))
+        x = on_device(x, _checks.solver_device(job.device))
+        state = batch_state(job.kernel, x, weights, precision)
     except InputError as error:
         raise InputError(f"{name}: " + message_of(error)) from None
     return _Part(name, state, [], tuple(getattr(block, "columns", ())))

@@ -12,7 +12,6 @@ from diversa._printing import figure, span
 from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
 from diversa.cli._score_report import print_score
-from diversa.embed import _models
 from diversa.explain._summary import Extras, of_spectrum, summarize
 from diversa.kernels._registry import by_name
 from diversa.spectral._choice import METHODS, Request
@@ -155,9 +154,7 @@ def score(
                 "--truncate, --checkpoint or --scheduler. Drop one."
             )
         curve = None
-        device = None if raw.device in (None, "cpu") else raw.device
-        if device and not scheduler:
-            _models.device(device)
+        device = raw.device if scheduler else _checks.solver_device(raw.device)
         raw = raw if raw.embed else replace(raw, device=None)
         if scheduler or checkpoint:
             _check_by_shard(extras, raw, scheduler, checkpoint)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from diversa import _checks
 from diversa._arrays import Array, slices, to_numpy
 from diversa._errors import InputError, warn
 from diversa._locks import importing
@@ -121,7 +122,7 @@ def get_embeddings(
         encoder = _images.VisionModel(_images.RECOMMENDED, None, device, batch_size)
         rows = [encoder.encode([encoder.prepare(image) for image in part]) for part in parts]
         return np.concatenate(rows)
-    device, rows = _models.device(device), []
+    device, rows = _checks.device(device), []
     with importing:
         import torch
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _ngrams, metrics
+from diversa import _checks, _ngrams, metrics
 from diversa._arrays import Array, slices, to_numpy
 from diversa._errors import InputError, needing, warn
 from diversa._locks import importing
@@ -312,7 +312,7 @@ def get_embeddings(
     >>> rows = text_utils.get_embeddings(["red fox", "old oak"])  # doctest: +SKIP
     """
     texts, library = _ngrams.texts(sents, "sents"), _models.transformers()
-    device = _models.device(device)
+    device = _checks.device(device)
     if model is None:
         model, report = library.AutoModel.from_pretrained(
             model_path, trust_remote_code=False, output_loading_info=True

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from diversa import _checks
 from diversa._arrays import Array, slices, to_numpy
 from diversa._locks import importing
 from diversa.embed import _depth, _models, _vision
@@ -77,7 +78,7 @@ class VisionModel(Encoder):
     def __init__(self, name: str, revision: str | None, device: Any, batch_size: int) -> None:
         _models.transformers()
         self._files = files = _models.locate(name, revision)
-        self._device, self._batch_size = _models.device(device), batch_size
+        self._device, self._batch_size = _checks.device(device), batch_size
         self.chunk = batch_size * max(128 // batch_size, 1)
         with _models.loading(files, f"images (try {RECOMMENDED})"):
             self._processor = _processor(files.folder)

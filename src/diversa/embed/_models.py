@@ -193,18 +193,6 @@ def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:200] or type(error).__name__
 
 
-def device(name: Any) -> Any:
-    """The PyTorch device of this name. None stands for a GPU if there is one."""
-    with needing("torch", "pip install torch"):
-        import torch
-
-    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, ImportError):
-        raise InputError(f"the device {str(name)!r} is not available. Use cpu.") from None
-
-
 @contextmanager
 def evaluating(model: Any) -> Iterator[None]:
     """Switch off dropout and batch statistics, which would make an embedding vary by chance."""

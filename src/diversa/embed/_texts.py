@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from diversa import _checks
 from diversa._arrays import Array
 from diversa._errors import InputError, needing
 from diversa.embed import _models
@@ -23,7 +24,7 @@ def text_encoder(name: str, revision: str | None, device: Any, batch_size: int) 
 
     files = _models.locate(name, revision, "sentence-transformers")
     takes_bare_texts = not expected_prefix(_names(files), {}, None).text
-    if _models.device(device).type == "cpu" and takes_bare_texts and is_minilm(files):
+    if _checks.device(device).type == "cpu" and takes_bare_texts and is_minilm(files):
         return MiniLM(files, batch_size)
     return TextModel(files, device, batch_size)
 
@@ -38,7 +39,7 @@ class TextModel(TextEncoder):
         with _models.loading(files, "text"):
             model: Any = SentenceTransformer(
                 files.folder,
-                device=str(_models.device(device)),
+                device=str(_checks.device(device)),
                 trust_remote_code=False,
                 local_files_only=True,
             )

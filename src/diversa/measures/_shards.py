@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from diversa import _progress
+from diversa import _checks, _progress
 from diversa._errors import InputError
 from diversa._messages import argument, message
 from diversa.data import _remote
@@ -67,8 +67,9 @@ class Job:
 
     def shard(self, path: str, columns: Columns) -> tuple[State, Reading]:
         shards = Shards(Files([path]), self.options, columns)
+        device = _checks.solver_device(self.device)  # here, since a worker has its own devices
         with locating(shards.where):
-            state = summed(shards.batches(), self.kernel, self.request, self.device)
+            state = summed(shards.batches(), self.kernel, self.request, device)
         return state, shards.readings[0]
 
     def spectrum(self, state: State) -> Spectrum:

@@ -27,6 +27,7 @@ def vendi(
     landmarks: int | None = None,
     memory: int | str | None = None,
     checkpoint: "str | os.PathLike[str] | None" = None,
+    device: str | None = None,
 ) -> Any:
     """The effective number of different samples.
 
@@ -39,7 +40,7 @@ def vendi(
         A row per sample: an array, memory map, sparse array, DataFrame or tensor. Further axes
         are flattened. Or a list of strings or of RDKit molecules; with a function as kernel, of
         any objects. Or a ``Dataset``, whose numbers stream where the kernel allows. A tensor is
-        scored on its device, so for a GPU pass ``torch.tensor(data.samples, device="cuda")``.
+        scored on its device.
     q
         The order, from 0 to ``math.inf`` or ``"inf"``. Low orders count rare kinds in full, and
         high orders count only common ones.
@@ -67,6 +68,9 @@ def vendi(
         fit of a similarity matrix is computed again in each pass, with the same result.
     checkpoint
         For a Dataset of shards of numbers: a file to save progress in, and to go on from.
+    device
+        For a Dataset: the PyTorch device to score it on, such as ``"cuda"``. Rows that stream are
+        moved there a batch at a time, and the score is a float.
 
     Returns
     -------
@@ -90,7 +94,7 @@ def vendi(
     1.8
     """
     request = Request.checked(_checks.order(q), method, truncate, rtol, rng, landmarks)
-    result = _solve(samples, kernel, weights, request, memory, checkpoint, only_qs=True)
+    result = _solve(samples, kernel, weights, request, memory, checkpoint, device, only_qs=True)
     if method == "auto" and result._is_estimate(request.qs[0]):
         low, high = map(float, result.interval(q))
         warn(
@@ -115,12 +119,13 @@ def spectrum(
     landmarks: int | None = None,
     memory: int | str | None = None,
     checkpoint: "str | os.PathLike[str] | None" = None,
+    device: str | None = None,
 ) -> Spectrum:
     """The spectrum of the samples, which gives their Vendi score at many orders for one price.
 
     Parameters
     ----------
-    samples, kernel, weights, method, truncate, rtol, rng, landmarks, memory, checkpoint
+    samples, kernel, weights, method, truncate, rtol, rng, landmarks, memory, checkpoint, device
         As for ``vendi``, except that an estimate comes without a warning. The result's ``exact``
         says whether it is one.
     qs
@@ -140,7 +145,7 @@ def spectrum(
     ('covariance', True, 1.6)
     """
     request = Request.checked(qs, method, truncate, rtol, rng, landmarks)
-    return _solve(samples, kernel, weights, request, memory, checkpoint, only_qs=False)
+    return _solve(samples, kernel, weights, request, memory, checkpoint, device, only_qs=False)
 
 
 def _solve(
@@ -150,6 +155,7 @@ def _solve(
     request: Request,
     memory: Any,
     checkpoint: Any,
+    device: Any,
     *,
     only_qs: bool,
 ) -> Spectrum:
@@ -157,10 +163,19 @@ def _solve(
         if isinstance(samples, Dataset):
             from diversa.measures._of_dataset import dataset_spectrum
 
+            device = _checks.solver_device(device)
             return dataset_spectrum(
-                samples, kernel, weights, request, checkpoint=checkpoint, only_qs=only_qs
+                samples,
+                kernel,
+                weights,
+                request,
+                checkpoint=checkpoint,
+                device=device,
+                only_qs=only_qs,
             )
         if checkpoint is not None:
             raise InputError("checkpoint is for shards in files. Open them with dv.read first.")
+        if device is not None:
+            raise InputError("device is for a Dataset. Pass other samples as a tensor on it.")
         warn_of_misreading(samples, chooses_kernel=kernel is None)
         return solve(bind(kernel, samples, weights), request, samples, only_qs=only_qs)

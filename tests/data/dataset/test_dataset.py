@@ -262,3 +262,25 @@ def test_a_bare_frame_with_ids_gets_a_warning(oracle, rng):
     with pytest.warns(UserWarning, match="even id"):
         assert dv.vendi(frame) == pytest.approx(oracle(frame))
     assert dv.vendi(dv.read(frame)) == pytest.approx(oracle(x))
+
+
+@pytest.mark.parametrize("has_checkpoint", [False, True])
+def test_shards_are_scored_on_a_device(tmp_path, rng, oracle, monkeypatch, has_checkpoint):
+    torch = pytest.importorskip("torch")
+    rows, moved, from_numpy = rng.normal(size=(90, 4)), [], torch.from_numpy
+    for i, part in enumerate(np.split(rows, 3)):
+        np.save(tmp_path / f"{i}.npy", part)
+    monkeypatch.setattr(torch, "from_numpy", lambda x: moved.append(len(x)) or from_numpy(x))
+    checkpoint = tmp_path / "run.npz" if has_checkpoint else None
+    score = dv.vendi(dv.read(tmp_path / "*.npy"), device="cpu:0", checkpoint=checkpoint)
+    assert type(score) is float
+    assert score == pytest.approx(oracle(rows))
+    assert moved == [30, 30, 30]
+
+
+def test_a_device_that_cannot_be_used_is_refused(table):
+    pytest.importorskip("torch")
+    with pytest.raises(dv.InputError, match="'cuda:99' is not available"):
+        dv.spectrum(dv.read(table[0]), device="cuda:99")
+    with pytest.raises(dv.InputError, match="device is for a Dataset"):
+        dv.vendi(np.eye(2), device="cpu:0")

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from diversa.explain._comparison import Comparison, compare
     from diversa.explain._groups import Groups, by_group
     from diversa.explain._modes import Modes, modes
-    from diversa.explain._rarity import Reweighting, rarity, reweight
+    from diversa.explain._rarity import rarity
+    from diversa.explain._reweighting import Reweighting, reweight
     from diversa.measures._hill import Partition, hill, partition
     from diversa.measures._relatives import conditional_vendi, information_vendi, quality_vendi
     from diversa.measures._vendi import spectrum, vendi
@@ -87,7 +88,8 @@ _MODULES = {
     "explain._comparison": ("Comparison", "compare"),
     "explain._groups": ("Groups", "by_group"),
     "explain._modes": ("Modes", "modes"),
-    "explain._rarity": ("Reweighting", "rarity", "reweight"),
+    "explain._rarity": ("rarity",),
+    "explain._reweighting": ("Reweighting", "reweight"),
     "measures._hill": ("Partition", "hill", "partition"),
     "measures._relatives": ("conditional_vendi", "information_vendi", "quality_vendi"),
     "measures._vendi": ("spectrum", "vendi"),

@@ -12,6 +12,7 @@ from diversa import _checks
 from diversa._arrays import Array
 from diversa._datasets import accepts_datasets, is_name, prepared
 from diversa._errors import InputError
+from diversa._json import fields_for_json
 from diversa._labels import check_alignment
 from diversa._messages import argument, message
 from diversa._printing import Table, Tabular, count, data_frame
@@ -88,7 +89,7 @@ class Duplicates(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON. A kept row's similarity is None."""
-        return _checks.fields_for_json(self) | {
+        return fields_for_json(self) | {
             "similarity": [None if math.isnan(x) else x for x in self.similarity.tolist()],
             "alternatives": [alternative._asdict() for alternative in self.alternatives],
             "borderline": [pair._asdict() for pair in self.borderline],

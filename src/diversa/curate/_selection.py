@@ -11,6 +11,7 @@ from diversa import _checks
 from diversa._arrays import Array, to_numpy
 from diversa._datasets import ChosenItems, accepts_datasets
 from diversa._errors import EstimateWarning, InputError, warn
+from diversa._json import fields_for_json
 from diversa._labels import check_alignment
 from diversa._messages import Message, argument, message
 from diversa._printing import Table, Tabular, data_frame, figure
@@ -63,7 +64,7 @@ class Selection(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON."""
-        return _checks.fields_for_json(self) | self.kernel._to_dict()
+        return fields_for_json(self) | self.kernel._to_dict()
 
     def to_frame(self) -> Any:
         """A pandas frame with each pick's ``row``, and the set's score after it as ``vendi``."""

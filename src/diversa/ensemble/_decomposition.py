@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from diversa import _checks
 from diversa._arrays import Array
 from diversa._errors import InputError, warn
+from diversa._json import for_json
 from diversa._messages import argument, message
 from diversa._printing import Table, Tabular, data_frame, figure
 from diversa.ensemble import losses
@@ -94,7 +94,7 @@ class Decomposition(Tabular):
     def to_dict(self) -> dict[str, Any]:
         """Every field but ``sample_diversity``, ready for strict JSON."""
         names = [name for name in vars(self) if name not in ("sample_diversity", "_keys")]
-        return {name: _checks.for_json(getattr(self, name)) for name in names}
+        return {name: for_json(getattr(self, name)) for name in names}
 
     def to_frame(self) -> Any:
         """A pandas DataFrame with a row per member: its loss, and the ensemble's without it."""

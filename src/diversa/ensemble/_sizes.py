@@ -9,6 +9,7 @@ import numpy as np
 from diversa import _checks
 from diversa._arrays import Array
 from diversa._errors import InputError
+from diversa._json import for_json
 from diversa._messages import message
 from diversa._printing import Table, Tabular, data_frame, figure, span
 from diversa.ensemble import losses
@@ -129,7 +130,7 @@ class SizeCurve(Tabular):
             {
                 "size": m,
                 "loss": self.predict(m),
-                "interval": _checks.for_json(np.array(self.interval(m))),
+                "interval": for_json(np.array(self.interval(m))),
             }
             for m in self._shown()
         ]

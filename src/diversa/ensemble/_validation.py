@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks, _progress
+from diversa import _progress
 from diversa._arrays import Array
 from diversa._errors import InputError
+from diversa._json import for_json
 from diversa._labels import group_rows
 from diversa._messages import argument, message_of
 from diversa._printing import Table, Tabular, data_frame, figure, span
@@ -77,7 +78,7 @@ class CrossValidation(Tabular):
     def to_dict(self) -> dict[str, Any]:
         """The fields and the verdict, ready for strict JSON."""
         figures = {
-            name: {choice: _checks.for_json(np.array(x)) for choice, x in vars(self)[name].items()}
+            name: {choice: for_json(np.array(x)) for choice, x in vars(self)[name].items()}
             for name in ("scores", "differences", "intervals")
         }
         return vars(self) | figures | {"helps": dict(self.helps), "verdict": self.verdict}

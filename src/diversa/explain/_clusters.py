@@ -11,6 +11,7 @@ from diversa import _checks, _progress
 from diversa._arrays import Array, cast, densify, slices
 from diversa._datasets import accepts_datasets
 from diversa._errors import InputError
+from diversa._json import fields_for_json
 from diversa._labels import check_alignment
 from diversa._locks import importing
 from diversa._messages import argument
@@ -71,7 +72,7 @@ class Clusters(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON."""
-        return _checks.fields_for_json(self)
+        return fields_for_json(self)
 
     def to_frame(self) -> Any:
         """A pandas frame with a row per ``cluster``: its ``share``, ``exemplars`` and the rest."""

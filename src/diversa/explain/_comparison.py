@@ -12,6 +12,7 @@ from diversa import _checks
 from diversa._arrays import Array
 from diversa._datasets import accepts_datasets, reference_name
 from diversa._errors import InputError
+from diversa._json import label_for_json, order_for_json
 from diversa._messages import argument
 from diversa._printing import Table, Tabular, data_frame, figure, shortened, span
 from diversa.explain._copying import Copies, copies
@@ -113,9 +114,9 @@ class Comparison(Tabular):
             **self.kernel._to_dict(),
             "datasets": list(map(self._dataset, self.scores)),
             "contrasts": [contrast.to_dict() for contrast in self.contrasts],
-            "curve_q": _checks.order_for_json(self.curve_q),
+            "curve_q": order_for_json(self.curve_q),
             "groups": list(map(_group_dict, self.groups)),
-            "unpaired": list(map(_checks.label_for_json, self.unpaired)),
+            "unpaired": list(map(label_for_json, self.unpaired)),
         }
 
     def to_frame(self) -> Any:
@@ -141,7 +142,7 @@ class Comparison(Tabular):
             "name": str(name),
             "n_samples": self.n_samples[name],
             "scores": [
-                {"q": _checks.order_for_json(q), "vendi": score, "low": low, "high": high}
+                {"q": order_for_json(q), "vendi": score, "low": low, "high": high}
                 for q, score, low, high in zip(self.qs, *columns, strict=True)
             ],
             "curve": [{"sample_size": size, "vendi": score} for size, score in curve],
@@ -206,7 +207,7 @@ class Comparison(Tabular):
 
 def _group_dict(group: GroupScores) -> dict[str, Any]:
     scores = {str(name): score for name, score in group.scores.items()}
-    return group._asdict() | {"label": _checks.label_for_json(group.label), "scores": scores}
+    return group._asdict() | {"label": label_for_json(group.label), "scores": scores}
 
 
 @accepts_datasets

@@ -10,6 +10,7 @@ from diversa import _checks
 from diversa._arrays import Array, converted_like, is_tensor, scalar
 from diversa._datasets import accepts_datasets
 from diversa._errors import EstimateWarning, InputError, warn
+from diversa._json import label_for_json, order_for_json
 from diversa._labels import check_alignment
 from diversa._messages import argument, message
 from diversa._printing import Table, Tabular, data_frame, figure, span
@@ -67,7 +68,7 @@ class Groups(Tabular):
         """The scores and how they were computed, ready for strict JSON."""
         split = {"within": self.within, "between": self.between, "total": self.total}
         return {
-            "q": _checks.order_for_json(self.q),
+            "q": order_for_json(self.q),
             "kernel": self.kernel.name,
             "exact": self.exact,
             "sample_size": self.sample_size,
@@ -97,7 +98,7 @@ class Groups(Tabular):
 
     def _group_dict(self, label: Any) -> dict[str, Any]:
         group = {
-            "label": _checks.label_for_json(label),
+            "label": label_for_json(label),
             "n_samples": self.sizes[label],
             "vendi": self._score(label),
         }

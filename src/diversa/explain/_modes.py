@@ -8,6 +8,7 @@ import numpy as np
 from diversa import _checks
 from diversa._arrays import EPSILON, Array
 from diversa._datasets import accepts_datasets
+from diversa._json import fields_for_json
 from diversa._printing import Table, Tabular, data_frame, figure
 from diversa.explain._factor import Factor, factor
 from diversa.explain._input import bind_on_host
@@ -55,7 +56,7 @@ class Modes(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON."""
-        return _checks.fields_for_json(self)
+        return fields_for_json(self)
 
     def to_frame(self) -> Any:
         """A pandas frame with a row for each sample that a mode lists, the most typical first.

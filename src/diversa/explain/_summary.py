@@ -10,6 +10,7 @@ from diversa import _checks
 from diversa._arrays import on_device, scalar
 from diversa._datasets import Prepared, meant_for, prepared
 from diversa._errors import InputError, warn
+from diversa._json import order_for_json
 from diversa._messages import Message, argument, message
 from diversa.data._shards import locating
 from diversa.data.dataset._dataset import Dataset
@@ -124,7 +125,7 @@ def _within(
     q = 1 if 1 in request.qs else request.qs[0]
     if caveat := within.caveat(q, scalar(conditional.value(q))):
         warn(caveat, UserWarning)
-    scores = [{"q": _checks.order_for_json(q), "vendi": within.scores[q]} for q in request.qs]
+    scores = [{"q": order_for_json(q), "vendi": within.scores[q]} for q in request.qs]
     return within._asdict() | {"scores": scores}
 
 
@@ -151,7 +152,7 @@ def _at_size(
     check_size(size, whole.n, Message("the dataset", "the input"))
     scores = resampled(whole, size, request, RESAMPLES, _checks.generator(request.rng)).scores(size)
     rows = [
-        {"q": _checks.order_for_json(q), "vendi": score, "exact": False, "low": low, "high": high}
+        {"q": order_for_json(q), "vendi": score, "exact": False, "low": low, "high": high}
         for q, (score, low, high) in zip(request.qs, scores.T.tolist(), strict=True)
     ]
     result |= {

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks
 from diversa._arrays import Array
+from diversa._json import order_for_json
 from diversa._printing import Table, data_frame, figure, span
 
 
@@ -62,7 +62,7 @@ class Contrast:
             "second": str(self.second),
             "verdict": self.verdict,
             "ratios": [
-                {"q": _checks.order_for_json(q), "ratio": ratio, "low": low, "high": high}
+                {"q": order_for_json(q), "ratio": ratio, "low": low, "high": high}
                 for q, ratio, low, high in zip(self.qs, *columns, strict=True)
             ],
         }

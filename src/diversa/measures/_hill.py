@@ -18,6 +18,7 @@ from diversa._arrays import (
     to_numpy,
 )
 from diversa._errors import InputError
+from diversa._json import fields_for_json, for_json, order_for_json
 from diversa._messages import message
 from diversa._printing import Table, Tabular, data_frame, figure
 from diversa.data.dataset._dataset import Dataset
@@ -65,10 +66,10 @@ class Partition(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain numbers and lists, with None for an empty site."""
-        result = _checks.fields_for_json(self) | {"q": _checks.order_for_json(self.q)}
+        result = fields_for_json(self) | {"q": order_for_json(self.q)}
         del result["_sites"]
         for name, values in self._by_site().items():
-            result[name] = [None if np.isnan(x) else _checks.for_json(x) for x in values]
+            result[name] = [None if np.isnan(x) else for_json(x) for x in values]
         return result
 
     def to_frame(self) -> Any:

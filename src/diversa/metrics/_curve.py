@@ -10,6 +10,7 @@ import numpy as np
 from diversa import _checks
 from diversa._arrays import Array
 from diversa._datasets import accepts_datasets
+from diversa._json import fields_for_json
 from diversa._locks import importing
 from diversa._printing import data_frame
 from diversa.metrics._input import pair
@@ -44,7 +45,7 @@ class PrecisionRecallCurve:
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON."""
-        return _checks.fields_for_json(self)
+        return fields_for_json(self)
 
     def to_frame(self) -> Any:
         """A pandas frame with a row per point of the curve: ``precision`` and ``recall``."""

@@ -19,7 +19,7 @@ from diversa.explain._clusters import Clusters
 from diversa.explain._comparison import Comparison
 from diversa.explain._groups import Groups
 from diversa.explain._modes import Modes
-from diversa.explain._rarity import Reweighting
+from diversa.explain._reweighting import Reweighting
 from diversa.measures._hill import Partition
 from diversa.metrics import PRDC, PrecisionRecallCurve
 from diversa.pages import _comparison, _dataset, _ensemble, _generators, _networks

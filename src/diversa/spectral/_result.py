@@ -12,6 +12,7 @@ import numpy as np
 from diversa import _checks
 from diversa._arrays import Array, converted_like, is_tensor, namespace, scalar
 from diversa._errors import EstimateWarning, InputError, PrecisionWarning, warn
+from diversa._json import for_json, order_for_json
 from diversa._messages import Message
 from diversa._printing import Table, Tabular, count, data_frame, figure, span
 from diversa.kernels._base import Kernel
@@ -173,11 +174,11 @@ class Spectrum(Tabular):
             "ceiling": self.ceiling,
             "scores": [
                 {
-                    "q": _checks.order_for_json(q),
-                    "vendi": _checks.for_json(scalar(score.value)),
+                    "q": order_for_json(q),
+                    "vendi": for_json(scalar(score.value)),
                     "exact": score.exact,
-                    "low": _checks.for_json(scalar(score.low)),
-                    "high": _checks.for_json(scalar(score.high)),
+                    "low": for_json(scalar(score.low)),
+                    "high": for_json(scalar(score.high)),
                 }
                 for q, score in scores
             ],

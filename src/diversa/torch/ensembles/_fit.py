@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from diversa import _checks
+from diversa._json import for_json
 from diversa._printing import data_frame
 
 
@@ -53,7 +53,7 @@ class Fit:
         runs = [
             {
                 "weight": weight,
-                "loss": _checks.for_json(self.losses.get(weight)),
+                "loss": for_json(self.losses.get(weight)),
                 "history": history,
             }
             for weight, history in self.histories.items()

@@ -10,6 +10,7 @@ from torch import nn
 
 from diversa import _checks
 from diversa._errors import CollapseWarning, InputError, warn
+from diversa._json import for_json
 from diversa._printing import data_frame
 from diversa.spectral._result import Spectrum
 from diversa.storage._history import History, Record, as_columns, moment
@@ -313,5 +314,5 @@ def _metric(name: str, value: Any) -> Any:
         pass
     else:
         if value is None or isinstance(value, int | float | str):
-            return _checks.for_json(value)
+            return for_json(value)
     raise InputError(f"the metric {name} is a {type(value).__name__}. Pass a single number.")

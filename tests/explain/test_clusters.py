@@ -73,6 +73,12 @@ def test_texts_are_grouped_by_subject_and_get_key_words(tmp_path):
         assert len(result.exemplars[0]) == 0
 
 
+def test_a_stop_word_is_a_key_word_only_where_it_names_the_subject():
+    texts = ["top up the wallet"] * 8 + ["the parcel is late"] * 6 + ["parcel is late"] * 6
+    keywords = dv.clusters(texts, 2).keywords
+    assert sorted(map(sorted, keywords)) == [["is", "late", "parcel"], ["top", "up", "wallet"]]
+
+
 @pytest.mark.parametrize("samples", [np.ones((30, 3)), [[1, 2]], ["?", "!"], ["oak"] * 9])
 def test_samples_that_do_not_differ_make_one_cluster(samples):
     assert dv.clusters(samples).shares.tolist() == pytest.approx([1])

@@ -15,6 +15,8 @@ from diversa.data.dataset._originals import originals
 
 _KEY_WORDS = 5
 _TOPICS = 200
+# scikit-learn's stop words lack these verbs, and the starts of contractions such as didn't.
+_MORE_STOP_WORDS = {"did", "does", "didn", "doesn", "don", "hasn", "haven", "isn", "wasn", "won"}
 
 
 def contents_of(samples: Any, kernel: Any = None, **per_row: Any) -> Contents | None:
@@ -69,14 +71,21 @@ def topics(counts: Array, fitted: Array, seed: int) -> Array:
 
 def key_words(counts: Array, words: Array, members: list[Array]) -> list[list[str]]:
     """For each set of rows, words that are common in it and less so outside."""
-    has_word = counts > 0
-    overall, lists = np.ravel(has_word.mean(axis=0)), []
+    with importing:
+        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    stop_words = ENGLISH_STOP_WORDS | _MORE_STOP_WORDS
+    has_word, is_stop_word = counts > 0, np.array([word in stop_words for word in words])
+    overall, lists = np.ravel(has_word.sum(axis=0)), []
     for rows in members:
         present, holders = np.unique(has_word[rows].indices, return_counts=True)
-        lifts = holders / len(rows) / overall[present]
-        weights = holders * np.log(lifts)
-        order = np.argsort(-weights, kind="stable")
-        order = order[(lifts[order] > 1.2) & (holders[order] >= min(2, len(rows)))]
+        share_here = holders / overall[present]
+        lifts = share_here * counts.shape[0] / len(rows)
+        is_telling = (lifts > 1.2) & (holders >= min(2, len(rows)))
+        # A stop word names a subject only if it is mostly found here, as "top" is in "top up".
+        is_telling &= ~is_stop_word[present] | (share_here > 0.75)
+        order = np.argsort(-holders * np.log(lifts), kind="stable")
+        order = order[is_telling[order]]
         # A lone Latin letter is mostly the end of a contraction, such as the t of didn't.
         whole = (word for word in words[present[order]] if len(word) > 1 or not word.isascii())
         lists.append(list(islice(whole, _KEY_WORDS)))

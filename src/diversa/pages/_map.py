@@ -12,7 +12,8 @@ from diversa.explain import _texts
 from diversa.kernels._base import Similarity
 
 _MOST_DOTS, _FEWEST_DOTS, _MOST_OUTLIERS = 1000, 20, 30
-_SIDE, _MARGIN = 600, 16
+# In pixels: the map's side, its margin, and the room that a cluster's number takes.
+_SIDE, _MARGIN, _NUMBER = 600, 16, 24
 
 
 class Dot(NamedTuple):
@@ -74,9 +75,15 @@ def map_of(
         Dot(x, y, int(clusters[i]), hint(int(rows[i])), is_outlier[i])
         for i, (x, y) in enumerate(points.astype(float).round(1).tolist())
     ]
-    centers = []
+    return Map(dots, [dots[i] for i in _centers(points, clusters)])
+
+
+def _centers(points: Array, clusters: Array) -> list[int]:
+    """Each cluster's most central point whose number would hide no earlier one, if it has any."""
+    centers: list[int] = []
     for cluster in np.unique(clusters):
         members = np.flatnonzero(clusters == cluster)
         gaps = np.linalg.norm(points[members, None] - points[members], axis=2)
-        centers.append(dots[members[np.median(gaps, axis=1).argmin()]])
-    return Map(dots, centers)
+        hides = (np.abs(points[members, None] - points[centers]) < _NUMBER).all(axis=2).any(axis=1)
+        centers.append(members[np.lexsort([np.median(gaps, axis=1), hides])[0]])
+    return centers

@@ -71,9 +71,9 @@ class VendiLoss(nn.Module):
             similarity = bind(self.kernel, embeddings, None)
             request = Request.exactly(self.q)
             score: Tensor = solve(similarity, request, embeddings, only_qs=True).vendi(self.q)
-        except RowError:
+        except RowError as error:
             if embeddings.isfinite().all():
-                raise
+                raise InputError(error.message) from None
             return _undefined(embeddings)
         return -score.log()
 

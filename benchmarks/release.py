@@ -15,6 +15,9 @@ from benchmarks.workloads import JOBS
 
 RELEASE = "71767d9"  # version 0.1.0
 ROOT = Path(__file__).parents[1]
+_SECONDS_PER_JOB = 60
+
+Timer = Callable[[], float]
 
 
 def exact_duplicates() -> None:
@@ -24,20 +27,32 @@ def exact_duplicates() -> None:
 
 def all_jobs() -> None:
     """every other job that both can do: the share of the last release's time"""
-    compare([name for name in JOBS if not name.startswith("duplicates")], rounds=7, at_most=1.05)
+    compare([name for name in JOBS if not name.startswith("duplicates")], rounds=11, at_most=1.05)
 
 
 def compare(names: Iterable[str], rounds: int, at_most: float) -> None:
-    """The two take turns. The figure is the median of the ratios within a turn."""
+    """The figure is the median of the ratios within a turn, in at least ``rounds`` turns."""
     with _released_source() as released:
         compileall.compile_dir(released, quiet=1)
         compileall.compile_dir(ROOT / "src", quiet=1)
         for name in names:
             with _timer(name, ROOT / "src") as ours, _timer(name, released) as theirs:
-                _, *turns = [(ours(), theirs()) for _ in range(rounds + 1)]
+                turns = _turns(ours, theirs, rounds)
             seconds = statistics.median(new for new, _ in turns)
             ratio = statistics.median(new / old for new, old in turns)
-            show(f"{name}: {seconds:.2f} s", ratio, "x", at_most=at_most)
+            show(f"{name}: {seconds:.2f} s, {len(turns)} turns", ratio, "x", at_most=at_most)
+
+
+def _turns(ours: Timer, theirs: Timer, rounds: int) -> list[tuple[float, float]]:
+    """After a turn to warm up. They go first in alternation, and short jobs take more turns."""
+    turns = []
+    for turn in range(max(rounds, int(_SECONDS_PER_JOB / (ours() + theirs())))):
+        if turn % 2:
+            old, new = theirs(), ours()
+        else:
+            new, old = ours(), theirs()
+        turns.append((new, old))
+    return turns
 
 
 @contextmanager
@@ -51,7 +66,7 @@ def _released_source() -> Iterator[Path]:
 
 
 @contextmanager
-def _timer(name: str, source: Path) -> Iterator[Callable[[], float]]:
+def _timer(name: str, source: Path) -> Iterator[Timer]:
     """A process of its own does the job with this source, each time that it is asked."""
     paths = os.pathsep.join([str(source), str(ROOT), os.environ.get("PYTHONPATH", "")])
     with (

@@ -119,6 +119,8 @@ def test_rows_with_a_large_mean_are_not_called_duplicates_without_a_warning(cli,
     for command in ("score", "dedup"):
         assert "share a large mean" in cli.run(command, path).stderr
         assert "share a large mean" not in cli.run(command, path, "--center").stderr
+    with pytest.warns(UserWarning, match=r"share a large mean.*Cosine\(center=True\)"):
+        dv.vendi(dv.read(path))
     assert "none of them nearly repeats" in repr(dv.report(scale(x)))
     assert "59 of them nearly repeat" in repr(dv.report(x[[0] * 60]))
 

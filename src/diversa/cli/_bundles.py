@@ -184,15 +184,6 @@ class KernelOptions:
         adjusted = self._adjusted(plain, rng)
         return self.kernel if adjusted == plain else adjusted
 
-    def note_on_offset(self, data: dv.Dataset) -> list[str]:
-        """For a result in which nearly all rows are alike."""
-        if data.kind != "numbers" or self.kernel not in (None, "cosine") or self.center:
-            return []
-        return [
-            "under cosine, rows that share a large mean or a few large columns look alike even "
-            "when they differ. Try --center, or standardize columns that have different units"
-        ]
-
     def _adjusted(self, kernel: Kernel, rng: int) -> Kernel:
         options = asdict(self)
         del options["kernel"]

@@ -13,6 +13,7 @@ from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
 from diversa.cli._dedup_report import Outcome
 from diversa.cli._progress_display import Forecast
+from diversa.kernels._resolve import resolve
 from diversa.storage._atomic import check_apart, check_destination
 from diversa.storage._records import SUFFIXES, save_records
 
@@ -99,8 +100,9 @@ def dedup(
         )
         outcome = Outcome(duplicates, data, other, labels)
         notes = notes_on_several([data, other], kernel)
-        if other is None and (duplicates.similarity < _COPY).mean() > _NEARLY_ALL:
-            notes += kernels.note_on_offset(data)
+        caveat = resolve(kernel)._offset_caveat(data.kind)
+        if caveat and other is None and (duplicates.similarity < _COPY).mean() > _NEARLY_ALL:
+            notes.append(caveat)
         if pairs:
             save_records(pairs, *outcome.pairs())
         if output:

@@ -176,8 +176,6 @@ def score(
             )
     _output.notes(summary.notes)
     result = summary.result | {"truncate": truncate}
-    if not (scheduler or checkpoint) and _is_nearly_one(summary.result["scores"]):
-        _output.notes(kernels.note_on_offset(data))
     if curve:
         result["saturation"] = curve.to_dict()
     if as_json:
@@ -189,11 +187,6 @@ def score(
         _output.print_tables(curve._tables())
     if fail_under is not None:
         _gate(summary.result["scores"], fail_under)
-
-
-def _is_nearly_one(scores: list[dict[str, Any]]) -> bool:
-    """A score of exactly 1 comes from copies, and needs no explanation."""
-    return any(row["q"] == 1 and 1.0001 < row["vendi"] < 1.25 for row in scores)
 
 
 def _check_by_shard(

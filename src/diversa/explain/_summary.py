@@ -19,7 +19,7 @@ from diversa.explain._input import bind_on_host, members_of
 from diversa.explain._resampling import RESAMPLES, check_size, check_unweighted, resampled
 from diversa.kernels._base import Kernel, Similarity
 from diversa.kernels._resolve import KernelLike, bind
-from diversa.measures._of_dataset import dataset_spectrum
+from diversa.measures._of_dataset import dataset_spectrum, offset_caveat
 from diversa.measures._relatives import Conditioned, Ratio, bind_conditions, mean_quality
 from diversa.measures._repeats import within_conditions
 from diversa.spectral._choice import Request, solve
@@ -64,7 +64,24 @@ def summarize(
         spectrum = dataset_spectrum(
             dataset, kernel, weights, request, checkpoint=checkpoint, device=device
         )
-        return of_spectrum(spectrum, dataset, request)
+        summary = of_spectrum(spectrum, dataset, request)
+    else:
+        summary = _with_extras(dataset, kernel, weights, request, extras, device)
+    for row in summary.result["scores"]:
+        caveat = offset_caveat(dataset, summary.kernel, row["q"], row["vendi"])
+        if caveat and not checkpoint:  # centred rows cannot go a shard at a time
+            summary.notes.append(caveat)
+    return summary
+
+
+def _with_extras(
+    dataset: Dataset,
+    kernel: KernelLike,
+    weights: str | None,
+    request: Request,
+    extras: Extras,
+    device: str | None,
+) -> Summary:
     data = prepared(dataset, kernel)
     with locating(data.contents.where):
         if extras.sample_size:

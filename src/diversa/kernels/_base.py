@@ -113,6 +113,10 @@ class Kernel:
         """A note, where data with this ceiling makes the score say nothing."""
         return None
 
+    def _offset_caveat(self, kind: str) -> str | None:
+        """A note for when nearly all rows of this kind look alike, if an offset can cause that."""
+        return None
+
     def _options(self) -> dict[str, Any]:
         """The settings that JSON can hold."""
         options = {}

@@ -120,6 +120,15 @@ class Cosine(StreamingKernel):
             return message("cosine scores any single column as 1. Try {--kernel:rbf}.")
         return None
 
+    def _offset_caveat(self, kind: str) -> str | None:
+        if self.center or kind != "numbers":
+            return None
+        return message(
+            "under cosine, rows that share a large mean or a few large columns look alike even "
+            "when they differ. Try {center}, or standardize columns that have different units",
+            center=Message("kernel=dv.kernels.Cosine(center=True)", "--center"),
+        )
+
     def _describe(self) -> str:
         return "centered cosine kernel" if self.center else "cosine kernel"
 

@@ -10,6 +10,7 @@ from diversa._messages import message
 from diversa.data._shards import locating
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._numbers import Numbers
+from diversa.kernels._base import Kernel
 from diversa.kernels._resolve import KernelLike, bind, resolve
 from diversa.measures._shards import Job, resumable
 from diversa.measures._stream import numbers_spectrum
@@ -40,6 +41,11 @@ def dataset_spectrum(
         weights = data.per_row("weights", weights)
         similarity = bind(chosen, on_device(contents.values, device), weights)
         return solve(similarity, request, None, only_qs=only_qs)
+
+
+def offset_caveat(dataset: Dataset, kernel: Kernel, q: Any, score: Any) -> str | None:
+    """A note on a score near 1. A score of exactly 1 comes from copies, and needs none."""
+    return kernel._offset_caveat(dataset.kind) if q == 1 and 1.0001 < score < 1.25 else None
 
 
 def shard_job(

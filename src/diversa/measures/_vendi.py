@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from diversa import _checks, _memory
-from diversa._datasets import warn_of_misreading
+from diversa._datasets import meant_for, warn_of_misreading
 from diversa._errors import EstimateWarning, InputError, as_input_errors, warn
 from diversa.data.dataset._dataset import Dataset
 from diversa.kernels._resolve import KernelLike, bind
@@ -103,7 +103,14 @@ def vendi(
             'silently, or method="dense" for the exact score.',
             EstimateWarning,
         )
-    return result.vendi(q)
+    score = result.vendi(q)
+    if isinstance(samples, Dataset) and checkpoint is None:
+        from diversa.measures._of_dataset import offset_caveat
+
+        dataset = meant_for(samples, kernel, weights=weights)
+        if caveat := offset_caveat(dataset, result.kernel, q, score):
+            warn(caveat, UserWarning)
+    return score
 
 
 def spectrum(

@@ -9,7 +9,6 @@ import numpy as np
 from diversa._arrays import Array
 from diversa._printing import count, rounded, shortened
 from diversa.explain._copying import Copies
-from diversa.kernels import Cosine
 from diversa.pages._commands import Commands, unused
 from diversa.pages._gaps import Gaps, Side
 from diversa.pages._overview import Overview, Subject
@@ -49,7 +48,7 @@ def actions_for(
 def is_blinded_by_offset(overview: Overview) -> bool:
     """Whether cosine takes most rows for near-duplicates, because they all point the same way."""
     kernel, duplicates = overview.spectrum.kernel, overview.duplicates
-    if not isinstance(kernel, Cosine) or kernel.center:
+    if not kernel._offset_caveat("numbers"):
         return False
     inexact = np.count_nonzero(duplicates.similarity < _COPY)
     is_most = inexact > overview.spectrum.n_samples / 2

@@ -23,6 +23,8 @@ from diversa.torch._losses import COSINE
 WIDEST = 16_384
 # Rows wait until they hold about this many numbers, so that a training step only appends.
 _WAITING = 2**18
+# Up to this many numbers, NumPy's cheaper calls matter more than PyTorch's threads.
+_FEW = 2**16
 _SMALL_SIDE = 1024
 _EXACT = Request.exactly(1.0)
 
@@ -99,7 +101,12 @@ class RunningSpectrum:
         dead, nonfinite = _counts(rows)
         self._dead += dead
         self._nonfinite += nonfinite
-        if not self._nonfinite:
+        if self._nonfinite:
+            return
+        if rows.is_cpu and rows.numel() <= _FEW:
+            with _beside_pytorch(self.width):
+                self._state += batch_state(COSINE, rows.numpy(), None, self.precision)
+        else:
             self._state += batch_state(COSINE, rows, None, self.precision)
 
     def _undefined(self) -> Spectrum:
@@ -137,7 +144,7 @@ def exact_spectrum(rows: Tensor) -> Spectrum:
 
 
 def _beside_pytorch(side: int) -> AbstractContextManager[Any]:
-    """Hold BLAS to one thread for a small eigenproblem.
+    """Hold BLAS to one thread for work on a small matrix.
 
     Its threads would otherwise fight for the cores with PyTorch's, which spin after each operation.
     """

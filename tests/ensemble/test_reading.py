@@ -104,3 +104,25 @@ def test_results_as_frames():
     losses = dict(ensemble.cross_validate(**given, k=1).to_frame().iloc[:, :2].to_numpy())
     expected = {"equal_weights": 1, "best_member": 1, "fitted_weights": 0, "pruned": 1}
     assert losses == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize(
+    ("names", "members"),
+    [
+        (["forest", "svm.v2"], ["forest", "svm.v2"]),
+        (["forest", None], ["forest", "1"]),
+        (["pred", "pred"], ["0", "1"]),
+        ([None, None], ["0", "1"]),
+    ],
+)
+def test_series_name_their_members_where_the_names_differ(library, names, members):
+    series = pytest.importorskip(library).Series
+    votes = [[0, 1, 1], [0, 1, 0]]
+    sources = [
+        series(own).rename(name) if name else series(own)
+        for own, name in zip(votes, names, strict=True)
+    ]
+    data = ensemble.read(sources, labels=series([1, 1, 0]))
+    assert (data.members, data.predictions.tolist()) == (members, votes)
+    assert data.y.tolist() == [1, 1, 0]

@@ -64,7 +64,8 @@ def _in_memory(data: Any) -> InMemory:
     if library == "datasets" and isinstance(data, dict):
         raise InputError(f"{source} holds the splits of a dataset. Pass one: {listing([*data])}.")
     if library in ("pandas", "polars") and hasattr(data, "to_frame"):
-        data = data.to_frame()
+        # A column with an empty name would be taken for an index.
+        data = data.to_frame() if str(data.name) else data.to_frame("0")
     try:
         if library == "datasets" and hasattr(data, "num_rows"):
             source.table = data.with_format("arrow")[:]  # with its filters and shuffles applied

@@ -146,7 +146,7 @@ def _is_column_name(labels: Any) -> bool:
 
 
 def _named_sources(sources: Any, labels: Any) -> dict[str, Any]:
-    """Each source under the name that it gives a member: its key, its file's, or its position."""
+    """Each source under the name that it gives a member: its key, its own, or its position."""
     if isinstance(sources, Mapping):
         names, listed = [str(key) for key in sources], list(sources.values())
     else:
@@ -165,9 +165,18 @@ def _named_sources(sources: Any, labels: Any) -> dict[str, Any]:
 
 
 def _default_names(sources: list[Any]) -> list[str]:
-    names = [os.fspath(s) if _is_path(s) else str(i) for i, s in enumerate(sources)]
-    stems = [Path(name.removesuffix(".gz")).stem for name in names]
-    return stems if len(set(stems)) == len(stems) else names
+    """The files' stems and the Series' names, unless two are alike."""
+    names = [_own_name(source) or str(i) for i, source in enumerate(sources)]
+    if len(set(names)) == len(names):
+        return names
+    return [os.fspath(s) if _is_path(s) else str(i) for i, s in enumerate(sources)]
+
+
+def _own_name(source: Any) -> str:
+    if _is_path(source):
+        return Path(os.fspath(source).removesuffix(".gz")).stem
+    is_series = hasattr(source, "to_frame") and isinstance(getattr(source, "name", None), str)
+    return source.name if is_series else ""
 
 
 def _frame(source: Any, name: str, options: Options) -> Frame:

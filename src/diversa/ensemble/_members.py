@@ -73,8 +73,8 @@ class Members:
 
     def has_fractions(self) -> bool:
         """Whether some member gives fractions, which cannot be labels as 3.0 can."""
-        for array, kind in zip(self.arrays, self.kinds(), strict=True):
-            with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore"):
+            for array, kind in zip(self.arrays, self.kinds(), strict=True):
                 if kind == "f" and (np.abs(np.modf(to_numpy(array))[0]) > 0).any():
                     return True
         return False

@@ -19,6 +19,8 @@ def check_numbering(members: Members, y: Array, declared: set[Any]) -> None:
     """Refuse votes that are class indices, and warn of a member whose labels y often lacks."""
     rows = slice(0, None, max(1, members.n // _SAMPLES))
     votes, truth = members.block(rows)[:, :, 0], y[rows]
+    if np.isin(votes, truth).all():
+        return  # as is usual, and known without a pass over all of y
     known = np.unique(y)
     is_unknown = ~np.isin(votes, known) & (votes == votes)  # NaN has an error of its own
     if len(known) < 2 or not is_unknown.any():

@@ -21,7 +21,8 @@ def tally(codes: Array, weights: Array, classes: int) -> Array:
 
 def leaders(votes: Array) -> Array:
     """A mask of samples x classes, true for the classes with the most weight."""
-    return votes >= votes.max(axis=1, keepdims=True) - TIE
+    most = votes[np.arange(len(votes)), votes.argmax(axis=1)]  # on short rows, max takes longer
+    return votes >= most[:, None] - TIE
 
 
 def winner(votes: Array) -> Array:
@@ -35,7 +36,8 @@ def ballots(codes: Array, weights: Array) -> Iterator[tuple[slice, Array, Array]
     Each run is a slice, its codes renumbered from 0 in the same order, and their ``tally``.
     """
     m, n = codes.shape
-    for rows in slices(n, max(16, 2**16 // m)):
+    # With still shorter runs, threads would wait for the interpreter's lock.
+    for rows in slices(n, max(16, 2**17 // m)):
         part, classes = _compact(codes[:, rows])
         yield rows, part, tally(part, weights if weights.ndim == 1 else weights[:, rows], classes)
 
@@ -50,10 +52,12 @@ def _compact(codes: Array) -> tuple[Array, int]:
     bits = m.bit_length()
     fits_in_32_bits = high - low < 2 ** (31 - bits)
     keys = codes.T.astype(np.int32 if fits_in_32_bits else np.int64, order="C")
-    keys = (keys - low) << bits | np.arange(m, dtype=keys.dtype)
+    keys -= low
+    keys <<= bits
+    keys |= np.arange(m, dtype=keys.dtype)
     keys.sort(axis=1)
     ranks, ascending = np.zeros((n, m), np.int32), keys >> bits
-    np.cumsum(ascending[:, 1:] != ascending[:, :-1], axis=1, out=ranks[:, 1:])
+    np.cumsum(ascending[:, 1:] != ascending[:, :-1], axis=1, dtype=np.int32, out=ranks[:, 1:])
     dense = np.empty(m * n, np.int32)
     dense[(keys & (2**bits - 1)) * n + np.arange(n)[:, None]] = ranks
     return dense.reshape(m, n), int(ranks[:, -1].max()) + 1

@@ -115,6 +115,16 @@ def test_blocks_and_containers_change_nothing(draw, monkeypatch, loss, form):
     assert numbers(parts) == pytest.approx(numbers(whole))
 
 
+@pytest.mark.parametrize("classes", [3, 500])
+def test_a_vote_that_is_counted_in_several_runs_is_the_mode(rng, classes):
+    votes = rng.integers(classes, size=(100, 4000))
+    y = votes[0]
+    modes = np.array([np.bincount(sample).argmax() for sample in votes.T])
+    result = ensemble.decompose(votes, y, loss="zero_one")
+    assert result.ensemble_loss == pytest.approx(np.mean(modes != y), abs=1e-12)
+    assert ensemble.combine(votes, loss="zero_one").tolist() == modes.tolist()
+
+
 def test_memory_does_not_follow_the_input(rng):
     p, y = rng.random((4, 40_000, 200), dtype="float32"), rng.integers(0, 200, 40_000)
     p /= p.sum(axis=2, keepdims=True)

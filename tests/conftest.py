@@ -87,6 +87,10 @@ class Command:
         result = self.json("score", *arguments, stdin=stdin)
         return result["n_samples"], result["scores"][0]["vendi"]
 
+    def cosine(self, *arguments, stdin=None):
+        """The same of the numbers as they were read, with no column standardized."""
+        return self.score(*arguments, "--kernel", "cosine", stdin=stdin)
+
     def error(self, *arguments, stdin=None):
         result = self.run(*arguments, stdin=stdin)
         assert (result.exit_code, result.stdout) == (2, "")

@@ -35,27 +35,27 @@ def check_column_order(sets: Sequence[tuple[str, Any]]) -> None:
 
 def _column_names(samples: Any) -> list[Any]:
     if isinstance(samples, Contents):
-        has_names = samples.kind == "numbers" and samples.readings[0].named
+        has_names = not samples.kind.has_items and samples.readings[0].named
         return list(samples.readings[0].used) if has_names else []
     # An Arrow table's ``columns`` are its values.
     return list(getattr(samples, "column_names", getattr(samples, "columns", ())))
 
 
 def _sort(contents: Contents) -> str:
-    is_embedded_text = contents.kind == "text" and contents.compared_as == "numbers"
-    return "embedded text" if is_embedded_text else contents.kind
+    is_embedded_text = contents.kind.is_string and not contents.compared_as.is_string
+    return f"embedded {contents.kind}" if is_embedded_text else contents.kind.name
 
 
 def _may_be_alike(first: Contents, second: Contents) -> bool:
     """Whether one holds new embeddings, and the other plain numbers that may be embeddings too."""
-    both_are_rows = first.compared_as == second.compared_as == "numbers"
+    both_are_rows = not (first.compared_as.has_items or second.compared_as.has_items)
     has_pixels = first.are_pixels or second.are_pixels
-    return both_are_rows and not has_pixels and "numbers" in (first.kind, second.kind)
+    return both_are_rows and not has_pixels and not (first.kind.has_items and second.kind.has_items)
 
 
 def _in_order_of(first: Contents, part: Contents) -> Any:
     values = part.values
-    if part is first or first.kind != "numbers" or part.kind != "numbers":
+    if part is first or first.kind.has_items or part.kind.has_items:
         return values
     wanted, reading = first.readings[0], part.readings[0]
     if not (wanted.named and reading.named) or wanted.used == reading.used:

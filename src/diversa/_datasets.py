@@ -14,17 +14,19 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
 from diversa._comparable import check_column_order, comparable_values
-from diversa._errors import InputError, RowError, as_input_errors, warn
-from diversa._lookalikes import likely_kind
-from diversa._messages import Message, argument, message
-from diversa._ngrams import first_texts, holds_text
-from diversa.data._names import warn_of_keys
+from diversa._errors import InputError, RowError, as_input_errors
+from diversa._labels import check_alignment
+from diversa._messages import Message, argument, message, message_of
+from diversa.data._reading import AmbiguousInput
 from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._settings import Purpose
 from diversa.kernels._base import Kernel
-from diversa.kernels._registry import default_for, with_options
+from diversa.kernels._registry import NAMED, with_options
 from diversa.kernels._resolve import KernelLike, resolve
+from diversa.kinds._base import Kind
+from diversa.kinds.text._kind import TEXT
+from diversa.kinds.text._tokens import holds_text
 
 if TYPE_CHECKING:
     from diversa.data.dataset._per_row import PerRow
@@ -43,8 +45,6 @@ _PER_ROW = {
     "conditions": ("conditions", "--condition"),
     "chosen": ("flags", "--chosen"),
 }
-#: This many texts of a plain list tell whether it holds molecules or sequences.
-_TEXTS_LOOKED_AT = 50
 
 
 def accepts_datasets(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -59,14 +59,17 @@ def accepts_datasets(function: Callable[Parameters, Result]) -> Callable[Paramet
 
     @functools.wraps(function)
     def wrapper(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        given = dict(zip(signature.parameters, args, strict=False)) | kwargs
-        sets = _sets_of_samples(given, first)
+        given: dict[str, Any] = dict(zip(signature.parameters, args, strict=False)) | kwargs
         with as_input_errors():
+            sets = _sets_of_samples(given, first)
+            if first != "texts" and any(
+                is_table(samples, given.get("kernel")) for _, samples in sets
+            ):
+                bound = signature.bind(*args, **kwargs)
+                bound.arguments.update(with_tables_read(given, first))
+                return wrapper(*bound.args, **bound.kwargs)
             if not any(map(_holds_dataset, given.values())):
                 check_column_order(sets)
-                chooses_kernel = takes_kernel and given.get("kernel") is None
-                for _, samples in sets:
-                    warn_of_misreading(samples, chooses_kernel=chooses_kernel)
                 return function(*args, **kwargs)
             bound = signature.bind(*args, **kwargs)
             call = _Call(bound.arguments, first, takes_kernel=takes_kernel)
@@ -77,17 +80,64 @@ def accepts_datasets(function: Callable[Parameters, Result]) -> Callable[Paramet
     return wrapper
 
 
-def warn_of_misreading(samples: Any, *, chooses_kernel: bool) -> None:
-    """Warn where ``dv.read`` would have noticed what plain samples are: ids, SMILES or DNA."""
-    if not holds_text(samples):
-        warn_of_keys(samples)
-    elif chooses_kernel and (kind := likely_kind(first_texts(samples, _TEXTS_LOOKED_AT))):
-        warn(
-            f"the texts look like {'SMILES' if kind == 'molecules' else kind}, but are compared "
-            f'as words. Pass kernel="{default_for(kind).name}" to compare them as {kind}, or '
-            f'kernel="{default_for("text").name}" if they are words.',
-            UserWarning,
-        )
+def is_table(samples: Any, kernel: KernelLike) -> bool:
+    """Whether these are a bare data frame that is to be read as ``dv.read`` would read it.
+
+    One column of texts is a list. A matrix of similarities, or the rows for a user's own kernel,
+    are taken as they are.
+    """
+    if not hasattr(type(samples), "columns") or not hasattr(samples, "__len__"):
+        return False
+    chosen = resolve(kernel)
+    return chosen._kind is not None and not chosen._takes_matrix and not holds_text(samples)
+
+
+def with_tables_read(
+    arguments: dict[str, Any], first: str = "samples", *, every_text: bool = False
+) -> dict[str, Any]:
+    """The sets of samples among a call's arguments, with Datasets in place of bare data frames.
+
+    The ``first`` comes last. ``every_text`` is as in ``with_every_text``.
+    """
+    from diversa.data.dataset._read import read
+
+    kernel = arguments.get("kernel")
+    per_row = {name: value for name, value in arguments.items() if name in _PER_ROW}
+
+    def opened(samples: Any, *, has_per_row: bool = True) -> Any:
+        if isinstance(samples, Mapping):
+            return {name: named(name, part) for name, part in samples.items()}
+        if every_text and is_dataset(samples):
+            return with_every_text(meant_for(samples, kernel, **per_row))
+        if not is_table(samples, kernel):
+            return samples
+        for name, values in per_row.items() if has_per_row else ():
+            check_alignment(samples, values, name)
+        dataset = opened(read(samples))
+        contents = meant_for(dataset, kernel, **per_row)._contents()
+        if len(contents.rows) != len(samples):  # a result's rows would not be the frame's
+            row = min(set(range(len(samples))) - set(contents.rows))
+            raise RowError(row, "is empty. Remove it, or pass dv.read(frame), which skips it.")
+        return dataset
+
+    def named(name: Any, samples: Any) -> Any:
+        try:
+            return opened(samples)
+        except InputError as error:
+            raise InputError(f"{name}: " + message_of(error)) from None
+
+    others = (name for name in _OTHER_SAMPLES if name in arguments)
+    read_others = {name: opened(arguments[name], has_per_row=False) for name in others}
+    return read_others | {first: opened(arguments[first])}
+
+
+def with_every_text(dataset: Dataset) -> Dataset:
+    """Where several columns of text could each be the samples, take them all as fields."""
+    try:
+        _ = dataset.kind
+    except AmbiguousInput:
+        return dataset._for(Purpose(every_text=True))
+    return dataset
 
 
 def reference_name(names: Container[Any]) -> str:
@@ -103,9 +153,8 @@ class Prepared(NamedTuple):
 
     def kernel(self, given: KernelLike) -> Kernel:
         """The given kernel if it can compare the samples, or with none the default for them."""
-        kind = self.contents.compared_as
-        kernel = default_for(kind) if given is None else resolve(given)
-        check_comparable(kernel, kind, self.contents.kind)
+        kernel = NAMED[self.contents.default_kernel] if given is None else resolve(given)
+        check_comparable(kernel, self.contents.compared_as, self.contents.kind)
         if self.contents.are_pixels and not isinstance(given, Kernel):
             return with_options(kernel, {}, {"zero": "together"})  # zeros are a black image
         return kernel
@@ -127,9 +176,9 @@ class Prepared(NamedTuple):
         return getattr(self.column(parameter, value), _PER_ROW[parameter][0])()
 
     def subfolders(self) -> list[str] | None:
-        """Each image's subfolder, which is its group by default. None if they share one."""
+        """Each file's subfolder, which is its group by default. None if they share one."""
         folders: list[str] = []
-        if self.contents.kind == "images":
+        if self.contents.kind.suffixes:
             with suppress(KeyError):
                 folders = list(self.contents.cells("folder"))
         return folders if len(set(folders)) > 1 else None
@@ -192,7 +241,7 @@ def meant_for(dataset: Dataset, kernel: KernelLike = None, **per_row: Any) -> Da
     names = {key: os.fspath(value) for key, value in per_row.items() if is_name(value)}
     columns = frozenset(name for name in names.values() if not os.path.exists(name))
     chosen = resolve(kernel)
-    kind = None if chosen._kind == "numbers" else chosen._kind
+    kind = chosen._kind if chosen._kind and chosen._kind.has_items else None
     return dataset._for(Purpose(columns, names.get("weights"), kind, chosen._takes_matrix))
 
 
@@ -218,13 +267,13 @@ def is_name(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def check_comparable(kernel: Kernel, compared_as: str, kind: str) -> None:
+def check_comparable(kernel: Kernel, compared_as: Kind, kind: Kind) -> None:
     """Refuse a kernel of the wrong kind. ``kind`` is that of the samples before any embedding."""
     if kernel._compares(compared_as):
         return
-    held = "embeddings" if compared_as != kind and kind == "text" else kind
+    held = "embeddings" if compared_as != kind and kind.is_string else kind
     fix: str = "Choose another kernel."
-    if compared_as == "text":
+    if compared_as == TEXT:
         fix = Message("Call embed() first", "Add --embed MODEL") + message(", or drop {--kernel}.")
     raise InputError(f"the {kernel.name} kernel does not compare {held}. " + fix)
 
@@ -246,8 +295,8 @@ def notes_on_several(sets: Sequence[Any], kernel: KernelLike) -> list[str]:
 
 
 def _form(contents: Contents) -> str:
-    if contents.compared_as != "numbers":
-        return contents.compared_as
+    if contents.compared_as.has_items:
+        return contents.compared_as.name
     return f"rows of {math.prod(contents.values.shape[1:]):,} numbers"
 
 
@@ -380,7 +429,7 @@ def _texts(contents: Contents) -> list[Any]:
     from diversa.data.dataset._originals import originals
 
     kind, texts = originals(contents, range(len(contents.rows)))
-    if kind != "text":
+    if not (kind and kind.is_string):
         raise InputError(
             f"{contents.files.name} holds {contents.kind}, and no texts. "
             + message("Name their column with {--column}.")

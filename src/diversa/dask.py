@@ -8,6 +8,7 @@ import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,8 +22,9 @@ from diversa.data._reading import Options, Reading
 from diversa.data._shards import Columns
 from diversa.data._sources import sources_of
 from diversa.data.dataset._dataset import Dataset
-from diversa.data.dataset._read import opened
-from diversa.kernels._resolve import KernelLike, resolve
+from diversa.data.dataset._read import opened, read
+from diversa.kernels._resolve import KernelLike
+from diversa.kernels._standardized import Moments
 from diversa.measures._of_dataset import shard_job
 from diversa.measures._shards import Job
 from diversa.spectral._accumulator import batch_state
@@ -37,6 +39,8 @@ with needing("dask", _INSTALL):
 __all__ = ["spectrum", "vendi"]
 
 _FAN_IN = 8
+# A frame's columns are chosen by this many rows.
+_FIRST_ROWS = 2000
 _delayed: Any = dask.delayed  # type: ignore[attr-defined]
 
 
@@ -87,11 +91,13 @@ def spectrum(
     qs, truncate
         As for ``diversa.spectrum``.
     kernel
-        One that streams: cosine without centring, or ``RandomFourier`` with a bandwidth.
+        One that streams: cosine without centring, ``"standardized"``, or ``RandomFourier`` with a
+        bandwidth. By default it is the one that ``diversa.spectrum`` would take.
     weights
         For an array, one per row. For a DataFrame or files, the name of a column.
     columns
-        For a DataFrame or files, the columns that are data.
+        For a DataFrame or files, the columns that are data. By default ids and labels are left out,
+        as ``diversa.read`` leaves them out of the first rows.
     client
         A ``distributed.Client``. By default Dask's current scheduler runs the work.
     device
@@ -115,10 +121,11 @@ def spectrum(
         return _of_dataset(data, kernel, weights, request, client, device=device)
     named = weights if isinstance(weights, str) else None
     options = Options((columns,) if isinstance(columns, str) else tuple(columns), weights=named)
-    job = Job.checked(resolve(kernel), request, options, device)
+    job = Job.checked(kernel, request, options, device)
     # Dask would otherwise turn a column of vectors into strings, wherever it still can.
     with dask.config.set({"dataframe.convert-string": False}):
-        return job.spectrum(_computed(_leaves(data, weights, job, client), client).state)
+        job, leaves = _leaves(data, weights, job, client)
+        return job.spectrum(_computed(leaves, client).state)
 
 
 def _of_dataset(
@@ -138,7 +145,8 @@ def _of_dataset(
             "workers cannot read standard input, or a table in memory. "
             "Pass files that they can open."
         )
-    whole = _computed(_of_files(paths, job, client), client, watched=watched)
+    job, leaves = _of_files(paths, job, client)
+    whole = _computed(leaves, client, watched=watched)
     numbers.summed_by_shard(whole.readings)
     return job.spectrum(whole.state)
 
@@ -153,17 +161,17 @@ class _Part(NamedTuple):
     columns: tuple[Any, ...] = ()
 
 
-def _leaves(data: Any, weights: Any, job: Job, client: Any) -> list[Any]:
-    """A delayed ``_Part`` for each block, partition or shard."""
+def _leaves(data: Any, weights: Any, job: Job, client: Any) -> tuple[Job, list[Any]]:
+    """The job with its kernel settled, and a delayed ``_Part`` for each block or shard."""
     is_array = hasattr(data, "rechunk")
     if is_array and (job.options.columns or job.options.weights):
         raise InputError("an array has no named columns. Slice it, and pass weights as an array.")
     if is_array:
-        return _of_array(data, weights, job)
+        return _of_array(data, weights, job, client)
     if weights is not None and not job.options.weights:
         raise InputError("weights must name a column here. Add one to the data, and pass its name.")
     if hasattr(data, "to_delayed"):
-        return _of_blocks("partition", data.to_delayed(), job)
+        return _of_blocks("partition", data.to_delayed(), job, client)
     shards = [data] if isinstance(data, str | os.PathLike) else data
     if not isinstance(shards, list | tuple) or not shards or isinstance(shards[0], list | tuple):
         raise InputError(
@@ -171,38 +179,74 @@ def _leaves(data: Any, weights: Any, job: Job, client: Any) -> list[Any]:
         )
     if all(isinstance(shard, str | os.PathLike) for shard in shards):
         return _of_files(sources_of(list(shards)), job, client)
-    return _of_blocks("shard", shards, job)
+    return _of_blocks("shard", shards, job, client)
 
 
-def _of_array(array: Any, weights: Any, job: Job) -> list[Any]:
+def _of_array(array: Any, weights: Any, job: Job, client: Any) -> tuple[Job, list[Any]]:
     import dask.array
 
     if not array.ndim:
         raise InputError("data is a single number. Pass an array with one row per sample.")
     blocks = array.rechunk(dict.fromkeys(range(1, array.ndim), -1)).to_delayed().ravel()
     if weights is None:
-        return _of_blocks("block", blocks, job)
+        return _of_blocks("block", blocks, job, client)
     weights = dask.array.asarray(weights)  # type: ignore[no-untyped-call]
     if weights.shape != array.shape[:1]:
         raise InputError(
             f"weights has shape {weights.shape}, and data {array.shape}. Pass one weight per row, "
             "and where sizes are unknown, call compute_chunk_sizes() on both."
         )
-    return _of_blocks("block", blocks, job, weights.rechunk(array.chunks[:1]).to_delayed())
+    return _of_blocks("block", blocks, job, client, weights.rechunk(array.chunks[:1]).to_delayed())
 
 
-def _of_blocks(noun: str, blocks: Sequence[Any], job: Job, weights: Any = None) -> list[Any]:
+def _of_blocks(
+    noun: str, blocks: Sequence[Any], job: Job, client: Any, weights: Any = None
+) -> tuple[Job, list[Any]]:
     block_weights = [None] * len(blocks) if weights is None else weights
     names = [f"{noun} {i}" for i in range(len(blocks))]
-    return _tasks(partial(_block, job), names, blocks, block_weights)
+    for name, block in zip(names, blocks, strict=True) if noun != "block" else ():
+        if settled := _delayed(partial(_for_frame, job, name))(block).compute(scheduler=client):
+            job = settled
+            break
+    if job.kernel._needs_origin:
+        parts = _tasks(partial(_block_moments, job), names, blocks, block_weights)
+        job = job.with_moments(_delayed(list)(parts).compute(scheduler=client))
+    return job, _tasks(partial(_block, job), names, blocks, block_weights)
 
 
-def _of_files(paths: Sequence[str], job: Job, client: Any) -> list[Any]:
+def _of_files(paths: Sequence[str], job: Job, client: Any) -> tuple[Job, list[Any]]:
     # A worker's folder may be another.
     paths = [path if _remote.is_url(path) else os.path.abspath(path) for path in paths]
     # Found beforehand: tasks that shared an input would be dealt out to workers at once, unevenly.
     columns = _delayed(partial(job.columns, paths))().compute(scheduler=client)
-    return _tasks(partial(_file, job, columns), paths)
+    job = job.for_columns(columns.reading.columns)
+    if job.kernel._needs_origin:
+        parts = _tasks(partial(job.shard_moments, columns=columns), paths)
+        job = job.with_moments(_delayed(list)(parts).compute(scheduler=client))
+    return job, _tasks(partial(_file, job, columns), paths)
+
+
+def _for_frame(job: Job, name: str, block: Any) -> Job | None:
+    """With the columns and the kernel that ``read`` finds in a frame. None if it has no rows."""
+    if not hasattr(block, "columns"):
+        return job
+    if not len(block):
+        return None
+    with _about(name):
+        if job.options.columns or job.options.weights:
+            block = _columns_of(block, job.options)[0]
+        block = _with_vectors_restored(block)
+        if not hasattr(block, "columns"):
+            return job
+        labels = {str(label): label for label in block.columns}
+        data = read(block[:_FIRST_ROWS], column=list(labels) if job.options.columns else None)
+        if data._kind.has_items:
+            raise InputError(f"it holds {data.kind}. Embed it first, or pass columns= of numbers.")
+        reading = data._contents().readings[0]
+    if set(reading.used) != set(labels):
+        options = replace(job.options, columns=tuple(labels[name] for name in reading.used))
+        job = replace(job, options=options)
+    return job.for_columns(reading.columns)
 
 
 def _tasks(work: Callable[..., Any], names: Sequence[str], *arguments: Any) -> list[Any]:
@@ -224,18 +268,40 @@ def _file(job: Job, columns: Columns, path: str) -> _Part:
 
 
 def _block(job: Job, name: str, block: Any, weights: Any) -> _Part:
-    try:
-        if job.options.columns or job.options.weights:
-            block, weights = _columns_of(block, job.options)
-        x = _checks.numbers(_with_vectors_restored(block), "it")
+    with _about(name):
+        x, weights, columns = _numbers_of(block, weights, job.options)
         if x.ndim and not x.shape[0]:
             return _Part(name, State(), [])
         precision = job.request.precision(precision_of(x))
         x = on_device(x, _checks.solver_device(job.device))
-        state = batch_state(job.kernel, x, weights, precision)
+        return _Part(name, batch_state(job.kernel, x, weights, precision, job.moments), [], columns)
+
+
+def _block_moments(job: Job, name: str, block: Any, weights: Any) -> Moments:
+    with _about(name):
+        x, weights, _ = _numbers_of(block, weights, job.options)
+        if x.ndim and not x.shape[0]:
+            return Moments()
+        if weights is not None:
+            weights = _checks.sample_weights(weights, x.shape[0], None)
+        moments: Moments = job.kernel._origin([(0, x, weights)])
+    return moments
+
+
+def _numbers_of(block: Any, weights: Any, options: Options) -> tuple[Any, Any, tuple[Any, ...]]:
+    """A block's rows, their weights, and the names of its columns."""
+    if options.columns or options.weights:
+        block, weights = _columns_of(block, options)
+    x = _checks.numbers(_with_vectors_restored(block), "it")
+    return x, weights, tuple(getattr(block, "columns", ()))
+
+
+@contextmanager
+def _about(name: str) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise InputError(f"{name}: " + message_of(error)) from None
-    return _Part(name, state, [], tuple(getattr(block, "columns", ())))
 
 
 def _with_vectors_restored(block: Any) -> Any:

@@ -66,7 +66,7 @@ class TestScore:
         paths = [tmp_path / "0.csv", tmp_path / "1.parquet"]
         frame[:30].to_csv(paths[0])
         frame[30:].iloc[:, ::-1].to_parquet(paths[1])
-        assert cli.score(*paths, "--weights", "n")[1] == pytest.approx(oracle(x, 1, frame.n))
+        assert cli.cosine(*paths, "--weights", "n")[1] == pytest.approx(oracle(x, 1, frame.n))
         frame.rename(columns={"a": "z"}).to_parquet(paths[1])
         assert "columns differ" in cli.error("score", *paths)
 

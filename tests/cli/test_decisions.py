@@ -75,7 +75,9 @@ def test_compare_matches_columns_by_name_and_names_a_bad_row(cli, sets):
     assert found["datasets"][1]["reference"]["frechet_distance"] == pytest.approx(0, abs=1e-9)
     frame.iloc[4] = 0
     frame.to_csv("b.csv", index=False)
-    assert "b.csv: line 6 is all zeros" in cli.error("compare", "a.csv", "b.csv")
+    assert "b.csv: line 6 is all zeros" in cli.error(
+        "compare", "a.csv", "b.csv", "--kind", "numbers"
+    )
     assert "two or more" in cli.error("compare", "a.csv")
 
 

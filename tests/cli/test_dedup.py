@@ -32,7 +32,7 @@ def test_the_kept_records_are_written_and_each_dropped_row_has_its_match(cli, tr
     assert (result["keep"], result["match"]) == ([0, 2, 4], [-1, -1, -1, 0, -1, 2])
     assert result["conflicts"] == [[0, 3]]
     assert pd.read_csv("kept.csv").to_numpy().tolist() == [list(ROWS[i]) for i in (0, 2, 4)]
-    assert pd.read_csv("p.csv").to_numpy().tolist() == [
+    assert pd.read_csv("p.csv").iloc[:, :-1].to_numpy().tolist() == [
         [3, 0, 1, ROWS[3][0], ROWS[0][0], "delivery", "card"],
         [5, 2, 1, "'" + ROWS[5][0], "'" + ROWS[2][0], "money", "money"],
     ]
@@ -43,7 +43,7 @@ def test_without_an_output_it_shows_what_it_would_do(cli, train):
     assert printed.startswith(
         "would drop 2 of 5 samples as repeats of earlier ones (threshold 0.9, exact)"
     )
-    for part in ("The labels differ in 1 pair:", "delivery", "where is my  card", "--threshold"):
+    for part in ("The labels differ in 1 pair:", "delivery", "where is my card", "--threshold"):
         assert part in printed
 
 

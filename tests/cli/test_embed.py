@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diversa.embed import _encoder, _models
+import diversa as dv
+from diversa.embed import _models
+from diversa.kinds._molecules import Fingerprints
 
 HERE = Path(__file__).parent
 SMILES = ["CCO", "c1ccccc1", "C1CC", "Cc1ccccc1", "N#N"]
@@ -25,22 +27,27 @@ def molecules(tmp_path):
     return path
 
 
-def test_minilm_at_any_batch_size_counts_what_it_truncates(cli, tmp_path, text_model, oracle):
+def test_minilm_at_any_batch_size_counts_what_it_takes_in_windows(
+    cli, tmp_path, text_model, oracle
+):
     from sentence_transformers import SentenceTransformer
 
     frame = pd.DataFrame(
         {"text": [*TEXTS, ""], "other": "more words here", "label": list("aabbab")}
     )
     frame.to_csv(path := tmp_path / "a.csv", index=False)
-    expected = SentenceTransformer(text_model).encode(TEXTS)
+    expected = dv.read(path, column="text").embed(text_model).samples
+    is_short = [len(text) < 500 for text in TEXTS]
+    theirs = SentenceTransformer(text_model).encode(TEXTS)
+    np.testing.assert_allclose(expected[is_short], theirs[is_short], atol=1e-5)
     result = cli.json("score", path, "--column", "text", "--embed", "all-MiniLM-L6-v2")
     assert result["scores"][0]["vendi"] == pytest.approx(oracle(expected), rel=1e-5)
     made = result["embedding"]
-    assert (made["model"], len(made["revision"]), made["truncated"]) == (text_model, 40, 1)
+    assert (made["model"], len(made["revision"]), made["windowed"]) == (text_model, 40, 1)
     saved = cli.run(
         "embed", path, "--column", "text", "-o", output := tmp_path / "e.npy", "--batch-size", 2
     )
-    assert "truncated 1 of 5 texts at 256 tokens" in saved.stderr
+    assert "embedded 1 of 5 texts in windows of 256 tokens" in saved.stderr
     np.testing.assert_allclose(np.load(output), expected, atol=1e-5)
     again = cli.json("score", path, "--embeddings", output, "--by", "label")
     assert (again["embedding"], again["by"][0]["groups"][1]["n_samples"]) == (made, 2)
@@ -91,7 +98,7 @@ def test_a_stopped_run_goes_on_and_reuses_nothing_stale(
     cli, molecules, tmp_path, monkeypatch, changed
 ):
     arguments = "embed", molecules, "--skip-bad", "-o"
-    encode, calls = _encoder.Fingerprints.encode, []
+    encode, calls = Fingerprints.encode, []
 
     def stopping(self, prepared):
         calls.append(len(prepared))
@@ -99,8 +106,8 @@ def test_a_stopped_run_goes_on_and_reuses_nothing_stale(
             raise SystemExit(137)
         return encode(self, prepared)
 
-    monkeypatch.setattr(_encoder.Fingerprints, "chunk", 2)
-    monkeypatch.setattr(_encoder.Fingerprints, "encode", stopping)
+    monkeypatch.setattr(Fingerprints, "chunk", 2)
+    monkeypatch.setattr(Fingerprints, "encode", stopping)
     output = tmp_path / "e.npz"
     assert cli.run(*arguments, output).exit_code == 137
     assert not output.exists()

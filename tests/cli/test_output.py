@@ -40,7 +40,7 @@ def test_nor_is_a_closed_pipe(rows, option):
 
 def test_a_file_named_like_an_option_keeps_its_name(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "memory=x.csv").write_text("a,b\n1.5,2\n0,0\n")
+    (tmp_path / "memory=x.csv").write_text("a,b\n1.5,2\n0,inf\n")
     assert cli.error("score", "memory=x.csv").startswith("error: memory=x.csv: line 3")
 
 

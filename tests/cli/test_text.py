@@ -43,7 +43,7 @@ def test_each_line_is_a_text_and_empty_ones_are_counted(cli, file, encoding):
         == EXPECTED
     )
     result = cli.json("score", path := file("a.txt", content))
-    assert (result["kernel"], result["kind"], result["skipped"]["empty"]) == ("ngram", "text", 2)
+    assert (result["kernel"], result["kind"], result["skipped"]["empty"]) == ("words", "text", 2)
     assert "skipped 2 empty rows" in cli.run("score", path).stderr
 
 
@@ -83,7 +83,8 @@ def test_the_column_of_text_is_found_in_any_table(cli, tmp_path, name, save):
 
 
 def test_banking77(cli, shared):
-    assert cli.score(shared / "banking77/test.csv") == (3080, pytest.approx(530.67831096))
+    score = cli.score(shared / "banking77/test.csv", "--kernel", "ngram")
+    assert score == (3080, pytest.approx(530.67831096))
 
 
 @pytest.mark.parametrize("extra", [{"price": np.linspace(1, 2, 9)}, {"answer": TEXTS[::-1]}])
@@ -97,7 +98,7 @@ def test_vectors_beside_text_are_the_data_unless_the_text_is_named(cli, tmp_path
     x = rng.normal(size=(9, 4))
     FRAME.assign(embedding=list(x)).to_parquet(path := tmp_path / "a.parquet")
     assert cli.score(path) == (9, pytest.approx(oracle(x)))
-    assert cli.score(path, "--column", "text") == cli.score(path, "--kernel", "ngram") == EXPECTED
+    assert cli.score(path, "--column", "text") == cli.score(path, "--kernel", "words") == EXPECTED
 
 
 ANSWERS = [f"{text} indeed" for text in TEXTS[::-1]]
@@ -170,7 +171,9 @@ def test_values_beside_numbers(cli, tmp_path, file, rng):
     pd.DataFrame(x, columns=list("abc")).assign(stars=stars, prompt=TEXTS).to_csv(
         path := tmp_path / "a.csv"
     )
-    (row,) = cli.json("score", path, "--quality", "stars", "--condition", "prompt")["scores"]
+    (row,) = cli.json(
+        "score", path, "--quality", "stars", "--condition", "prompt", "--kind", "numbers"
+    )["scores"]
     assert row["quality"]["vendi"] == pytest.approx(dv.quality_vendi(x, stars))
     assert row["conditional"]["vendi"] == pytest.approx(dv.conditional_vendi(x, TEXTS))
     np.savez(archive := tmp_path / "a.npz", x=x, t=t)
@@ -198,7 +201,7 @@ def test_values_beside_numbers(cli, tmp_path, file, rng):
         ("a.txt", "fine day\n", ["--by", "label"], "no file, nor a column"),
         ("a.txt", "fine day\n", ["--kernel", "rbf"], "Add --embed"),
         ("a.txt", "fine day\n", ["--role", "user"], "chat records"),
-        ("a.csv", "a,b\n1,2\n3,4\n", ["--kernel", "ngram"], "does not compare numbers"),
+        ("a.csv", "a,b\n1,2\n3,4\n", ["--kernel", "ngram"], "does not compare measurements"),
         ("a.jsonl", '{"messages": [{"role": "x"}]}\n' * 2, [], "line 1 has a turn by 'x'"),
     ],
 )

@@ -88,9 +88,9 @@ def test_the_rule_holds_in_sparse_and_crowded_clusters(matrix_of, rng, threshold
 @pytest.mark.parametrize("noise", [0, 1e-4])
 def test_the_pairs_of_very_many_copies_are_not_all_held(rng, noise):
     x = 1 + noise * rng.normal(size=(2000, 4))
-    dv.duplicates(x[:100])  # so that imports are not counted
+    dv.duplicates(x[:100], kernel="cosine")  # so that imports are not counted
     tracemalloc.start()
-    keep = dv.duplicates(x).keep
+    keep = dv.duplicates(x, kernel="cosine").keep
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert keep.tolist() == [0]

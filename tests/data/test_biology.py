@@ -114,9 +114,10 @@ def test_a_cut_fastq_file_is_an_error(cli, file):
     assert "line 9" in cli.error("score", file("".join(RECORDS["a.fastq"])[:-4], "a.fq"))
 
 
-def test_sequences_in_a_column_come_with_a_hint(cli, file):
+def test_sequences_in_a_column_are_known_by_their_letters(cli, file):
     path = file(
         "id,sequence\n" + "".join(f"s{i},{s * 3}\n" for i, s in enumerate(SEQUENCES)), "a.csv"
     )
     assert dv.read(path, kind="sequences").samples == [s * 3 for s in SEQUENCES]
-    assert "--kind sequences" in cli.run("score", path).stderr
+    assert cli.json("score", path)["kernel"] == "kmer"
+    assert cli.json("score", path, "--kind", "text")["kernel"] == "words"

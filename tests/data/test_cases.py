@@ -75,8 +75,8 @@ def test_printed_arrays_are_vectors(cli, oracle):
     assert cli.score("numpy-repr.csv") == (30, pytest.approx(oracle(rows)))
 
 
-def test_smiles_as_text_come_with_a_hint(cli):
-    assert "pass --kind molecules" in cli.run("score", "smiles.txt").stderr
+def test_smiles_in_a_text_file_are_molecules(cli):
+    assert "read as molecules" in cli.run("score", "smiles.txt").stderr
     assert "--kind" not in cli.run("score", "answers.txt").stderr
 
 

@@ -150,7 +150,7 @@ def test_formulas_without_values_get_a_note(cli, file):
 
 def test_a_control_character_beside_a_number_is_space(cli, oracle, file):
     path = file("a,b\n" + "7,2.5\n5,1.5\n" * 9 + "3\x1d,0.5\n")
-    assert cli.score(path) == (19, pytest.approx(oracle([[7, 2.5], [5, 1.5]] * 9 + [[3, 0.5]])))
+    assert cli.cosine(path) == (19, pytest.approx(oracle([[7, 2.5], [5, 1.5]] * 9 + [[3, 0.5]])))
 
 
 def test_an_underscore_does_not_group_digits(cli, file):
@@ -225,7 +225,7 @@ def test_a_damaged_description_of_embeddings_is_called_so(cli, file, tmp_path, c
 def test_a_title_named_total_does_not_make_the_total_row_data(cli, oracle, file):
     table = pd.DataFrame(X, columns=list("abc"), index=list("vwxyz")).to_csv()
     path = file(f"Total\n\n{table}Total,1,2,3\n")
-    assert cli.score(path) == (5, pytest.approx(oracle(X)))
+    assert cli.cosine(path) == (5, pytest.approx(oracle(X)))
 
 
 def test_a_stray_quote_does_not_change_the_separator(cli, tmp_path):

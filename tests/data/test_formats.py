@@ -106,9 +106,9 @@ def test_every_format_gives_the_same_score(cli, oracle, file, request, name, way
     if way == "in small chunks":
         request.getfixturevalue("small_chunks")
     if way == "piped":
-        result = cli.score("-", stdin=content)
+        result = cli.cosine("-", stdin=content)
     else:
-        result = cli.score(file(gzip.compress(content) if way == "gzipped" else content))
+        result = cli.cosine(file(gzip.compress(content) if way == "gzipped" else content))
     assert result == (300, pytest.approx(oracle(X), rel=1e-6))
 
 
@@ -183,12 +183,12 @@ def test_json_keys_that_may_name_rows_are_asked_about(cli, oracle, file, spell):
         as_json({word: spell(row) for word, row in zip(["key", *"abcdefg"], X[:8], strict=True)})
     )
     assert "--orient" in cli.error("score", path)
-    assert cli.score(path, "--orient", "index") == (8, pytest.approx(oracle(X[:8])))
+    assert cli.cosine(path, "--orient", "index") == (8, pytest.approx(oracle(X[:8])))
 
 
 def test_a_shard_without_rows_is_passed_over(cli, oracle, file):
     shards = file(FRAME[:0].to_parquet(), "0"), file(FRAME.to_parquet(), "1")
-    assert cli.score(*shards) == (300, pytest.approx(oracle(X)))
+    assert cli.cosine(*shards) == (300, pytest.approx(oracle(X)))
 
 
 def test_a_row_of_spreadsheet_errors_is_not_an_empty_row(cli, file):
@@ -208,7 +208,7 @@ def test_workbooks_with_several_sheets_or_a_stray_cell(cli, oracle, tmp_path):
         FRAME.to_excel(book, sheet_name="all")
         FRAME[:50].to_excel(book, sheet_name="some")
     assert "--sheet: all, some" in cli.error("score", path)
-    assert cli.score(path, "--sheet", "some") == (50, pytest.approx(oracle(X[:50])))
+    assert cli.cosine(path, "--sheet", "some") == (50, pytest.approx(oracle(X[:50])))
     with pd.ExcelWriter(path, engine="openpyxl") as book:
         FRAME.to_excel(book, sheet_name="all")
         book.sheets["all"]["XFD1048576"] = 1
@@ -258,4 +258,4 @@ def test_an_odd_line_among_plain_json_lines(cli, oracle, rng, tmp_path, monkeypa
         assert cause in cli.error("score", path)
     else:
         x = np.vstack([x, [2.5, 1]]) if odd else x
-        assert cli.score(path) == (len(x), pytest.approx(oracle(x), rel=1e-9))
+        assert cli.cosine(path) == (len(x), pytest.approx(oracle(x), rel=1e-9))

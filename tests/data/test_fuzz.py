@@ -17,6 +17,7 @@ import pytest
 import safetensors.numpy
 import scipy.sparse as sp
 import typer
+from sklearn.preprocessing import scale
 
 import diversa as dv
 from diversa.cli import app
@@ -173,9 +174,11 @@ def test_a_mutated_file_gives_a_result_or_one_error(name, tmp_path, monkeypatch,
     monkeypatch.setattr(os, "fsync", lambda _: None)
     rng, sample = random.Random(name), SAMPLES[name]
     sample = sample.encode() if isinstance(sample, str) else sample
-    assert (result := exercise(name, sample)), "the file as it was saved must be read"
+    result = exercise(name, sample)
+    assert result, "the file as it was saved must be read"
     if name in OF_X:
-        assert result["scores"][0]["vendi"] == pytest.approx(oracle(X))
+        rows = scale(X) if result["kind"] == "measurements" else X
+        assert result["scores"][0]["vendi"] == pytest.approx(oracle(rows))
     for _ in range(25):
         data = mutated(sample, rng)
         exercise(name, gzip.compress(data) if rng.random() < 0.1 else data)

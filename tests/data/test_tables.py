@@ -92,13 +92,13 @@ def table(tmp_path):
 
 @pytest.mark.parametrize("name", SAME)
 def test_a_table_as_people_save_it_gives_the_clean_score(cli, oracle, table, name):
-    assert cli.score(table(SAME[name])) == (12, pytest.approx(oracle(X), rel=1e-9))
+    assert cli.cosine(table(SAME[name])) == (12, pytest.approx(oracle(X), rel=1e-9))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
 def test_encodings(cli, oracle, table, encoding):
     path = table(CSV.replace("\n", "\r\n"), encoding)
-    assert cli.score(path) == (12, pytest.approx(oracle(X)))
+    assert cli.cosine(path) == (12, pytest.approx(oracle(X)))
 
 
 def test_it_says_what_it_used_and_what_it_left_out(cli, table):
@@ -119,9 +119,9 @@ def test_doubtful_rows_are_pointed_out(cli, table):
 
 
 def test_columns_can_be_chosen_or_excluded(cli, oracle, table):
-    chosen = cli.score(table(CSV), "--column", "m*", "--column", "Label")
+    chosen = cli.cosine(table(CSV), "--column", "m*", "--column", "Label")
     assert chosen[1] == pytest.approx(oracle(FULL[["mass", "Label"]]))
-    assert cli.score(table(CSV), "--exclude", "price")[1] == pytest.approx(oracle(X[:, :2]))
+    assert cli.cosine(table(CSV), "--exclude", "price")[1] == pytest.approx(oracle(X[:, :2]))
     assert "matches none of its columns: length" in cli.error("score", table(CSV), "--column", "z")
 
 
@@ -143,7 +143,7 @@ def test_columns_can_be_chosen_or_excluded(cli, oracle, table):
     ],
 )
 def test_data_is_not_taken_for_something_else(cli, oracle, table, text, rows):
-    assert cli.score(table(text)) == (len(rows), pytest.approx(oracle(rows)))
+    assert cli.cosine(table(text)) == (len(rows), pytest.approx(oracle(rows)))
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_data_is_not_taken_for_something_else(cli, oracle, table, text, rows):
 )
 def test_what_is_ambiguous_asks_for_an_option(cli, oracle, table, text, option, rows):
     assert option[0] in cli.error("score", table(text))
-    assert cli.score(table(text), *option) == (len(rows), pytest.approx(oracle(rows)))
+    assert cli.cosine(table(text), *option) == (len(rows), pytest.approx(oracle(rows)))
 
 
 @pytest.mark.parametrize(
@@ -191,7 +191,7 @@ def test_what_is_ambiguous_asks_for_an_option(cli, oracle, table, text, option, 
     ids=lambda value: value[:30],
 )
 def test_a_bad_table_names_the_line_and_the_cause(cli, table, text, message):
-    assert message in cli.error("score", table(text))
+    assert message in cli.error("score", table(text), "--kernel", "cosine")
 
 
 class TestBeyondTheFirstRows:

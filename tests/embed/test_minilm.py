@@ -41,7 +41,7 @@ def test_its_rows_and_their_record_are_those_of_sentence_transformers(files, mon
         assert rows.dtype == np.float32
         np.testing.assert_allclose(rows, expected, atol=2e-6)
     assert direct.provenance == general.provenance
-    assert direct.truncated(TEXTS) == general.truncated(TEXTS) == 2
+    assert direct.windowed(TEXTS) == general.windowed(TEXTS) == 2
 
 
 def test_a_changed_copy_is_not_taken_for_it(files, tmp_path):

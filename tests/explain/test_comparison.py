@@ -104,7 +104,7 @@ def test_texts_are_compared_with_a_reference_by_their_kernel(rng):
 
     found = dv.compare({"x": texts("stuvwxyz"), "a": texts("abcd")}, reference=texts("abcd"))
     assert found.fidelity["x"].precision == 0 < 0.8 < found.fidelity["a"].precision
-    assert json.loads(json.dumps(found.to_dict(), allow_nan=False))["kernel"] == "ngram"
+    assert json.loads(json.dumps(found.to_dict(), allow_nan=False))["kernel"] == "words"
 
 
 def test_three_datasets_give_three_contrasts(matrix_of, rng):
@@ -147,7 +147,6 @@ FRAME = pd.DataFrame(np.eye(10))
         (np.eye(10)[:3], {}, "b has 3 samples, too few"),
         (np.eye(10)[:9], {"sample_size": 10}, "b has only 9"),
         (np.diag([1] * 9 + [0]), {}, "b: row 9 .* is all zeros"),
-        (FRAME[FRAME.columns[::-1]], {}, "columns of a in another order"),
     ],
 )
 def test_bad_input_names_the_dataset(second, options, message):

@@ -99,7 +99,7 @@ def test_one_dataset_and_its_reference_are_paired_by_a_column_of_both(rng, cli, 
     paths = [tmp_path / "a.csv", tmp_path / "b.csv"]
     for path, rows, prompts in zip(paths, (a, b), (of_a, of_b), strict=True):
         table = np.column_stack([rows, prompts])
-        np.savetxt(path, table, "%.17g", ",", header="u,v,w,x,task", comments="")
+        np.savetxt(path, table, "%.17g", ",", header="e0,e1,e2,e3,task", comments="")
     expected = dv.compare({"a": a, "b": b}, groups={"a": of_a, "b": of_b}).contrasts[0].ratio
     mine, reference = map(dv.read, paths)
     for name in ("a", "reference"):

@@ -105,7 +105,7 @@ def test_near_copies_that_no_landmark_sees_are_modes(near_copies):
 @pytest.mark.parametrize("function", [dv.rarity, dv.reweight, dv.modes, dv.duplicates])
 def test_bad_samples_are_named(function):
     with pytest.raises(dv.InputError, match="row 2 .* is all zeros"):
-        function([[1, 0], [0, 1], [0, 0]])
+        function(np.random.default_rng(0).normal(size=(3, 64)) * [[1], [1], [0]])
     with pytest.raises(dv.InputError, match="negative eigenvalues"):
         function([[1, 0.9, 0], [0.9, 1, 0.9], [0, 0.9, 1]], kernel="precomputed")
 

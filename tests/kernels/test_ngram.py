@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import diversa as dv
-from diversa._ngrams import tokens
+from diversa.kinds.text._tokens import tokens
 
 
-def matrix(texts, orders):
+def matrix(texts, orders, held=list):
     def counts(words, n):
-        return Counter(tuple(words[i : i + n]) for i in range(max(len(words) - n + 1, 1)))
+        return Counter(held(tuple(words[i : i + n]) for i in range(max(len(words) - n + 1, 1))))
 
     def cosine(a, b):
         return sum(a[g] * b[g] for g in a) / math.hypot(*a.values()) / math.hypot(*b.values())
@@ -37,6 +37,22 @@ def test_it_is_the_mean_cosine_of_the_counts(texts, orders, q):
     assert dv.vendi(texts, kernel=dv.kernels.NGram(orders), q=q) == pytest.approx(expected)
 
 
+@given(
+    st.lists(st.lists(st.sampled_from("abcdeA"), max_size=9).map(" ".join), min_size=1, max_size=12)
+)
+def test_words_counts_each_folded_token_and_pair_once(texts):
+    expected = dv.vendi(matrix([text.lower() for text in texts], (1, 2), set), kernel="precomputed")
+    assert dv.vendi(texts, kernel=dv.kernels.Words()) == pytest.approx(expected)
+
+
+def test_unrelated_texts_stay_unlike_as_they_grow(shared):
+    problems = pd.read_json(shared / "gsm8k/train.jsonl", lines=True).question
+    documents = [" ".join(problems[70 * i : 70 * i + 70]).split() for i in range(80)]
+    short, long = (dv.vendi([" ".join(words[:n]) for words in documents]) for n in (50, 2000))
+    assert short == pytest.approx(60, abs=3)
+    assert long > 40
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -52,15 +68,15 @@ def test_tokens(text, expected):
 
 
 @pytest.mark.parametrize("form", [list, tuple, np.array, pd.Series, pd.DataFrame])
-def test_strings_get_it_by_default(form):
+def test_strings_get_words_by_default(form):
     spectrum = dv.spectrum(form(["yes", "no", "no", "🙂"]))
-    assert (spectrum.kernel.name, spectrum.vendi()) == ("ngram", pytest.approx(dv.hill([1, 2, 1])))
+    assert (spectrum.kernel.name, spectrum.vendi()) == ("words", pytest.approx(dv.hill([1, 2, 1])))
 
 
 def test_the_reference_value_and_its_estimate(shared):
     texts = pd.read_csv(shared / "banking77/test.csv")["text"]
-    assert dv.vendi(texts) == pytest.approx(530.67831096, rel=1e-9)
-    low, high = dv.spectrum(texts, method="lanczos").interval()
+    assert dv.vendi(texts, kernel="ngram") == pytest.approx(530.67831096, rel=1e-9)
+    low, high = dv.spectrum(texts, kernel="ngram", method="lanczos").interval()
     assert low < 530.67831096 < high
 
 

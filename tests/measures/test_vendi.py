@@ -232,7 +232,7 @@ class TestInputs:
             (["a cat", "a dog"], {"kernel": "cosine"}, "holds text"),
             (np.eye(2) * 1j, {}, "complex"),
             (np.ma.masked_equal([[1, 2], [3, 4]], 3), {}, "masked"),
-            (pd.DataFrame({"a": [1], "who": ["x"]}), {}, "not numbers: who"),
+            (pd.DataFrame({"a": [1], "who": ["x"]}), {"kernel": "precomputed"}, "not numbers: who"),
             (np.eye(2), {"weights": [1, -1]}, r"weights\[1\] is -1, which is negative"),
             (np.eye(2), {"weights": [np.nan, 1]}, "not finite"),
             (np.eye(2), {"weights": [0, 0]}, "no entry above 0"),

@@ -111,17 +111,17 @@ def test_any_samples_get_a_page(make, options, rng):
     assert not re.search(r"\bnan\b", html)
 
 
-def test_rows_with_a_large_mean_are_not_called_duplicates_without_a_warning(cli, tmp_path, rng):
+def test_unnamed_rows_with_a_large_mean_are_no_duplicates_and_raise_a_question(cli, tmp_path, rng):
     x, path = 50 + rng.normal(size=(60, 8)), tmp_path / "measurements.csv"
     save(path, x)
-    (step,) = cli.json("report", path, "-o", tmp_path / "page.html")["actions"]
-    assert step["title"].startswith("Standardize")
-    for command in ("score", "dedup"):
-        assert "share a large mean" in cli.run(command, path).stderr
-        assert "share a large mean" not in cli.run(command, path, "--center").stderr
-    with pytest.warns(UserWarning, match=r"share a large mean.*Cosine\(center=True\)"):
+    assert cli.json("report", path, "-o", tmp_path / "page.html")["duplicates"] == []
+    assert "share a large mean" in (tmp_path / "page.html").read_text("utf-8")
+    assert "pass --kind measurements" in cli.run("score", path).stderr
+    assert "share a large mean" not in cli.run("score", path, "--center").stderr
+    with pytest.warns(UserWarning, match='share a large mean.*kind="measurements"'):
         dv.vendi(dv.read(path))
-    assert "none of them nearly repeats" in repr(dv.report(scale(x)))
+    assert dv.vendi(dv.read(path, kind="measurements")) == pytest.approx(dv.vendi(scale(x)))
+    assert "none of them nearly repeats" in repr(dv.report(x))
     assert "59 of them nearly repeat" in repr(dv.report(x[[0] * 60]))
 
 

@@ -13,7 +13,7 @@ RESULTS = {
     "groups": lambda: dv.by_group(X, Y),
     "modes": lambda: dv.modes(X, 2),
     "reweighting": lambda: dv.reweight(X),
-    "duplicates": lambda: dv.duplicates(X),
+    "duplicates": lambda: dv.duplicates(np.vstack([X, X])),
     "selection": lambda: dv.select(X, 3),
     "saturation": lambda: dv.saturation(np.vstack([X, X])),
     "clusters": lambda: dv.clusters(X, 2),

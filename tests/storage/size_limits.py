@@ -24,7 +24,7 @@ from typer.main import get_command
 
 import diversa as dv
 from diversa.cli import app
-from diversa.embed._encoder import Fingerprints
+from diversa.kinds._molecules import Fingerprints
 from diversa.storage import _embeddings
 from diversa.storage._history import History
 from diversa.torch.ensembles._checkpoint import Checkpoint

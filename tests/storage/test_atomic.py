@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import diversa as dv
-from diversa.embed._encoder import Fingerprints
+from diversa.kinds._molecules import Fingerprints
 from diversa.storage._atomic import check_destination, checked_writes, replacing
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's limits and devices")

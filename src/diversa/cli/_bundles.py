@@ -13,9 +13,13 @@ from diversa._datasets import check_comparable, meant_for, prepared
 from diversa._errors import InputError
 from diversa.cli import _options
 from diversa.kernels import Kernel
-from diversa.kernels._registry import NAMED, by_name, default_for, with_options
+from diversa.kernels._registry import NAMED, by_name, with_options
+from diversa.kinds._numbers import NUMBERS
+from diversa.kinds._registry import KINDS
+from diversa.kinds.text._kind import TEXT
 
 _KERNEL = "Kernel"
+_DEFAULTS = ", ".join(f"{k.kernel} for {k}" for k in KINDS if k.kernel != NUMBERS.kernel)
 
 
 def unbundled(command: Callable[..., None]) -> Callable[..., None]:
@@ -83,7 +87,7 @@ class RawDataOptions:
             raise InputError(f"{flag} belongs to --embed here. Name a model, or drop it.")
         kernels.check()
         if self.embed and kernels.kernel:
-            check_comparable(by_name(kernels.kernel), "numbers", "text")
+            check_comparable(by_name(kernels.kernel), NUMBERS, TEXT)
         data = files.read(
             list(inputs),
             kind=self.kind,
@@ -108,7 +112,7 @@ class RawDataOptions:
         if not self.embeddings:
             return self.read([path], files, kernels, **columns)
         other = meant_for(dv.read(path), **columns)
-        if other.kind != "numbers":
+        if other._kind.has_items:
             raise InputError(
                 f"--embeddings has the input's vectors only, and {path} holds {other.kind}. Pass "
                 f"{flag} a file of embeddings too, or embed both with --embed."
@@ -130,10 +134,8 @@ class KernelOptions:
     kernel: Annotated[
         str | None,
         typer.Option(
-            help=f"How samples are compared: {', '.join(NAMED)}. The default is "
-            f"{default_for('text').name} for text, {default_for('sequences').name} for sequences, "
-            f"{default_for('molecules').name} for molecules, and otherwise "
-            f"{default_for('numbers').name}.",
+            help=f"How samples are compared: {', '.join(NAMED)}. The default is {_DEFAULTS}, and "
+            f"otherwise {NUMBERS.kernel}.",
             rich_help_panel=_KERNEL,
         ),
     ] = None
@@ -175,14 +177,20 @@ class KernelOptions:
         if self.kernel or self.bandwidth is not None or self.n_features is not None:
             self.for_numbers()
 
-    def for_numbers(self, rng: int = 0) -> Kernel:
-        return self._adjusted(by_name(self.kernel) if self.kernel else default_for("numbers"), rng)
+    def for_numbers(self, rng: int = 0) -> Kernel | None:
+        """None leaves the choice to the columns."""
+        if self == KernelOptions():
+            return None
+        return self._adjusted(by_name(self.kernel or NUMBERS.kernel), rng)
 
     def for_dataset(self, data: dv.Dataset, rng: int = 0) -> Kernel | str | None:
         """What to pass as ``kernel=``: the name as given, unless an option changes that kernel."""
-        plain = prepared(data, self.kernel).kernel(self.kernel)
+        name, subject = self.kernel, prepared(data, self.kernel)
+        if (self.center or self.zero) and not subject.contents.kind.has_items:
+            name = name or NUMBERS.kernel  # whose options these are
+        plain = subject.kernel(name)
         adjusted = self._adjusted(plain, rng)
-        return self.kernel if adjusted == plain else adjusted
+        return name if adjusted == plain else adjusted
 
     def _adjusted(self, kernel: Kernel, rng: int) -> Kernel:
         options = asdict(self)

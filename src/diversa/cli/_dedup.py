@@ -7,18 +7,14 @@ import typer
 
 import diversa as dv
 from diversa import _progress
-from diversa._datasets import notes_on_several
+from diversa._datasets import notes_on_several, with_every_text
 from diversa._printing import count
 from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
 from diversa.cli._dedup_report import Outcome
 from diversa.cli._progress_display import Forecast
-from diversa.kernels._resolve import resolve
 from diversa.storage._atomic import check_apart, check_destination
 from diversa.storage._records import SUFFIXES, save_records
-
-# If this share of the rows is dropped without being exact copies, the kernel is in doubt.
-_NEARLY_ALL, _COPY = 0.9, 1 - 1e-6
 
 
 def dedup(
@@ -48,7 +44,8 @@ def dedup(
         str | None,
         typer.Option(
             metavar="FILE",
-            help="List each dropped row beside its match, in a .csv, .tsv or .jsonl file.",
+            help="List each dropped row beside its match and what differs, in a "
+            ".csv, .tsv or .jsonl file.",
         ),
     ] = None,
     labels: Annotated[
@@ -68,7 +65,7 @@ def dedup(
     ] = "exact",
     as_json: _options.Json = False,
 ) -> None:
-    """Drop the rows that nearly repeat an earlier one, and write the rest with all their columns.
+    """Drop the rows that are copies of an earlier one, and write the rest with all their columns.
 
     Without -o it only shows what it would drop, at this threshold and at others.
     """
@@ -76,6 +73,7 @@ def dedup(
     watching = _progress.overhearing(forecast) if method == "exact" else nullcontext()
     with _output.running(), watching:
         data = raw.read(inputs, files, kernels, labels=labels)
+        data = data if against else with_every_text(data)
         other = raw.read_other(against, "--against", files, kernels, labels=labels)
         read = [path for part in (data, other) if part is not None for path in part._paths]
         if labels:
@@ -100,9 +98,6 @@ def dedup(
         )
         outcome = Outcome(duplicates, data, other, labels)
         notes = notes_on_several([data, other], kernel)
-        caveat = resolve(kernel)._offset_caveat(data.kind)
-        if caveat and other is None and (duplicates.similarity < _COPY).mean() > _NEARLY_ALL:
-            notes.append(caveat)
         if pairs:
             save_records(pairs, *outcome.pairs())
         if output:

@@ -1,6 +1,5 @@
 """What ``diversa dedup`` prints and lists. Its rows count those of the input, from 0."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,11 +7,11 @@ import numpy as np
 
 import diversa as dv
 from diversa._datasets import prepared
-from diversa._printing import Table, count, shortened
+from diversa._printing import Table, count
+from diversa.kinds.text._differences import excerpts, marked_differences
 
-_CONFLICTS_SHOWN = 50
-# The characters shown of a text, and of those the ones before its first difference.
-_LONGEST, _CONTEXT = 70, 20
+_CONFLICTS_SHOWN, _ANSWERS_SHOWN = 50, 5
+_LONGEST = 70
 
 
 class _Side:
@@ -50,7 +49,7 @@ class Outcome:
     def tables(self) -> list[Table]:
         result, tables = self._result, []
         if len(result.conflicts):
-            tables.append(self._conflicts())
+            tables.append(self._answers() if self._input.labels is None else self._conflicts())
         if result.borderline:
             tables.append(self._borderline())
         rows = [
@@ -74,6 +73,9 @@ class Outcome:
         if own.labels is not None:
             columns["label"] = [own.labels[i] for i in dropped]
             columns["match_label"] = [matched.labels[i] for i in matches]
+        if own.contents.kind.is_string:
+            both = columns["sample"], columns["match_sample"]
+            columns["difference"] = list(map(marked_differences, *both))
         lines = zip(*columns.values(), strict=True)
         return list(columns), [dict(zip(columns, line, strict=True)) for line in lines]
 
@@ -105,6 +107,18 @@ class Outcome:
             caption += f". These are the first {_CONFLICTS_SHOWN}, and --json has all"
         return Table(caption + ":", ["label", ""], lines)
 
+    def _answers(self) -> Table:
+        conflicts, lines = self._result.conflicts, []
+        firsts, seconds = conflicts[:_ANSWERS_SHOWN].T.tolist()
+        for i, j, (first, second) in zip(firsts, seconds, self._both(firsts, seconds), strict=True):
+            lines += [[str(self._input.rows[i]), first], [f"  {self._input.rows[j]}", second]]
+        caption = (
+            f"Kept, with an earlier row's prompt and another answer: {count(len(conflicts), 'row')}"
+        )
+        if len(conflicts) > _ANSWERS_SHOWN:
+            caption += f". These are the first {_ANSWERS_SHOWN}, and --json has all"
+        return Table(caption + ":", ["row", ""], lines)
+
     def _borderline(self) -> Table:
         pairs, lines = self._result.borderline, []
         both = self._both([pair.row for pair in pairs], [pair.match for pair in pairs])
@@ -115,12 +129,4 @@ class Outcome:
 
     def _both(self, samples: list[int], matches: list[int]) -> list[tuple[str, str]]:
         both = zip(self._input.shown(samples), self._matched.shown(matches), strict=True)
-        return [_where_they_differ(first, second) for first, second in both]
-
-
-def _where_they_differ(first: str, second: str) -> tuple[str, str]:
-    shared = len(os.path.commonprefix([first, second]))  # noqa: RUF071, they are no paths
-    is_cut = max(len(first), len(second)) > _LONGEST
-    if is_cut and first != second and shared > _LONGEST - _CONTEXT:
-        first, second = ("…" + text[shared - _CONTEXT :] for text in (first, second))
-    return shortened(first, _LONGEST), shortened(second, _LONGEST)
+        return [excerpts(first, second, _LONGEST) for first, second in both]

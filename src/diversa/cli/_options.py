@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from diversa._errors import InputError
+from diversa.kinds._registry import KINDS
 from diversa.pages._report import check_path
 
 _FILES = "Reading files"
@@ -46,9 +47,9 @@ Reference = Annotated[
 Threshold = Annotated[
     float | None,
     typer.Option(
-        help="Two samples are near-duplicates if their similarity is at least this. The "
-        "default depends on the samples: 0.9 for texts and molecules, and 0.99 for "
-        "embeddings of an unknown model."
+        help="Two samples are near-duplicates if their similarity is at least this. 1 "
+        "means identical but for spelling. The default is 0.9 for texts, 0.95 for images, 0.99 for "
+        "embeddings, and 1 for measurements, molecules and sequences."
     ),
 ]
 Report = Annotated[
@@ -139,13 +140,20 @@ Sheet = Annotated[
 
 _RAW = "Text, images and molecules"
 
+
+def _known_kind(name: str | None) -> str | None:
+    if name is not None and name not in map(str, KINDS):
+        raise typer.BadParameter(f"{name!r} is not one of {', '.join(map(str, KINDS))}.")
+    return name
+
+
 Kind = Annotated[
-    Literal["text", "sequences", "images", "molecules", "numbers"] | None,
+    str | None,
     typer.Option(
         "--kind",
         metavar="KIND",
-        help="The kind of samples, if it is not detected: text, sequences, images, "
-        "molecules or numbers.",
+        help=f"The kind of samples, if it is not detected: {', '.join(map(str, KINDS))}.",
+        callback=_known_kind,
         rich_help_panel=_RAW,
     ),
 ]

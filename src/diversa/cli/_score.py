@@ -14,6 +14,7 @@ from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
 from diversa.cli._score_report import print_score
 from diversa.explain._summary import Extras, of_spectrum, summarize
 from diversa.kernels._registry import by_name
+from diversa.kinds._registry import kind_named
 from diversa.spectral._choice import METHODS, Request
 
 _SOLVER = "Solver and size"
@@ -200,7 +201,7 @@ def _check_by_shard(
     if (
         extras != Extras()
         or replace(raw, kind=None) != RawDataOptions()
-        or raw.kind not in (None, "numbers")
+        or (raw.kind and kind_named(raw.kind).has_items)
     ):
         raise InputError(
             f"{flag} gives the plain score of numbers. Drop the options on groups, conditions, "

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks, _ngrams, metrics
+from diversa import _checks, metrics
 from diversa._arrays import Array, slices, to_numpy
 from diversa._errors import InputError, needing, warn
 from diversa._locks import importing
 from diversa.compat import vendi
 from diversa.embed import _models
 from diversa.kernels import NGram
+from diversa.kinds.text import _tokens
 from diversa.metrics import _text
 from diversa.metrics._text import Tokenizer
 
@@ -183,8 +184,8 @@ def bleu(hyps: Sequence[Any], refs: Sequence[Any], tokenizer: Tokenizer | None =
     >>> text_utils.bleu(["the quick red fox"], ["the quick red fox", "a hen"], str.split)
     1.0
     """
-    hyps = _ngrams.texts(hyps, "hyps", tokenized=True)
-    refs = _ngrams.texts(refs, "refs", tokenized=True)
+    hyps = _tokens.texts(hyps, "hyps", tokenized=True)
+    refs = _tokens.texts(refs, "refs", tokenized=True)
     if tokenizer is None and any(isinstance(text, str) for text in hyps + refs):
         tokenizer = _nltk()
     words = _text.corpus(hyps + refs, tokenizer, 4)
@@ -273,7 +274,7 @@ def ngram_vendi_score(
     >>> print(round(text_utils.ngram_vendi_score(["red fox", "old oak"], [1, 2], str.split), 6))
     2.0
     """
-    texts = _ngrams.texts(sents, "sents")
+    texts = _tokens.texts(sents, "sents")
     texts = [text.lower() for text in texts] if kwargs.pop("lowercase", False) else texts
     if kwargs:
         raise InputError(f"{', '.join(kwargs)} would have no effect. Do that in the tokenizer.")
@@ -311,7 +312,7 @@ def get_embeddings(
     >>> from diversa.compat import text_utils
     >>> rows = text_utils.get_embeddings(["red fox", "old oak"])  # doctest: +SKIP
     """
-    texts, library = _ngrams.texts(sents, "sents"), _models.transformers()
+    texts, library = _tokens.texts(sents, "sents"), _models.transformers()
     device = _checks.device(device)
     if model is None:
         model, report = library.AutoModel.from_pretrained(

@@ -1,11 +1,11 @@
-"""Duplicates whose labels differ."""
+"""Duplicates whose labels differ, and prompts whose answers do."""
 
 from typing import Any
 
 import numpy as np
 
 from diversa._arrays import Array, slices
-from diversa.curate._dropping import clusters_of, least_alike
+from diversa.curate._dropping import batched, clusters_of
 from diversa.curate._screen import LEAF
 from diversa.curate._searches import Search
 
@@ -23,40 +23,34 @@ def label_codes(members: dict[Any, Array], known: dict[Any, int]) -> Array:
 
 def conflicts_within(search: Search, roots: Array, codes: Array, threshold: float) -> Array:
     """A line per pair, in order, with the earlier row first."""
-    least, pairs = least_alike(search.similarity, threshold), [np.empty((0, 2), int)]
+    pairs = [np.empty((0, 2), int)]
     is_mixed = np.isin(roots, roots[codes != codes[roots]])
-    clusters = clusters_of(roots, is_mixed)
-    for rows in _batched(clusters):
-        for part in slices(len(rows), LEAF):
-            pairs += _with_earlier(search, rows[part], rows[: part.stop], codes, least)
-    return np.unique(np.concatenate(pairs), axis=0)
+    for members in batched(clusters_of(roots, is_mixed)):
+        for part in slices(len(members), LEAF):
+            rows, others = members[part], members[: part.stop]
+            room = np.full(len(rows), MOST_PER_ROW)
+            while len(rows) and len(others):
+                if (codes[rows] == codes[rows[0]]).all():  # so that a huge cluster is soon done
+                    others = others[codes[others] != codes[rows[0]]]
+                run, others = others[:LEAF], others[LEAF:]
+                is_conflict = (run < rows[:, None]) & (codes[run] != codes[rows, None])
+                if is_conflict.any():
+                    is_conflict &= search.are_alike(rows, run, roots, threshold)
+                is_conflict &= is_conflict.cumsum(axis=1) <= room[:, None]
+                later, earlier = np.nonzero(is_conflict)
+                pairs.append(np.column_stack([run[earlier], rows[later]]))
+                room -= is_conflict.sum(axis=1)
+                rows, room = rows[room > 0], room[room > 0]
+    return _in_order(np.concatenate(pairs))
 
 
-def _batched(clusters: list[Array]) -> list[Array]:
-    """Small clusters share a call of the kernel."""
-    batches: list[Array] = []
-    for rows in clusters:
-        if batches and len(batches[-1]) + len(rows) <= 128:
-            batches[-1] = np.append(batches[-1], rows)
-        else:
-            batches.append(rows)
-    return batches
+def other_answers(same_prompts: Array, match: Array) -> Array:
+    """A line for each kept row whose prompt an earlier one has: the first such row, then it."""
+    kept = np.flatnonzero(match < 0)
+    _, firsts, which = np.unique(same_prompts[kept], return_index=True, return_inverse=True)
+    pairs = np.column_stack([kept[firsts[which]], kept])
+    return _in_order(pairs[pairs[:, 0] != pairs[:, 1]])
 
 
-def _with_earlier(
-    search: Search, rows: Array, candidates: Array, codes: Array, least: float
-) -> list[Array]:
-    pairs, room = [], np.full(len(rows), MOST_PER_ROW)
-    for run in slices(len(candidates), LEAF):
-        others = candidates[run]
-        is_conflict = (others < rows[:, None]) & (codes[others] != codes[rows, None])
-        is_conflict &= room[:, None] > 0
-        if not is_conflict.any():
-            continue
-        firsts = search.firsts
-        is_conflict &= search.similarity.between(firsts[rows], firsts[others]) >= least
-        is_conflict &= is_conflict.cumsum(axis=1) <= room[:, None]
-        room -= is_conflict.sum(axis=1)
-        later, earlier = np.nonzero(is_conflict)
-        pairs.append(np.column_stack([others[earlier], rows[later]]))
-    return pairs
+def _in_order(pairs: Array) -> Array:
+    return pairs[np.lexsort(pairs.T[::-1])]

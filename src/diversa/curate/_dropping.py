@@ -73,6 +73,17 @@ def clusters_of(roots: Array, is_wanted: Array | bool = True) -> list[Array]:
     return np.split(rows, np.flatnonzero(np.diff(roots[rows])) + 1)
 
 
+def batched(clusters: list[Array]) -> list[Array]:
+    """Small clusters share a call of the kernel."""
+    batches: list[Array] = []
+    for rows in clusters:
+        if batches and len(batches[-1]) + len(rows) <= 128:
+            batches[-1] = np.append(batches[-1], rows)
+        else:
+            batches.append(rows)
+    return batches
+
+
 def _kept_by_pairs(pairs: Array, n: int) -> Array:
     """In order, each row that is still kept drops the later rows that it is paired with."""
     earlier, later = pairs[:, np.argsort(pairs[0])]

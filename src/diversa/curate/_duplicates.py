@@ -10,26 +10,22 @@ import numpy as np
 
 from diversa import _checks
 from diversa._arrays import Array
-from diversa._datasets import accepts_datasets, is_name, prepared
+from diversa._datasets import accepts_datasets, is_name, prepared, with_tables_read
 from diversa._errors import InputError
 from diversa._json import fields_for_json
 from diversa._labels import check_alignment
 from diversa._messages import argument, message
 from diversa._printing import Table, Tabular, count, data_frame
-from diversa.curate import _defaults
-from diversa.curate._conflicts import conflicts_within, label_codes
+from diversa.curate._conflicts import conflicts_within, label_codes, other_answers
 from diversa.curate._dropping import clusters_of
-from diversa.curate._links import lowest_linked
 from diversa.curate._neighbors import METHODS
 from diversa.curate._preview import Alternative, Pair, preview_of
-from diversa.curate._searches import Against, Search, Within
-from diversa.curate._spelling import first_spellings
+from diversa.curate._searches import Search
+from diversa.curate._subject import ByEvidence, ByKernel
+from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._dataset import Dataset
-from diversa.explain._input import bind_on_host, members_of
-from diversa.explain._pooling import bind_with_other
-from diversa.explain._texts import all_texts, contents_of
-from diversa.kernels._base import Similarity
-from diversa.kernels._copies import first_copies
+from diversa.explain._input import members_of
+from diversa.explain._texts import contents_of
 from diversa.kernels._resolve import KernelLike
 
 _LISTED = 8
@@ -43,7 +39,8 @@ class Duplicates(Tabular):
     ----------
     clusters
         The rows of each cluster, the largest first. Links form chains, so the two ends of a large
-        cluster may be less alike than the threshold. There are none with ``against``.
+        cluster may be less alike than the threshold. Among texts and images, a cluster is a kept
+        row and its copies. There are none with ``against``.
     keep
         The rows that remain if, in order, each is dropped that duplicates a row already kept. No
         two of them are duplicates, and every dropped row has a duplicate among them. With
@@ -58,6 +55,7 @@ class Duplicates(Tabular):
     conflicts
         A line for each pair of duplicates whose labels differ: the earlier row, then the later. A
         row is listed with at most 16 earlier ones. With ``against``: a row, then its match.
+        Without labels, a line for each pair of kept rows with one prompt and different answers.
     exact, recall
         False for the approximate method, and its estimate of the share of duplicates that it found.
     alternatives
@@ -123,7 +121,7 @@ class Duplicates(Tabular):
         tables = [self._match_table(caption) if is_against else self._cluster_table(caption)]
         if len(self.conflicts):
             rows = [[str(first), str(second)] for first, second in self.conflicts.tolist()]
-            tables.append(Table("Duplicates whose labels differ", ["row", "other row"], rows))
+            tables.append(Table("Rows whose labels or answers differ", ["row", "other row"], rows))
         if self.borderline:
             rows = [
                 [str(row), str(match), f"{similarity:.4f}", "dropped" if dropped else "kept"]
@@ -165,19 +163,23 @@ def duplicates(
     method: str = "exact",
     preview: bool = False,
 ) -> Duplicates:
-    """Find the samples that nearly repeat another, and the rows to keep.
+    """Find the samples that are copies of another, and the rows to keep.
+
+    A row is dropped only on evidence. A text needs nearly the same words in the same order, in
+    every field. An image needs the same picture, and an embedding nearly the same direction.
+    Measurements, molecules and sequences must be the same.
 
     Parameters
     ----------
     samples
-        As for ``vendi``.
+        As for ``vendi``. Where a table has several columns of text, all are fields of the sample.
     threshold
-        The similarity from which two samples are duplicates: above 0, and at most 1. By default it
-        is 0.9 for n-grams, k-mers and Tanimoto, and else 0.99. A Dataset of images, or one that a
-        default model embedded, has a default of its own unless a kernel is named.
+        The similarity from which two samples are duplicates: above 0, and at most 1, which means
+        identical but for spelling. By default it is 0.9 for texts, 0.95 for images, 0.99 for
+        embeddings of an unknown model, and else 1.
     kernel
-        As for ``vendi``. Without one, texts that differ only in case, spacing or punctuation
-        count as the first of them, and a Dataset's images are compared by their edges.
+        As for ``vendi``. A kernel that you name decides alone, with no other evidence, from 0.9
+        for text, k-mers and Tanimoto, and else from 0.99.
     against
         Other samples, such as a test set. The rows that duplicate one of those are dropped, and
         rows are not compared with each other.
@@ -197,27 +199,49 @@ def duplicates(
     Examples
     --------
     >>> import diversa as dv
-    >>> copies = dv.duplicates([[1, 0], [0, 1], [1, 0.01]])
+    >>> copies = dv.duplicates(["I lost my card", "Top up", "I lsot my card."])
     >>> copies.keep, copies.match
     (array([0, 1]), array([-1, -1,  0]))
     >>> dv.duplicates(["Top up", "Where is my card?"], against=["where is my card"]).keep
     array([0])
     """
+    given = {"samples": samples, "against": against, "kernel": kernel, "labels": labels}
+    against, samples = with_tables_read(given, every_text=against is None).values()
+    if kernel is None:
+        for part in (samples, against):
+            _check_whole_texts(contents_of(part, labels=labels))
+    return found_among(samples, threshold, kernel, against, labels, method, preview=preview)
+
+
+def found_among(
+    samples: Any,
+    threshold: float | None,
+    kernel: KernelLike,
+    against: Any = None,
+    labels: Any = None,
+    method: str = "exact",
+    *,
+    preview: bool = False,
+) -> Duplicates:
+    """As ``duplicates``, to describe the samples. Those of a data frame must have been read."""
     check_threshold(threshold)
     method = _checks.one_of(method, argument("method"), METHODS)
     other_labels = None
     if against is not None and labels is not None:
         labels, other_labels = _labels_of_both(labels, against, kernel)
-    texts, are_pixels = None, False
-    if kernel is None:
-        sets = [samples] if against is None else [samples, against]
-        contents = [contents_of(part, labels=labels) for part in sets]
-        threshold = threshold or _defaults.threshold_for(contents)
-        are_pixels = all(part is not None and part.are_pixels for part in contents)
-        texts = all_texts(sets, contents)
-    search, labels = _search(samples, against, kernel, labels, texts, are_pixels, method)
-    codes = None if labels is None else _codes(search, labels, other_labels)
-    return _duplicates(search, threshold, codes, preview=preview)
+    sets = [samples] if against is None else [samples, against]
+    parts = [contents_of(part, labels=labels) for part in sets] if kernel is None else None
+    return _duplicates(
+        samples, against, kernel, labels, other_labels, parts, threshold, method, preview
+    )
+
+
+def _check_whole_texts(contents: Contents | None) -> None:
+    if contents and not contents.kind.has_items and (contents.embedding or {}).get("truncated"):
+        raise InputError(
+            f"{contents.files.name} was embedded from the openings of texts, which cannot show "
+            + message("that two are copies. Pass the texts, with this file as {--embeddings}.")
+        )
 
 
 def check_threshold(threshold: float | None) -> None:
@@ -227,39 +251,24 @@ def check_threshold(threshold: float | None) -> None:
 
 
 @accepts_datasets
-def _search(
+def _duplicates(
     samples: Any,
     against: Any,
     kernel: KernelLike,
     labels: Any,
-    texts: list[str] | None,
-    are_pixels: bool,
+    other_labels: Any,
+    parts: list[Contents | None] | None,
+    threshold: float | None,
     method: str,
-) -> tuple[Search, Any]:
-    """The search, and the values of the labels."""
-    check_alignment(samples, labels, "labels")
-    if are_pixels:
-        samples = _defaults.edges(samples)
-        against = None if against is None else _defaults.edges(against)
-    if against is None:
-        similarity = bind_on_host(kernel, samples)
-        return Within(similarity, _firsts(similarity, texts), similarity.n, method), labels
-    similarity, n = bind_with_other(kernel, samples, against, argument("against"))
-    return Against(similarity, _firsts(similarity, texts), n, method), labels
-
-
-def _firsts(similarity: Similarity, texts: list[str] | None) -> Array:
-    """For each row, the first that is identical to it, or is another spelling of it."""
-    firsts, rows = first_copies(similarity), np.arange(similarity.n)
-    if texts is None:
-        return firsts
-    return lowest_linked([np.tile(rows, 2), np.append(firsts, first_spellings(texts))], len(rows))
-
-
-def _duplicates(
-    search: Search, threshold: float | None, codes: Array | None, *, preview: bool
+    preview: bool,
 ) -> Duplicates:
-    threshold = float(threshold or search.similarity.kernel._duplicate_threshold)
+    """``parts`` has the contents of the Datasets, and is None if the user named the kernel."""
+    check_alignment(samples, labels, "labels")
+    sets = [samples] if against is None else [samples, against]
+    subject = ByKernel(sets, kernel) if parts is None else ByEvidence(sets, kernel, parts)
+    threshold = float(threshold or subject.threshold)
+    search = subject.search(method, threshold, preview=preview)
+    codes = None if labels is None else _codes(search, labels, other_labels)
     dropping = search.at(threshold)
     match, similarity = dropping.match, dropping.similarity
     dropped = np.flatnonzero(match >= 0)
@@ -269,6 +278,8 @@ def _duplicates(
         conflicts = np.column_stack([rows, match[rows] - search.offset])
     elif codes is not None:
         conflicts = conflicts_within(search, dropping.roots, codes, threshold)
+    elif not search.offset and (same_prompts := subject.same_prompts()) is not None:
+        conflicts = other_answers(same_prompts, match)
     alternatives, borderline = preview_of(search, threshold, dropping) if preview else ([], [])
     return Duplicates(
         clusters=clusters_of(dropping.roots),
@@ -310,5 +321,5 @@ def _codes(search: Search, labels: Any, other_labels: Any) -> Array:
     codes = label_codes(members_of(labels, search.n), known)
     if not search.offset:
         return codes
-    others = members_of(other_labels, search.similarity.n - search.n, "against's labels")
+    others = members_of(other_labels, len(search.firsts) - search.n, "against's labels")
     return np.append(codes, label_codes(others, known))

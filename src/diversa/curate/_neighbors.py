@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._arrays import Array, slices
 from diversa._errors import InputError
 from diversa._messages import message
 from diversa._progress import FINDING_DUPLICATES
@@ -28,6 +28,8 @@ _FEWEST_LEAVES = 8
 _CHECKED = 1000
 # Where fewer of those have a duplicate, simulated pairs make up the number.
 _ENOUGH_CHECKS = 30
+# A crowd is sought among this many rows, and has at least so many of them.
+_PIVOTS_AMONG, _FEWEST_PIVOTS = 128, 12
 Result = TypeVar("Result")
 
 
@@ -49,10 +51,30 @@ def find_links(similarity: Similarity, rows: Array, least: float, method: str = 
         part.add(places.reshape(2, -1))
         return part, involved
 
+    # A crowd's rows are joined already, so its many pairs with itself need not be found.
+    while len(crowd := _crowd(similarity, rows, least)):
+        rows = np.setdiff1d(rows, crowd)
+        match = find_matches(similarity, rows, crowd, least, method).match
+        joined = np.append(crowd[1:], rows[match >= 0])
+        links.add(np.sort([np.full(len(joined), crowd[0]), joined], axis=0))
+        links.is_thinned[joined] = True
     search = _Search(similarity, rows, None, least, method)
     search.run(thinned, lambda part: links.merge(*part))
     links.recall = search.recall()
     return links
+
+
+def _crowd(similarity: Similarity, rows: Array, least: float) -> Array:
+    """A large share of these rows, each of which duplicates one of a few that are linked."""
+    if len(rows) <= _FEWEST_LEAVES * _screen.LEAF:
+        return rows[:0]
+    some = np.sort(np.random.default_rng(0).choice(rows, _PIVOTS_AMONG, replace=False))
+    is_link = similarity.between(some, some) >= least
+    pivots = some[is_link[is_link.sum(axis=1).argmax()]]  # the best linked row, and its duplicates
+    if len(pivots) < _FEWEST_PIVOTS:
+        return rows[:0]
+    parts = (rows[part] for part in slices(len(rows), 8 * _screen.LEAF))
+    return np.concatenate([p[similarity.between(p, pivots).max(axis=1) >= least] for p in parts])
 
 
 def find_matches(

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from diversa._arrays import Array
-from diversa.curate._dropping import Dropping, least_alike
-from diversa.curate._searches import Search
+from diversa.curate._dropping import Dropping
+from diversa.curate._searches import KernelSearch, Search
 
 _LADDER = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999, 1.0)
 _STEPS, _PAIRS_PER_SIDE = 2, 3
@@ -32,14 +32,18 @@ class Pair(NamedTuple):
     dropped: bool
 
 
+def lower_thresholds(threshold: float) -> list[float]:
+    return [step for step in _LADDER if step < threshold][-_STEPS:] or [threshold / 2]
+
+
 def preview_of(
     search: Search, threshold: float, dropping: Dropping
 ) -> tuple[list[Alternative], list[Pair]]:
     """``dropping`` is the outcome at ``threshold``."""
-    lower = [step for step in _LADDER if step < threshold][-_STEPS:] or [threshold / 2]
+    lower = lower_thresholds(threshold)
     higher = [step for step in _LADDER if step > threshold][:_STEPS]
     kept = np.flatnonzero(dropping.match < 0)
-    if search.pairs <= _MOST_PAIRS:
+    if not isinstance(search, KernelSearch) or search.pairs <= _MOST_PAIRS:
         looser = search.at_each(lower)
         alternatives, near = _counted(search, lower, looser), looser[-1]
     else:
@@ -48,13 +52,13 @@ def preview_of(
         alternatives = []
         for step in lower:
             # Within one set this errs high, since a row's match may itself be dropped.
-            more = np.count_nonzero(near.similarity >= least_alike(search.similarity, step))
+            more = np.count_nonzero(near.similarity >= search.least(step))
             alternatives.append(
                 Alternative(step, search.n - len(kept) + round(scale * more), False)
             )
     stricter = search.at_each(higher, dropping)
     alternatives += _counted(search, [threshold, *higher], [dropping, *stricter])
-    is_under = near.similarity < least_alike(search.similarity, threshold)
+    is_under = near.similarity < search.least(threshold)
     pairs = _closest(search, dropping, dropping.match >= 0, threshold, dropped=True)
     pairs += _closest(search, near, is_under & (dropping.match < 0), threshold, dropped=False)
     return alternatives, sorted(pairs, key=lambda pair: -pair.similarity)

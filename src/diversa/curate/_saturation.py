@@ -8,10 +8,10 @@ import numpy as np
 
 from diversa import _checks
 from diversa._arrays import Array
-from diversa._datasets import accepts_datasets
+from diversa._datasets import accepts_datasets, with_tables_read
 from diversa._errors import InputError
 from diversa._printing import Table, Tabular, data_frame, rounded
-from diversa.curate._duplicates import Duplicates, check_threshold, duplicates
+from diversa.curate._duplicates import Duplicates, check_threshold, found_among
 from diversa.curate._saturation_curve import FEWEST_SAMPLES, halvings
 from diversa.curate._saturation_forecast import Forecast, forecast
 from diversa.explain._input import bind_on_host
@@ -200,6 +200,7 @@ def saturation(
     (4.0, 0.0)
     """
     check_threshold(threshold)
+    (samples,) = with_tables_read({"samples": samples, "kernel": kernel}).values()
     generator, similarity = _checks.generator(rng), _bound(samples, kernel)
     if similarity.n < FEWEST_SAMPLES:
         raise InputError(
@@ -207,7 +208,7 @@ def saturation(
             f"Pass at least {FEWEST_SAMPLES}."
         )
     whole = solve(similarity, Request.auto(1), None, only_qs=True)
-    copies = duplicates(samples, threshold=threshold, kernel=kernel)
+    copies = found_among(samples, threshold, kernel)
     return saturation_of(similarity, whole, copies, generator)
 
 

@@ -4,9 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from diversa._errors import warn
 from diversa.data import _cells
-from diversa.data._reading import listing
 
 ANSWER_NAMES = {"answer", "response", "output", "completion", "chosen", "rejected"}
 TEXT_NAMES = {"text", "texts", "sentence", "content", "document", "body", "caption", "message"}
@@ -42,16 +40,6 @@ def role(name: str) -> str | None:
     if phrase in _ID_NAMES or (last in _ID_WORDS and last != "index") or counted:
         return None if name.strip() == "NO" else "id"
     return "label" if phrase in _LABEL_NAMES or last in _LABEL_WORDS else None
-
-
-def warn_of_keys(samples: Any) -> None:
-    """A bare data frame is a matrix, so all its columns are features."""
-    keys = [
-        name for name in getattr(samples, "columns", ()) if isinstance(name, str) and role(name)
-    ]
-    if keys:
-        advice = "To leave out ids and labels, pass dv.read(frame)."
-        warn(f"every column of the frame is a feature, even {listing(keys)}. {advice}", UserWarning)
 
 
 def has_known_name(cells: Iterable[Any]) -> bool:

@@ -13,16 +13,18 @@ from diversa._messages import Message
 from diversa.data._files import Files
 from diversa.data._reading import NoRows, Options, name_of, naming
 from diversa.data._source import suffix_of
-from diversa.data.formats import _images
+from diversa.data.formats import _media
 from diversa.data.formats._content import Format
 from diversa.data.formats._registry import format_of, known_suffixes
 from diversa.data.formats._selection import Pick, Selection
+from diversa.kinds._registry import file_kinds
 from diversa.storage._atomic import check_destination, checked_writes, replacing, writing
 
 # These promise formats that are never written.
 _OTHER_SUFFIXES = (
     *(".xls", ".xlsm", ".xlsb", ".ods", ".mol", ".h5", ".hdf5", ".pkl", ".pickle", ".pt", ".pth"),
-    *(".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".pdf", *_images.SUFFIXES),
+    *(".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".pdf"),
+    *(suffix for kind in file_kinds() for suffix in kind.suffixes),
 )
 
 
@@ -34,7 +36,7 @@ def write_picks(files: Files, picks: Sequence[Pick], output: str) -> list[str]:
     form = output_format(files, selection.first.options, output)
     with writing(_named(output)):
         if _is_folder(form, output):
-            _images.write_folder(selection, files.paths, output)
+            _media.write_folder(selection, files.paths, output)
         else:
             with _file(output) as file:
                 form.write(selection, file)
@@ -55,7 +57,7 @@ def output_format(files: Files, options: Options, output: str) -> Format:
                 "or a .txt file for their paths."
             )
         with writing(name):
-            _images.check_folder(files.paths, output, name)
+            _media.check_folder(files.paths, output, name)
     elif is_promise and suffix not in form.suffixes:
         raise InputError(
             name + f": the rows are written as they were read, as {form.name}. "
@@ -94,7 +96,7 @@ def _named(output: str) -> Message:
 
 
 def _is_folder(form: Format, output: str) -> bool:
-    return form.write is _images.IMAGES.write and suffix_of(output) != ".txt"
+    return form.write is _media.FILES.write and suffix_of(output) != ".txt"
 
 
 @contextmanager

@@ -16,6 +16,8 @@ from diversa import _checks
 from diversa._arrays import Array
 from diversa._errors import InputError
 from diversa._messages import argument, message, message_of
+from diversa.kinds._base import Kind
+from diversa.kinds.text._kind import TEXT
 
 # Readers hand over about this much at a time.
 CHUNK_BYTES = 64 * 2**20
@@ -39,8 +41,12 @@ class Options:
     beside: tuple[str, ...] = ()
     #: The encoding of text files, by Python's name for it.
     encoding: str | None = None
-    #: What the file is read for: "numbers", "labels", or a kind of item, such as "text".
-    kind: str | None = None
+    #: The kind of samples that the file is read for.
+    kind: Kind | None = None
+    #: Whether it is read for values that go with samples, where a word is a label and no text.
+    holds_labels: bool = False
+    #: Whether several columns of text are the fields of one sample, where none was named.
+    every_text: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.header, bool | None):
@@ -60,7 +66,12 @@ class Options:
     @property
     def wants_items(self) -> bool:
         """Whether the samples may be texts, images, molecules or sequences."""
-        return self.kind not in ("numbers", "labels")
+        return self.kind is None or self.kind.has_items
+
+    @property
+    def wants_text(self) -> bool:
+        """Whether whatever the file holds is to be taken as it is written."""
+        return self.kind == TEXT
 
 
 @dataclass
@@ -94,6 +105,9 @@ class Reading:
     used: list[str] = field(default_factory=list)
     #: Whether ``used`` holds the file's own name for each column of the values.
     named: bool = False
+    #: The columns that hold one number each, by their names or else their places. An array or a
+    #: column of vectors has none.
+    columns: list[str] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
     #: The column that names the rows.
     label: str | None = None

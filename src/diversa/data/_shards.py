@@ -4,7 +4,7 @@ import math
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,7 +15,8 @@ from diversa._arrays import Array, concatenated, densify, first_true, is_sparse
 from diversa._errors import InputError, RowError
 from diversa.data._files import Files
 from diversa.data._reading import Chunk, NoRows, Options, Reading, name_of, naming
-from diversa.data.meaning._numbers import chunks_of
+from diversa.data.meaning._numbers import chunks_of, plain_columns
+from diversa.kinds._numbers import NUMBERS
 
 
 class Batch(NamedTuple):
@@ -42,7 +43,7 @@ class Shards:
         if options.weights and os.path.isfile(options.weights):
             self._weights = _read_weights(options.weights)
             options = replace(options, weights=None)
-        self._options = replace(options, kind="numbers")
+        self._options = replace(options, kind=NUMBERS)
         self.readings: list[Reading] = []
         self._spans: list[tuple[int, Reading, Sequence[int]]] = []
 
@@ -69,6 +70,14 @@ class Shards:
             raise InputError(
                 f"there are {len(self._weights):,} weights for {count:,} rows. Give one a row."
             )
+
+    def column_names(self) -> list[str]:
+        """The plain columns of the first shard that has rows, from a look at its first ones."""
+        for shard in range(len(self._files.paths)):
+            reading = Reading(name_of(self._files.paths[shard]), shard=shard, options=self._options)
+            with naming(reading.name), suppress(NoRows):
+                return plain_columns(self._files.source(shard, self._options.encoding), reading)
+        return []
 
     def table(self, *, may_be_sparse: bool = False) -> tuple[Array, list[str] | None]:
         """All values of a small dataset, and the rows' names if every row has one."""

@@ -1,12 +1,14 @@
-"""What every way of turning items into rows has in common, and the one for molecules."""
+"""What every way of turning items into rows has in common, and the one for a user's function."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from diversa import _molecules
-from diversa._arrays import Array
+from diversa import _checks
+from diversa._arrays import Array, to_numpy
+from diversa._errors import InputError
 
 
 class BadItem(ValueError):
@@ -18,6 +20,8 @@ class Encoder(ABC):
     provenance: dict[str, Any]
     #: How many items are encoded, and saved, at a time.
     chunk = 1024
+    #: Whether the provenance tells it from any other, so that a stopped run's parts may be used.
+    can_resume = True
 
     def prepare(self, item: Any) -> Any:
         """Decode or check one item, for ``encode``. Raises BadItem."""
@@ -27,29 +31,37 @@ class Encoder(ABC):
     def encode(self, prepared: list[Any]) -> Array:
         """A row for each prepared item."""
 
-    def truncated(self, prepared: list[Any]) -> int:
-        """How many of these the model does not see whole."""
+    def windowed(self, prepared: list[Any]) -> int:
+        """How many of these are too long for the model to take at once."""
         return 0
 
 
-class TextEncoder(Encoder):
-    def prepare(self, item: str) -> str:
-        try:
-            item.encode()
-        except UnicodeEncodeError:  # JSON can hold one, and no tokenizer takes it
-            raise BadItem("has half of a character (a lone surrogate)") from None
-        return item
+class FunctionEncoder(Encoder):
+    """``function`` takes a list of items, each of which has been through ``decoded``."""
 
+    can_resume = False
 
-class Fingerprints(Encoder):
-    def __init__(self) -> None:
-        self.provenance = _molecules.provenance()
+    def __init__(
+        self,
+        function: Callable[[list[Any]], Any],
+        decoded: Callable[[Any], Any],
+        revision: str | None,
+        batch_size: int,
+    ) -> None:
+        self._function, self._decoded, self.chunk = function, decoded, batch_size
+        self._name = getattr(function, "__qualname__", type(function).__qualname__)
+        self._width: int | None = None
+        self.provenance = {"model": self._name, "revision": revision, "preprocessing": {}}
 
-    def prepare(self, item: Any) -> Array:
-        try:
-            return _molecules.fingerprint(item)
-        except ValueError as error:
-            raise BadItem(str(error)) from None
+    def prepare(self, item: Any) -> Any:
+        return self._decoded(item)
 
-    def encode(self, prepared: list[Array]) -> Array:
-        return np.stack(prepared)
+    def encode(self, prepared: list[Any]) -> Array:
+        rows = to_numpy(_checks.numbers(self._function(prepared), f"the result of {self._name}"))
+        self._width = self._width or (rows.shape[-1] if rows.ndim == 2 else None)
+        if rows.shape != (len(prepared), self._width):
+            raise InputError(
+                f"{self._name} returned shape {rows.shape} for {len(prepared):,} items. Return a "
+                "row for each item, with the same number of columns every time."
+            )
+        return np.array(rows)  # the function may use its buffer again

@@ -3,6 +3,9 @@
 import io
 import json
 import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,12 +24,14 @@ SIDE = 32
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG2000")
 _DECODING = (
     "upright by EXIF, first frame, RGB of 8 bits from the least of 8, 10, 12 and 16 that hold "
-    "the values, transparency on white"
+    "the dataset's values, transparency on white, or on black under a light figure"
 )
+# A figure whose mean grey is above this would be lost on white.
+_LIGHT = 224
 
 
-def decoded(content: bytes) -> Any:
-    """An image file's bytes as an upright RGB image. Raises BadItem."""
+def decoded(content: bytes, judge: _depth.Judge = _depth.alone, mode: str = "RGB") -> Any:
+    """An image file's bytes as an upright image, in RGB or in RGBA. Raises BadItem."""
     with importing:
         from PIL import Image, ImageOps
 
@@ -41,7 +46,8 @@ def decoded(content: bytes) -> Any:
             image = opened()
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
-            return as_rgb(ImageOps.exif_transpose(_depth.with_low_bytes(image, opened)))
+            image = ImageOps.exif_transpose(_depth.with_low_bytes(image, opened, judge))
+            return as_rgb(image, judge) if mode == "RGB" else _of_bytes(image, judge).convert(mode)
     except Image.DecompressionBombError:
         raise BadItem(f"has over {MOST_PIXELS:,} pixels, which is the limit") from None
     except BadItem:
@@ -50,32 +56,81 @@ def decoded(content: bytes) -> Any:
         raise BadItem("is damaged, or no image of a known format") from None
 
 
-def as_rgb(image: Any) -> Any:
+def as_rgb(image: Any, judge: _depth.Judge = _depth.alone) -> Any:
     with importing:
-        from PIL import Image
+        from PIL import Image, ImageStat
 
-    if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these at 255
-        image = Image.fromarray(_depth.eight_bits(np.asarray(image)))
+    image = _of_bytes(image, judge)
     if image.has_transparency_data:  # what is hidden under it must not count
         layer = image.convert("RGBA")
-        image = Image.alpha_composite(Image.new("RGBA", layer.size, "white"), layer)
+        figure = ImageStat.Stat(layer.convert("L"), layer.getchannel("A"))
+        ground = "black" if figure.sum[0] > _LIGHT * figure.count[0] else "white"
+        image = Image.alpha_composite(Image.new("RGBA", layer.size, ground), layer)
     return image.convert("RGB")
 
 
+def _of_bytes(image: Any, judge: _depth.Judge) -> Any:
+    with importing:
+        from PIL import Image
+
+    is_deep = image.mode.startswith("I") or image.mode == "F"  # Pillow would clip these at 255
+    return Image.fromarray(_depth.eight_bits(np.asarray(image), judge)) if is_deep else image
+
+
+class SharedDepth:
+    """One depth for all these image files. They are looked through only if one is in doubt."""
+
+    def __init__(self, contents: Iterable[bytes]) -> None:
+        self._contents = contents
+
+    def __call__(self, depth: int) -> int:
+        return depth if depth == _depth.DEPTHS[-1] else max(depth, self._greatest)
+
+    @cached_property
+    def _greatest(self) -> int:
+        depths = {0}
+        for content in self._contents:
+            with suppress(BadItem):  # it is reported when its turn comes
+                depths.add(with_depth(content)[1] or 0)
+            if _depth.DEPTHS[-1] in depths:
+                break
+        return max(depths)
+
+
+def with_depth(content: bytes) -> tuple[Any, int | None]:
+    """The image in RGBA, judged alone, and its depth if its file has more than 8 bits."""
+    depths = []
+
+    def noted(depth: int) -> int:
+        depths.append(depth)
+        return depth
+
+    return decoded(content, noted, "RGBA"), max(depths, default=None)
+
+
 class Pixels(Encoder):
-    def __init__(self) -> None:
+    def __init__(self, judge: _depth.Judge = _depth.alone) -> None:
+        self._judge = judge
         steps = {"decoding": _DECODING, "resize": f"{SIDE} x {SIDE}, bicubic"}
         self.provenance = {"model": "pixels", "revision": None, "preprocessing": steps}
 
     def prepare(self, item: bytes) -> Array:
-        return np.asarray(decoded(item).resize((SIDE, SIDE))).ravel()
+        return np.asarray(decoded(item, self._judge).resize((SIDE, SIDE))).ravel()
 
     def encode(self, prepared: list[Array]) -> Array:
         return np.stack(prepared)
 
 
 class VisionModel(Encoder):
-    def __init__(self, name: str, revision: str | None, device: Any, batch_size: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        revision: str | None,
+        device: Any,
+        batch_size: int,
+        judge: _depth.Judge = _depth.alone,
+    ) -> None:
+        self._judge = judge
         _models.transformers()
         self._files = files = _models.locate(name, revision)
         self._device, self._batch_size = _checks.device(device), batch_size
@@ -96,7 +151,7 @@ class VisionModel(Encoder):
         }
 
     def prepare(self, item: Any) -> Array:
-        image = decoded(item) if isinstance(item, bytes) else as_rgb(item)
+        image = decoded(item, self._judge) if isinstance(item, bytes) else as_rgb(item)
         if max(image.size) > 500 * min(image.size):  # its short side is about to be enlarged
             raise BadItem("is over 500 times as long as it is wide")
         inputs = self._processor(

@@ -15,9 +15,9 @@ from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from torch.nn import functional
 
-from diversa._arrays import Array
+from diversa._arrays import Array, slices
 from diversa.embed import _models
-from diversa.embed._encoder import TextEncoder
+from diversa.embed._windows import TextEncoder
 
 # All that sentence-transformers would read. The last two must be absent.
 _FILES = (
@@ -59,36 +59,31 @@ class MiniLM(TextEncoder):
         self._weights = load_file(Path(files.folder, "model.safetensors"))
         self._tokenizer = Tokenizer.from_file(str(Path(files.folder, "tokenizer.json")))
         self._tokenizer.no_padding()
-        # One token more than the model sees tells that a text is too long.
-        self._tokenizer.enable_truncation(_MAX_TOKENS + 1)
+        self._tokenizer.no_truncation()
+        self.limit, self.unknown = _MAX_TOKENS, self._tokenizer.token_to_id("[UNK]")
         self.provenance = {
             "model": files.name,
             "revision": files.revision,
             "preprocessing": {
                 "max_tokens": _MAX_TOKENS,
+                "long_texts": self.LONG_TEXTS,
                 "prompt": "",
                 "modules": ["Transformer", "Pooling", "Normalize"],
             },
         }
 
-    def encode(self, prepared: list[str]) -> Array:
-        distinct = list(dict.fromkeys(prepared))
-        # A text that is cut keeps the mark for its end.
-        tokens = [ids[:-1][: _MAX_TOKENS - 1] + ids[-1:] for ids in self._tokens(distinct)]
-        order = sorted(range(len(distinct)), key=lambda i: len(tokens[i]))
-        rows: dict[str, Array] = {}
-        for start in range(0, len(order), self._batch_size):
-            batch = order[start : start + self._batch_size]
-            with torch.autocast("cpu", enabled=False):  # the caller may be training
-                encoded = self._rows([tokens[i] for i in batch])
-            rows.update(zip((distinct[i] for i in batch), encoded, strict=True))
-        return np.stack([rows[text] for text in prepared])
+    def embed(self, texts: list[str]) -> Array:
+        tokens = self.tokens(texts)
+        order = np.argsort([len(ids) for ids in tokens], kind="stable")
+        rows = np.empty((len(texts), _WIDTH), np.float32)
+        with torch.autocast("cpu", enabled=False):  # the caller may be training
+            for batch in slices(len(texts), self._batch_size):
+                rows[order[batch]] = self._rows([tokens[i] for i in order[batch]])
+        return rows
 
-    def truncated(self, prepared: list[str]) -> int:
-        return sum(len(ids) > _MAX_TOKENS for ids in self._tokens(prepared))
-
-    def _tokens(self, texts: list[str]) -> list[list[int]]:
-        return [encoding.ids for encoding in self._tokenizer.encode_batch(texts)]
+    def tokens(self, texts: list[str], *, bare: bool = False) -> list[list[int]]:
+        encodings = self._tokenizer.encode_batch(texts, add_special_tokens=not bare)
+        return [encoding.ids for encoding in encodings]
 
     def _rows(self, texts: list[list[int]]) -> Array:
         """The texts' embeddings. Their tokens lie end to end in one matrix, without padding."""

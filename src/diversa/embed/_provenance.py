@@ -21,6 +21,14 @@ def is_provenance(value: Any) -> bool:
     return has_names and isinstance(value.get("preprocessing"), dict)
 
 
+def are_pixels(provenance: Provenance | None) -> bool:
+    return provenance is not None and provenance["model"] == "pixels"
+
+
+def is_fingerprint(provenance: Provenance | None) -> bool:
+    return provenance is not None and "bits" in provenance["preprocessing"]
+
+
 def same_model(first: Provenance, second: Provenance) -> bool:
     """Whether both made rows in the same way, so that their rows may be compared."""
     return _identity(first) == _identity(second)
@@ -50,11 +58,19 @@ def describe_model(provenance: Provenance) -> str:
     return f"{name} ({', '.join(details)})" if details else name
 
 
-def preprocessing_notes(provenance: Provenance) -> list[str]:
-    """What was done to the items that the user did not ask for."""
+def preprocessing_notes(provenance: Provenance, size: int) -> list[str]:
+    """What was done to ``size`` items that the user did not ask for."""
+    notes, limit = [], provenance["preprocessing"].get("max_tokens")
+    if limit and (cut := provenance.get("truncated")):
+        notes.append(
+            f"{cut:,} of {size:,} texts were truncated at {limit:,} tokens when they were "
+            "embedded. Embed them again to take in their whole length"
+        )
+    if limit and (windowed := provenance.get("windowed")):
+        notes.append(f"embedded {windowed:,} of {size:,} texts in windows of {limit:,} tokens")
     if prompt := provenance["preprocessing"].get("prompt"):
-        return [f"put {prompt!r} before each text, as this model expects"]
-    return []
+        notes.append(f"put {prompt!r} before each text, as this model expects")
+    return notes
 
 
 def _identity(provenance: Provenance) -> tuple[Any, ...]:

@@ -11,8 +11,9 @@ from diversa import _checks
 from diversa._arrays import Array
 from diversa._errors import InputError, needing
 from diversa.embed import _models
-from diversa.embed._encoder import Encoder, TextEncoder
+from diversa.embed._encoder import Encoder
 from diversa.embed._prefixes import expected_prefix
+from diversa.embed._windows import TextEncoder
 
 RECOMMENDED = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -53,33 +54,38 @@ class TextModel(TextEncoder):
             self._prefix = expected_prefix(_names(files), model.prompts, model.default_prompt_name)
         self._model = model.float()
         limit = model.max_seq_length
-        self._limit = limit if isinstance(limit, int) and limit < 10**9 else None
+        if callable(self._tokenizer):  # a table of static vectors takes any length
+            self.limit = limit if isinstance(limit, int) and limit < 10**9 else None
+            self.unknown = self._tokenizer.unk_token_id
         self.provenance = {
             "model": files.name,
             "revision": files.revision,
             "preprocessing": {
-                "max_tokens": self._limit,
+                "max_tokens": self.limit,
+                "long_texts": self.LONG_TEXTS,
                 "prompt": self._prefix.text,
                 "modules": [type(module).__name__ for module in model],
             },
         }
 
-    def encode(self, prepared: list[str]) -> Array:
+    def embed(self, texts: list[str]) -> Array:
         # The model is told its prefix, since some leave those tokens out of the mean.
         by_prefix: dict[str, list[str]] = {}
-        for text in dict.fromkeys(prepared):  # a repeated text is embedded once
+        for text in texts:
             by_prefix.setdefault(self._prefix.added_to(text), []).append(text)
         rows: dict[str, Array] = {}
-        for prefix, texts in by_prefix.items():
-            rows.update(zip(texts, self._encode(texts, prefix), strict=True))
-        return np.stack([rows[text] for text in prepared])
+        for prefix, some in by_prefix.items():
+            rows.update(zip(some, self._encode(some, prefix), strict=True))
+        return np.stack([rows[text] for text in texts])
 
-    def truncated(self, prepared: list[str]) -> int:
-        if self._limit is None or not callable(self._tokenizer):
-            return 0
-        texts = [self._prefix.added_to(text) + text for text in prepared]
-        encoded = self._tokenizer(texts, truncation=True, max_length=self._limit + 1)
-        return sum(len(tokens) > self._limit for tokens in encoded["input_ids"])
+    def tokens(self, texts: list[str], *, bare: bool = False) -> list[list[int]]:
+        if not callable(self._tokenizer):
+            return [[] for _ in texts]
+        texts = texts if bare else [self._prefix.added_to(text) + text for text in texts]
+        ids: list[list[int]] = self._tokenizer(texts, add_special_tokens=not bare, verbose=False)[
+            "input_ids"
+        ]
+        return ids
 
     def _encode(self, texts: list[str], prefix: str) -> Array:
         with _models.loading(self._files, "text"):

@@ -9,7 +9,7 @@ import numpy as np
 
 from diversa import _checks, _progress
 from diversa._arrays import Array, cast, densify, slices
-from diversa._datasets import accepts_datasets
+from diversa._datasets import accepts_datasets, with_tables_read
 from diversa._errors import InputError
 from diversa._json import fields_for_json
 from diversa._labels import check_alignment
@@ -23,6 +23,7 @@ from diversa.explain._pooling import bind_with_other
 from diversa.kernels._base import Features, Similarity
 from diversa.kernels._copies import first_copies
 from diversa.kernels._resolve import KernelLike
+from diversa.kinds.text._kind import TEXT
 
 _EXEMPLARS = 8
 # The centres are fitted on at most this many rows of each set.
@@ -144,13 +145,15 @@ def clusters(
     """
     k = None if k is None else _checks.whole(k, argument("k", "-k"))
     generator = _checks.generator(rng)
+    given = {"samples": samples, "reference": reference, "kernel": kernel, "weights": weights}
+    reference, samples = with_tables_read(given).values()
     sets = [samples] if reference is None else [samples, reference]
     parts = [_texts.contents_of(samples, kernel, weights=weights)]
     if reference is not None:
         parts.append(_texts.contents_of(reference, kernel))
     texts = _texts.all_texts(sets, parts)
     similarity, p = _bound(samples, reference, kernel, weights)
-    by_words = kernel is None and similarity.kernel._kind == "text"
+    by_words = kernel is None and similarity.kernel._kind == TEXT
     return _clusters(similarity, p, k, texts, by_words, generator)
 
 

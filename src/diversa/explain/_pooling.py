@@ -73,7 +73,7 @@ class JointSamples:
     def _joined(self, drawn: list[Array], in_place: bool) -> Any:
         shapes = [_shape(part) for part in self._parts]
         kernel = resolve(self._kernel)
-        takes_anything = kernel._compares("text") and kernel._compares("numbers")
+        takes_anything = kernel._kind is None
         for name, shape in zip(self._names, shapes, strict=True):
             if shape != shapes[0] and not takes_anything:
                 raise InputError(

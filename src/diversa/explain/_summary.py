@@ -19,7 +19,7 @@ from diversa.explain._input import bind_on_host, members_of
 from diversa.explain._resampling import RESAMPLES, check_size, check_unweighted, resampled
 from diversa.kernels._base import Kernel, Similarity
 from diversa.kernels._resolve import KernelLike, bind
-from diversa.measures._of_dataset import dataset_spectrum, offset_caveat
+from diversa.measures._of_dataset import dataset_spectrum, doubt_of_units
 from diversa.measures._relatives import Conditioned, Ratio, bind_conditions, mean_quality
 from diversa.measures._repeats import within_conditions
 from diversa.spectral._choice import Request, solve
@@ -60,7 +60,7 @@ def summarize(
     device: str | None = None,
 ) -> Summary:
     dataset = meant_for(dataset, kernel, weights=weights, **extras.columns)
-    if checkpoint or (extras == Extras() and dataset.kind != "images"):
+    if checkpoint or (extras == Extras() and not dataset._kind.suffixes):
         spectrum = dataset_spectrum(
             dataset, kernel, weights, request, checkpoint=checkpoint, device=device
         )
@@ -68,9 +68,8 @@ def summarize(
     else:
         summary = _with_extras(dataset, kernel, weights, request, extras, device)
     for row in summary.result["scores"]:
-        caveat = offset_caveat(dataset, summary.kernel, row["q"], row["vendi"])
-        if caveat and not checkpoint:  # centred rows cannot go a shard at a time
-            summary.notes.append(caveat)
+        if doubt := doubt_of_units(dataset, kernel, row["q"], row["vendi"]):
+            summary.notes.append(doubt)
     return summary
 
 

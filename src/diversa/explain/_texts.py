@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _ngrams
 from diversa._arrays import Array
 from diversa._datasets import prepared
 from diversa._locks import importing
 from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._originals import originals
+from diversa.kinds.text import _tokens
+from diversa.kinds.text._kind import TEXT
 
 _KEY_WORDS = 5
 _TOPICS = 200
@@ -28,13 +29,13 @@ def all_texts(sets: list[Any], parts: list[Contents | None]) -> list[str] | None
     """The texts of all these sets in turn, embedded or not. None if one has no texts."""
     texts: list[str] = []
     for samples, contents in zip(sets, parts, strict=True):
-        if contents is not None and contents.kind == "text":
+        if contents is not None and contents.kind == TEXT:
             rows = range(len(contents.rows))
             kind, by_row = originals(contents, rows)
-            if kind != "text" or len(by_row) != len(rows):
+            if kind != TEXT or len(by_row) != len(rows):
                 return None
             texts += [by_row[row] for row in rows]
-        elif contents is None and _ngrams.holds_text(samples):
+        elif contents is None and _tokens.holds_text(samples):
             part = list(np.ravel(samples) if hasattr(samples, "columns") else samples)
             if not all(isinstance(text, str) for text in part):
                 return None  # the kernel's error names the row
@@ -94,5 +95,5 @@ def key_words(counts: Array, words: Array, members: list[Array]) -> list[list[st
 
 def _words(text: str) -> list[str]:
     """A text's words in lower case. One without any gets the empty word, so as to have a row."""
-    tokens = _ngrams.tokens(text.casefold())
+    tokens = _tokens.tokens(text.casefold())
     return [token for token in tokens if token[0].isalnum()] or [""]

@@ -9,6 +9,7 @@ from diversa._messages import message
 from diversa.kernels._evaluated import Evaluated
 from diversa.kernels._samples import items_of, joinable
 from diversa.kernels._similarity import Features, Similarity
+from diversa.kinds._base import Kind
 
 if TYPE_CHECKING:
     from diversa.kernels._streaming import StreamingKernel
@@ -39,11 +40,9 @@ class Kernel:
     """
 
     name: ClassVar[str]
-    #: The kind of samples that it is made for: "numbers", "text", "molecules" or "sequences".
-    #: An input that could be read in several ways is read as this. None takes any samples.
-    _kind: ClassVar[str | None] = None
-    #: The kind of samples that get this kernel when none is named.
-    _default_for: ClassVar[str | None] = None
+    #: The kind of samples that it is made for. An input that could be read in several ways is read
+    #: as this. None takes any samples.
+    _kind: ClassVar[Kind | None] = None
     #: Whether the samples are a matrix of similarities, which no other sample can join.
     _takes_matrix: ClassVar[bool] = False
     #: The name of the kernel that this one approximates.
@@ -74,25 +73,15 @@ class Kernel:
             )
         return Evaluated(self, self, samples, weights)
 
-    def _compares(self, kind: str | None) -> bool:
+    def _compares(self, kind: Kind) -> bool:
         """Whether it takes this kind of samples. Images and molecules come as rows of numbers."""
         if self._kind is None:
             return True
-        are_strings = kind in ("text", "sequences")
-        return kind == self._kind if are_strings else self._kind not in ("text", "sequences")
-
-    def _recognizes(self, samples: Any) -> bool:
-        """Whether these Python objects are plainly of the kind that it is the default for."""
-        return False
+        return kind == self._kind if kind.is_string else not self._kind.is_string
 
     def _joinable(self, samples: Any) -> Any:
         """The samples as a list or an array on the host, to be joined with other datasets."""
         return items_of(samples) if self._kind is None else joinable(samples, scalars=True)
-
-    def _fixed_on(self, samples: Any) -> "Kernel":
-        """The kernel with the options that it takes from these samples, such as a bandwidth."""
-        is_open = any(value is None for value in self._options().values())
-        return self._bind(samples, None).kernel if is_open else self
 
     def _as_streaming(self) -> "StreamingKernel | None":
         """Itself, if it can sum batches that may be read twice."""
@@ -109,12 +98,12 @@ class Kernel:
             )
         )
 
+    def _by_shard(self) -> "StreamingKernel":
+        """Itself, if it can sum shards that are read apart. Otherwise the error says why not."""
+        return self._streaming()
+
     def _caveat(self, ceiling: int, n_samples: int) -> str | None:
         """A note, where data with this ceiling makes the score say nothing."""
-        return None
-
-    def _offset_caveat(self, kind: str) -> str | None:
-        """A note for when nearly all rows of this kind look alike, if an offset can cause that."""
         return None
 
     def _options(self) -> dict[str, Any]:

@@ -32,6 +32,7 @@ from diversa.kernels._registry import register
 from diversa.kernels._samples import joinable
 from diversa.kernels._similarity import Features
 from diversa.kernels._streaming import StreamingKernel
+from diversa.kinds._numbers import NUMBERS
 
 # Squared lengths in this range lose nothing to overflow or underflow, even in float32.
 _SAFE = (1e-24, 1e24)
@@ -60,7 +61,7 @@ class Cosine(StreamingKernel):
     zero: Literal["raise", "together"] = "raise"
     center: bool = False
     name: ClassVar[str] = "cosine"
-    _kind = _default_for = "numbers"
+    _kind = NUMBERS
     _rounding_adds_rank = True
 
     def __post_init__(self) -> None:
@@ -120,15 +121,6 @@ class Cosine(StreamingKernel):
             return message("cosine scores any single column as 1. Try {--kernel:rbf}.")
         return None
 
-    def _offset_caveat(self, kind: str) -> str | None:
-        if self.center or kind != "numbers":
-            return None
-        return message(
-            "under cosine, rows that share a large mean or a few large columns look alike even "
-            "when they differ. Try {center}, or standardize columns that have different units",
-            center=Message("kernel=dv.kernels.Cosine(center=True)", "--center"),
-        )
-
     def _describe(self) -> str:
         return "centered cosine kernel" if self.center else "cosine kernel"
 
@@ -136,7 +128,7 @@ class Cosine(StreamingKernel):
 class Directions(Features):
     """The rows scaled to length 1, as seen from ``origin`` if there is one."""
 
-    def __init__(self, kernel: Cosine, data: Array, weights: Any, origin: Array = None) -> None:
+    def __init__(self, kernel: Any, data: Array, weights: Any, origin: Array = None) -> None:
         super().__init__(kernel, data, weights)
         self.origin: Array = None
         #: Whether every row's squared length is safe. It is known only for rows on a device.

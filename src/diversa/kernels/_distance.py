@@ -31,6 +31,7 @@ from diversa.kernels._bandwidth import median_distance
 from diversa.kernels._base import Kernel
 from diversa.kernels._registry import register
 from diversa.kernels._similarity import Block, Similarity, Vicinity
+from diversa.kinds._numbers import NUMBERS
 
 # Exponents stop here: far below round-off, yet above the subnormals that slow BLAS down.
 _FLOOR: dict[Precision, float] = {"float32": -40.0, "float64": -200.0}
@@ -43,7 +44,7 @@ _TILE_REACH = 2**19
 @dataclass(frozen=True)
 class _DistanceKernel(Kernel):
     bandwidth: float | None = None
-    _kind = "numbers"
+    _kind = NUMBERS
 
     def __post_init__(self) -> None:
         if self.bandwidth is not None:

@@ -15,6 +15,7 @@ from diversa.kernels._bandwidth import median_distance
 from diversa.kernels._registry import register
 from diversa.kernels._similarity import Features
 from diversa.kernels._streaming import StreamingKernel
+from diversa.kinds._numbers import NUMBERS
 
 # With phases under this many radians, float32 loses less than 1e-4 of one.
 _FLOAT32_PHASE = 256
@@ -49,7 +50,7 @@ class RandomFourier(StreamingKernel):
     n_features: int = 2048
     rng: int = 0
     name: ClassVar[str] = "fourier"
-    _kind = "numbers"
+    _kind = NUMBERS
     _approximates = "rbf"
 
     def __post_init__(self) -> None:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from diversa import _checks, _memory, _ngrams
+from diversa import _checks, _memory
 from diversa._arrays import Array, first_true
 from diversa._errors import InputError, RowError
 from diversa._locks import importing
@@ -14,6 +14,9 @@ from diversa.kernels._base import Kernel
 from diversa.kernels._ngram import UnitRows, unit_rows
 from diversa.kernels._registry import register
 from diversa.kernels._similarity import Features
+from diversa.kinds._base import Kind
+from diversa.kinds._sequences import SEQUENCES, letters
+from diversa.kinds.text import _tokens
 
 
 class _Alphabet(NamedTuple):
@@ -28,7 +31,6 @@ _ALPHABETS = {
     "nucleotide": _Alphabet(b"ACGT", b"NRYSWKMBDHVX*", 8, 31),
     "protein": _Alphabet(b"ACDEFGHIKLMNPQRSTVWYUO", b"BZJX*", 3, 14),
 }
-_GAPS = b"-. \t\r\n"
 _BASES = b"ACGTUN"
 # The letters of the bases make up under a third of a typical protein.
 _NUCLEOTIDE_SHARE = 0.75
@@ -69,7 +71,7 @@ class KMer(Kernel):
     k: int | None = None
     alphabet: Literal["nucleotide", "protein"] | None = None
     name: ClassVar[str] = "kmer"
-    _kind = _default_for = "sequences"
+    _kind = SEQUENCES
     # One changed letter costs k of the k-mers: far more similarity than a little noise does.
     _duplicate_threshold = 0.9
 
@@ -83,13 +85,13 @@ class KMer(Kernel):
             raise InputError(f"k is {self.k}. Pass at most {largest} for these sequences.")
 
     def _bind(self, samples: Any, weights: Any) -> Features:
-        texts = _ngrams.texts(samples)
+        texts = _tokens.texts(samples)
         _memory.require(
             48 * sum(map(len, texts)),
             f"counting the k-mers of {len(texts):,} sequences",
             "Score a random sample.",
         )
-        sequences = [t.encode("ascii", "replace").upper().translate(None, _GAPS) for t in texts]
+        sequences = list(map(letters, texts))
         name = self.alphabet or _alphabet_of(sequences)
         alphabet = _ALPHABETS[name]
         if b"U" not in alphabet.letters:
@@ -99,8 +101,8 @@ class KMer(Kernel):
         kernel = KMer(k, name)
         return UnitRows(kernel, unit_rows(_counts(sequences, alphabet.letters, k), 1), weights)
 
-    def _compares(self, kind: str | None) -> bool:
-        return kind in ("sequences", "text")
+    def _compares(self, kind: Kind) -> bool:
+        return kind.is_string
 
     def _describe(self) -> str:
         return f"kmer kernel with k = {self.k}" if self.k else "kmer kernel"

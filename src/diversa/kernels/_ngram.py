@@ -1,4 +1,4 @@
-"""The n-gram kernel, for text."""
+"""The kernels for text, which compare its words and runs of words."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,13 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from diversa import _checks, _memory, _ngrams
+from diversa import _checks, _memory
 from diversa._arrays import Array, Precision, cast
 from diversa._errors import InputError
 from diversa._locks import importing
 from diversa.kernels._base import Kernel
 from diversa.kernels._registry import register
 from diversa.kernels._similarity import Features
+from diversa.kinds.text import _tokens
+from diversa.kinds.text._kind import TEXT
 
 LONGEST = 16
 
@@ -22,8 +24,9 @@ LONGEST = 16
 class NGram(Kernel):
     """The mean, over the orders, of the cosine between two texts' counts of n-grams.
 
-    Tokens are runs of word characters, and single marks or emoji, with case kept. Scripts without
-    spaces split per character. A text shorter than an order counts as one n-gram.
+    It is the kernel of Friedman and Dieng (2023). Tokens are runs of word characters, and single
+    marks or emoji, with case kept. Scripts without spaces split per character. A text shorter than
+    an order counts as one n-gram.
 
     Parameters
     ----------
@@ -33,7 +36,7 @@ class NGram(Kernel):
     Examples
     --------
     >>> import diversa as dv
-    >>> round(dv.vendi(["red fox", "red fox", "blue whale", "blue whale"]), 6)
+    >>> round(dv.vendi(["red fox", "red fox", "blue whale", "blue whale"], kernel="ngram"), 6)
     2.0
     >>> round(dv.vendi(["red fox", "fox red"], kernel=dv.kernels.NGram([1])), 6)
     1.0
@@ -41,7 +44,7 @@ class NGram(Kernel):
 
     orders: tuple[int, ...] = (1, 2)
     name: ClassVar[str] = "ngram"
-    _kind = _default_for = "text"
+    _kind = TEXT
     # One changed word costs far more similarity than a little noise does.
     _duplicate_threshold = 0.9
 
@@ -53,28 +56,57 @@ class NGram(Kernel):
         object.__setattr__(self, "orders", tuple(checked))
 
     def _bind(self, samples: Any, weights: Any) -> Features:
-        texts = _ngrams.texts(samples)
-        _memory.require(
-            3 * (len(self.orders) + 1) * sum(map(len, texts)),
-            f"counting the n-grams of {len(texts):,} texts",
-            "Score a random sample.",
-        )
-        return self._of_tokens(map(_ngrams.tokens, texts), len(texts), weights)
-
-    def _recognizes(self, samples: Any) -> bool:
-        return _ngrams.holds_text(samples)
+        texts = _checked(samples, len(self.orders))
+        return self._of_tokens(map(_tokens.tokens, texts), len(texts), weights)
 
     def _of_tokens(self, token_lists: Iterable[Any], n: int, weights: Any) -> Features:
-        with importing:
-            from scipy.sparse import hstack
+        counts = _tokens.Corpus(token_lists, n, self.orders[-1]).counts(short_is_one=True)
+        wanted = (of_order for order, of_order in enumerate(counts, 1) if order in self.orders)
+        return _mean_cosine(self, wanted, len(self.orders), weights)
 
-        counts = _ngrams.Corpus(token_lists, n, self.orders[-1]).counts(short_is_one=True)
-        parts = [
-            unit_rows(of_order, len(self.orders))
-            for order, of_order in enumerate(counts, 1)
-            if order in self.orders
-        ]
-        return UnitRows(self, hstack(parts, format="csr"), weights)
+
+@register
+@dataclass(frozen=True)
+class Words(Kernel):
+    """The mean of two cosines: between two texts' sets of tokens, and their sets of pairs.
+
+    Tokens are those of ``NGram``, without their case. Each counts once however often it occurs, so
+    frequent words and marks do not make all long texts alike.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> round(dv.vendi(["Red fox", "red FOX", "blue whale", "blue whale"]), 6)
+    2.0
+    """
+
+    name: ClassVar[str] = "words"
+    _kind = TEXT
+    _duplicate_threshold = NGram._duplicate_threshold
+
+    def _bind(self, samples: Any, weights: Any) -> Features:
+        texts = _checked(samples, 2)
+        token_lists = (_tokens.tokens(text.casefold()) for text in texts)
+        counts = _tokens.Corpus(token_lists, len(texts), 2).counts(short_is_one=True)
+        return _mean_cosine(self, (of_order.sign() for of_order in counts), 2, weights)
+
+
+def _checked(samples: Any, n_orders: int) -> list[str]:
+    texts = _tokens.texts(samples)
+    _memory.require(
+        3 * (n_orders + 1) * sum(map(len, texts)),
+        f"counting the n-grams of {len(texts):,} texts",
+        "Score a random sample.",
+    )
+    return texts
+
+
+def _mean_cosine(kernel: Kernel, counts: Iterable[Array], n_orders: int, weights: Any) -> Features:
+    with importing:
+        from scipy.sparse import hstack
+
+    parts = [unit_rows(of_order, n_orders) for of_order in counts]
+    return UnitRows(kernel, hstack(parts, format="csr"), weights)
 
 
 class UnitRows(Features):

@@ -8,13 +8,14 @@ from diversa.kernels._base import Kernel
 from diversa.kernels._matrix import StoredMatrix
 from diversa.kernels._registry import register
 from diversa.kernels._similarity import Similarity
+from diversa.kinds._numbers import NUMBERS
 
 
 @register
 @dataclass(frozen=True)
 class Precomputed(Kernel):
     name: ClassVar[str] = "precomputed"
-    _kind = "numbers"
+    _kind = NUMBERS
     _takes_matrix = True
 
     def _bind(self, samples: Any, weights: Any) -> Similarity:

@@ -26,12 +26,6 @@ def by_name(name: str, option: str = "kernel") -> Kernel:
     return NAMED[name.lower()]
 
 
-def default_for(kind: str | None) -> Kernel:
-    """The kernel for "text", "molecules" or "sequences". All else is compared as numbers."""
-    defaults = {kernel._default_for: kernel for kernel in NAMED.values() if kernel._default_for}
-    return defaults.get(kind or "numbers", defaults["numbers"])
-
-
 def with_options(
     kernel: Kernel, options: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
 ) -> Kernel:

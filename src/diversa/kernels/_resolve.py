@@ -8,24 +8,26 @@ from diversa._errors import InputError
 from diversa._labels import check_alignment
 from diversa.kernels._base import Kernel
 from diversa.kernels._function import Function
-from diversa.kernels._registry import NAMED, default_for
+from diversa.kernels._registry import NAMED
 from diversa.kernels._similarity import Similarity
+from diversa.kinds._numbers import NUMBERS
+from diversa.kinds._registry import kind_of
 
 KernelLike: TypeAlias = str | Kernel | Callable[[Any, Any], Any] | None
 
 
 def bind(kernel: KernelLike, samples: Any, weights: Any) -> Similarity:
-    """Without a kernel: n-grams for strings, Tanimoto for RDKit's objects, and else cosine."""
+    """Without a kernel, the samples' kind chooses one."""
     check_alignment(samples, weights, "weights")
     if kernel is None:
-        kernel = next((named for named in NAMED.values() if named._recognizes(samples)), None)
+        kernel = kind_of(samples).kernel
     with no_autocast(samples):
         return resolve(kernel)._bind(samples, weights)
 
 
 def resolve(kernel: KernelLike) -> Kernel:
     if kernel is None:
-        return default_for("numbers")
+        return NAMED[NUMBERS.kernel]
     if isinstance(kernel, Kernel):
         return kernel
     if isinstance(kernel, str) and kernel.lower() in NAMED:

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks, _molecules, _ngrams
+from diversa import _checks
 from diversa._arrays import has_device, is_sparse, to_numpy
 from diversa._errors import InputError
+from diversa.kinds import _molecules
+from diversa.kinds.text import _tokens
 
 
 def items_of(samples: Any) -> list[Any]:
@@ -24,16 +26,6 @@ def items_of(samples: Any) -> list[Any]:
     return items
 
 
-def holds_molecules(samples: Any) -> bool:
-    dtype = getattr(samples, "dtype", None)
-    listed = isinstance(samples, list | tuple) or (
-        isinstance(dtype, np.dtype) and dtype.kind == "O"
-    )
-    if not listed or getattr(samples, "ndim", 1) != 1:
-        return False
-    return _molecules.is_from_rdkit(next((item for item in samples if item is not None), None))
-
-
 def moved_to_host(samples: Any) -> Any:
     if isinstance(samples, list | tuple) and samples and has_device(samples[0]):
         return list(map(to_numpy, samples))
@@ -42,8 +34,8 @@ def moved_to_host(samples: Any) -> Any:
 
 def joinable(samples: Any, *, scalars: bool) -> Any:
     """A list of texts or molecules, or rows of numbers on the host."""
-    if _ngrams.holds_text(samples):
-        return _ngrams.texts(samples)
-    if holds_molecules(samples):
+    if _tokens.holds_text(samples):
+        return _tokens.texts(samples)
+    if _molecules.MOLECULES.recognizes(samples):
         return list(samples)
     return _checks.rows(moved_to_host(samples), scalars=scalars)

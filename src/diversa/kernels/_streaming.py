@@ -18,7 +18,7 @@ class StreamingKernel(Kernel, ABC):
     _rounding_adds_rank: ClassVar[bool] = False
 
     @abstractmethod
-    def _batch_features(self, batch: Array, weights: Any, origin: Array = None) -> Features:
+    def _batch_features(self, batch: Array, weights: Any, origin: Any = None) -> Features:
         """Check one batch of samples, and give its features."""
 
     @abstractmethod
@@ -40,7 +40,7 @@ class StreamingKernel(Kernel, ABC):
         """Whether a first pass over the data must find ``_origin``."""
         return False
 
-    def _origin(self, batches: Iterable[tuple[int, Array, Any]]) -> Array:
+    def _origin(self, batches: Iterable[tuple[int, Array, Any]]) -> Any:
         """What the features are seen from. A batch is its first row's number, rows and weights."""
         return None
 
@@ -54,6 +54,6 @@ def saved_kernel(header: Mapping[str, Any]) -> StreamingKernel:
     # The first version of the format has no "center", which no saved sum can have.
     saved = {"center": False, **header}
     try:
-        return type(default)(**{name: saved[name] for name in default._options()})._streaming()
+        return type(default)(**{name: saved[name] for name in default._options()})._by_shard()
     except InputError:
         raise ValueError from None

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from diversa import _checks, _molecules, _ngrams, _progress
+from diversa import _checks, _progress
 from diversa._arrays import (
     Array,
     Precision,
@@ -22,8 +22,9 @@ from diversa._errors import RowError
 from diversa.kernels._base import Kernel
 from diversa.kernels._cosine import Cosine, Directions
 from diversa.kernels._registry import register
-from diversa.kernels._samples import holds_molecules
 from diversa.kernels._similarity import Block, Similarity, Vicinity
+from diversa.kinds import _molecules
+from diversa.kinds.text import _tokens
 
 
 @register
@@ -42,19 +43,16 @@ class Tanimoto(Kernel):
     """
 
     name: ClassVar[str] = "tanimoto"
-    _kind = _default_for = "molecules"
+    _kind = _molecules.MOLECULES
     # One changed atom costs far more similarity than a little noise does.
     _duplicate_threshold = 0.9
 
     def _bind(self, samples: Any, weights: Any) -> Similarity:
-        if _ngrams.holds_text(samples) or holds_molecules(samples):
+        if _tokens.holds_text(samples) or _molecules.MOLECULES.recognizes(samples):
             samples = _fingerprints(
                 np.asarray(samples).ravel() if hasattr(samples, "columns") else samples
             )
         return _Overlaps(self, _checks.rows(samples), weights)
-
-    def _recognizes(self, samples: Any) -> bool:
-        return holds_molecules(samples)
 
 
 def _fingerprints(items: Any) -> list[Array]:

@@ -10,8 +10,8 @@ from diversa._messages import message
 from diversa.data._shards import locating
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._numbers import Numbers
-from diversa.kernels._base import Kernel
-from diversa.kernels._resolve import KernelLike, bind, resolve
+from diversa.kernels._resolve import KernelLike, bind
+from diversa.kinds._numbers import NUMBERS
 from diversa.measures._shards import Job, resumable
 from diversa.measures._stream import numbers_spectrum
 from diversa.spectral._choice import Request, solve
@@ -30,7 +30,7 @@ def dataset_spectrum(
 ) -> Spectrum:
     if checkpoint is not None:
         numbers, job = shard_job(dataset, kernel, weights, request, device)
-        state, readings, resumed = resumable(job, numbers.files.paths, os.fspath(checkpoint))
+        job, state, readings, resumed = resumable(job, numbers.files.paths, os.fspath(checkpoint))
         numbers.summed_by_shard(readings, resumed, os.fspath(checkpoint))
         return job.spectrum(state)
     data = prepared(dataset, kernel, weights=weights)
@@ -43,9 +43,16 @@ def dataset_spectrum(
         return solve(similarity, request, None, only_qs=only_qs)
 
 
-def offset_caveat(dataset: Dataset, kernel: Kernel, q: Any, score: Any) -> str | None:
-    """A note on a score near 1. A score of exactly 1 comes from copies, and needs none."""
-    return kernel._offset_caveat(dataset.kind) if q == 1 and 1.0001 < score < 1.25 else None
+def doubt_of_units(dataset: Dataset, kernel: KernelLike, q: Any, score: Any) -> str | None:
+    """Unnamed columns that score near 1 may be measurements. Exactly 1 comes from copies."""
+    if kernel is not None or q != 1 or not 1.0001 < score < 1.25 or dataset._kind != NUMBERS:
+        return None
+    if dataset._reader.settings.kind or dataset._contents().embedding:
+        return None
+    return message(
+        "the rows share a large mean or a few large columns, and have no names to say what they "
+        "are. If they are measurements, pass {--kind:measurements}"
+    )
 
 
 def shard_job(
@@ -64,4 +71,6 @@ def shard_job(
                 name=dataset._reader.files.name,
             )
         )
-    return numbers, Job.checked(resolve(kernel), request, numbers.options, device)
+    if kernel is None and numbers.named_kind:
+        kernel = numbers.named_kind.kernel
+    return numbers, Job.checked(kernel, request, numbers.options, device)

@@ -15,10 +15,10 @@ from diversa._errors import EstimateWarning, InputError, warn
 from diversa._labels import check_alignment, warn_of_spelling_variants
 from diversa._locks import importing
 from diversa._messages import argument, message, message_of
-from diversa._ngrams import holds_text
 from diversa.kernels._base import Similarity
 from diversa.kernels._product import Product
 from diversa.kernels._resolve import KernelLike, bind
+from diversa.kinds.text._tokens import holds_text
 from diversa.measures._repeats import within_conditions
 from diversa.spectral._choice import Request, solve
 from diversa.spectral._result import Spectrum
@@ -123,7 +123,7 @@ def conditional_vendi(
     conditions
         One per sample: prompts, their embeddings, or whole numbers that name classes.
     condition_kernel
-        The kernel that compares the conditions. By default it is n-grams for texts and cosine for
+        The kernel that compares the conditions. By default it is words for texts and cosine for
         vectors, and two classes are either the same or wholly unlike.
 
     Returns

@@ -5,8 +5,11 @@ import os
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, Self
+
+import numpy as np
 
 from diversa import _checks, _progress
 from diversa._errors import InputError
@@ -15,8 +18,10 @@ from diversa.data import _remote
 from diversa.data._files import Files
 from diversa.data._reading import Options, Reading, naming
 from diversa.data._shards import Columns, Shards, locating
-from diversa.kernels._base import Kernel
+from diversa.kernels._resolve import KernelLike, resolve
+from diversa.kernels._standardized import Moments
 from diversa.kernels._streaming import StreamingKernel
+from diversa.kinds._numbers import kind_of_columns
 from diversa.measures._stream import summed
 from diversa.spectral import _state
 from diversa.spectral._accumulator import state_spectrum
@@ -37,10 +42,14 @@ class Job:
     request: Request
     options: Options
     device: str | None = None
+    #: Whether no kernel was named, so that the columns choose it.
+    is_default: bool = False
+    #: Those of all the shards, for a kernel that needs them first.
+    moments: Moments | None = None
 
     @classmethod
     def checked(
-        cls, kernel: Kernel, request: Request, options: Options, device: Any = None
+        cls, kernel: KernelLike, request: Request, options: Options, device: Any = None
     ) -> Self:
         if request.method not in ("auto", "covariance"):
             raise InputError(
@@ -56,7 +65,24 @@ class Job:
                 f"{options.weights} has the weights of all shards, which are read one by one. "
                 "Make them a column of each shard."
             )
-        return cls(kernel._streaming(), request, options, device)
+        return cls(resolve(kernel)._by_shard(), request, options, device, kernel is None)
+
+    def for_columns(self, names: Sequence[str]) -> Self:
+        """With the default kernel for these columns, unless one was named."""
+        if not self.is_default:
+            return self
+        kernel = resolve(kind_of_columns(names).kernel_for(len(names)))
+        return replace(self, kernel=kernel._by_shard(), is_default=False)
+
+    def shard_moments(self, path: str, columns: Columns) -> Moments:
+        shards = Shards(Files([path]), self.options, columns)
+        with locating(shards.where):
+            batches = ((batch.first_row, batch.values, batch.weights) for batch in shards.batches())
+            moments: Moments = self.kernel._origin(batches)
+        return moments
+
+    def with_moments(self, parts: Sequence[Moments]) -> Self:
+        return replace(self, moments=reduce(Moments.merged, parts))
 
     def columns(self, paths: Sequence[str]) -> Columns:
         """The columns of the first shard that has rows. Every other shard must have them too."""
@@ -69,24 +95,29 @@ class Job:
         shards = Shards(Files([path]), self.options, columns)
         device = _checks.solver_device(self.device)  # here, since a worker has its own devices
         with locating(shards.where):
-            state = summed(shards.batches(), self.kernel, self.request, device)
+            state = summed(shards.batches(), self.kernel, self.request, device, self.moments)
         return state, shards.readings[0]
 
     def spectrum(self, state: State) -> Spectrum:
         return truncated(state_spectrum(state, self.kernel), self.request.truncate)
 
 
-def resumable(job: Job, paths: Sequence[str], checkpoint: str) -> tuple[State, list[Reading], int]:
+def resumable(
+    job: Job, paths: Sequence[str], checkpoint: str
+) -> tuple[Job, State, list[Reading], int]:
     """Sum the shards that the checkpoint lacks, and save the progress in it.
 
-    Returns the whole sum, how each new shard was read, and how many the checkpoint had.
+    Returns the job with the kernel that was used, the whole sum, how each new shard was read, and
+    how many the checkpoint had.
     """
     check_destination(checkpoint, paths, flag="--checkpoint")
     signatures, columns = list(map(_signature, paths)), job.columns(paths)
     precision = job.request.precision("float32")
     # Tuples become lists on the way through JSON, as they are in what is loaded.
     run = json.loads(json.dumps([_stored_options(job.options), precision, columns.reading.used]))
-    state, done = _load(checkpoint, job.kernel, run, signatures)
+    job, state, done = _load(checkpoint, job, columns, run, signatures)
+    if job.kernel._needs_origin and job.moments is None:
+        job = job.with_moments([job.shard_moments(path, columns) for path in paths])
     n_resumed = len(done)
     to_skip = Counter(done)  # a shard may be given twice
     readings = []
@@ -94,6 +125,9 @@ def resumable(job: Job, paths: Sequence[str], checkpoint: str) -> tuple[State, l
 
     def save() -> None:
         shards = {"run": run, "done": list(map(json.loads, done))}
+        if job.moments:
+            moments = [np.asarray(value).tolist() for value in job.moments]
+            shards |= {"moments": moments, "moments_of": sorted(signatures)}
         with writing(checkpoint):
             _state.save(checkpoint, state, job.kernel, {"dtype": None, "shards": shards})
 
@@ -113,7 +147,7 @@ def resumable(job: Job, paths: Sequence[str], checkpoint: str) -> tuple[State, l
     finally:
         if len(done) > n_resumed:
             save()
-    return state, readings, n_resumed
+    return job, state, readings, n_resumed
 
 
 def _stored_options(options: Options) -> dict[str, Any]:
@@ -151,17 +185,19 @@ def _signature(path: str) -> str:
 
 
 def _load(
-    path: str, kernel: StreamingKernel, run: Any, signatures: list[str]
-) -> tuple[State, list[str]]:
-    """A checkpoint's sum, and the signatures of the shards in it."""
+    path: str, job: Job, columns: Columns, run: Any, signatures: list[str]
+) -> tuple[Job, State, list[str]]:
+    """The job as the checkpoint began it, its sum, and the signatures of the shards in that."""
     if not os.path.exists(path):
-        return State(), []
+        return job.for_columns(columns.reading.columns), State(), []
     state, saved_kernel, header = _state.load(path)
+    if saved_kernel != job.kernel:  # or else it began under cosine, and goes on so
+        job = job.for_columns(columns.reading.columns)
     fix = "Name another checkpoint, or delete this one to start again."
     shards = header.get("shards")
     if not isinstance(shards, dict) or not isinstance(shards.get("done"), list):
         raise InputError(f"{path} is an accumulator, but no checkpoint. {fix}")
-    if saved_kernel != kernel or not _is_same_run(shards.get("run"), run):
+    if saved_kernel != job.kernel or not _is_same_run(shards.get("run"), run):
         raise InputError(f"{path} was made with another kernel, other options or orders. {fix}")
     # The first checkpoints knew a web address by its name alone.
     completed = {json.dumps(json.loads(signature)[:2]): signature for signature in signatures}
@@ -169,4 +205,11 @@ def _load(
     if stale := list(Counter(done) - Counter(signatures)):
         name = json.loads(stale[0])[0] if stale[0].startswith('["') else stale[0]
         raise InputError(f"{path} has summed {name}, which has changed or is no input now. {fix}")
-    return state, done
+    if not job.kernel._needs_origin:
+        return job, state, done
+    if shards.get("moments_of") != sorted(signatures):
+        return job, State(), []  # further shards move the mean, so all are summed again
+    with _state.FORMAT.reading(path):
+        weight, mean, deviation = shards["moments"]
+        mean, deviation = np.array([mean, deviation], float).reshape(2, state.width)
+    return replace(job, moments=Moments(weight, mean, deviation)), state, done

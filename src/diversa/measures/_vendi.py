@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from diversa import _checks, _memory
-from diversa._datasets import meant_for, warn_of_misreading
+from diversa._datasets import is_table, meant_for
 from diversa._errors import EstimateWarning, InputError, as_input_errors, warn
+from diversa._labels import check_alignment
 from diversa.data.dataset._dataset import Dataset
+from diversa.data.dataset._read import read
 from diversa.kernels._resolve import KernelLike, bind
 from diversa.spectral._choice import Request, solve
 from diversa.spectral._result import Spectrum
@@ -37,16 +39,17 @@ def vendi(
     Parameters
     ----------
     samples
-        A row per sample: an array, memory map, sparse array, DataFrame or tensor. Further axes
-        are flattened. Or a list of strings or of RDKit molecules; with a function as kernel, of
-        any objects. Or a ``Dataset``, whose numbers stream where the kernel allows. A tensor is
-        scored on its device.
+        A row per sample: an array, memory map, sparse array or tensor. Further axes are
+        flattened. Or a list of strings or of RDKit molecules; with a function as kernel, of any
+        objects. Or a ``Dataset``, whose numbers stream where the kernel allows. A data frame is
+        taken as ``read`` takes it. A tensor is scored on its device.
     q
         The order, from 0 to ``math.inf`` or ``"inf"``. Low orders count rare kinds in full, and
         high orders count only common ones.
     kernel
-        ``"cosine"`` (the default for numbers), ``"ngram"`` (for strings), ``"tanimoto"`` (for
-        molecules), ``"rbf"``, ``"laplacian"``, ``"precomputed"``, an object from
+        ``"cosine"`` (the default for numbers), ``"standardized"`` (for named measurements),
+        ``"words"`` (for text), ``"tanimoto"`` (for molecules), ``"kmer"`` (for sequences),
+        ``"ngram"``, ``"rbf"``, ``"laplacian"``, ``"precomputed"``, an object from
         ``diversa.kernels``, or a function of two items.
     weights
         One non-negative number per sample. They are scaled to sum to 1, so counts work. With a
@@ -104,12 +107,11 @@ def vendi(
             EstimateWarning,
         )
     score = result.vendi(q)
-    if isinstance(samples, Dataset) and checkpoint is None:
-        from diversa.measures._of_dataset import offset_caveat
+    if isinstance(samples, Dataset):
+        from diversa.measures._of_dataset import doubt_of_units
 
-        dataset = meant_for(samples, kernel, weights=weights)
-        if caveat := offset_caveat(dataset, result.kernel, q, score):
-            warn(caveat, UserWarning)
+        if doubt := doubt_of_units(meant_for(samples, kernel, weights=weights), kernel, q, score):
+            warn(doubt, UserWarning)
     return score
 
 
@@ -167,6 +169,9 @@ def _solve(
     only_qs: bool,
 ) -> Spectrum:
     with _memory.budget(memory), as_input_errors():
+        if is_table(samples, kernel):
+            check_alignment(samples, weights, "weights")
+            samples = read(samples)
         if isinstance(samples, Dataset):
             from diversa.measures._of_dataset import dataset_spectrum
 
@@ -184,5 +189,4 @@ def _solve(
             raise InputError("checkpoint is for shards in files. Open them with dv.read first.")
         if device is not None:
             raise InputError("device is for a Dataset. Pass other samples as a tensor on it.")
-        warn_of_misreading(samples, chooses_kernel=kernel is None)
         return solve(bind(kernel, samples, weights), request, samples, only_qs=only_qs)

@@ -5,10 +5,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from diversa import _checks, _ngrams
+from diversa import _checks
 from diversa._arrays import Array
 from diversa._datasets import accepts_datasets
 from diversa._errors import InputError
+from diversa.kinds.text import _tokens
 
 Tokenizer: TypeAlias = Callable[[str], Sequence[Any]]
 
@@ -82,16 +83,16 @@ def self_bleu(texts: Any, n: int = 4, *, tokenizer: Tokenizer | None = None) -> 
     return float(bleu(map(_matches_in_others, words.counts()), words.lengths, nearest).mean())
 
 
-def corpus(texts: Any, tokenizer: Tokenizer | None, longest: int) -> _ngrams.Corpus:
+def corpus(texts: Any, tokenizer: Tokenizer | None, longest: int) -> _tokens.Corpus:
     """The texts' tokens, ready to count n-grams of up to ``longest`` tokens."""
-    items = _ngrams.texts(texts, "texts", tokenized=True)
-    split = tokenizer or _ngrams.tokens
+    items = _tokens.texts(texts, "texts", tokenized=True)
+    split = tokenizer or _tokens.tokens
     if not callable(split):
         raise InputError(f"tokenizer is {split!r}. Pass a function from a string to its tokens.")
     if longest > _LONGEST:
         raise InputError(f"n is {longest:,}, and the limit is {_LONGEST}. Lower it.")
     token_lists = (split(item) if isinstance(item, str) else item for item in items)
-    return _ngrams.Corpus(token_lists, len(items), longest)
+    return _tokens.Corpus(token_lists, len(items), longest)
 
 
 def closest(lengths: Array, below: Array, above: Array) -> Array:

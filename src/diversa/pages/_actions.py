@@ -20,8 +20,6 @@ _SMALL, _THIN = 0.5, 1.25
 _NAMED = 3
 # Under this gain from twice the samples, the source counts as used up.
 _FLAT = 0.05
-# Under this cosine score, all rows point nearly one way. From this similarity, they are copies.
-_ONE_DIRECTION, _COPY = 1.5, 1 - 1e-6
 _FROM_NEW = "From a file of NEW candidates, this picks"
 
 
@@ -30,8 +28,6 @@ def actions_for(
 ) -> list[Action]:
     """``labels`` is the column or the file that the subject's labels came from."""
     commands = Commands(subject.samples, subject.kernel)
-    if is_blinded_by_offset(overview):
-        return [_standardize(commands)]
     threshold = None if subject.threshold is None else f"{subject.threshold:g}"
     actions = [
         _drop(overview, commands, threshold),
@@ -43,16 +39,6 @@ def actions_for(
         _keep_collecting(overview, commands),
     ]
     return [action for action in actions if action]
-
-
-def is_blinded_by_offset(overview: Overview) -> bool:
-    """Whether cosine takes most rows for near-duplicates, because they all point the same way."""
-    kernel, duplicates = overview.spectrum.kernel, overview.duplicates
-    if not kernel._offset_caveat("numbers"):
-        return False
-    inexact = np.count_nonzero(duplicates.similarity < _COPY)
-    is_most = inexact > overview.spectrum.n_samples / 2
-    return bool(is_most and overview.spectrum.vendi() < _ONE_DIRECTION)
 
 
 def fill(gaps: Gaps, kernel: Any) -> Action | None:
@@ -79,18 +65,6 @@ def drop_copies(side: Side, reference: Side, copies: Copies, kernel: Any, sectio
         f"Of fresh rows, {copies.expected:.0%} would seem to. This drops the close copies:",
         command or commands.call("duplicates", "against=reference") + ".keep",
         section,
-    )
-
-
-def _standardize(commands: Commands) -> Action:
-    rows = "data.samples" if commands.is_dataset else "samples"
-    return Action(
-        "Standardize the columns before you drop anything",
-        "Under cosine, rows that share a large mean or a few large columns look alike even when "
-        "they differ. That is usual for measurements in different units. Check whether the "
-        "near-duplicates really are alike. If they are not, give every column the same scale:",
-        f'dv.report(sklearn.preprocessing.scale({rows}), "standardized.html")',
-        "Near-duplicates",
     )
 
 

@@ -63,7 +63,8 @@ def _paths(samples: Any) -> list[str] | None:
     if not isinstance(samples, Dataset) or samples._taken:
         return None
     sources = samples._reader.files.paths
-    if any(hasattr(source, "table") for source in sources):
+    is_by_function = samples._model is not None and callable(samples._model["model"])
+    if is_by_function or any(hasattr(source, "table") for source in sources):
         return None
     if len(sources) > _MOST_PATHS or "-" in sources:
         return ["INPUT"]
@@ -77,20 +78,20 @@ def _reading_words(dataset: Dataset, given: list[str], is_same_input: bool) -> I
     named = [name for name in sorted(dataset._purpose.columns) if name not in given]
     values = {
         "--column": options.columns,
-        "--exclude": [*options.exclude, *(() if contents.kind != "numbers" else named)],
-        "--kind": [settings.kind],
+        "--exclude": [*options.exclude, *(() if contents.kind.has_items else named)],
+        "--kind": [settings.kind and settings.kind.name],
         "--role": settings.roles,
         "--encoding": [options.encoding],
         "--decimal": [options.decimal],
         "--sheet": [options.sheet],
         "--orient": [options.orient],
     }
-    if contents.kind == "text" and named and not options.columns and not settings.embeddings:
+    if contents.kind.is_string and named and not options.columns and not settings.embeddings:
         values["--column"] = contents.readings[0].used
     made_by = contents.embedding["model"] if contents.embedding else None
     if settings.embeddings and is_same_input:
         values["--embeddings"] = [settings.embeddings]
-    elif (model or settings.embeddings) and contents.kind != "molecules":
+    elif (model or settings.embeddings) and not contents.kind.is_fingerprinted:
         values["--embed"] = [(model and model["model"]) or made_by or "MODEL"]
         values["--revision"] = [model and model["revision"]]
     for flag, some in values.items():

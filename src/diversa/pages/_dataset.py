@@ -5,7 +5,7 @@ from typing import Any
 
 from diversa import plot
 from diversa._arrays import Array, scalar
-from diversa._datasets import is_name, notes_on_several, prepared
+from diversa._datasets import is_name, notes_on_several, prepared, with_tables_read
 from diversa._errors import InputError
 from diversa._labels import check_alignment
 from diversa._messages import argument
@@ -19,8 +19,10 @@ from diversa.explain._groups import Groups
 from diversa.explain._input import bind_on_host
 from diversa.kernels._base import Similarity
 from diversa.kernels._resolve import KernelLike
+from diversa.kinds.text._kind import TEXT
+from diversa.measures._of_dataset import doubt_of_units
 from diversa.pages import _comparison, _map, _originals, _samples
-from diversa.pages._actions import actions_for, is_blinded_by_offset
+from diversa.pages._actions import actions_for
 from diversa.pages._gaps import Side
 from diversa.pages._overview import Overview, Subject, overview_of
 from diversa.pages._page import Page, Section, drawn
@@ -42,6 +44,10 @@ def of_samples(
 ) -> tuple[Page, dict[str, Any]]:
     """The page, and its main figures for JSON."""
     check_threshold(threshold)
+    given = {"kernel": kernel, "weights": weights, "groups": groups}
+    reference, samples = with_tables_read(
+        given | {"samples": samples, "reference": reference}
+    ).values()
     subject = Subject(samples, kernel, weights, groups, sample_size, threshold)
     subject, similarity = _bound(subject)
     label_column = str(groups) if is_name(groups) else None
@@ -66,6 +72,10 @@ def of_samples(
     if against:
         actions, sections = [*against.actions, *actions], [*against.sections, *sections]
     notes = notes_on_several([subject.samples, reference], kernel)
+    if contents and (
+        doubt := doubt_of_units(subject.samples, kernel, 1, overview.spectrum.vendi())
+    ):
+        notes.append(doubt)
     method = how_scored(overview.spectrum)
     if contents and contents.are_pixels:
         method += " Images are compared by their pixels, which see colour and layout, not subjects."
@@ -112,7 +122,7 @@ def _sections(overview: Overview, subject: Subject, similarity: Similarity) -> l
     mapped = _map.rows_to_map(similarity, overview.outliers)
     shown = _samples.shown_of(overview)
     shelf = Shelf(originals, shown.all(), mapped)
-    is_by_words = subject.kernel is None and similarity.kernel._kind == "text"
+    is_by_words = subject.kernel is None and similarity.kernel._kind == TEXT
     points = _map.positions(similarity, mapped, shelf.texts(mapped) if is_by_words else None)
     sections = [_samples.clusters(overview, shelf)]
     if points is not None:
@@ -130,8 +140,6 @@ def _sections(overview: Overview, subject: Subject, similarity: Similarity) -> l
 
 
 def _finding(overview: Overview) -> str:
-    if is_blinded_by_offset(overview):
-        return f"{diversity_sentence(overview.spectrum)}, but cosine may not suit this data."
     redundant = overview.duplicates.redundant
     copies = f"{redundant:,} of them" if redundant else "none of them"
     repeat = "repeat" if redundant > 1 else "repeats"

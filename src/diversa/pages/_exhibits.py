@@ -1,20 +1,15 @@
 """Samples as a page shows them: thumbnails, texts and drawings of molecules."""
 
-import base64
-import io
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from diversa import _molecules
 from diversa._arrays import Array
-from diversa._printing import shortened
-from diversa.embed._encoder import BadItem
-from diversa.embed._images import decoded
-
-_SIDE, _LONGEST = 160, 280
+from diversa.kinds._base import Kind
+from diversa.kinds.images._kind import picture
+from diversa.kinds.text._kind import TEXT
 
 
 class Exhibit(NamedTuple):
@@ -33,15 +28,13 @@ class Gallery(NamedTuple):
     cluster: int | None = None
 
 
-def contents(kind: str | None, values: Mapping[int, Any]) -> dict[int, tuple[str, str]]:
-    """By row, an exhibit's kind and content."""
-    if kind == "arrays" and values:
+def contents(kind: Kind | None, values: Mapping[int, Any]) -> dict[int, tuple[str, str]]:
+    """By row, an exhibit's kind and content. Arrays are shown as pictures, on one scale."""
+    if values and all(isinstance(x, np.ndarray) for x in values.values()):
         low = min(float(np.min(x)) for x in values.values())
         high = max(float(np.max(x)) for x in values.values())
-        return {row: _picture(_image(x, low, high)) for row, x in values.items()}
-    makers: dict[str | None, Any] = {"images": _photo, "molecules": _molecule}
-    make = makers.get(kind, _text)
-    return {row: make(value) for row, value in values.items()}
+        return {row: picture(_image(x, low, high)) for row, x in values.items()}
+    return {row: (kind or TEXT).exhibit(value) for row, value in values.items()}
 
 
 def is_picture(shape: tuple[int, ...]) -> bool:
@@ -51,37 +44,8 @@ def is_picture(shape: tuple[int, ...]) -> bool:
     return len(shape) == 2 and 4 <= min(shape) <= max(shape) <= 4 * min(shape)
 
 
-def _text(value: Any) -> tuple[str, str]:
-    return "text", shortened(value, _LONGEST) if isinstance(value, str) else ""
-
-
-def _photo(content: bytes) -> tuple[str, str]:
-    try:
-        return _picture(decoded(content))
-    except BadItem:
-        return _text("(a damaged image)")
-
-
-def _molecule(text: str) -> tuple[str, str]:
-    try:
-        return "molecule", _uri(_molecules.drawing(text).encode(), "svg+xml")
-    except (ValueError, ImportError):  # beside embeddings, it was never parsed
-        return _text(text)
-
-
 def _image(x: Array, low: float, high: float) -> Image.Image:
     if x.ndim == 3:
         x = x if x.shape[2] in (1, 3, 4) else np.moveaxis(x, 0, 2)
         x = x[:, :, 0] if x.shape[2] == 1 else x[:, :, :3]
     return Image.fromarray(np.round((x - low) / (high - low or 1) * 255).astype(np.uint8))
-
-
-def _picture(image: Image.Image) -> tuple[str, str]:
-    small, file = max(image.size) <= 48, io.BytesIO()
-    image.thumbnail((_SIDE, _SIDE))
-    image.save(file, "PNG" if small else "JPEG", quality=80)
-    return "pixels" if small else "photo", _uri(file.getvalue(), "png" if small else "jpeg")
-
-
-def _uri(content: bytes, form: str) -> str:
-    return f"data:image/{form};base64,{base64.b64encode(content).decode()}"

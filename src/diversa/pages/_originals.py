@@ -5,21 +5,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diversa import _molecules
 from diversa._arrays import Array, densify, is_sparse, to_numpy
 from diversa._datasets import prepared
-from diversa._locks import importing
-from diversa._ngrams import holds_text
 from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._originals import originals
 from diversa.kernels._resolve import KernelLike
 from diversa.kernels._samples import items_of
+from diversa.kinds import _molecules
+from diversa.kinds._base import Kind
+from diversa.kinds._numbers import NUMBERS
+from diversa.kinds.text._kind import TEXT
+from diversa.kinds.text._tokens import holds_text
 from diversa.pages._exhibits import is_picture
 
 _NUMBERS_SHOWN = 6
 
-KindAndValues = tuple[str | None, Mapping[int, Any]]
+KindAndValues = tuple[Kind | None, Mapping[int, Any]]
 
 
 class Originals(NamedTuple):
@@ -37,8 +39,8 @@ def originals_of(samples: Any, kernel: KernelLike) -> Originals:
 def _of_contents(contents: Contents) -> Originals:
     def values(rows: Sequence[int]) -> KindAndValues:
         shape = contents.readings[0].shape
-        if contents.kind == "numbers" and is_picture(shape):
-            return "arrays", {row: contents.values[row].reshape(shape) for row in rows}
+        if not contents.kind.has_items and is_picture(shape):
+            return NUMBERS, {row: contents.values[row].reshape(shape) for row in rows}
         kind, items = originals(contents, rows)
         return kind, items or {row: _start_of(densify(contents.values[[row]])) for row in rows}
 
@@ -52,13 +54,13 @@ def _of_samples(samples: Any) -> Originals:
         shown = {row: items[row] for row in rows}
         first = shown[rows[0]]
         if holds_text(samples):
-            return "text", {row: str(np.ravel(text)[0]) for row, text in shown.items()}
+            return TEXT, {row: str(np.ravel(text)[0]) for row, text in shown.items()}
         if _molecules.is_from_rdkit(first) or not _is_numeric(first):
-            return "text", {row: _label(item) for row, item in shown.items()}
+            return TEXT, {row: _label(item) for row, item in shown.items()}
         arrays = {row: to_numpy(item) for row, item in shown.items()}
         if is_picture(arrays[rows[0]].shape):
-            return "arrays", arrays
-        return "text", {row: _start_of(array) for row, array in arrays.items()}
+            return NUMBERS, arrays
+        return TEXT, {row: _start_of(array) for row, array in arrays.items()}
 
     return Originals(values, "row {}".format)
 
@@ -71,12 +73,7 @@ def _is_numeric(item: Any) -> bool:
 
 
 def _label(item: Any) -> str:
-    if hasattr(item, "GetAtoms"):
-        with importing:
-            from rdkit import Chem
-
-        return str(Chem.MolToSmiles(item))
-    return str(item)
+    return _molecules.smiles_of(item) if hasattr(item, "GetAtoms") else str(item)
 
 
 def _start_of(row: Array) -> str:

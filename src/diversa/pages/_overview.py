@@ -1,13 +1,14 @@
 """Everything that explains one dataset, with the work that the parts share done once."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from diversa import _progress
 from diversa._arrays import Array
-from diversa.curate._duplicates import Duplicates, duplicates
+from diversa.curate._duplicates import Duplicates, found_among
 from diversa.curate._saturation import Saturation, saturation_of
 from diversa.curate._saturation_curve import FEWEST_SAMPLES
 from diversa.explain._clusters import Clusters, clusters
@@ -64,7 +65,9 @@ def overview_of(subject: Subject, similarity: Similarity) -> Overview:
         (groups,) = grouped(similarity, members, request, spectrum, None)
     rarity, is_rarity_exact = _rarity(similarity)
     samples, kernel = subject.samples, subject.kernel
-    copies = duplicates(samples, threshold=subject.threshold, kernel=kernel, labels=subject.labels)
+    copies = found_among(samples, subject.threshold, kernel, labels=subject.labels)
+    if subject.labels is None:  # a page has no place for the other answers to a prompt
+        copies = replace(copies, conflicts=copies.conflicts[:0])
     curve = None
     if similarity.n >= FEWEST_SAMPLES and similarity.weights is None:
         curve = saturation_of(similarity, spectrum, copies, np.random.default_rng(0))

@@ -11,6 +11,7 @@ from diversa._messages import argument, for_command
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._read import read
 from diversa.kernels._resolve import KernelLike
+from diversa.kinds._numbers import ABUNDANCE
 from diversa.storage._atomic import check_destination, replacing
 from diversa.storage._history import FORMAT, is_history, read_history
 
@@ -172,7 +173,7 @@ def _page_of(
     if _results.is_result(subject):
         check_options(given, (), "a result")
         return _results.page(subject), {}
-    if isinstance(subject, Dataset) and subject._reader.settings.kind == "abundance":
+    if isinstance(subject, Dataset) and subject._reader.settings.kind == ABUNDANCE:
         check_options(given, (), "abundances")
         return _results.page(partition(subject))._replace(notes=subject.notes), {}
     if isinstance(subject, Mapping):

@@ -125,7 +125,7 @@ def _check_header(header: Header) -> None:
     options, embedding = header["input"], header["embedding"]
     options.setdefault("encoding", None)  # the first files of version 1 lack it
     sound = (
-        options["kind"] in ("text", "images", "molecules")
+        isinstance(options["kind"], str)
         and all(_is_list_of_names(options[key]) for key in ("columns", "exclude", "roles"))
         and isinstance(options["header"], bool | None)
         and isinstance(options["sheet"], str | None)
@@ -133,6 +133,7 @@ def _check_header(header: Header) -> None:
         and isinstance(options["digest"], str)
         and {"model", "revision"} <= embedding.keys()
         and isinstance(embedding["truncated"], int)
+        and isinstance(embedding.get("windowed", 0), int)
         and isinstance(embedding["preprocessing"].get("max_tokens"), int | None)
     )
     if not sound:

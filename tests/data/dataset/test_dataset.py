@@ -71,7 +71,7 @@ CALLS = {
 def test_a_dataset_and_its_column_names_give_what_the_arrays_give(name, table):
     path, frame = table
     from_arrays = CALLS[name](frame[list("abc")].to_numpy(), lambda column: list(frame[column]))
-    from_dataset = CALLS[name](dv.read(path, column=list("abc")), str)
+    from_dataset = CALLS[name](dv.read(path, column=list("abc"), kind="numbers"), str)
     assert_same(plain(from_dataset), plain(from_arrays))
 
 
@@ -83,7 +83,7 @@ def test_every_function_on_samples_is_tried_with_a_dataset():
 
 def test_a_named_column_is_no_sample_in_that_call(table, oracle):
     path, frame = table
-    data = dv.read(path)
+    data = dv.read(path, kind="numbers")
     assert dv.vendi(data) == pytest.approx(oracle(frame[[*"abc", "rating"]]))
     weighted = oracle(frame[list("abc")], weights=frame["rating"])
     assert dv.vendi(data, weights="rating") == pytest.approx(weighted)
@@ -255,13 +255,6 @@ def test_a_table_is_read_scored_and_written_as_a_file_is(name, tmp_path):
     data.take([4, 2]).write(path)
     written = dv.read(path, column="text")
     assert (written.samples, written["stars"].tolist()) == ([TEXTS[4], TEXTS[2]], [14, 16])
-
-
-def test_a_bare_frame_with_ids_gets_a_warning(oracle, rng):
-    frame = pd.DataFrame(x := rng.normal(size=(9, 3)), columns=list("abc")).assign(id=range(9))
-    with pytest.warns(UserWarning, match="even id"):
-        assert dv.vendi(frame) == pytest.approx(oracle(frame))
-    assert dv.vendi(dv.read(frame)) == pytest.approx(oracle(x))
 
 
 @pytest.mark.parametrize("has_checkpoint", [False, True])

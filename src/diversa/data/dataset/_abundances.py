@@ -15,13 +15,15 @@ from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._numbers import Numbers
 from diversa.data.dataset._settings import Purpose
 from diversa.data.meaning._abundances import community
+from diversa.kinds._base import Kind
+from diversa.kinds._numbers import ABUNDANCE
 
 
 class Abundances(Contents):
     """Its samples are the sites."""
 
     def __init__(self, files: Files, options: Options, transpose: bool) -> None:
-        super().__init__(files, replace(options, labeled=True), "abundance")
+        super().__init__(files, replace(options, labeled=True))
         self._shards = Shards(files, self.options)
         values, row_names = self._shards.table(may_be_sparse=True)
         table, reading = values.reshape(values.shape[0], -1), self._shards.readings[0]
@@ -35,6 +37,10 @@ class Abundances(Contents):
                 "Use counts of 0 or more."
             )
         self.sites = sites or [str(i + 1) for i in self.rows]
+
+    @property
+    def kind(self) -> Kind:
+        return ABUNDANCE
 
     @property
     def values(self) -> Array:
@@ -69,7 +75,7 @@ class Abundances(Contents):
 
 def abundances_of(dataset: Dataset) -> tuple[Array, list[str], list[str] | None]:
     """Sites x species, and the names of both."""
-    contents = dataset._for(Purpose(kind="abundance"))._given_to_call()
+    contents = dataset._for(Purpose(kind=ABUNDANCE))._given_to_call()
     whole = contents.whole if isinstance(contents, Taken) else contents
     if not isinstance(whole, Abundances):
         raise InputError(

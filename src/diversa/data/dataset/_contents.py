@@ -10,12 +10,14 @@ import numpy as np
 from diversa._arrays import Array
 from diversa.data._files import Files
 from diversa.data._reading import Options, Reading, listing, reading_notes
-from diversa.embed._provenance import Provenance
+from diversa.embed._provenance import Provenance, are_pixels
+from diversa.kinds._base import Kind
+from diversa.kinds._numbers import NUMBERS
 
 
 class Contents(ABC):
-    def __init__(self, files: Files, options: Options, kind: str) -> None:
-        self.files, self.options, self.kind = files, options, kind
+    def __init__(self, files: Files, options: Options) -> None:
+        self.files, self.options = files, options
         self._columns: dict[str, Sequence[Any]] = {}
 
     def cells(self, column: str) -> Sequence[Any]:
@@ -23,6 +25,11 @@ class Contents(ABC):
         if column not in self._columns:
             self._columns[column] = self._read_cells(column)
         return self._columns[column]
+
+    @property
+    @abstractmethod
+    def kind(self) -> Kind:
+        """Embedding does not change it."""
 
     @property
     @abstractmethod
@@ -62,13 +69,17 @@ class Contents(ABC):
         return None
 
     @property
-    def compared_as(self) -> str:
+    def compared_as(self) -> Kind:
         """The kind that a kernel sees. Embedded texts are numbers, for example."""
-        return "numbers"
+        return self.kind
+
+    @property
+    def default_kernel(self) -> str:
+        return self.compared_as.kernel
 
     @property
     def are_pixels(self) -> bool:
-        return False
+        return are_pixels(self.embedding)
 
     @property
     def file_names(self) -> Sequence[str]:
@@ -86,7 +97,7 @@ class Contents(ABC):
     def facts(self) -> dict[str, Any]:
         """What the notes say, ready for strict JSON."""
         nothing_skipped = {"skipped": {"empty": 0, "bad": 0}, "embedding": None}
-        return reading_facts(self.readings) | {"kind": self.kind} | nothing_skipped
+        return reading_facts(self.readings) | {"kind": self.kind.name} | nothing_skipped
 
     def where(self, sample: int) -> str:
         reading, place = self.place(sample)
@@ -105,13 +116,17 @@ class Taken(Contents):
     """Some samples of other contents, in any order."""
 
     def __init__(self, whole: Contents, indices: Array) -> None:
-        super().__init__(whole.files, whole.options, whole.kind)
+        super().__init__(whole.files, whole.options)
         self.whole, self.indices = whole, indices
+
+    @property
+    def kind(self) -> Kind:
+        return self.whole.kind
 
     @cached_property
     def values(self) -> Any:
         rows = self.indices
-        if self.options.labeled and self.kind == "numbers":  # a matrix of similarities
+        if self.options.labeled and self.kind == NUMBERS:  # a matrix of similarities
             return self.whole.values[np.ix_(rows, rows)]
         return picked(self.whole.values, rows)
 
@@ -140,12 +155,12 @@ class Taken(Contents):
         return self.whole.embedding
 
     @property
-    def compared_as(self) -> str:
+    def compared_as(self) -> Kind:
         return self.whole.compared_as
 
     @property
-    def are_pixels(self) -> bool:
-        return self.whole.are_pixels
+    def default_kernel(self) -> str:
+        return self.whole.default_kernel
 
     @property
     def file_names(self) -> Sequence[str]:

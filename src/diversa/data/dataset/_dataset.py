@@ -1,7 +1,7 @@
 """The public ``Dataset``."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,6 +14,9 @@ from diversa._messages import message
 from diversa.data._reading import AmbiguousInput
 from diversa.data.dataset._contents import Contents, Taken
 from diversa.data.dataset._settings import Purpose
+from diversa.kinds._base import Kind, ModelChoice
+from diversa.kinds._numbers import ABUNDANCE
+from diversa.kinds.text._kind import TEXT
 
 if TYPE_CHECKING:
     from diversa.data.dataset._numbers import Numbers
@@ -100,10 +103,14 @@ class Dataset:
 
     @property
     def kind(self) -> str:
-        """What it holds: "numbers", "text", "sequences", "images", "molecules" or "abundance".
+        """What it holds, by the names that ``read`` takes as ``kind``.
 
         Embedding does not change it.
         """
+        return self._kind.name
+
+    @property
+    def _kind(self) -> Kind:
         return self._embedded.kind if self._embedded else self._reader.kind(self._purpose)
 
     @property
@@ -118,7 +125,7 @@ class Dataset:
 
     def embed(
         self,
-        model: "str | os.PathLike[str] | None" = None,
+        model: "str | os.PathLike[str] | Callable[[list[Any]], Any] | None" = None,
         *,
         path: "str | os.PathLike[str] | None" = None,
         revision: str | None = None,
@@ -131,12 +138,14 @@ class Dataset:
         ----------
         model
             A hub name or a folder. By default texts go through all-MiniLM-L6-v2 and images
-            through DINOv2-small, and molecules become Morgan fingerprints.
+            through DINOv2-small, and molecules become Morgan fingerprints. A long text is embedded
+            in windows. Or a function from a list of items to an array with a row for each: it gets
+            strings, or images as Pillow's.
         path
             An ``.npz`` or ``.npy`` file to save them in, for ``read(..., embeddings=path)``. After
-            a kill, the same call goes on from the parts that were finished.
+            a kill, the same call of a named model goes on from the parts that were finished.
         revision
-            The hub model's commit, tag or branch.
+            The hub model's commit, tag or branch. For a function, a name for its version.
         device
             Where the model runs: by default a GPU, if there is one.
         batch_size
@@ -155,7 +164,7 @@ class Dataset:
         """
         from diversa.data.dataset import _embedding
 
-        reader, purpose = self._reader, self._purpose | Purpose(kind="text")
+        reader, purpose = self._reader, self._purpose | Purpose(kind=TEXT)
         if reader.settings.embeddings:
             raise InputError(
                 _embedding.EMBED
@@ -164,14 +173,16 @@ class Dataset:
         path = None if path is None else os.fspath(path)
         if path is not None:
             _embedding.check_path(path, reader.files)
-        items = None if reader.settings.kind == "abundance" else reader.items(purpose)
+        items = None if reader.settings.kind == ABUNDANCE else reader.items(purpose)
         if items is None or items.kind is None:
             raise InputError(
                 f"{reader.files.name} holds numbers, which need no embedding. "
                 + message("For texts or images in it, name their column with {--column}.")
             )
-        name = None if model is None else os.fspath(model)
-        encoder = _embedding.model_encoder(items.kind, name, revision, device, batch_size)
+        function = model if callable(model) else None
+        name = None if model is None or callable(model) else os.fspath(model)
+        choice = ModelChoice(name, revision, device, batch_size)
+        encoder = _embedding.model_encoder(items, items.kind, choice, function)
         rows = None
         if self._taken or self._embedded:
             rows = self._for(purpose)._contents().rows
@@ -185,7 +196,7 @@ class Dataset:
             path=path,
         )
         arguments = {
-            "model": name,
+            "model": function or name,
             "revision": revision,
             "device": device,
             "batch_size": batch_size,
@@ -278,7 +289,7 @@ class Dataset:
         """The text or the SMILES of each of these samples that has one."""
         from diversa.data.dataset._originals import originals
 
-        items = {} if self.kind == "images" else originals(self._contents(), samples)[1]
+        items = {} if self._kind.suffixes else originals(self._contents(), samples)[1]
         return {sample: item for sample, item in items.items() if isinstance(item, str)}
 
     def _alike(self, path: str) -> "Dataset":

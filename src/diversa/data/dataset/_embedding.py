@@ -1,13 +1,14 @@
 """Raw items as rows of numbers: made by an encoder, saved, and read again."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from diversa import _checks
 from diversa._errors import InputError
-from diversa._messages import Message, argument, message
+from diversa._messages import Message, argument
 from diversa.data._files import Files
 from diversa.data._reading import AmbiguousInput, Options
 from diversa.data._shards import Shards
@@ -18,42 +19,26 @@ from diversa.data.dataset._per_row import aligned, check_order
 from diversa.data.dataset._raw import RawItems, kept_fields
 from diversa.data.dataset._settings import Settings
 from diversa.data.meaning._items import Items
-from diversa.embed._encoder import Encoder, Fingerprints
+from diversa.embed._encoder import Encoder, FunctionEncoder
+from diversa.kinds._base import Kind, ModelChoice
+from diversa.kinds._registry import (
+    kind_named,
+)
 from diversa.storage import _embeddings
 from diversa.storage._atomic import check_destination
 
 EMBED = Message("embed()", "--embed")
 
 
-def plain_encoder(kind: str | None) -> Encoder | None:
-    """What items need even without a model. Strings have kernels of their own."""
-    if kind == "images":
-        from diversa.embed._images import Pixels
-
-        return Pixels()
-    return Fingerprints() if kind == "molecules" else None
-
-
 def model_encoder(
-    kind: str, model: str | None, revision: str | None, device: str | None, batch_size: int
+    items: Items, kind: Kind, model: ModelChoice, function: Callable[[list[Any]], Any] | None
 ) -> Encoder:
-    from diversa.embed import _images, _texts
-
-    _checks.whole(batch_size, argument("batch_size"))
-    if kind == "molecules":
-        if model or revision or device:
-            raise InputError(
-                message(
-                    "a model takes text or images, and molecules become fingerprints. Drop the "
-                    "model and its options, or read SMILES as text with {--kind:text}."
-                )
-            )
-        return Fingerprints()
-    if kind == "images":
-        return _images.VisionModel(model or _images.RECOMMENDED, revision, device, batch_size)
-    if kind != "text" and model is None:
-        raise InputError(f"no model is the default for {kind}. Name one that was trained on them.")
-    return _texts.text_encoder(model or _texts.RECOMMENDED, revision, device, batch_size)
+    _checks.whole(model.batch_size, argument("batch_size"))
+    if function is None:
+        return kind.model_encoder(model, items.values())
+    if model.device:
+        raise InputError("device is for a model's name. A function chooses its own. Drop it.")
+    return FunctionEncoder(function, kind.decoded, model.revision, model.batch_size)
 
 
 def check_path(path: str, files: Files) -> None:
@@ -78,7 +63,7 @@ def embedded(
     contents = RawItems(files, options, items, gathered)
     if path is not None and parts is not None:
         made_from = {
-            "kind": items.kind,
+            "kind": str(items.kind),
             "columns": list(options.columns),
             "exclude": list(options.exclude),
             "header": options.header,
@@ -111,7 +96,8 @@ def with_saved_embeddings(files: Files, options: Options, settings: Settings) ->
         encoding=options.encoding or made_from["encoding"],
     )
     roles = settings.roles or tuple(made_from["roles"])
-    items = detected(files, options, replace(settings, kind=made_from["kind"], roles=roles), None)
+    kind = kind_named(made_from["kind"])
+    items = detected(files, options, replace(settings, kind=kind, roles=roles), None)
     gathered = gather(items, kept_fields(options))
     if gathered.digest != made_from["digest"] or saved.rows.max() >= len(gathered.items):
         raise InputError(

@@ -61,8 +61,8 @@ def gather(
     parts: Parts | None = None,
     only_rows: Container[int] | None = None,
 ) -> Gathered:
-    """Without an encoder, the values are the strings, and images are only counted."""
-    gathered, truncated = Gathered(), 0
+    """Without an encoder, the values are the strings, and files are only counted."""
+    gathered, windowed = Gathered(), 0
     pieces: list[Any] = []
     wanted = _wanted(items, gathered, only_rows)
     while chunk := list(islice(wanted, encoder.chunk if encoder else _CHUNK)):
@@ -71,12 +71,12 @@ def gather(
         if encoder is not None:
             rows, notes = _encoded(encoder, values, parts, skip_bad)
             problems = notes["bad"]
-            truncated += notes["truncated"]
+            windowed += notes.get("windowed", 0)
             if len(rows):
                 pieces.append(rows)
             size = len(pieces) * rows.nbytes
             _memory.require(size, "holding the items as rows", "Score a sample.")
-        elif items.kind != "images":
+        elif not (items.kind and items.kind.suffixes):
             pieces.extend(values)
         for position, entry in enumerate(chunk):
             _add(gathered, entry, fields, problems.get(str(position)), skip_bad)
@@ -88,7 +88,7 @@ def gather(
         gathered.values = pieces
     else:
         gathered.values = np.concatenate(pieces)
-        gathered.embedding = encoder.provenance | {"truncated": truncated}
+        gathered.embedding = encoder.provenance | {"truncated": 0, "windowed": windowed}
     return gathered
 
 
@@ -122,7 +122,7 @@ def _add(
         gathered.bad.append(f"{item.where} {problem}")
     else:
         raise InputError(
-            f"{item.where} {problem}. " + message("Correct it, or pass {--skip-bad:True}.")
+            f"{item.where} " + problem + ". " + message("Correct it, or pass {--skip-bad:True}.")
         )
 
 
@@ -131,6 +131,7 @@ def _encoded(
 ) -> tuple[Array, dict[str, Any]]:
     """The rows of the good items, and what was wrong with the others by their position."""
     key = _embeddings.digest([json.dumps(encoder.provenance), *values]) if parts else ""
+    parts = parts if encoder.can_resume else None
     if parts and (saved := parts.get(key)):
         return saved
     prepared, bad = [], {}
@@ -138,10 +139,10 @@ def _encoded(
         try:
             prepared.append(encoder.prepare(value))
         except BadItem as problem:
-            bad[str(position)] = str(problem)
+            bad[str(position)] = problem.args[0]
     if not prepared or (bad and not skip_bad):
-        return np.empty(0), {"bad": bad, "truncated": 0}
-    rows, notes = encoder.encode(prepared), {"bad": bad, "truncated": encoder.truncated(prepared)}
+        return np.empty(0), {"bad": bad, "windowed": 0}
+    rows, notes = encoder.encode(prepared), {"bad": bad, "windowed": encoder.windowed(prepared)}
     if parts:
         parts.put(key, rows, notes)
     return rows, notes

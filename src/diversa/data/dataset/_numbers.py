@@ -1,6 +1,7 @@
 """Samples that are rows of numbers. They are read a batch at a time, and held only on request."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,13 +15,18 @@ from diversa.data._reading import Options, Reading
 from diversa.data._shards import Batch, Shards
 from diversa.data.dataset._contents import Contents
 from diversa.data.tables._frame import read_frame
-from diversa.embed._provenance import Provenance, check_one_model
+from diversa.embed._provenance import Provenance, check_one_model, preprocessing_notes
+from diversa.kinds._base import Kind
+from diversa.kinds._numbers import NUMBERS, kind_of_columns
 from diversa.storage import _embeddings
 
 
 class Numbers(Contents):
-    def __init__(self, files: Files, options: Options) -> None:
-        super().__init__(files, options, "numbers")
+    def __init__(self, files: Files, options: Options, kind: Kind | None = None) -> None:
+        """Without a kind, the columns' names tell it."""
+        super().__init__(files, options)
+        self.named_kind = NUMBERS if options.labeled else kind
+        self._names: list[str] | None = None
         self._embedding = _saved_model(files.local_paths)
         #: The reader of the latest pass, which knows the places of the rows that it has seen.
         self._shards: Shards | None = None
@@ -28,6 +34,24 @@ class Numbers(Contents):
         self._readings: list[Reading] | None = None
         self._held: tuple[Array, Array] | None = None
         self._resumed: tuple[int, str | None] | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return self.named_kind or kind_of_columns(self._column_names())
+
+    @property
+    def default_kernel(self) -> str:
+        return self.kind.kernel_for(len(self._column_names()))
+
+    def _column_names(self) -> list[str]:
+        if self._names is None and self._readings is not None:
+            self._names = next(
+                (reading.columns for reading in self._readings if reading.used), None
+            )
+        if self._names is None:
+            with suppress(InputError):  # it is reported when the rows are read
+                self._names = Shards(self.files, self.options).column_names()
+        return self._names or []
 
     def batches(self, *, whole: bool = False) -> Iterator[Batch]:
         """``whole`` says that they will be held together."""
@@ -112,6 +136,8 @@ class Numbers(Contents):
 
     def notes(self) -> list[str]:
         notes = super().notes()
+        if self._embedding and self._size:
+            notes += preprocessing_notes(self._embedding, self._size)
         if self._resumed and self._resumed[0]:
             notes.append(f"took {count(self._resumed[0], 'shard')} from {self._resumed[1]}")
         return notes
@@ -143,4 +169,7 @@ def whole_rows(batches: Iterable[Batch]) -> tuple[Array, Array]:
 def _saved_model(paths: Sequence[str]) -> Provenance | None:
     models = [(path, model) for path in paths if (model := _embeddings.provenance(path))]
     check_one_model(models)
-    return models[0][1] if models else None
+    counts = {
+        key: sum(model.get(key, 0) for _, model in models) for key in ("truncated", "windowed")
+    }
+    return models[0][1] | counts if models else None

@@ -1,49 +1,85 @@
-"""The samples as the user knows them, read again for the few that are shown."""
+"""The samples as the user knows them, read again for those that are shown or confirmed."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from diversa._errors import InputError
+from diversa.data._names import role
 from diversa.data.dataset._contents import Contents, Taken
-from diversa.data.dataset._raw import RawItems, read_again
-from diversa.data.meaning._items import Items
+from diversa.data.dataset._raw import RawItems
+from diversa.data.meaning._items import Item, Items
+from diversa.kinds._base import Kind
+from diversa.kinds._registry import KINDS
+from diversa.kinds.text._kind import TEXT
 
 
-def originals(contents: Contents, samples: Sequence[int]) -> tuple[str | None, dict[int, Any]]:
+def originals(contents: Contents, samples: Sequence[int]) -> tuple[Kind | None, dict[int, Any]]:
     """Their kind, and by sample a text, an image's bytes or a molecule, if the input has those."""
-    if contents.compared_as in ("text", "sequences"):
-        return "text", {sample: contents.values[sample] for sample in samples}
+    if contents.kind.has_items:
+        return contents.kind, dict(items_of(contents, samples))
     contents.files.check_unchanged()
-    whole = contents.whole if isinstance(contents, Taken) else contents
-    if isinstance(whole, RawItems) and whole.items.kind:
-        return whole.kind, _values(whole.items, contents, samples)
-    if isinstance(whole, RawItems) or contents.readings[0].left_out:
+    if isinstance(_whole(contents), RawItems) or contents.readings[0].left_out:
         return _beside_vectors(contents, samples)
     return None, {}
 
 
+def items_of(contents: Contents, samples: Sequence[int]) -> Iterator[tuple[int, Any]]:
+    """Each sample with its item, in any order. For numbers, that is the row's words and flags."""
+    if contents.compared_as.is_string:
+        return ((sample, contents.values[sample]) for sample in samples)
+    contents.files.check_unchanged()
+    whole = _whole(contents)
+    if isinstance(whole, RawItems):
+        return _read_again(whole.items, samples, contents.rows.__getitem__, lambda row, _: row)
+    left_out = contents.readings[0].left_out.items() if len(samples) else ()
+    names = [name for name, why in left_out if why in ("text", "true or false") and not role(name)]
+    columns = [contents.cells(name) for name in names]
+    return ((sample, tuple(str(cells[sample]) for cells in columns)) for sample in samples)
+
+
+def _whole(contents: Contents) -> Contents:
+    return contents.whole if isinstance(contents, Taken) else contents
+
+
 def _beside_vectors(
     contents: Contents, samples: Sequence[int]
-) -> tuple[str | None, dict[int, Any]]:
+) -> tuple[Kind | None, dict[int, Any]]:
     """A table of embeddings often has what they were made from beside them."""
+
+    def place_of_sample(sample: int) -> Hashable:
+        reading, place = contents.place(sample)
+        return reading.shard, place
+
+    def place_of_item(_: int, item: Item) -> Hashable:
+        return item.reading.shard, item.place
+
     options = replace(contents.options, columns=(), weights=None)
-    for kind in ("images", "molecules", "text"):
+    for kind in (kind for kind in KINDS if kind.suffixes or kind.is_column_sure or kind == TEXT):
         with suppress(InputError):
             items = Items(contents.files, options, kind, ())
             items.detect()
-            values, used = _values(items, contents, samples), items.readings[0].used
-            is_named = kind != "molecules" or any("smiles" in name.lower() for name in used)
+            values = dict(_read_again(items, samples, place_of_sample, place_of_item))
+            used = items.readings[0].used if items.readings else []
+            is_named = not kind.is_column_sure or any(map(kind.names, used))
             if is_named and set(used).isdisjoint(contents.readings[0].used):
                 return kind, values
     return None, {}
 
 
-def _values(items: Items, contents: Contents, samples: Sequence[int]) -> dict[int, Any]:
-    places = {}
+def _read_again(
+    items: Items,
+    samples: Sequence[int],
+    key_of_sample: Callable[[int], Hashable],
+    key_of_item: Callable[[int, Item], Hashable],
+) -> Iterator[tuple[int, Any]]:
+    """Each sample with the item that has its key. It reads no further than the last of them."""
+    waiting = defaultdict(list)
     for sample in samples:
-        reading, place = contents.place(sample)
-        places[sample] = reading.shard, place
-    values = read_again(items, set(places.values()))
-    return {sample: values[place] for sample, place in places.items() if place in values}
+        waiting[key_of_sample(sample)].append(sample)
+    for row, item in enumerate(items if waiting else ()):
+        yield from ((sample, item.value) for sample in waiting.pop(key_of_item(row, item), ()))
+        if not waiting:
+            break

@@ -180,7 +180,7 @@ def _values_in(path: str) -> Any:
     files = Files([path])
     items = Items(files, Options(), None, ())
     items.detect()
-    if items.kind == "text":
+    if items.kind and not items.kind.suffixes:
         texts = [item.value for item in items]
         while texts and texts[-1] is None:
             texts.pop()

@@ -1,6 +1,6 @@
 """Samples that are texts, sequences, images or molecules, or the embeddings of those."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from diversa._errors import InputError
@@ -11,19 +11,25 @@ from diversa.data._reading import Options, Reading
 from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._gathering import Gathered, gather
 from diversa.data.meaning._items import Items
-from diversa.embed._provenance import Provenance, preprocessing_notes
+from diversa.embed._provenance import Provenance, is_fingerprint, preprocessing_notes
+from diversa.kinds._base import Kind
+from diversa.kinds._numbers import NUMBERS
 
 _BAD_SHOWN = 10
 
 
 class RawItems(Contents):
     def __init__(self, files: Files, options: Options, items: Items, gathered: Gathered) -> None:
-        super().__init__(files, options, items.kind or "numbers")
+        super().__init__(files, options)
         self.items, self.gathered = items, gathered
         self._readings = list(items.readings)
         #: Where the embeddings were saved: how many came from a run that was stopped.
         self.resumed: int | None = None
         self.further_notes: list[str] = []
+
+    @property
+    def kind(self) -> Kind:
+        return self.items.kind or NUMBERS
 
     @property
     def values(self) -> Any:
@@ -63,13 +69,9 @@ class RawItems(Contents):
         return self.gathered.embedding
 
     @property
-    def compared_as(self) -> str:
-        are_fingerprints = self.kind == "molecules" and self.embedding is not None
-        return self.kind if isinstance(self.values, list) or are_fingerprints else "numbers"
-
-    @property
-    def are_pixels(self) -> bool:
-        return self.embedding is not None and self.embedding["model"] == "pixels"
+    def compared_as(self) -> Kind:
+        are_fingerprints = self.kind.is_fingerprinted and is_fingerprint(self.embedding)
+        return self.kind if isinstance(self.values, list) or are_fingerprints else NUMBERS
 
     @property
     def file_names(self) -> Sequence[str]:
@@ -112,24 +114,9 @@ class RawItems(Contents):
                 "pixels at 32 x 32 measure colour and layout, not what the images show. For that, "
                 + Message("call embed()", "add --embed facebook/dinov2-small")
             ]
-        if (limit := embedding["preprocessing"].get("max_tokens")) and embedding["truncated"]:
-            truncated, size = embedding["truncated"], len(self.rows)
-            notes.append(f"truncated {truncated:,} of {size:,} texts at {limit:,} tokens")
-        return notes + preprocessing_notes(embedding)
+        return notes + preprocessing_notes(embedding, len(self.rows))
 
 
 def kept_fields(options: Options) -> Sequence[str]:
     """The columns that are held beside the samples. Any other takes a second pass."""
     return [*options.beside, "folder"]
-
-
-def read_again(items: Items, places: Collection[tuple[int, Any]]) -> dict[tuple[int, Any], Any]:
-    """The items at these places, each a shard's number and a place in that shard."""
-    values = {}
-    for item in items:
-        place = item.reading.shard, item.place
-        if place in places:
-            values[place] = item.value
-        if len(values) == len(places):
-            break
-    return values

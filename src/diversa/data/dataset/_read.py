@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from diversa import _checks
 from diversa._errors import InputError
 from diversa._messages import argument, message
 from diversa.data._files import Files
@@ -12,8 +11,8 @@ from diversa.data._reading import Options, column_names
 from diversa.data._sources import sources_of
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._settings import Settings
-
-KINDS = ("numbers", "text", "sequences", "images", "molecules", "abundance")
+from diversa.kinds._numbers import ABUNDANCE
+from diversa.kinds._registry import kind_named
 
 Names = str | Sequence[str] | None
 
@@ -47,7 +46,8 @@ def read(
         The columns or arrays that are the samples, and those that are not. Each is a name or a
         pattern such as ``"dim_*"``, or a list of them. Dots reach into nested records.
     kind
-        ``"numbers"``, ``"text"``, ``"sequences"``, ``"images"``, ``"molecules"``, or
+        ``"text"``, ``"images"``, ``"molecules"``, ``"sequences"``, ``"measurements"`` for columns
+        in their own units, ``"numbers"`` for rows to take as they are, such as embeddings, or
         ``"abundance"`` for ``hill`` and ``partition``.
     role
         The turns of chat records to use: ``"user"``, ``"assistant"``, ``"system"`` or ``"tool"``.
@@ -112,13 +112,12 @@ def opened(
 
     if isinstance(source, Dataset):
         raise InputError("source is a Dataset already. Use it as it is.")
-    if kind is not None:
-        _checks.one_of(kind, argument("kind"), KINDS)
-    if transpose and kind != "abundance":
+    named = None if kind is None else kind_named(kind)
+    if transpose and named != ABUNDANCE:
         raise InputError(message("{--transpose:True} needs {--kind:abundance}. Add it."))
     options = Options(column_names(column, "column"), column_names(exclude, "exclude"), **table)
     path = None if embeddings is None else os.fspath(embeddings)
-    settings = Settings(options, kind, _roles(role), path, skip_bad, transpose)
+    settings = Settings(options, named, _roles(role), path, skip_bad, transpose)
     return Dataset(Reader(Files(sources_of(source)), settings))
 
 

@@ -10,12 +10,14 @@ from diversa.data._reading import Options
 from diversa.data.dataset._abundances import Abundances
 from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._detection import detected
-from diversa.data.dataset._embedding import plain_encoder, with_saved_embeddings
+from diversa.data.dataset._embedding import with_saved_embeddings
 from diversa.data.dataset._gathering import gather
 from diversa.data.dataset._numbers import Numbers
 from diversa.data.dataset._raw import RawItems, kept_fields
 from diversa.data.dataset._settings import Purpose, Settings
 from diversa.data.meaning._items import Items
+from diversa.kinds._base import Kind
+from diversa.kinds._numbers import ABUNDANCE, MEASUREMENTS, NUMBERS
 
 
 class Reader:
@@ -36,11 +38,11 @@ class Reader:
     def items(self, purpose: Purpose) -> Items:
         return detected(self.files, self.options(purpose), self.settings, purpose.kind)
 
-    def kind(self, purpose: Purpose) -> str:
+    def kind(self, purpose: Purpose) -> Kind:
         """It looks only at the first rows, where it can."""
         if self.kept(purpose) or self.settings.embeddings or self._is_abundance(purpose):
             return self.contents(purpose).kind
-        return self.items(purpose).kind or "numbers"
+        return self.items(purpose).kind or self._numbers(purpose).kind
 
     def kept(self, purpose: Purpose) -> Contents | None:
         return self._kept.get(self._open_part(purpose))
@@ -52,13 +54,20 @@ class Reader:
     def numbers(self, purpose: Purpose) -> Numbers | None:
         """None for any other contents. Files that only a cluster can see are taken for numbers."""
         settings = self.settings
-        if settings.embeddings or settings.skip_bad or settings.kind not in (None, "numbers"):
+        if (
+            settings.embeddings
+            or settings.skip_bad
+            or settings.kind not in (None, NUMBERS, MEASUREMENTS)
+        ):
             return None
         is_elsewhere = not all(map(os.path.exists, self.files.local_paths[:1]))
         if is_elsewhere:
-            self._keep(self._open_part(purpose), Numbers(self.files, self.options(purpose)))
-        contents = self.contents(purpose) if self.kind(purpose) == "numbers" else None
+            self._keep(self._open_part(purpose), self._numbers(purpose))
+        contents = None if self.kind(purpose).has_items else self.contents(purpose)
         return contents if isinstance(contents, Numbers) else None
+
+    def _numbers(self, purpose: Purpose) -> Numbers:
+        return Numbers(self.files, self.options(purpose), self.settings.kind)
 
     def _open_part(self, purpose: Purpose) -> Purpose:
         """Where the user named the kind, a call's own kind is no reason to read again."""
@@ -71,7 +80,7 @@ class Reader:
         return contents
 
     def _is_abundance(self, purpose: Purpose) -> bool:
-        return (self.settings.kind or purpose.kind) == "abundance"
+        return (self.settings.kind or purpose.kind) == ABUNDANCE
 
     def _read(self, purpose: Purpose) -> Contents:
         files, settings, options = self.files, self.settings, self.options(purpose)
@@ -88,8 +97,8 @@ class Reader:
                 )
             )
         if items.kind is None:
-            return Numbers(files, options)
-        encoder = plain_encoder(items.kind)
+            return self._numbers(purpose)
+        encoder = items.kind.encoder(items.values())
         if encoder is not None and (same := self._already_encoded(items)):
             return same
         gathered = gather(items, kept_fields(options), encoder, skip_bad=settings.skip_bad)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from diversa.data._reading import Options
+from diversa.kinds._base import Kind
 
 
 @dataclass(frozen=True)
@@ -10,7 +11,7 @@ class Settings:
     """The arguments of ``read``, checked."""
 
     options: Options
-    kind: str | None = None
+    kind: Kind | None = None
     roles: tuple[str, ...] = ()
     embeddings: str | None = None
     skip_bad: bool = False
@@ -26,9 +27,11 @@ class Purpose:
     #: The column or the file of weights.
     weights: str | None = None
     #: The kind of samples that its kernel is made for, unless that is numbers.
-    kind: str | None = None
+    kind: Kind | None = None
     #: Whether the table is a matrix of similarities, with names for its rows and columns.
     is_matrix: bool = False
+    #: Whether it takes every column of text, where it would otherwise have to ask for one.
+    every_text: bool = False
 
     def __or__(self, other: "Purpose") -> "Purpose":
         return Purpose(
@@ -36,6 +39,7 @@ class Purpose:
             other.weights or self.weights,
             other.kind or self.kind,
             other.is_matrix or self.is_matrix,
+            other.every_text or self.every_text,
         )
 
     def applied_to(self, options: Options) -> Options:
@@ -44,4 +48,5 @@ class Purpose:
             weights=self.weights,
             beside=tuple(sorted(self.columns)),
             labeled=self.is_matrix,
+            every_text=self.every_text,
         )

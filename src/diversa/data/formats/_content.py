@@ -8,6 +8,7 @@ from diversa.data._reading import Options, Reading
 from diversa.data._source import Source
 from diversa.data.formats._selection import Selection
 from diversa.data.formats._stored_arrays import StoredArray
+from diversa.kinds._base import Kind
 
 
 class Row(NamedTuple):
@@ -67,7 +68,7 @@ class Records(NamedTuple):
 class Entries(NamedTuple):
     """Items of a kind that the format fixes: the place of each, its value and its other fields."""
 
-    kind: str
+    kind: Kind
     items: Callable[[], Iterator[tuple[Any, Any, Mapping[str, Any]]]]
 
 

@@ -44,7 +44,7 @@ def _has_plain_header(source: Source) -> bool:
 def _holds_numbers(source: Source, options: Options) -> bool:
     """Whether that is sure enough to leave no column to look at."""
     lines = source.text.first_lines
-    if options.kind == "text" or options.columns or not _dialect.is_mostly_numbers(lines):
+    if options.wants_text or options.columns or not _dialect.is_mostly_numbers(lines):
         return False
     # The e of an exponent is no word.
     has_words = any(re.search(r"[^\W\d_eE]", line[:2000]) for line in lines[len(lines) // 2 :])

@@ -145,7 +145,7 @@ def _has_column_of_values(rows: list[list[str]]) -> bool:
 
 
 def _spaces_separate(lines: list[str], cut: list[list[str]], options: Options) -> bool:
-    if options.kind != "labels":
+    if not options.holds_labels:
         return not options.wants_items
     rows = cut[1:] if lines[0].startswith('"') else cut  # R's header lacks the row names'
     return len({len(row) for row in rows if not row[0].startswith("#")}) <= 1

@@ -7,10 +7,11 @@ from diversa.data._reading import Reading
 from diversa.data._source import Source
 from diversa.data.formats import _molecules, _verbatim
 from diversa.data.formats._content import Entries, Format
+from diversa.kinds.text._kind import TEXT
 
 
 def _read(source: Source, reading: Reading) -> Entries:
-    if reading.options.kind == "molecules":
+    if reading.options.kind and reading.options.kind.is_word:
         return _molecules.read_smiles(source, reading)
 
     def items() -> Iterator[tuple[int, str, dict[str, Any]]]:
@@ -19,7 +20,7 @@ def _read(source: Source, reading: Reading) -> Entries:
             yield place, line, {}
 
     reading.unit = "line {}"
-    return Entries("text", items)
+    return Entries(TEXT, items)
 
 
 FORMATS = (

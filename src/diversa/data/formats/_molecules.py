@@ -9,6 +9,8 @@ from diversa.data._source import Source
 from diversa.data.formats import _verbatim
 from diversa.data.formats._content import Entries, Format
 from diversa.data.formats._selection import Selection
+from diversa.kinds._molecules import MOLECULES
+from diversa.kinds.text._kind import TEXT
 
 _SMILES_SUFFIXES = (".smi", ".smiles", ".ism")
 _PROPERTY = re.compile(r"^>[^<\n]*<([^>\n]*)>.*\n(.*)", re.MULTILINE)
@@ -38,12 +40,12 @@ def read_smiles(source: Source, reading: Reading) -> Entries:
             is_top = is_top and not line.strip()
 
     reading.unit = "line {}"
-    return Entries("text" if reading.options.kind == "text" else "molecules", items)
+    return Entries(TEXT if reading.options.wants_text else MOLECULES, items)
 
 
 def _is_sd(source: Source, options: Options) -> bool:
     is_sd = source.suffix in (".sdf", ".sd", ".mol") or b"\nM  END" in source.head
-    return is_sd and options.kind != "text"
+    return is_sd and not options.wants_text
 
 
 def _read_sd(source: Source, reading: Reading) -> Entries:
@@ -64,7 +66,7 @@ def _read_sd(source: Source, reading: Reading) -> Entries:
             yield molecule(start, lines)
 
     reading.unit = "line {}"
-    return Entries("molecules", items)
+    return Entries(MOLECULES, items)
 
 
 def _write_sd(selection: Selection, file: IO[bytes]) -> None:

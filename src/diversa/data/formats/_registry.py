@@ -12,7 +12,7 @@ from diversa.data._source import Source
 from diversa.data.formats._content import Content, Format
 
 # The modules' FORMATS are asked in this order, and the last takes any text.
-_BINARY = ("_arrow", "_images", "_npy", "_idx", "_safetensors", "_npz", "_workbook")
+_BINARY = ("_arrow", "_media", "_npy", "_idx", "_safetensors", "_npz", "_workbook")
 _TEXT = ("_molecules", "_sequences", "_biom", "_json", "_delimited", "_lines")
 
 _READABLE = "npy, npz, safetensors, IDX, Parquet, Arrow, CSV, TSV, JSON, JSON Lines or xlsx"
@@ -79,7 +79,7 @@ def _require_text(source: Source, options: Options) -> None:
     for magic, kind in _OTHERS.items():
         if head.startswith(magic):
             raise InputError(f"this is {kind}. Pass the data as {_READABLE}.")
-    if _SPANNING.match(head) and options.kind != "text":
+    if _SPANNING.match(head) and not options.wants_text:
         raise InputError(
             "its records span several lines, in a format that diversa does not read. Convert it to "
             + message("FASTA, an SD file or a table. To score each line, pass {--kind:text}.")

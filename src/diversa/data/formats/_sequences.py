@@ -9,6 +9,8 @@ from diversa.data._reading import Options, Reading
 from diversa.data._source import Source
 from diversa.data.formats import _verbatim
 from diversa.data.formats._content import Entries, Format
+from diversa.kinds._sequences import SEQUENCES
+from diversa.kinds.text._kind import TEXT
 
 _FASTA_SUFFIXES = (".fasta", ".fa", ".fna", ".faa", ".ffn", ".frn", ".fas", ".mpfa")
 _FASTQ_SUFFIXES = (".fastq", ".fq")
@@ -60,7 +62,7 @@ def _read_fasta(source: Source, reading: Reading) -> Entries:
             yield _item(start, title, lines)
 
     reading.unit = "line {}"
-    return Entries("text" if reading.options.kind == "text" else "sequences", items)
+    return Entries(TEXT if reading.options.wants_text else SEQUENCES, items)
 
 
 def _read_fastq(source: Source, reading: Reading) -> Entries:
@@ -89,7 +91,7 @@ def _read_fastq(source: Source, reading: Reading) -> Entries:
             yield item
 
     reading.unit = "line {}"
-    return Entries("text" if reading.options.kind == "text" else "sequences", items)
+    return Entries(TEXT if reading.options.wants_text else SEQUENCES, items)
 
 
 FORMATS = (

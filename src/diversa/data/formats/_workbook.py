@@ -32,7 +32,8 @@ def _recognises(source: Source, _: Options) -> bool:
 def _read(source: Source, reading: Reading) -> Grid:
     names, grids, uncomputed = _sheets(source, reading.options.sheet)
     tables = [name for name, grid in grids.items() if _has_numbers(grid)]
-    if not tables or reading.options.kind not in (None, "numbers"):
+    kind = reading.options.kind
+    if not tables or reading.options.holds_labels or (kind and kind.has_items):
         tables += [name for name, grid in grids.items() if len(grid) > 20 and name not in tables]
     if len(tables) > 1:
         raise InputError(

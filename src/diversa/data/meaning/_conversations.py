@@ -1,6 +1,7 @@
 """Chat records and models' replies, as the providers' APIs and the training sets write them."""
 
 import ast
+import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -31,6 +32,7 @@ _SAID = ("content", "parts", "value", "text", "refusal", "tool_calls", "function
 _CALLS = ("function", "functionCall", "function_call", "toolUse")
 _ARGUMENTS = ("arguments", "input", "args")
 _RESULTS = ("functionResponse", "function_response", "toolResult")
+_ATTACHED = re.compile(r"(input_)?(image|audio|video|file|source|inline)")
 # OpenAI's responses list these beside the turns, with a type in place of a role.
 _STEP = re.compile(r"reasoning|\w+_call(_output)?")
 
@@ -93,6 +95,22 @@ def turns(cell: Any) -> Turns:
 
 def alpaca_turns(fields: Mapping[str, Any]) -> Turns:
     return [(role, text_of(fields.get(name))) for name, role in ALPACA.items()]
+
+
+def attachments(cell: Any) -> list[str]:
+    """A digest of each picture, sound or file in a conversation. Those have no text."""
+    cell = _unquoted(cell) or []
+    parts = [
+        part for turn in ([cell] if isinstance(cell, Mapping) else cell) for part in _parts(turn)
+    ]
+    attached = [part for part in parts if _is_attachment(part)]
+    return [
+        hashlib.sha256(_spelled(part).encode(errors="replace")).hexdigest() for part in attached
+    ]
+
+
+def _is_attachment(part: Any) -> bool:
+    return isinstance(part, Mapping) and any(part[key] and _ATTACHED.match(key) for key in part)
 
 
 def said_by(conversation: Turns, roles: Sequence[str]) -> str:

@@ -56,6 +56,7 @@ def choose(table: Table, reading: Reading) -> Plan:
     label = _row_names(columns, reasons) if options.labeled else None
     plan = Plan(used, weights, label, [c for c in columns if reasons.get(c) == "empty"])
     reading.used, reading.named = [c.shown for c in used], table.named and not plan.is_vector
+    reading.columns = [] if plan.is_vector else reading.used
     reading.label = None if label is None else label.name
     worth_naming = (c for c in columns if c in reasons and (c.name or c.kind != "missing"))
     reading.left_out = {column.shown: reasons[column] for column in worth_naming}

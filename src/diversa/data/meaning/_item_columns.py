@@ -9,12 +9,17 @@ from typing import Any, Literal, NamedTuple
 from diversa._messages import message
 from diversa.data._names import ANSWER_NAMES, TEXT_NAMES, UNSPACED, role
 from diversa.data._reading import AmbiguousInput, Options, listing
-from diversa.data.formats import _images
 from diversa.data.meaning import _conversations as _chat
-from diversa.data.meaning._image_paths import are_image_paths
+from diversa.data.meaning._media_paths import kind_of_paths
 from diversa.data.tables._columns import Column, columns_of, index_columns, matching
 from diversa.data.tables._records import leaves
 from diversa.data.tables._table import Table
+from diversa.kinds._base import Kind
+from diversa.kinds._registry import (
+    KINDS,
+    file_kinds,
+)
+from diversa.kinds.text._kind import TEXT
 
 # With this many columns of numbers, they are the data, and any prose describes them.
 _FEATURES = 8
@@ -22,7 +27,7 @@ _METADATA = re.compile(r"(^|[_ .])(date|time|at|url|path|file)$", re.IGNORECASE)
 
 
 class Choice(NamedTuple):
-    kind: str
+    kind: Kind
     names: list[str]
     #: How the columns make a conversation, if they do.
     chat: Literal["turns", "alpaca", "turn"] | None = None
@@ -32,7 +37,7 @@ def choose(table: Table, options: Options, roles: Sequence[str]) -> Choice | Non
     """None leaves the table to the reader of numbers."""
     columns, kind = columns_of(table), options.kind
     if options.columns:
-        wanted = [_stored_image(pattern, columns) for pattern in options.columns]
+        wanted = [_stored_file(pattern, columns) for pattern in options.columns]
         return _named(matching(columns, wanted, "column"), kind)
     aside = {
         *matching(columns, options.exclude, "exclude"),
@@ -41,7 +46,7 @@ def choose(table: Table, options: Options, roles: Sequence[str]) -> Choice | Non
     columns = [c for c in columns if c not in aside and c.name not in options.beside]
     numbers = [c for c in columns if c.kind in ("number", "vector") and not _is_key(c)]
     found = _structured(columns, kind)
-    if kind == "molecules" and not found and _are_features(numbers, surely=False):
+    if kind and kind.is_fingerprinted and not found and _are_features(numbers, surely=False):
         return None  # fingerprints, beside a column of names
     numbers = numbers if kind is None else []
     listed = [] if found else _inside_lists(columns)
@@ -55,12 +60,18 @@ def choose(table: Table, options: Options, roles: Sequence[str]) -> Choice | Non
     if not found and (words := [c for c in columns + listed if _is_wordy(c) and not _is_key(c)]):
         # What is left of an API's reply is no fallback, whether it is words or numbers.
         is_sure = not any(role(column.name) == "metadata" for column in columns)
-        found = [] if is_sure else [Choice("text", [c.shown]) for c in words]
+        found = [] if is_sure else [Choice(TEXT, [c.shown]) for c in words]
     names = list(dict.fromkeys(name for choice in found for name in choice.names))
+    if options.every_text and found and all(c.kind == TEXT and not c.chat for c in found):
+        # The numbers beside them may tell rows apart as well.
+        found, is_sure = (
+            [Choice(TEXT, [c.shown for c in numbers] + names)],
+            is_sure or bool(numbers),
+        )
     if len(found) > 1 or not is_sure or any(c.name in names for c in listed):
         shown = listing([name.removesuffix(".bytes") for name in names])
         both = f", and numbers ({listing([c.name for c in numbers])})" if numbers else ""
-        kinds = " and ".join(dict.fromkeys(choice.kind for choice in found))
+        kinds = " and ".join(dict.fromkeys(choice.kind.name for choice in found))
         raise AmbiguousInput(
             f"the samples are unclear: it has {kinds} ({shown}){both}. "
             + message("Say which to score with {--column}.")
@@ -79,7 +90,7 @@ def roles_in(cells: Sequence[Any]) -> set[str]:
     return roles
 
 
-def _named(columns: list[Column], kind: str | None) -> Choice | None:
+def _named(columns: list[Column], kind: Kind | None) -> Choice | None:
     if kind is None and any(c.kind in ("number", "vector", "flag") for c in columns):
         return None
     found = [choice for choice in _structured(columns, kind) if choice.chat != "alpaca"]
@@ -88,30 +99,41 @@ def _named(columns: list[Column], kind: str | None) -> Choice | None:
         raise AmbiguousInput(
             message("{--column} chose ") + f"{len(columns)} columns, but {found[0].kind} take one."
         )
-    if kind == "images" and not found:
+    if kind and kind.suffixes and not found:
         raise AmbiguousInput(
-            f"its column {columns[0].name!r} holds no images, nor the paths of any."
+            f"its column {columns[0].name!r} holds no {kind}, nor the paths of any."
         )
     if kind is None and not found and not any(_is_wordy(c) or _is_prose(c) for c in columns):
         return None
-    return found[0] if found else Choice(kind or "text", [c.shown for c in columns])
+    return found[0] if found else Choice(kind or TEXT, [c.shown for c in columns])
 
 
-def _structured(columns: list[Column], kind: str | None) -> list[Choice]:
+def _structured(columns: list[Column], kind: Kind | None) -> list[Choice]:
     """Images, conversations and SMILES say what they are."""
     names = [c.name for c in columns]
-    images = [Choice("images", [c.name]) for c in columns if any(map(_images.is_image, c.cells))]
+    files = [
+        Choice(own, [c.name])
+        for own in file_kinds(kind)
+        for c in columns
+        if any(map(own.is_file, c.cells))
+    ]
     talks = [c for c in columns if any(map(_chat.is_conversation, c.cells[:20]))]
-    chats = [Choice("text", [c.name], "turns") for c in talks]
+    chats = [Choice(TEXT, [c.name], "turns") for c in talks]
     if not chats and _chat.is_alpaca(names):
-        chats = [Choice("text", [name for name in _chat.ALPACA if name in names], "alpaca")]
+        chats = [Choice(TEXT, [name for name in _chat.ALPACA if name in names], "alpaca")]
     speakers = [cell for c in columns if c.name == "role" for cell in _strings(c)]
     said = [name for name in ("content", "parts") if name in names]
     if not chats and said and speakers and all(map(_chat.role_named, speakers)):
-        chats = [Choice("text", ["role", *said], "turn")]
-    named_so = [c for c in columns if "smiles" in c.name.lower() and c.kind == "text"]
-    smiles = [Choice("molecules", [c.name]) for c in named_so]
-    return next((own for own in (images, chats, smiles) if own and kind in (None, own[0].kind)), [])
+        chats = [Choice(TEXT, ["role", *said], "turn")]
+    named_so = [
+        Choice(own, [c.name])
+        for own in KINDS
+        for c in columns
+        if own.is_column_sure and own.names(c.name) and c.kind == "text"
+    ]
+    return next(
+        (own for own in (files, chats, named_so) if own and kind in (None, own[0].kind)), []
+    )
 
 
 def _with_roles(found: list[Choice], columns: list[Column], roles: Sequence[str]) -> list[Choice]:
@@ -122,34 +144,33 @@ def _with_roles(found: list[Choice], columns: list[Column], roles: Sequence[str]
     speaking = [choice for choice in found if roles_in(cells[choice.names[0]]) & set(roles)]
     talks = {choice.names[0] for choice in found}
     answers = [c for c in columns if c.name in ANSWER_NAMES - talks and _is_prose(c)]
-    return (speaking or found) + [Choice("text", [c.name]) for c in answers]
+    return (speaking or found) + [Choice(TEXT, [c.name]) for c in answers]
 
 
-def _paths(columns: list[Column], kind: str | None) -> list[Choice]:
-    paths = [c for c in columns if kind in (None, "images") and are_image_paths(_strings(c))]
-    return [Choice("images", [c.shown]) for c in paths]
+def _paths(columns: list[Column], kind: Kind | None) -> list[Choice]:
+    return [Choice(own, [c.shown]) for c in columns if (own := kind_of_paths(_strings(c), kind))]
 
 
-def _plain(columns: list[Column], kind: str | None, numbers: int) -> list[Choice]:
+def _plain(columns: list[Column], kind: Kind | None, numbers: int) -> list[Choice]:
     """``numbers`` counts the columns of numbers that could be the data instead."""
     paths = _paths(columns, kind)
-    if kind == "images":
+    if kind and kind.suffixes:
         return paths
-    texts = [c for c in columns if c.kind == "text" and Choice("images", [c.shown]) not in paths]
+    texts = [c for c in columns if c.kind == "text" and all([c.shown] != p.names for p in paths)]
     named = [c for c in texts if c.name.lower() in TEXT_NAMES and (_strings(c) or not numbers)]
     words = [c for c in texts if _is_wordy(c) or (kind and _strings(c))]
     words = [c for c in words if len(columns) == 1 or not (_is_key(c) or _METADATA.search(c.name))]
     # A few phrases that repeat are labels, unless the name says otherwise: they may be a collapse.
     prose = [c for c in words if _is_prose(c) and (_is_varied(c) or _is_answer(c))]
-    if kind in ("molecules", "sequences"):
-        named, prose = [c for c in words if re.search(r"seq(uence)?$", c.name.lower())], []
+    if kind and kind.column:
+        named, prose = [c for c in words if kind.names(c.name)], []
     elif numbers:
         named = [c for c in named if _is_prose(c) or (_is_wordy(c) and _variety(c) > 10)]
         named = [c for c in named if (_variety(c) > 1 or numbers < 2)]
     found = [c for c in columns if c in named or c in prose]
     if not (found or numbers or paths or any(role(c.name) == "metadata" for c in columns)):
         found = words
-    return paths + [Choice(kind or "text", [c.shown]) for c in found]
+    return paths + [Choice(kind or TEXT, [c.shown]) for c in found]
 
 
 def _inside_lists(columns: list[Column]) -> list[Column]:
@@ -223,7 +244,7 @@ def _are_features(numbers: list[Column], *, surely: bool) -> bool:
     return series >= 2 * _FEATURES if surely else series >= 3 or len(numbers) >= _FEATURES
 
 
-def _stored_image(pattern: str, columns: list[Column]) -> str:
-    """Hugging Face stores an image as a pair of bytes and a path, of which one is filled."""
+def _stored_file(pattern: str, columns: list[Column]) -> str:
+    """Hugging Face stores a file as a pair of bytes and a path, of which one is filled."""
     pair = [c for c in columns if c.name in (pattern, f"{pattern}.bytes", f"{pattern}.path")]
     return next((column.name for column in pair if column.kind != "missing"), pattern)

@@ -1,5 +1,6 @@
 """A dataset of texts, images, molecules or sequences, in one or more files or folders."""
 
+import copy
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +9,6 @@ from typing import Any, NamedTuple
 
 from diversa import _progress
 from diversa._errors import InputError
-from diversa._lookalikes import likely_kind, mostly_match
 from diversa._messages import message
 from diversa.data._files import Files
 from diversa.data._reading import AmbiguousInput, NoRows, Options, Reading, name_of, naming
@@ -16,8 +16,14 @@ from diversa.data._source import Source
 from diversa.data.formats._content import Content, Entries, Grid
 from diversa.data.formats._registry import opened
 from diversa.data.meaning._conversations import ROLES
-from diversa.data.meaning._image_paths import are_image_paths, check_reachable, image_at
+from diversa.data.meaning._media_paths import check_reachable, file_at, kind_of_paths
 from diversa.data.meaning._table_items import TableItems
+from diversa.kinds._base import Kind, mostly_match
+from diversa.kinds._registry import (
+    TEXTS_LOOKED_AT,
+    kind_of_texts,
+)
+from diversa.kinds.text._kind import TEXT
 
 # Texts that only stand for the samples.
 _STAND_INS = {
@@ -25,7 +31,6 @@ _STAND_INS = {
     "images in base64": re.compile(r"(data:image/|iVBORw0KGgo|/9j/4).*", re.S),
     "an API's whole replies": re.compile(r"""\{.*["'](choices|candidates)["']: ?\[\{.*""", re.S),
 }
-_SAMPLE = 50
 #: An item's place, its value and the other fields of its row.
 _Entry = tuple[Any, Any, Mapping[str, Any]]
 
@@ -47,7 +52,7 @@ class Items:
     """After ``detect``, ``kind`` is None where the data is numbers, which ``Shards`` then reads."""
 
     def __init__(
-        self, files: Files, options: Options, kind: str | None, roles: Sequence[str]
+        self, files: Files, options: Options, kind: Kind | None, roles: Sequence[str]
     ) -> None:
         files.check_unchanged()
         self._files, self._options, self._roles = files, replace(options, kind=kind), roles
@@ -55,8 +60,13 @@ class Items:
         self.readings: list[Reading] = []
         #: Set it to read a table's rows for their other values, with no column as the items.
         self.rows_only = False
-        self.kind: str | None = None
-        self._hint: str | None = None
+        self.kind: Kind | None = None
+        #: Whether only the look of the texts says what kind they are.
+        self._is_inferred = False
+
+    @property
+    def _are_files(self) -> bool:
+        return bool(self.kind and self.kind.suffixes)
 
     def detect(self) -> None:
         """By the first shard that has rows."""
@@ -83,49 +93,58 @@ class Items:
 
     def __iter__(self) -> Iterator[Item]:
         self.readings, paths = [], self._files.paths
-        options = replace(self._options, kind=self.kind or "text")
+        options = replace(self._options, kind=self.kind or TEXT)
         for shard, path in enumerate(paths):
             self.readings.append(reading := Reading(name_of(path), shard=shard, options=options))
-            if self._hint and not shard:
-                reading.note(self._hint)
+            if self._is_inferred and not shard:
+                advice = message("If they are words, pass {--kind:text}")
+                reading.note(f"read as {self.kind}, which the texts look like. " + advice)
             with naming(reading.name):
                 for number, (place, value, fields) in enumerate(self._read(shard, reading)):
                     if isinstance(value, str) and not value.strip():
                         value = None
-                    elif isinstance(value, str) and self.kind == "images":
-                        value = image_at(value, path)
+                    elif isinstance(value, str) and self._are_files:
+                        value = file_at(value, path)
                     yield Item(value, fields, reading, place)
                     if number % 16 == 0:
                         job = f"Reading {self.kind or 'rows'}"
                         _progress.report(job, shard + reading.done, len(paths))
 
-    def _kind_of(self, content: Content, source: Source, reading: Reading) -> str | None:
+    def values(self) -> Iterator[Any]:
+        """The items, by a pass of its own, which may run in the midst of another."""
+        yield from (item.value for item in copy.copy(self) if item.value is not None)
+
+    def _kind_of(self, content: Content, source: Source, reading: Reading) -> Kind | None:
         asked = self._options.kind
         if isinstance(content, dict) or (isinstance(content, Grid) and content.is_numeric):
             return None
         if isinstance(content, Entries):
-            if content.kind != "text":
+            if content.kind != TEXT:
                 return content.kind
-            texts = _texts([value for _, value, _ in islice(content.items(), _SAMPLE)])
-            is_images = asked in (None, "images") and are_image_paths(texts)
-            kind = "images" if is_images else "sequences" if asked == "sequences" else "text"
+            texts = _texts([value for _, value, _ in islice(content.items(), TEXTS_LOOKED_AT)])
+            kind = kind_of_paths(texts, asked) or (asked if asked and asked.is_string else TEXT)
         else:
             table = TableItems(content, reading, self._roles)
             if (choice := table.choice()) is None:
                 return None
             self.is_chat = bool(choice.chat)
-            kind, texts = choice.kind, _texts(table.first_cells(choice)[:_SAMPLE])
-        if kind == "images" and texts:
-            check_reachable(texts, source.name)
-        if kind == "text" and not asked:
+            kind, texts = choice.kind, _texts(table.first_cells(choice)[:TEXTS_LOOKED_AT])
+            if choice.chat or len(choice.names) > 1:
+                return kind
+            if kind == TEXT and not asked and kind_of_texts(texts) != TEXT:
+                self._options = replace(self._options, columns=tuple(choice.names))
+        if kind.suffixes and texts:
+            check_reachable(texts, source.name, kind)
+        if kind == TEXT and not asked:
             _refuse_stand_ins(texts)
-            self._hint = _hint(texts)
+            kind = kind_of_texts(texts)
+            self._is_inferred = kind != TEXT
         return kind
 
     def _read(self, shard: int, reading: Reading) -> Iterator[_Entry]:
         source = self._files.source(shard, self._options.encoding)
         try:
-            if source.is_empty and self.kind != "images":
+            if source.is_empty and not self._are_files:
                 raise NoRows
             with opened(source, reading) as content:
                 yield from self._entries(content, reading)
@@ -137,7 +156,7 @@ class Items:
             raise InputError(
                 f"it holds numbers, unlike the first input's {self.kind}. Score it alone."
             )
-        if isinstance(content, Entries) and content.kind in (self.kind, "text"):
+        if isinstance(content, Entries) and content.kind in (self.kind, TEXT):
             return content.items()
         if not isinstance(content, Entries):
             table = TableItems(content, reading, self._roles)
@@ -164,10 +183,3 @@ def _refuse_stand_ins(texts: list[str]) -> None:
                 f"its texts are {what}. Pass what they hold, or embeddings of that. "
                 + message("To compare them as they are written, pass {--kind:text}.")
             )
-
-
-def _hint(texts: list[str]) -> str | None:
-    if kind := likely_kind(texts):
-        advice = message("To compare them as such, pass {--kind:{kind}}", kind=kind)
-        return f"the texts look like {'SMILES' if kind == 'molecules' else kind}. " + advice
-    return None

@@ -13,6 +13,7 @@ from diversa.data._source import Source
 from diversa.data.formats._content import Arrays, Entries
 from diversa.data.formats._registry import opened
 from diversa.data.meaning._converter import Converter
+from diversa.data.meaning._features import choose
 from diversa.data.tables._opening import table_of
 
 
@@ -25,6 +26,14 @@ def chunks_of(source: Source, reading: Reading, *, whole: bool) -> Iterator[Chun
             yield from _from_arrays(content, reading, whole)
         else:
             yield from Converter(table_of(content, reading), reading).chunks()
+
+
+def plain_columns(source: Source, reading: Reading) -> list[str]:
+    """As ``Reading.columns``, but only the first rows are read."""
+    with opened(source, reading) as content:
+        if not isinstance(content, Entries | dict):
+            choose(table_of(content, reading), reading)
+    return reading.columns
 
 
 def _from_arrays(arrays: Arrays, reading: Reading, whole: bool) -> Iterator[Chunk]:

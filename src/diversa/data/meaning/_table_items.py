@@ -9,12 +9,15 @@ from diversa._errors import InputError
 from diversa._messages import message
 from diversa._printing import count
 from diversa.data import _cells
+from diversa.data._names import ANSWER_NAMES
 from diversa.data._reading import Reading
 from diversa.data.formats._content import Grid, Records
 from diversa.data.meaning import _conversations as _chat
 from diversa.data.meaning._item_columns import Choice, choose, joined, roles_in
 from diversa.data.tables._columns import columns_of
 from diversa.data.tables._opening import table_of
+from diversa.kinds.text._fields import with_fields
+from diversa.kinds.text._kind import TEXT
 
 
 class TableItems:
@@ -24,8 +27,8 @@ class TableItems:
         self._reading, self._roles = reading, roles
         if isinstance(content, Records) and not reading.options.columns:
             reply = _chat.reply_path(row.cells for row in islice(content.rows(), 200))
-            if reply and reading.options.kind in (None, "text"):
-                reading.options = replace(reading.options, columns=(reply,), kind="text")
+            if reply and reading.options.kind in (None, TEXT):
+                reading.options = replace(reading.options, columns=(reply,), kind=TEXT)
         self._table = table_of(content, reading, _chat.is_whole)
         columns = columns_of(self._table)
         self._names = [column.shown for column in columns]
@@ -62,7 +65,7 @@ class TableItems:
 
     def _value(self, choice: Choice, fields: dict[str, Any]) -> Any:
         cells = [fields.get(name) for name in choice.names]
-        if choice.kind == "images":
+        if choice.kind.suffixes:
             return cells[0] if isinstance(cells[0], bytes | str) else b""
         if choice.chat == "turn" and not any(cells) and _chat.has_failed(fields):
             return None
@@ -71,14 +74,22 @@ class TableItems:
         if isinstance(cells[0], list) and len(cells[0]) > 1 and isinstance(cells[0][0], str):
             advice = "For a sample per string, pass {--column} '{name}.*'"
             self._reading.note("a list is one text. " + message(advice, name=choice.names[0]))
-        return "\n".join(_text(cell) for cell in cells if cell is not None and cell == cell)
+        texts = [None if cell is None or cell != cell else _text(cell) for cell in cells]
+        answer_last = sorted(
+            zip(choice.names, texts, strict=True),
+            key=lambda field: field[0].lower() in ANSWER_NAMES,
+        )
+        whole = "\n".join(text for text in texts if text is not None)
+        return with_fields(whole, [text or "" for _, text in answer_last])
 
     def _said(self, choice: Choice, fields: dict[str, Any]) -> str:
         """It adds a field for each role. The prompt of an answer may stand in another column."""
         prompt: _chat.Turns = []
+        attached: list[str] = []
         if choice.chat == "turns":
             own = self._speakers[choice.names[0]]
             turns = _chat.turns(fields.get(choice.names[0]))
+            attached = _chat.attachments(fields.get(choice.names[0]))
             others = (name for name, roles in self._speakers.items() if roles - own - {"assistant"})
             if "user" not in own and (other := next(others, None)):
                 prompt = [turn for turn in _chat.turns(fields[other]) if turn[0] not in own]
@@ -86,9 +97,10 @@ class TableItems:
             turns = _chat.alpaca_turns(fields) if choice.chat == "alpaca" else _chat.turns(fields)
         for role in _chat.ROLES:
             fields[role] = _chat.said_by(prompt + turns, [role]) or fields.get(role)
-        if self._roles:
-            return _chat.said_by(prompt + turns, self._roles)
-        return _chat.said_by(turns, _chat.ROLES[1:])
+        roles = self._roles or _chat.ROLES
+        said = [text for role, text in prompt + turns if role in roles and text.strip()]
+        text = "\n".join(said) if self._roles else _chat.said_by(turns, _chat.ROLES[1:])
+        return with_fields(text, attached + said)
 
 
 def _text(cell: Any) -> str:

@@ -21,6 +21,7 @@ from diversa.data.formats._stored_arrays import StoredArray
 from diversa.data.tables import _columns
 from diversa.data.tables._opening import table_of
 from diversa.data.tables._table import Table, check_width
+from diversa.kinds._numbers import NUMBERS
 
 _SAMPLE = 1000
 
@@ -108,7 +109,7 @@ class Frame:
 
 
 def read_frame(files: Files, options: Options, shard: int = 0) -> Frame:
-    options = replace(options, kind="labels", exclude=(), beside=())
+    options = replace(options, kind=NUMBERS, holds_labels=True, exclude=(), beside=())
     reading = Reading(name_of(files.paths[shard]), options=options)
     with naming(reading.name):
         source = files.source(shard, options.encoding)

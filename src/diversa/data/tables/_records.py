@@ -131,7 +131,7 @@ def _names(records: list[Record], reading: Reading) -> list[str]:
 
 def _leave_out(name: str, value: Any, place: int, reading: Reading) -> None:
     """A key that the first records lack, which must not be one more of the features."""
-    has_features = (reading.named or reading.options.kind == "labels") and not role(name)
+    has_features = (reading.named or reading.options.holds_labels) and not role(name)
     if has_features and not reading.options.columns and _cells.kind(value) == "number":
         raise InputError(
             f"{reading.place(place)} has a number under {name!r}, which most records lack. "

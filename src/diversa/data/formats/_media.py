@@ -1,7 +1,6 @@
-"""Image files and folders of them. Picks are copied to a new folder, or their paths are listed."""
+"""Files that are one sample each, such as images. Picks are copied, or their paths are listed."""
 
 import os
-import re
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,51 +11,52 @@ from diversa.data._reading import Options, Reading, listing, naming
 from diversa.data._source import Source
 from diversa.data.formats._content import Entries, Format
 from diversa.data.formats._selection import Selection
-
-# Some of these cannot be decoded. They are pictures all the same, and must not go unmentioned.
-SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".pbm", ".avif", ".jp2", ".heic", ".heif", ".jxl"),
+from diversa.kinds._base import Kind
+from diversa.kinds._registry import (
+    file_kinds,
 )
-_MAGIC = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|BM....\0{4}", re.S)
+
 _LARGEST_FILE = 2**30
 
 
-def is_image(content: object) -> bool:
-    return isinstance(content, bytes) and bool(_MAGIC.match(content))
-
-
 def read_file(path: str) -> bytes:
-    """A file that cannot be had is empty, which is a damaged image like any other."""
+    """A file that cannot be had is empty, which is a damaged item like any other."""
     is_readable = os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_FILE
     return Path(path).read_bytes() if is_readable else b""
 
 
+def _kind_of_file(source: Source) -> Kind | None:
+    kinds = file_kinds()
+    return next((k for k in kinds if source.suffix in k.suffixes or k.is_file(source.head)), None)
+
+
 def _recognises(source: Source, _: Options) -> bool:
-    return source.is_folder or source.suffix in SUFFIXES or is_image(source.head)
+    return source.is_folder or _kind_of_file(source) is not None
 
 
 def _read(source: Source, reading: Reading) -> Entries:
     reading.unit = "{}"
-    if not source.is_folder:
+    if not source.is_folder and (kind := _kind_of_file(source)):
         fields = {"folder": os.path.basename(os.path.dirname(source.name)) or "."}
-        return Entries("images", lambda: iter([("it", read_file(source.path()), fields)]))
+        return Entries(kind, lambda: iter([("it", read_file(source.path()), fields)]))
     paths = list(_walk(source.name, "", {os.path.realpath(source.name)}))
-    images = [path for path in paths if path.lower().endswith(SUFFIXES)]
-    if not images:
+    kinds = file_kinds(reading.options.kind) or file_kinds()
+    by_kind = {k: [path for path in paths if path.lower().endswith(k.suffixes)] for k in kinds}
+    kind, files = max(by_kind.items(), key=lambda entry: len(entry[1]))
+    if not files:
         pattern = os.path.join(source.name, "*")
-        raise InputError(f"this is a folder with no images. Pass its files, as in {pattern}")
-    if others := [path for path in paths if not path.lower().endswith(SUFFIXES)]:
+        raise InputError(f"this is a folder with no {kind}. Pass its files, as in {pattern}")
+    if others := [path for path in paths if not path.lower().endswith(kind.suffixes)]:
         names = listing(others, 4)
-        reading.note(f"passed over, as no images by name: {names} ({len(others):,} in all)")
+        reading.note(f"passed over, as no {kind} by name: {names} ({len(others):,} in all)")
 
     def items() -> Iterator[tuple[str, bytes, dict[str, Any]]]:
-        for number, path in enumerate(images):
-            reading.done = number / len(images)
+        for number, path in enumerate(files):
+            reading.done = number / len(files)
             folder = path.split(os.sep)[0] if os.sep in path else "."
             yield path, read_file(os.path.join(source.name, path)), {"folder": folder}
 
-    return Entries("images", items)
+    return Entries(kind, items)
 
 
 def _walk(root: str, inner: str, above: set[str]) -> Iterator[str]:
@@ -125,5 +125,5 @@ def _paths(selection: Selection) -> list[str]:
     return [os.path.join(path, place) if os.path.isdir(path) else path for path, place in picks]
 
 
-IMAGES = Format("image files", (".txt",), _recognises, _read, _write_paths)
-FORMATS = (IMAGES,)
+FILES = Format("image files", (".txt",), _recognises, _read, _write_paths)
+FORMATS = (FILES,)

@@ -17,26 +17,30 @@ from diversa._errors import InputError, RowError
 from diversa._locks import importing
 
 _ASCII_TOKEN = re.compile(r"\w+|[^\w\s]")
-_UNSPACED = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
+_SCRIPTS = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
+#: For the ``regex`` module: the scripts that are written without spaces, and a word of any other.
+UNSPACED = "".join(rf"\p{{{script}}}" for script in _SCRIPTS) + "\u30fc"
+_LETTER = rf"[\p{{L}}\p{{N}}_--[{UNSPACED}]]"
+SPACED_WORD = rf"{_LETTER}[{_LETTER}\p{{M}}\u200c\u200d]*"
 
 
 def tokens(text: str) -> list[str]:
     """Runs of word characters, and single marks. A script without spaces splits per character."""
     if text.isascii():
         return _ASCII_TOKEN.findall(text)
-    words: list[str] = _token().findall(unicodedata.normalize("NFC", text))
-    return words
+    # A grapheme keeps an emoji with its modifiers, and a letter with its combining marks.
+    token = compiled(rf"{SPACED_WORD}|(?=[^\s\u200b\ufeff])\X")
+    found: list[str] = token.findall(unicodedata.normalize("NFC", text))
+    return found
 
 
 @functools.cache
-def _token() -> Any:
+def compiled(pattern: str) -> Any:
+    """A pattern that needs Unicode's properties or sets, which ``re`` lacks."""
     with importing:
         import regex
 
-    # A grapheme keeps an emoji with its modifiers, and a letter with its combining marks.
-    unspaced = "".join(rf"\p{{{script}}}" for script in _UNSPACED) + "\u30fc"
-    letter = rf"[\p{{L}}\p{{N}}_--[{unspaced}]]"
-    return regex.compile(rf"(?V1){letter}[{letter}\p{{M}}\u200c\u200d]*|(?=[^\s\u200b\ufeff])\X")
+    return regex.compile(pattern, regex.V1)
 
 
 def holds_text(samples: Any) -> bool:

@@ -1,0 +1,177 @@
+"""What every kind of sample can say. The defaults suit items that are known only by their bytes."""
+
+import base64
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from diversa._arrays import Array
+from diversa._errors import InputError
+from diversa._printing import shortened
+from diversa.embed._encoder import Encoder
+from diversa.embed._provenance import Provenance
+
+#: The highest similarity of two samples that are not the same but for their spelling.
+ALMOST = 0.9999
+_LONGEST_SHOWN = 280
+
+
+class ModelChoice(NamedTuple):
+    """The arguments of ``embed``."""
+
+    name: str | None
+    revision: str | None
+    device: str | None
+    batch_size: int
+
+
+class Rows(NamedTuple):
+    """The rows that are searched for copies. Those of another set, if any, come last."""
+
+    n: int
+    n_others: int | None
+    #: The first set's samples as the kernel takes them.
+    values: Any
+    #: Whether those are a model's embeddings of the items, and which model's if that is known.
+    is_embedded: bool
+    model: Provenance | None
+    #: Some rows' items, each with its row. They may have to be read again.
+    items: Callable[[Sequence[int]], Iterator[tuple[int, Any]]]
+    #: For each row, the first that the kernel cannot tell from it.
+    same_values: Callable[[], Array]
+    #: The kernel's similarity of two rows.
+    alike: Callable[[int, int], float]
+
+    @property
+    def model_name(self) -> str:
+        return str(self.model["model"]).rpartition("/")[2] if self.model else ""
+
+
+@dataclass
+class Evidence:
+    """What a copy is, among some rows. At a threshold under 1, the kernel alone decides."""
+
+    #: For each row, the first that is the same but for its spelling. None leaves it to the kernel.
+    firsts: Array | None
+    #: The default threshold.
+    threshold: float = 1.0
+
+    def same_prompts(self) -> Array | None:
+        """For each row, the first that has the same prompt, where rows have answers."""
+        return None
+
+
+class Confirmation(Evidence):
+    """Evidence that judges every pair itself. The kernel only proposes pairs."""
+
+    def proposed_from(self, least: float) -> float | None:
+        """From which similarity the kernel proposes a pair. None does without the kernel."""
+        return least
+
+    def candidates(self, least: float) -> Array:
+        """Further pairs to judge: a line of rows, and a line of those that they may copy."""
+        return np.empty((2, 0), int)
+
+    def expect(self, rows: Sequence[int]) -> None:
+        """Pairs of these rows are about to be judged."""
+
+    def similarity(self, row: int, other: int, least: float) -> float:
+        """From 0 to 1. Anything under ``least`` may be given as 0."""
+        raise NotImplementedError
+
+
+class Kind:
+    """A kind of sample. One of your own is a subclass, and a line in ``_registry.KINDS``."""
+
+    name: ClassVar[str]
+    #: Whether the samples are items, such as texts or pictures, and not rows of numbers.
+    has_items: ClassVar[bool] = True
+    #: Whether kernels take the items themselves, which are then strings.
+    is_string: ClassVar[bool] = False
+    #: Whether an item is one word, which a name may follow on its line.
+    is_word: ClassVar[bool] = False
+    #: Whether a kernel takes the rows that ``encoder`` makes as it would take the items.
+    is_fingerprinted: ClassVar[bool] = False
+    #: Where an item is a file: how its name may end, and how its bytes may start.
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    magic: ClassVar[re.Pattern[bytes] | None] = None
+    #: What a column of such items is often called, and whether that name leaves no doubt.
+    column: ClassVar[re.Pattern[str] | None] = None
+    is_column_sure: ClassVar[bool] = False
+    #: The name of the default kernel, and of the default model.
+    kernel: ClassVar[str] = "cosine"
+    model: ClassVar[str | None] = None
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self)  # a Dask worker has its own instances
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def recognizes(self, samples: Any) -> bool:
+        """Whether these Python objects are of this kind."""
+        return False
+
+    def is_spelled_by(self, texts: Sequence[str]) -> bool:
+        """Whether these texts are plainly a notation for items of this kind."""
+        return False
+
+    def names(self, column: str) -> bool:
+        return bool(self.column and self.column.search(column))
+
+    def is_file(self, content: object) -> bool:
+        return isinstance(content, bytes) and bool(self.magic and self.magic.match(content))
+
+    def kernel_for(self, n_columns: int) -> str:
+        """The default kernel for a table of this many columns of numbers."""
+        return self.kernel
+
+    def decoded(self, item: Any) -> Any:
+        """An item as a user's function gets it. Raises BadItem."""
+        return item
+
+    def encoder(self, items: Iterable[Any]) -> Encoder | None:
+        """What makes rows of the items where no model is named. It may look through ``items``."""
+        return None
+
+    def model_encoder(self, model: ModelChoice, items: Iterable[Any]) -> Encoder:
+        raise InputError(f"no model can be loaded for {self}. Pass embed() a function instead.")
+
+    def exhibit(self, item: Any) -> tuple[str, str]:
+        """How a page shows an item: as "text", a "photo", "pixels" or a "molecule", and what."""
+        return "text", shortened(item, _LONGEST_SHOWN) if isinstance(item, str) else ""
+
+    def searched(self, values: Any, model: Provenance | None) -> Any:
+        """The samples in the form in which the kernel looks for copies."""
+        return values
+
+    def identity(self, item: Any) -> Hashable:
+        """What two items have in common if they are the same but for their spelling."""
+        return item  # type: ignore[no-any-return]
+
+    def evidence(self, rows: Rows) -> Evidence:
+        return Evidence(self.first_identical(rows))
+
+    def first_identical(self, rows: Rows) -> Array:
+        """For each row, the first with its identity. Only those with one row of values can be."""
+        same, firsts = rows.same_values(), np.arange(rows.n)
+        seen: dict[Hashable, int] = {}
+        for row, item in rows.items(np.flatnonzero(np.bincount(same)[same] > 1).tolist()):
+            firsts[row] = seen.setdefault((same[row], self.identity(item)), row)
+        _, lowest, which = np.unique(firsts, return_index=True, return_inverse=True)
+        return lowest[which]  # the items may have come in another order
+
+
+def mostly_match(pattern: re.Pattern[str], texts: Sequence[str]) -> bool:
+    """Whether over 80% of the texts do, judged by their first 1,000 characters."""
+    return sum(bool(pattern.fullmatch(text[:1000])) for text in texts) > 0.8 * len(texts)
+
+
+def image_uri(content: bytes, form: str) -> str:
+    return f"data:image/{form};base64,{base64.b64encode(content).decode()}"

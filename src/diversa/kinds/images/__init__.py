@@ -1,0 +1,1 @@
+"""Images, and the evidence that one is a copy of another."""

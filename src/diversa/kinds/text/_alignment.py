@@ -1,0 +1,215 @@
+"""How alike two texts are: their words are aligned, and each edit is weighed.
+
+The similarity is 1 less three times the share of the words that differ, since a changed word breaks
+three runs of three. That share is of the texts' own words: those outside any template.
+"""
+
+import re
+from functools import cached_property
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+from rapidfuzz.distance import OSA
+
+from diversa._arrays import Array
+from diversa.kinds.text import _spelling
+from diversa.kinds.text._differences import differing_runs
+from diversa.kinds.text._phrases import MANY, PHRASE, Phrases
+
+_BROKEN = 3
+# What an edit costs, in changed words: a typo or a greeting, and a number, a negation or a mark.
+_SLIP, _WEIGHTY = 0.08, 5
+# An edit that may be the whole point of a row is set against this many words, not against the text.
+_SENTENCE = 20
+_FEW_QUESTIONS = 3
+NEGATIONS = frozenset({"no", "not", "t", "never", "cannot", "non", "without"})
+_NUMBER_WORDS = frozenset(
+    {"one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "twice", "half"}
+)
+_COURTESY = re.compile(r"((hi|hello|hey|please( help)?|thanks|thank you) ?)+")
+_SENTENCE_END = re.compile(r"[.?!]\W*\s|[\n\u3002]")
+_QUESTION_END = re.compile(r"\S*[?\u061f](\W*\s|\W*$)")
+
+
+class Passage:
+    """One text of the ``Phrases``."""
+
+    def __init__(self, phrases: Phrases, number: int) -> None:
+        start, stop = phrases.starts[number : number + 2].tolist()
+        self.text = phrases.texts[number]
+        self.ids = phrases.ids[start : stop - PHRASE + 1]
+        self.words: list[str] = phrases.vocabulary[self.ids].tolist()
+        #: By its last word, the number of rows that have each phrase.
+        self.sharing = phrases.sharing[start:stop]
+        self.occurrences = phrases.occurrences
+        #: In words of five keystrokes, since a Chinese character says less than a long name does.
+        self.length = len(" ".join(self.words)) / 5
+
+    @cached_property
+    def own_length(self) -> float:
+        if not self.words:
+            return 0
+        in_template = np.convolve(self.sharing >= MANY, np.ones(PHRASE, bool), "valid")
+        return len(" ".join(compress(self.words, ~in_template))) / 5
+
+    @cached_property
+    def gaps(self) -> list[str]:
+        return _spelling.gaps(_spelling.folded(self.text))
+
+    @cached_property
+    def marks(self) -> list[str]:
+        return _spelling.marks(_spelling.folded(self.text))
+
+    @cached_property
+    def questions(self) -> Array:
+        """For each word and for the end, the number of the question that it is in, or 0."""
+        numbers, start, count = np.zeros(len(self.words) + 1, int), 0, 0
+        for stop, gap in enumerate(self.gaps):
+            if _QUESTION_END.match(gap):
+                numbers[start : stop + 1] = count = count + 1
+            is_abbreviation = gap == ". " and stop > 0 and len(self.words[stop - 1]) <= 2
+            if _SENTENCE_END.search(gap) and not is_abbreviation:
+                start = stop
+        return numbers
+
+
+class _Span(NamedTuple):
+    """One side of an edit."""
+
+    passage: Passage
+    start: int
+    stop: int
+
+    @property
+    def words(self) -> list[str]:
+        return self.passage.words[self.start : self.stop]
+
+    @property
+    def size(self) -> float:
+        """Its number of words, where one that is joined by marks, as in ``a->b``, counts once."""
+        count = self.stop - self.start
+        if count < 2:
+            return count
+        inner = self.passage.gaps[self.start + 1 : self.stop]
+        return max(count - sum(gap.split() == [gap] for gap in inner), count / 4)
+
+    @property
+    def rows_with_it(self) -> int:
+        """How many rows have these words in this place."""
+        return int(self.passage.sharing[self.start : self.stop + PHRASE - 1].max())
+
+    @property
+    def is_in_template(self) -> bool:
+        """Whether many rows have these words between the same phrases, and few have others."""
+        sharing = self.passage.sharing
+        around = sharing[max(self.start - 1, 0) : self.stop + PHRASE].tolist()
+        return bool(min(around) >= MANY and 2 * min(around) > max(around[0], around[-1]))
+
+    def is_within(self, words: int) -> bool:
+        """Whether it comes this close to either end of the text."""
+        return self.start <= words or self.stop >= len(self.passage.words) - words
+
+
+Edit = tuple[_Span, _Span]
+
+
+def similarity(a: Passage, b: Passage, least: float) -> float:
+    """From 0 to 1. What is under ``least`` is not worked out to the end."""
+    whole, own = max(a.length, b.length, 1), max(a.own_length, b.own_length, 1)
+    losses: dict[Edit, float] = {}
+    slips: list[Edit] = []
+    loss = 0.0
+    for edit in _edits(a, b):
+        fewer, more = sorted(span.rows_with_it for span in edit)
+        # Where one row departs from a template's wording, the template is what was copied.
+        is_departure = fewer < MANY <= more
+        if _is_slip(*edit):
+            slips.append(edit)
+            loss += _SLIP / (whole if is_departure else own)
+        else:
+            scope = whole if is_departure and any(span.is_in_template for span in edit) else own
+            scope = min(scope, _SENTENCE) if _is_new_instruction(*edit) else scope
+            losses[edit] = _cost(*edit) / scope
+            loss += losses[edit]
+        if 1 - _BROKEN * loss < least - 1e-9:
+            return 0.0
+    changes = list(losses)
+    loss += sum(max(_cost(*edit) / _SENTENCE - losses[edit], 0) for edit in _asked(changes))
+    loss += _WEIGHTY * _changed_marks(a, b, changes, slips) / own
+    return max(1 - _BROKEN * loss, 0.0)
+
+
+def _edits(a: Passage, b: Passage) -> list[Edit]:
+    runs = differing_runs(a.words, b.words)
+    return [(_Span(a, x.start, x.stop), _Span(b, y.start, y.stop)) for x, y in runs]
+
+
+def is_number(word: str) -> bool:
+    return word[0].isdigit() or word in _NUMBER_WORDS
+
+
+def _cost(a: _Span, b: _Span) -> float:
+    first, second = a.words, b.words
+    is_other_number = all(any(map(is_number, words)) for words in (first, second))
+    is_negated = NEGATIONS.isdisjoint(first) != NEGATIONS.isdisjoint(second)
+    fewer, more = sorted([a.rows_with_it, b.rows_with_it])
+    # Many rows have each, as where a template asks for French or for German.
+    is_choice = bool(first and second) and fewer >= max(MANY, more / 20)
+    return max(a.size, b.size, _WEIGHTY * (is_other_number or is_negated or is_choice))
+
+
+def _asked(changes: list[Edit]) -> list[Edit]:
+    """Those that change what a prompt asks: it has few questions, or one has all the changes."""
+    numbers = [a.passage.questions[a.start] for a, _ in changes]
+    if not changes or (
+        changes[0][0].passage.questions.max() > _FEW_QUESTIONS and len(set(numbers)) > 1
+    ):
+        return []
+    return [edit for edit, number in zip(changes, numbers, strict=True) if number]
+
+
+def _is_new_instruction(a: _Span, b: _Span) -> bool:
+    """A prompt says what to do before its passage or after it."""
+    return a.is_within(_SENTENCE // 2) and min(a.size, b.size) >= 2
+
+
+def _is_slip(a: _Span, b: _Span) -> bool:
+    """Other spacing, a typo, or a greeting or thanks that was added at an end."""
+    first, second = a.words, b.words
+    if not (first and second):
+        return a.is_within(0) and _COURTESY.fullmatch(" ".join(first + second)) is not None
+    if len(first) == len(second) == 1:
+        return _is_typo(a, b)
+    return "".join(first) == "".join(second)
+
+
+def _is_typo(a: _Span, b: _Span) -> bool:
+    """One wrong letter, where it is unlikely to have made another word, as in Iran and Iraq."""
+    (first,), (second,) = a.words, b.words
+    if not (first + second).isalpha() or OSA.distance(first, second, score_cutoff=1) > 1:
+        return False
+    rare, common = sorted(s.passage.occurrences[s.passage.ids[s.start]] for s in (a, b))
+    if rare > max(2, common / 10):
+        return False  # both are in use
+    is_known, letters = common >= MANY * rare, max(len(first), len(second))
+    if sorted(first) == sorted(second):
+        return is_known or letters >= 3
+    if first.title() in a.passage.text and second.title() in b.passage.text:
+        return False  # two names
+    is_inside = first[0] == second[0] and first[-1] == second[-1]
+    least_letters = 8 if len(first) == len(second) else 6
+    return (is_known and letters >= 4) or (is_inside and letters >= least_letters)
+
+
+def _changed_marks(a: Passage, b: Passage, changes: list[Edit], slips: list[Edit]) -> int:
+    """In how many places the same words stand among other marks."""
+    sides = []
+    for side, passage in enumerate((a, b)):
+        marks = list(passage.marks)
+        # From the end, each edit becomes one gap, so that the two lists line up.
+        for edit in sorted(changes + slips, key=lambda edit: -edit[0].start):
+            gaps = slice(edit[side].start, edit[side].stop + 1)
+            marks[gaps] = ["".join(marks[gaps]) if edit in slips else ""]
+        sides.append(marks)
+    return sum(first != second for first, second in zip(*sides, strict=True))

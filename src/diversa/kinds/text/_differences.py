@@ -1,0 +1,66 @@
+"""Where two texts differ, and how that is shown to people."""
+
+from collections.abc import Callable
+
+from rapidfuzz.distance import Levenshtein
+
+from diversa._printing import shortened
+from diversa.kinds.text._fields import fields_of
+from diversa.kinds.text._tokens import UNSPACED, compiled
+
+_PIECE = rf"(?:[{UNSPACED}]|[^\s{UNSPACED}]{{1,40}})\s*"
+# The words that are shown before and after a difference.
+_CONTEXT = 3
+_MOST_LISTED, _LONGEST_LISTED = 20, 200
+
+
+def differing_runs(a: list[str], b: list[str]) -> list[tuple[slice, slice]]:
+    """The runs of words that the fewest edits would exchange. One of a pair may be empty."""
+    runs, i, j = [], 0, 0
+    for same in Levenshtein.editops(a, b, score_hint=32).as_matching_blocks():
+        if i < same.a or j < same.b:
+            runs.append((slice(i, same.a), slice(j, same.b)))
+        i, j = same.a + same.size, same.b + same.size
+    return runs
+
+
+def excerpts(first: str, second: str, width: int) -> tuple[str, str]:
+    """Each on a line of this width: whole if both fit, and else around [what differs]."""
+    one, other = _whole(first), _whole(second)
+    if max(len(one), len(other)) > width and one != other:
+        one = _around(first, second, lambda old, _: f"[{shortened(old, width // 2)}]")
+        other = _around(first, second, lambda _, new: f"[{shortened(new, width // 2)}]")
+    return shortened(one, width), shortened(other, width)
+
+
+def marked_differences(text: str, match: str) -> str:
+    """As ``wdiff`` marks them: [-the match's words-]{+the text's+}. Spacing is no difference."""
+
+    def marked(old: str, new: str) -> str:
+        old, new = (shortened(words, _LONGEST_LISTED) for words in (old, new))
+        return (f"[-{old}-]" if old else "") + (f"{{+{new}+}}" if new else "")
+
+    return _around(match, text, marked)
+
+
+def _whole(text: str) -> str:
+    """With the fields that the text itself lacks, such as a system prompt."""
+    return " ".join(" ".join(fields_of(text)).split())
+
+
+def _around(first: str, second: str, shown: Callable[[str, str], str]) -> str:
+    """The first differences, with a few words around each. Case counts if nothing else does."""
+    a, b = (compiled(_PIECE).findall(_whole(text) + " ") for text in (first, second))
+    folded = ([piece.casefold() for piece in pieces] for pieces in (a, b))
+    runs = differing_runs(*folded) or differing_runs(a, b)
+    line, done = "", 0
+    for old, new in runs[:_MOST_LISTED]:
+        after = min(done + _CONTEXT, old.start) if line else 0
+        before = max(old.start - _CONTEXT, after)
+        line += "".join(a[done:after]) + "… " * (before > after) + "".join(a[before : old.start])
+        line += shown("".join(a[old]).strip(), "".join(b[new]).strip()) + " "
+        done = old.stop
+    if len(runs) > _MOST_LISTED:
+        return line + f"… and {len(runs) - _MOST_LISTED:,} more"
+    rest = "".join(a[done : done + _CONTEXT]) + "…" * (done + _CONTEXT < len(a))
+    return (line + rest).strip() if runs else ""

@@ -41,6 +41,7 @@ CASES = {
     "duplicates": release.exact_duplicates,
     "duplicates-approximate": duplicates.approximate,
     "duplicates-large": duplicates.at_scale,
+    "duplicates-crowds": duplicates.crowds,
     "hill": growth.wide_table,
     "tenfold": growth.tenfold,
     "release": release.all_jobs,

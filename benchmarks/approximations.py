@@ -20,7 +20,7 @@ def _datasets() -> Iterator[tuple[str, Any, Any]]:
     yield "Gaussian, 3 columns", rng.normal(size=(N, 3)), dv.kernels.RBF(0.7)
     centres = rng.normal(size=(500, 20))[np.minimum(rng.zipf(1.3, N), 500) - 1]
     yield "long-tailed clusters", centres + 0.1 * rng.normal(size=(N, 20)), dv.kernels.RBF(1.5)
-    yield "banking77, n-grams", list(rng.choice(banking_texts(), N, replace=False)), None
+    yield "banking77, n-grams", list(rng.choice(banking_texts(), N, replace=False)), "ngram"
 
 
 def _row(name: str, exact: dv.Spectrum, runs: list[dv.Spectrum]) -> int:
@@ -64,7 +64,7 @@ def rarity() -> None:
     texts[:600] = [texts[row] + ending for row, ending in zip(originals, endings, strict=True)]
     for name, x, kernel in [
         ("Fashion-MNIST, bandwidth 6", images, dv.kernels.RBF(6)),
-        ("banking77", texts, None),
+        ("banking77", texts, "ngram"),
     ]:
         estimated, exact = (dv.rarity(x, kernel=kernel, method=m) for m in ("nystrom", "dense"))
         errors = 100 * abs(estimated / exact - 1)

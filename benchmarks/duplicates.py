@@ -1,4 +1,4 @@
-"""The approximate search for near-duplicates: beside semhash, and at scale."""
+"""The search for near-duplicates: approximately, at scale, and in one huge cluster."""
 
 import importlib.util
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 import diversa as dv
-from benchmarks.measure import median_times, peak_megabytes, show, timed
+from benchmarks.measure import banking_texts, median_times, peak_megabytes, show, timed
 from benchmarks.selection import clustered
 
 COLUMNS, THRESHOLD = 384, 0.9
@@ -78,3 +78,25 @@ def at_scale() -> None:
             what = f"  recall on {len(checked)} rows, estimated as {result.recall:.1%}"
             show(what, 100 * is_found[checked].mean(), "%", at_least=97)
             show("  memory with the data, over the data's", 1 + peak / size, "x", at_most=2)
+
+
+def crowds() -> None:
+    """one huge cluster or one template, at a size and at four times that size"""
+    rng, instruction = np.random.default_rng(0), " ".join(banking_texts()[:12])
+    row = rng.standard_normal(COLUMNS)
+    jobs = {
+        "near-copies of one embedding": lambda n: (
+            row + 0.01 * rng.standard_normal((n, COLUMNS)),
+            None,
+        ),
+        "identical rows under two labels": lambda n: (
+            np.tile(row[:32], (n, 1)),
+            rng.integers(2, size=n),
+        ),
+        "texts of one template": lambda n: ([f"{instruction} Item {i}" for i in range(n)], None),
+    }
+    for (name, make), n in zip(jobs.items(), (15_000, 200_000, 10_000), strict=True):
+        calls = [partial(dv.duplicates, x, labels=labels) for x, labels in map(make, (n, 4 * n))]
+        small, large = median_times(*calls, rounds=3)
+        show(f"{n:,} {name}", small, "s")
+        show("  four times as many take", large / small, "x", at_most=5)

@@ -59,8 +59,10 @@ def ngram() -> None:
         matrix += (rows @ rows.T).toarray() / (2 * len(texts))
     dense, values = timed(lambda: scipy.linalg.eigvalsh(matrix))
     exact = np.exp(-values[values > 0] @ np.log(values[values > 0]))
-    (ours,) = median_times(lambda: dv.spectrum(texts))
-    errors = [abs(dv.spectrum(texts, rng=seed).vendi() / exact - 1) for seed in range(10)]
+    (ours,) = median_times(lambda: dv.spectrum(texts, kernel="ngram"))
+    errors = [
+        abs(dv.spectrum(texts, kernel="ngram", rng=seed).vendi() / exact - 1) for seed in range(10)
+    ]
     show("diversa, from the strings", ours, "s")
     show("faster than the eigenvalues alone", dense / ours, "x", at_least=20)
     show("largest error over 10 seeds", 100 * max(errors), "%", at_most=0.5)
@@ -77,7 +79,7 @@ def many_texts() -> None:
                 drawn = np.searchsorted(zipf, rng.random(rng.integers(250, 351)))
                 drawn[::3] = (drawn[::3] + 241 * topic) % len(words)
                 file.write(" ".join(words[drawn]) + "\n")
-        seconds, peak, result = command("score", path)
+        seconds, peak, result = command("score", path, "--kernel", "ngram")
     (score,) = result["scores"]
     show(f"a score of {score['low']:,.0f} to {score['high']:,.0f}", seconds, "s", at_most=600)
     show("peak resident", peak / 1000, "GB", at_most=6)

@@ -104,7 +104,7 @@ REAL: dict[str, Callable[[], Source]] = {
     "Fashion-MNIST, RBF 3": lambda: _pool(_fashion(), RBF(3)),
     "Fashion-MNIST, Laplacian 200": lambda: _pool(_fashion()[:4000], Laplacian(200)),
     "CIFAR-10, cosine": lambda: _pool(_images("cifar10")),
-    "banking77, n-grams": lambda: _pool(banking_texts()),
+    "banking77, n-grams": lambda: _pool(banking_texts(), "ngram"),
     "banking77, MiniLM, cosine": lambda: _pool(_questions()),
     "banking77, MiniLM, RBF 0.7": lambda: _pool(_questions(), RBF(0.7)),
     "NCI molecules, Tanimoto": lambda: _pool(_molecules(), "tanimoto"),

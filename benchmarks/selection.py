@@ -98,7 +98,7 @@ def pooled_against_exact() -> None:
         ("clusters, cosine", clustered(50_000), 2500, None),
         ("Fashion-MNIST, cosine", images, 1000, None),
         ("Fashion-MNIST, RBF", images, 1000, dv.kernels.RBF(6)),
-        ("banking77, n-grams", banking_texts(), 1000, None),
+        ("banking77, n-grams", banking_texts(), 1000, "ngram"),
     ]:
         (slow, exact), (fast, found) = (
             timed(lambda x=x, k=k, kernel=kernel, m=m: dv.select(x, k, kernel=kernel, method=m))

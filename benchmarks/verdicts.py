@@ -67,7 +67,7 @@ def sources() -> dict[str, Source]:
         "Student's t": Source(_student(np.ones(16)), _student(np.full(16, 0.6))),
         "digits, RBF": Source(_rows_of(digits), _rows_of(digits[labels < 3]), False, "rbf"),
         "banking77, repeated": Source(
-            _rows_of(answers, ranks**-1.5), _rows_of(answers, ranks**-2.2), False
+            _rows_of(answers, ranks**-1.5), _rows_of(answers, ranks**-2.2), False, "ngram"
         ),
     }
 

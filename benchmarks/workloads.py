@@ -124,7 +124,7 @@ JOBS: dict[str, Callable[[], Call]] = {
     "Fourier": lambda: partial(
         dv.vendi, _normal(30_000, 64), kernel=dv.kernels.RandomFourier(11, 2048)
     ),
-    "n-grams": lambda: partial(dv.spectrum, banking_texts()),
+    "n-grams": lambda: partial(dv.spectrum, banking_texts(), kernel="ngram"),
     "self-BLEU": lambda: _repeated(partial(dv.metrics.self_bleu, banking_texts()[:3000]), 20),
     "prdc": lambda: partial(dv.metrics.prdc, *_normal(2, 10_000, 384)),
     "select, exact": lambda: partial(dv.select, _images(20_000), 100),

@@ -113,9 +113,10 @@ class Tracking(Run):
             csv.writer(file).writerows([["text"], *zip(texts)])
         x, words = embedded(source, folder), dv.kernels.NGram([1])
         measures: Measures = {
-            "Vendi, n-grams": (lambda rows: dv.vendi(texts[rows]), 1),
+            "Vendi, words": (lambda rows: dv.vendi(texts[rows]), 1),
+            "Vendi, n-grams": (lambda rows: dv.vendi(texts[rows], kernel="ngram"), 1),
             "Vendi, single words": (lambda rows: dv.vendi(texts[rows], kernel=words), 1),
-            "IntDiv, n-grams": (lambda rows: metrics.intdiv(texts[rows]), 1),
+            "IntDiv, n-grams": (lambda rows: metrics.intdiv(texts[rows], kernel="ngram"), 1),
             "distinct-2": (lambda rows: metrics.distinct_n(texts[rows]), 1),
             "self-BLEU": (lambda rows: metrics.self_bleu(texts[rows]), -1),
         }

@@ -25,6 +25,7 @@ from diversa.kernels._base import Kernel
 from diversa.kernels._registry import NAMED, with_options
 from diversa.kernels._resolve import KernelLike, resolve
 from diversa.kinds._base import Kind
+from diversa.kinds._numbers import NUMBERS, kind_of_columns
 from diversa.kinds.text._kind import TEXT
 from diversa.kinds.text._tokens import holds_text
 
@@ -83,13 +84,16 @@ def accepts_datasets(function: Callable[Parameters, Result]) -> Callable[Paramet
 def is_table(samples: Any, kernel: KernelLike) -> bool:
     """Whether these are a bare data frame that is to be read as ``dv.read`` would read it.
 
-    One column of texts is a list. A matrix of similarities, or the rows for a user's own kernel,
-    are taken as they are.
+    One column of texts is a list, and numbered columns of numbers are an array, which saves time.
+    A matrix of similarities, or the rows for a user's own kernel, are taken as they are.
     """
     if not hasattr(type(samples), "columns") or not hasattr(samples, "__len__"):
         return False
     chosen = resolve(kernel)
-    return chosen._kind is not None and not chosen._takes_matrix and not holds_text(samples)
+    if chosen._kind is None or chosen._takes_matrix or holds_text(samples):
+        return False
+    are_numbers = hasattr(samples, "iloc") and all(dtype.kind in "iuf" for dtype in samples.dtypes)
+    return not (are_numbers and kind_of_columns(list(map(str, samples.columns))) == NUMBERS)
 
 
 def with_tables_read(

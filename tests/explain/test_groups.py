@@ -130,7 +130,7 @@ def test_an_estimate_says_so(rng):
         (np.array([0, 1, np.nan]), "no value in row 2"),
         (pd.Series([0, pd.NA, 1], dtype="Int64"), "no value in row 1"),
         (np.eye(3), "argmax"),
-        ("abc", "nor a column"),
+        ("abc", "is a str"),
         (pd.Series([0, 0, 1], index=[2, 1, 0]), "different orders"),
     ],
 )

@@ -58,7 +58,7 @@ def test_streams_shards_and_dask_give_the_same_score(frame, shards, tmp_path, or
     assert dv.vendi(dv.read(shards), checkpoint=tmp_path / "run.npz") == expected
     assert diversa.dask.vendi(shards) == expected
     spread = dd.from_pandas(frame.assign(id=range(120), label=1, n=2.0), npartitions=5)
-    assert diversa.dask.vendi(spread, weights="n") == expected
+    assert diversa.dask.vendi(spread, weights="n") == dv.vendi(spread, weights="n") == expected
     assert diversa.dask.vendi(spread, columns=list(frame)) == expected
     assert diversa.dask.vendi(spread, weights="n", kernel="cosine") == pytest.approx(oracle(frame))
 

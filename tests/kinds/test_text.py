@@ -218,12 +218,12 @@ def test_a_leak_is_found_in_a_set_of_another_layout(tmp_path):
 def test_the_evidence_is_where_the_texts_differ(cli, tmp_path):
     copy = PASSAGE.replace("soup", "stew")
     assert marked_differences(copy, PASSAGE) == (
-        "… small galley sells [-soup,-]{+stew,+} bread and coffee …"
+        "… A small galley sells [-soup-]{+stew+}, bread and coffee …"
     )
-    assert excerpts(PASSAGE, copy, 70)[1] == "… small galley sells [stew,] bread and coffee …"
+    assert excerpts(PASSAGE, copy, 70)[1] == "… A small galley sells [stew], bread and coffee …"
     (path := tmp_path / "a.txt").write_text(f"{PASSAGE}\n{copy}\n")
-    assert "[stew,]" in cli.run("dedup", path, "--pairs", tmp_path / "pairs.csv").stdout
-    assert "{+stew,+}" in pd.read_csv(tmp_path / "pairs.csv").difference[0]
+    assert "[stew]" in cli.run("dedup", path, "--pairs", tmp_path / "pairs.csv").stdout
+    assert "{+stew+}" in pd.read_csv(tmp_path / "pairs.csv").difference[0]
 
 
 def test_a_model_adds_rewordings_but_overrules_no_evidence(text_model, cases):

@@ -60,6 +60,8 @@ def _in_memory(data: Any) -> InMemory:
     import pyarrow as pa
 
     source = InMemory(f"the {type(data).__name__}")
+    if hasattr(data, "to_delayed") and hasattr(data, "columns"):  # Dask's
+        data = data.compute()
     library = type(data).__module__.partition(".")[0]
     if library == "datasets" and isinstance(data, dict):
         raise InputError(f"{source} holds the splits of a dataset. Pass one: {listing([*data])}.")

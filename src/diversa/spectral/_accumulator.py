@@ -14,7 +14,7 @@ from diversa._arrays import (
     to_numpy,
     trusted,
 )
-from diversa._datasets import Stream, is_dataset, stream_of
+from diversa._datasets import Stream, is_dataset, is_table, stream_of, with_tables_read
 from diversa._errors import InputError, RowError, as_input_errors
 from diversa._locks import process_lock
 from diversa.embed._provenance import Provenance, check_one_model, is_provenance
@@ -82,7 +82,8 @@ class Accumulator:
         Parameters
         ----------
         batch
-            A row of numbers per sample. Or a ``Dataset``, which is read a part at a time.
+            A row of numbers per sample. Or a ``Dataset`` or a data frame, which is read a part at
+            a time, without its ids and labels.
         weights
             One per row, or with a Dataset the name of a column. They count across batches, and a
             row without one has weight 1.
@@ -96,13 +97,15 @@ class Accumulator:
         >>> accumulator.spectrum().eigenvalues
         array([0.75, 0.25])
         """
+        if is_table(batch, self._kernel) and len(batch):
+            (batch,) = with_tables_read({"samples": batch, "weights": weights}).values()
         if is_dataset(batch):
             self._update_from(stream_of(batch, self._kernel, weights))
             return
         x = _checks.numbers(batch, "batch")
         if x.ndim and not x.shape[0]:
             return
-        columns = list(batch.columns) if hasattr(batch, "columns") else None
+        columns = list(map(str, batch.columns)) if hasattr(batch, "columns") else None
         with as_input_errors():
             state = batch_state(self._kernel, x, weights, self._precision)
         with _adding:

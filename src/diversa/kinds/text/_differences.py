@@ -8,9 +8,9 @@ from diversa._printing import shortened
 from diversa.kinds.text._fields import fields_of
 from diversa.kinds.text._tokens import UNSPACED, compiled
 
-_PIECE = rf"(?:[{UNSPACED}]|[^\s{UNSPACED}]{{1,40}})\s*"
-# The words that are shown before and after a difference.
-_CONTEXT = 3
+_PIECE = rf"(?:[\w--[{UNSPACED}]]{{1,40}}|\S)\s*"
+# The words and marks that are shown before and after a difference.
+_CONTEXT = 4
 _MOST_LISTED, _LONGEST_LISTED = 20, 200
 
 
@@ -28,8 +28,8 @@ def excerpts(first: str, second: str, width: int) -> tuple[str, str]:
     """Each on a line of this width: whole if both fit, and else around [what differs]."""
     one, other = _whole(first), _whole(second)
     if max(len(one), len(other)) > width and one != other:
-        one = _around(first, second, lambda old, _: f"[{shortened(old, width // 2)}]")
-        other = _around(first, second, lambda _, new: f"[{shortened(new, width // 2)}]")
+        one = _around(first, second, lambda old, _: f"[{shortened(old, width // 2)}]") or one
+        other = _around(first, second, lambda _, new: f"[{shortened(new, width // 2)}]") or other
     return shortened(one, width), shortened(other, width)
 
 
@@ -51,16 +51,17 @@ def _whole(text: str) -> str:
 def _around(first: str, second: str, shown: Callable[[str, str], str]) -> str:
     """The first differences, with a few words around each. Case counts if nothing else does."""
     a, b = (compiled(_PIECE).findall(_whole(text) + " ") for text in (first, second))
-    folded = ([piece.casefold() for piece in pieces] for pieces in (a, b))
-    runs = differing_runs(*folded) or differing_runs(a, b)
+    runs = differing_runs(*([piece.strip().casefold() for piece in side] for side in (a, b)))
+    runs = runs or differing_runs(*([piece.strip() for piece in side] for side in (a, b)))
     line, done = "", 0
     for old, new in runs[:_MOST_LISTED]:
         after = min(done + _CONTEXT, old.start) if line else 0
         before = max(old.start - _CONTEXT, after)
-        line += "".join(a[done:after]) + "… " * (before > after) + "".join(a[before : old.start])
-        line += shown("".join(a[old]).strip(), "".join(b[new]).strip()) + " "
+        line += "".join(a[done:after]) + " … " * (before > after) + "".join(a[before : old.start])
+        removed, added = "".join(a[old]), "".join(b[new])
+        line += shown(removed.strip(), added.strip()) + " " * (added or removed).endswith(" ")
         done = old.stop
     if len(runs) > _MOST_LISTED:
-        return line + f"… and {len(runs) - _MOST_LISTED:,} more"
-    rest = "".join(a[done : done + _CONTEXT]) + "…" * (done + _CONTEXT < len(a))
-    return (line + rest).strip() if runs else ""
+        return " ".join(line.split()) + f" … and {len(runs) - _MOST_LISTED:,} more"
+    rest = "".join(a[done : done + _CONTEXT]) + " …" * (done + _CONTEXT < len(a))
+    return " ".join((line + rest).split()) if runs else ""

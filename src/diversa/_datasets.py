@@ -92,6 +92,8 @@ def is_table(samples: Any, kernel: KernelLike) -> bool:
     chosen = resolve(kernel)
     if chosen._kind is None or chosen._takes_matrix or holds_text(samples):
         return False
+    if hasattr(getattr(samples, "sparse", None), "density"):  # which Arrow cannot hold
+        return False
     are_numbers = hasattr(samples, "iloc") and all(dtype.kind in "iuf" for dtype in samples.dtypes)
     return not (are_numbers and kind_of_columns(list(map(str, samples.columns))) == NUMBERS)
 

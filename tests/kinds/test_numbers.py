@@ -58,7 +58,8 @@ def test_streams_shards_and_dask_give_the_same_score(frame, shards, tmp_path, or
     assert dv.vendi(dv.read(shards), checkpoint=tmp_path / "run.npz") == expected
     assert diversa.dask.vendi(shards) == expected
     spread = dd.from_pandas(frame.assign(id=range(120), label=1, n=2.0), npartitions=5)
-    assert diversa.dask.vendi(spread, weights="n") == dv.vendi(spread, weights="n") == expected
+    assert diversa.dask.vendi(spread, weights="n") == expected
+    assert dv.vendi(spread, weights="n") == expected
     assert diversa.dask.vendi(spread, columns=list(frame)) == expected
     assert diversa.dask.vendi(spread, weights="n", kernel="cosine") == pytest.approx(oracle(frame))
 
@@ -105,7 +106,16 @@ def test_the_words_and_flags_of_a_row_are_among_its_values():
     frame = pd.DataFrame({"id": [7, 8, 9, 10], "age": 30.5, "pay": 0.0, "city": list("aaba")})
     frame = frame.assign(smokes=[True, False, True, True])
     assert dv.duplicates(frame).match.tolist() == [-1, -1, -1, 0]
-    assert dv.duplicates(frame[:3], against=frame[3:]).match.tolist() == [0, -1, -1]
+    assert dv.duplicates(frame[:3], against=frame[["age", "pay"]][3:]).match.tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("name", ["target", "timestamp", "nanoseconds"])
+def test_rows_that_differ_in_a_label_or_a_time_are_kept(name, tmp_path):
+    frame = pd.DataFrame({"age": 30.5, "pay": 2.5, name: 2**60 + np.array([0, 1, 0])})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    for samples in (frame, dv.read(tmp_path / "a.csv")):
+        assert dv.duplicates(samples).match.tolist() == [-1, -1, 0]
+    assert dv.duplicates(frame, labels=name).conflicts.tolist() == [[0, 1], [1, 2]]
 
 
 @pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer", "digits", "walks", "places"])

@@ -57,6 +57,7 @@ def test_different_texts_are_kept(cases, name, threshold):
         ("Find f'", "Find f"),
         ("x[1:]", "x[:1]"),
         ("x[:n]", "x[n]"),
+        ("?!", "..."),
         ("a - b", "a b"),
         ("p-q", "pq"),
         ("It costs .5", "It costs 5"),
@@ -205,6 +206,12 @@ def test_a_chat_is_its_turns_and_its_pictures(tmp_path):
     ]
     path = chats(tmp_path, *([("user", PASSAGE), ("assistant", said)] for said in ("Yes", "No")))
     assert (dropped(dv.read(path)), dropped(dv.read(path, role="user"))) == ([], [1])
+
+
+def test_saved_embeddings_of_chats_keep_the_system_prompt_as_a_field(cases, tmp_path):
+    path, saved = cases / "system-prompts.jsonl", tmp_path / "e.npz"
+    dv.read(path).embed(lambda texts: np.ones((len(texts), 4)), path=saved)
+    assert dropped(dv.read(path, embeddings=saved)) == []
 
 
 def test_a_leak_is_found_in_a_set_of_another_layout(tmp_path):

@@ -118,7 +118,8 @@ class ByEvidence(ByKernel):
         start = 0
         for part, given, size in zip(self._parts, self._given, self._sizes, strict=True):
             own = [row - start for row in rows if start <= row < start + size]
-            items = items_of(part, own) if part else ((i, given[i]) for i in own)
+            listed = ((i, given[i] if isinstance(given, list) else None) for i in own)
+            items = items_of(part, own) if part else listed
             yield from ((start + sample, item) for sample, item in items)
             start += size
 

@@ -6,6 +6,7 @@ model's vocabulary lacks is refused, since all such texts would get one row.
 
 import re
 from abc import abstractmethod
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -75,6 +76,11 @@ class TextEncoder(Encoder):
             windows.append([w for some in self._windows(_parts(text, count)) for w in some])
         return windows
 
+    @cached_property
+    def _lacks_foreign_words(self) -> bool:
+        """A multilingual model spells out a rare word too, but not the Russian for "person"."""
+        return len(self.tokens(["человек"], bare=True)[0]) > 4
+
     def _is_unreadable(self, text: str) -> bool:
         """Whether a third of its letters are unknown to the model, or known only one by one."""
         words = text.split()
@@ -84,7 +90,7 @@ class TextEncoder(Encoder):
         for word, ids in zip(foreign, foreign and self.tokens(foreign, bare=True), strict=True):
             letters = len(_FOREIGN.findall(word))
             is_spelled_out = letters >= 4 and len(ids) >= 0.8 * len(word)
-            if is_spelled_out and not _SYLLABLES.search(word):
+            if is_spelled_out and self._lacks_foreign_words and not _SYLLABLES.search(word):
                 unread += letters
             elif ids and self.unknown is not None:
                 unread += letters * ids.count(self.unknown) / len(ids)

@@ -20,37 +20,44 @@ _NARROWEST = 16
 _USUAL_OFFSET = 0.5
 
 
-class Embeddings(Kind):
+class _Numbers(Kind):
+    """A row's item is what its table has beside the numbers: words, flags and labels."""
+
+    has_items = False
+
+    def evidence(self, rows: Rows) -> Evidence:
+        # Another set may lack those columns, and a leak is one whatever its label.
+        return Evidence(rows.same_values() if rows.n_others else self.first_identical(rows))
+
+
+class Embeddings(_Numbers):
     """Any array. It is taken for embeddings only if it looks like them."""
 
     name = "numbers"
-    has_items = False
 
     def evidence(self, rows: Rows) -> Evidence:
         if rows.model and rows.model.get("windowed"):
             return Evidence(rows.same_values())  # the means of long texts are alike by their topic
         if not (rows.model or are_embeddings(rows.values)):
-            return Evidence(rows.same_values())
+            return super().evidence(rows)
         threshold = MODEL_THRESHOLDS.get(rows.model_name, THRESHOLD)
         return Evidence(None, _above_offset(threshold, _some_rows(rows.values)))
 
 
-class Measurements(Kind):
-    """Named columns, each in its own unit. A row's item is its words and flags, if it has any."""
+class Measurements(_Numbers):
+    """Named columns, each in its own unit."""
 
     name = "measurements"
-    has_items = False
     kernel = "standardized"
 
     def kernel_for(self, n_columns: int) -> str:
         return "rbf" if n_columns == 1 else self.kernel  # one number has no direction
 
 
-class Abundance(Kind):
+class Abundance(_Numbers):
     """Counts of species, which ``hill`` and ``partition`` take."""
 
     name = "abundance"
-    has_items = False
 
 
 NUMBERS, MEASUREMENTS, ABUNDANCE = Embeddings(), Measurements(), Abundance()

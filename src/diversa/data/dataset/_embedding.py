@@ -18,6 +18,7 @@ from diversa.data.dataset._numbers import whole_rows
 from diversa.data.dataset._per_row import aligned, check_order
 from diversa.data.dataset._raw import RawItems, kept_fields
 from diversa.data.dataset._settings import Settings
+from diversa.data.meaning._conversations import ROLES
 from diversa.data.meaning._items import Items
 from diversa.embed._encoder import Encoder, FunctionEncoder
 from diversa.kinds._base import Kind, ModelChoice
@@ -95,7 +96,10 @@ def with_saved_embeddings(files: Files, options: Options, settings: Settings) ->
         sheet=options.sheet or made_from["sheet"],
         encoding=options.encoding or made_from["encoding"],
     )
-    roles = settings.roles or tuple(made_from["roles"])
+    # The default roles were not asked for, so a system prompt is still a field.
+    roles = settings.roles or (
+        () if made_from["roles"] == [*ROLES[1:]] else tuple(made_from["roles"])
+    )
     kind = kind_named(made_from["kind"])
     items = detected(files, options, replace(settings, kind=kind, roles=roles), None)
     gathered = gather(items, kept_fields(options))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 from diversa._errors import InputError
@@ -27,17 +28,28 @@ def originals(contents: Contents, samples: Sequence[int]) -> tuple[Kind | None, 
 
 
 def items_of(contents: Contents, samples: Sequence[int]) -> Iterator[tuple[int, Any]]:
-    """Each sample with its item, in any order. For numbers, that is the row's words and flags."""
+    """Each sample with its item, in any order. For numbers, that is the row's other values."""
     if contents.compared_as.is_string:
         return ((sample, contents.values[sample]) for sample in samples)
     contents.files.check_unchanged()
     whole = _whole(contents)
     if isinstance(whole, RawItems):
         return _read_again(whole.items, samples, contents.rows.__getitem__, lambda row, _: row)
-    left_out = contents.readings[0].left_out.items() if len(samples) else ()
-    names = [name for name, why in left_out if why in ("text", "true or false") and not role(name)]
-    columns = [contents.cells(name) for name in names]
+    columns = list(map(contents.cells, _telling_columns(contents))) if len(samples) else []
     return ((sample, tuple(str(cells[sample]) for cells in columns)) for sample in samples)
+
+
+def _telling_columns(contents: Contents) -> list[str]:
+    """Those that tell rows apart, and that the samples lack or have rounded. Ids do not."""
+    reading = contents.readings[0]
+    left_out = [
+        name
+        for name, why in reading.left_out.items()
+        if why in ("text", "true or false", "label", "id")
+        and (name.lower() == "timestamp" or (why != "id" and role(name) in (None, "label")))
+    ]
+    is_rounded = (abs(contents.values) >= 2**53).any(axis=0) if reading.named else []
+    return left_out + list(compress(reading.used, is_rounded))
 
 
 def _whole(contents: Contents) -> Contents:

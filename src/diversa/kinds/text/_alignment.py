@@ -28,8 +28,9 @@ _NUMBER_WORDS = frozenset(
     {"one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "twice", "half"}
 )
 _COURTESY = re.compile(r"((hi|hello|hey|please( help)?|thanks|thank you) ?)+")
-_SENTENCE_END = re.compile(r"[.?!]\W*\s|[\n\u3002]")
-_QUESTION_END = re.compile(r"\S*[?\u061f](\W*\s|\W*$)")
+_SENTENCE_END = re.compile(r"[.?!][\"')\]]?\s|[\n\u3002]")
+# Straight after a word, and so not as in ``a ? b : c``.
+_QUESTION_END = re.compile(r"[^\s?\u061f]*+[?\u061f]")
 
 
 class Passage:
@@ -48,8 +49,6 @@ class Passage:
 
     @cached_property
     def own_length(self) -> float:
-        if not self.words:
-            return 0
         in_template = np.convolve(self.sharing >= MANY, np.ones(PHRASE, bool), "valid")
         return len(" ".join(compress(self.words, ~in_template))) / 5
 
@@ -66,7 +65,8 @@ class Passage:
         """For each word and for the end, the number of the question that it is in, or 0."""
         numbers, start, count = np.zeros(len(self.words) + 1, int), 0, 0
         for stop, gap in enumerate(self.gaps):
-            if _QUESTION_END.match(gap):
+            is_inside_word = gap == "?" and stop < len(self.words) and self.words[stop].isascii()
+            if _QUESTION_END.match(gap) and not is_inside_word:
                 numbers[start : stop + 1] = count = count + 1
             is_abbreviation = gap == ". " and stop > 0 and len(self.words[stop - 1]) <= 2
             if _SENTENCE_END.search(gap) and not is_abbreviation:
@@ -116,6 +116,8 @@ Edit = tuple[_Span, _Span]
 
 def similarity(a: Passage, b: Passage, least: float) -> float:
     """From 0 to 1. What is under ``least`` is not worked out to the end."""
+    if not (a.words and b.words):
+        return float(_spelling.bare_text(a.text) == _spelling.bare_text(b.text))
     whole, own = max(a.length, b.length, 1), max(a.own_length, b.own_length, 1)
     losses: dict[Edit, float] = {}
     slips: list[Edit] = []

@@ -29,7 +29,7 @@ _PUNCTUATION = rf"""(?x)
     | (?<=\w) - (?=\p{{L}})                        # top-up
     | (?<=\p{{L}}{{2}}) \s+ -+ \s+ (?=\p{{L}}{{2}})  # a dash - between words
     | (?<=\w|^) (?: (?!(?<=\s|^)[.!]\w) {_PROSE} )++ (?=\w|$)  # all that stands between two words
-    | [.;:?!]++ (?=\s|$) | ,                       # the end of a clause, after any other mark
+    | (?<![.;:?!]) [.;:?!]++ (?=\s|$) | ,          # the end of a clause, after any other mark
 """
 
 

@@ -92,6 +92,7 @@ def test_a_small_difference_that_carries_meaning_is_kept(pair):
         (("Hello, world!", "hello   world"), True),
         (("She said “no”.", "she said 'no'"), True),
         (("STRASSE ｆｕｌｌ", "straße full"), True),  # noqa: RUF001
+        (("Take 16 \u2013 3 eggs", "take 16-3 eggs"), True),
         (("f(a, b)", "f(a,b)"), True),
         (("Is it 5?", "is it 5!!"), True),
         (("How do I reset my password?", "How do I reset my pasword?"), False),

@@ -7,6 +7,7 @@ import numpy as np
 from diversa._arrays import Array
 from diversa.curate._dropping import Dropping
 from diversa.curate._searches import KernelSearch, Search
+from diversa.kinds._base import ALMOST
 
 _LADDER = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999, 1.0)
 _STEPS, _PAIRS_PER_SIDE = 2, 3
@@ -78,12 +79,13 @@ def _closest(
 ) -> list[Pair]:
     """Of the wanted rows' pairs, those nearest to the threshold."""
     rows = np.flatnonzero(is_wanted)
+    most = ALMOST if threshold == 1 and not dropped else 1.0  # so that it is not shown as 1
     gaps = np.abs(outcome.similarity[rows] - threshold)
     return [
         Pair(
             row=int(row),
             match=int(outcome.match[row]) - search.offset,
-            similarity=min(float(outcome.similarity[row]), 1.0),
+            similarity=min(float(outcome.similarity[row]), most),
             dropped=dropped,
         )
         for row in rows[np.argsort(gaps, kind="stable")[:_PAIRS_PER_SIDE]]

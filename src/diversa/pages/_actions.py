@@ -73,10 +73,11 @@ def _drop(overview: Overview, commands: Commands, threshold: str | None) -> Acti
     if not duplicates.redundant:
         return None
     flags, arguments = _threshold(threshold)
+    likeness = f"has a similarity of {duplicates.threshold:g} or more to"
+    likeness = "is the same as" if duplicates.threshold == 1 else likeness
     return Action(
         f"Drop {count(duplicates.redundant, 'near-duplicate')}",
-        f"Each has a similarity of {duplicates.threshold:g} or more to an earlier sample. That "
-        f"leaves {len(duplicates.keep):,}.",
+        f"Each {likeness} an earlier sample. That leaves {len(duplicates.keep):,}.",
         commands.command("dedup", *flags, "-o", commands.output("deduplicated"))
         or commands.call("duplicates", *arguments) + ".keep",
         "Near-duplicates",

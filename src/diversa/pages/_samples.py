@@ -72,11 +72,12 @@ def outliers(overview: Overview, shelf: Shelf, shown: Shown) -> Section:
 
 def duplicates(overview: Overview, shelf: Shelf, shown: Shown) -> Section:
     result = overview.duplicates
-    text = f"No two samples have a similarity of {result.threshold:g} or more."
+    least = "1" if result.threshold == 1 else f"{result.threshold:g} or more"
+    text = f"No two samples have a similarity of {least}."
     if result.clusters:
         linked = sum(map(len, result.clusters))
         text = (
-            f"Similarities of {result.threshold:g} or more link {linked:,} samples into "
+            f"Similarities of {least} link {linked:,} samples into "
             f"{count(len(result.clusters), 'set')}. Dropping each sample that repeats one already "
             f"kept would leave {len(result.keep):,} of {overview.spectrum.n_samples:,}."
         )

@@ -15,8 +15,9 @@ _ASCII_WORD = re.compile(r"(\w+)")
 _ONLY_WORDS = bytes(c if _ASCII_WORD.match(chr(c)) else ord(" ") for c in range(256))
 _RAISED = re.compile("[\u2070-\u207f\xb2\xb3\xb9]+")
 _LOWERED = re.compile("[\u2080-\u209c]+")
-_TYPOGRAPHY = re.compile("[\u200b\ufeff\xad\ufe0f\u2018\u2019\u201c\u201d\u2212]")
-_TYPED = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2212": "-"}
+# What a word processor makes of quotes and hyphens, and what it adds unseen.
+_TYPED = dict(zip("\u2018\u2019\u201c\u201d\u2010\u2011\u2013\u2212", "''\"\"----", strict=True))
+_TYPOGRAPHY = re.compile(f"[{''.join(_TYPED)}\u200b\ufeff\xad\ufe0f]")
 
 _PROSE = r"[\s[\p{P}--[\-\#%&*/@\\_()\[\]\{\}\u2032]]]"
 _SYMBOL = r"(?:\d|\b[b-hj-z\p{Greek}]\b)"

@@ -37,8 +37,6 @@ class SameWords(Confirmation):
         threshold = MODEL_THRESHOLDS.get(rows.model_name, THRESHOLD)
         super().__init__(first_spellings(fields), threshold if rows.is_embedded else _THRESHOLD)
         self._rows, self._fields = rows, fields
-        # Words are judged on the model's scale, so that by default a model only adds copies.
-        self._scale = (1 - self.threshold) / (1 - _THRESHOLD)
         # The index has one row of each spelling, and those of the other set first.
         order, firsts = np.roll(np.arange(rows.n), -n), cast(Array, self.firsts)
         self._indexed = order[np.sort(np.unique(firsts[order], return_index=True)[1])]
@@ -53,8 +51,7 @@ class SameWords(Confirmation):
         return least if self._rows.is_embedded else None
 
     def candidates(self, least: float) -> Array:
-        sought = min(self._by_words(least), _SOUGHT)
-        return self._indexed[self._phrases.candidates(sought, self._n_others)]
+        return self._indexed[self._phrases.candidates(min(least, _SOUGHT), self._n_others)]
 
     def similarity(self, row: int, other: int, least: float) -> float:
         pairs = list(zip(self._fields[row], self._fields[other], strict=False))
@@ -64,8 +61,7 @@ class SameWords(Confirmation):
         # An answer is short and tells most rows apart, so it goes first.
         for field in reversed([i for i, (a, b) in enumerate(pairs) if a != b]):
             a, b = (self._passage(self._first_text[i] + field) for i in (row, other))
-            by_words = _alignment.similarity(a, b, self._by_words(least))
-            lowest = min(lowest, by_words and 1 - self._scale * (1 - by_words))
+            lowest = min(lowest, self._rescaled(_alignment.similarity(a, b, min(least, _SOUGHT))))
             if len(pairs) == 1 and self._rows.is_embedded and _may_be_reworded(a, b):
                 # A model that finds no difference at all between other words has not seen them.
                 cosine = self._rows.alike(row, other)
@@ -74,8 +70,10 @@ class SameWords(Confirmation):
                 return 0.0
         return lowest
 
-    def _by_words(self, similarity: float) -> float:
-        return max(1 - (1 - similarity) / self._scale, min(similarity, _SOUGHT))
+    def _rescaled(self, by_words: float) -> float:
+        """Near-copies go on the model's scale, so that by default a model only adds copies."""
+        scale = (1 - self.threshold) / (1 - _THRESHOLD)
+        return 1 - scale * (1 - by_words) if by_words >= _SOUGHT else by_words
 
     def same_prompts(self) -> Array | None:
         answered = np.flatnonzero([len(fields) > 1 for fields in self._fields])

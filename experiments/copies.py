@@ -179,9 +179,8 @@ def molecules(data: Path) -> Planted:
     originals = [smiles for line in lines if Chem.MolFromSmiles(smiles := line.split()[0])]
 
     def reordered(smiles: str, rng: np.random.Generator) -> str:
-        return Chem.MolToRandomSmilesVect(Chem.MolFromSmiles(smiles), 1, int(rng.integers(1, 999)))[
-            0
-        ]
+        seed = int(rng.integers(1, 999))
+        return Chem.MolToRandomSmilesVect(Chem.MolFromSmiles(smiles), 1, seed)[0]
 
     def inchi(smiles: str) -> str:
         return Chem.MolToInchi(Chem.MolFromSmiles(smiles)) or smiles

@@ -1,7 +1,8 @@
 """Checks at the door: what users pass becomes arrays that the inside can trust."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,20 @@ from diversa._arrays import (
 )
 from diversa._errors import InputError, RowError, needing
 from diversa._locks import importing
-from diversa._messages import Message, argument
+from diversa._messages import Message, argument, message_of
 
 NOT_FINITE = "holds NaN or infinity. Remove the row, or fill in its values."
 SAMPLES = Message("samples", "the input")
 NO_ROWS = SAMPLES + " has no rows. Pass at least one sample."
+
+
+@contextmanager
+def about(name: str) -> Iterator[None]:
+    """Put an input's name before whatever is found wrong with it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(name + ": " + message_of(error)) from None
 
 
 def order(q: Any) -> float:

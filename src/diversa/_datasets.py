@@ -13,10 +13,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
+from diversa import _checks
 from diversa._comparable import check_column_order, comparable_values
 from diversa._errors import InputError, RowError, as_input_errors
 from diversa._labels import check_alignment
-from diversa._messages import Message, argument, message, message_of
+from diversa._messages import Message, argument, message
 from diversa.data._reading import AmbiguousInput
 from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._dataset import Dataset
@@ -103,7 +104,7 @@ def with_tables_read(
 ) -> dict[str, Any]:
     """The sets of samples among a call's arguments, with Datasets in place of bare data frames.
 
-    The ``first`` comes last. ``every_text`` is as in ``with_every_text``.
+    ``every_text`` is as in ``with_every_text``.
     """
     from diversa.data.dataset._read import read
 
@@ -127,10 +128,8 @@ def with_tables_read(
         return dataset
 
     def named(name: Any, samples: Any) -> Any:
-        try:
+        with _checks.about(str(name)):
             return opened(samples)
-        except InputError as error:
-            raise InputError(f"{name}: " + message_of(error)) from None
 
     others = (name for name in _OTHER_SAMPLES if name in arguments)
     read_others = {name: opened(arguments[name], has_per_row=False) for name in others}

@@ -16,7 +16,6 @@ from diversa import _checks, _progress
 from diversa._arrays import on_device, precision_of, slices
 from diversa._datasets import meant_for
 from diversa._errors import InputError, needing
-from diversa._messages import message_of
 from diversa.data import _remote
 from diversa.data._reading import Options, Reading
 from diversa.data._shards import Columns
@@ -171,7 +170,7 @@ def _leaves(data: Any, weights: Any, job: Job, client: Any) -> tuple[Job, list[A
     if weights is not None and not job.options.weights:
         raise InputError("weights must name a column here. Add one to the data, and pass its name.")
     if hasattr(data, "to_delayed"):
-        return _of_blocks("partition", data.to_delayed(), job, client)
+        return _of_frames("partition", data.to_delayed(), job, client)
     shards = [data] if isinstance(data, str | os.PathLike) else data
     if not isinstance(shards, list | tuple) or not shards or isinstance(shards[0], list | tuple):
         raise InputError(
@@ -179,7 +178,7 @@ def _leaves(data: Any, weights: Any, job: Job, client: Any) -> tuple[Job, list[A
         )
     if all(isinstance(shard, str | os.PathLike) for shard in shards):
         return _of_files(sources_of(list(shards)), job, client)
-    return _of_blocks("shard", shards, job, client)
+    return _of_frames("shard", shards, job, client)
 
 
 def _of_array(array: Any, weights: Any, job: Job, client: Any) -> tuple[Job, list[Any]]:
@@ -199,15 +198,20 @@ def _of_array(array: Any, weights: Any, job: Job, client: Any) -> tuple[Job, lis
     return _of_blocks("block", blocks, job, client, weights.rechunk(array.chunks[:1]).to_delayed())
 
 
+def _of_frames(noun: str, blocks: Sequence[Any], job: Job, client: Any) -> tuple[Job, list[Any]]:
+    """For blocks that may be data frames. The first with rows settles the columns."""
+    for i, block in enumerate(blocks):
+        settle = _delayed(partial(_for_frame, job, f"{noun} {i}"))
+        if settled := settle(block).compute(scheduler=client):
+            return _of_blocks(noun, blocks, settled, client)
+    return _of_blocks(noun, blocks, job, client)
+
+
 def _of_blocks(
     noun: str, blocks: Sequence[Any], job: Job, client: Any, weights: Any = None
 ) -> tuple[Job, list[Any]]:
     block_weights = [None] * len(blocks) if weights is None else weights
     names = [f"{noun} {i}" for i in range(len(blocks))]
-    for name, block in zip(names, blocks, strict=True) if noun != "block" else ():
-        if settled := _delayed(partial(_for_frame, job, name))(block).compute(scheduler=client):
-            job = settled
-            break
     if job.kernel._needs_origin:
         parts = _tasks(partial(_block_moments, job), names, blocks, block_weights)
         job = job.with_moments(_delayed(list)(parts).compute(scheduler=client))
@@ -232,7 +236,7 @@ def _for_frame(job: Job, name: str, block: Any) -> Job | None:
         return job
     if not len(block):
         return None
-    with _about(name):
+    with _checks.about(name):
         if job.options.columns or job.options.weights:
             block = _columns_of(block, job.options)[0]
         block = _with_vectors_restored(block)
@@ -268,7 +272,7 @@ def _file(job: Job, columns: Columns, path: str) -> _Part:
 
 
 def _block(job: Job, name: str, block: Any, weights: Any) -> _Part:
-    with _about(name):
+    with _checks.about(name):
         x, weights, columns = _numbers_of(block, weights, job.options)
         if x.ndim and not x.shape[0]:
             return _Part(name, State(), [])
@@ -278,7 +282,7 @@ def _block(job: Job, name: str, block: Any, weights: Any) -> _Part:
 
 
 def _block_moments(job: Job, name: str, block: Any, weights: Any) -> Moments:
-    with _about(name):
+    with _checks.about(name):
         x, weights, _ = _numbers_of(block, weights, job.options)
         if x.ndim and not x.shape[0]:
             return Moments()
@@ -294,14 +298,6 @@ def _numbers_of(block: Any, weights: Any, options: Options) -> tuple[Any, Any, t
         block, weights = _columns_of(block, options)
     x = _checks.numbers(_with_vectors_restored(block), "it")
     return x, weights, tuple(getattr(block, "columns", ()))
-
-
-@contextmanager
-def _about(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{name}: " + message_of(error)) from None
 
 
 def _with_vectors_restored(block: Any) -> Any:

@@ -10,7 +10,7 @@ from diversa._datasets import prepared
 from diversa._printing import Table, count
 from diversa.kinds.text._differences import excerpts, marked_differences
 
-_CONFLICTS_SHOWN, _ANSWERS_SHOWN = 50, 5
+_LABELS_SHOWN, _ANSWERS_SHOWN = 50, 5
 _LONGEST = 70
 
 
@@ -49,7 +49,7 @@ class Outcome:
     def tables(self) -> list[Table]:
         result, tables = self._result, []
         if len(result.conflicts):
-            tables.append(self._answers() if self._input.labels is None else self._conflicts())
+            tables.append(self._conflicts())
         if result.borderline:
             tables.append(self._borderline())
         rows = [
@@ -97,27 +97,23 @@ class Outcome:
         }
 
     def _conflicts(self) -> Table:
-        conflicts, lines = self._result.conflicts, []
-        firsts, seconds = conflicts[:_CONFLICTS_SHOWN].T.tolist()
+        """Pairs whose labels differ, or without labels, whose answers do."""
+        own, matched, conflicts = self._input, self._matched, self._result.conflicts
+        if own.labels is None:
+            heading, names, matched_names, most = "row", own.rows, own.rows, _ANSWERS_SHOWN
+            caption = "Kept, with an earlier row's prompt and another answer: "
+            caption += count(len(conflicts), "row")
+        else:
+            heading, names, matched_names, most = "label", own.labels, matched.labels, _LABELS_SHOWN
+            caption = f"The labels differ in {count(len(conflicts), 'pair')}"
+        if len(conflicts) > most:
+            caption += f". These are the first {most}, and --json has all"
+        firsts, seconds = conflicts[:most].T.tolist()
+        lines = []
         for i, j, (first, second) in zip(firsts, seconds, self._both(firsts, seconds), strict=True):
-            lines.append([str(self._input.labels[i]), first])
-            lines.append([f"  {self._matched.labels[j]}", second])
-        caption = f"The labels differ in {count(len(conflicts), 'pair')}"
-        if len(conflicts) > _CONFLICTS_SHOWN:
-            caption += f". These are the first {_CONFLICTS_SHOWN}, and --json has all"
-        return Table(caption + ":", ["label", ""], lines)
-
-    def _answers(self) -> Table:
-        conflicts, lines = self._result.conflicts, []
-        firsts, seconds = conflicts[:_ANSWERS_SHOWN].T.tolist()
-        for i, j, (first, second) in zip(firsts, seconds, self._both(firsts, seconds), strict=True):
-            lines += [[str(self._input.rows[i]), first], [f"  {self._input.rows[j]}", second]]
-        caption = (
-            f"Kept, with an earlier row's prompt and another answer: {count(len(conflicts), 'row')}"
-        )
-        if len(conflicts) > _ANSWERS_SHOWN:
-            caption += f". These are the first {_ANSWERS_SHOWN}, and --json has all"
-        return Table(caption + ":", ["row", ""], lines)
+            lines.append([str(names[i]), first])
+            lines.append([f"  {matched_names[j]}", second])
+        return Table(caption + ":", [heading, ""], lines)
 
     def _borderline(self) -> Table:
         pairs, lines = self._result.borderline, []

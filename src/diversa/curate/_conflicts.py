@@ -28,20 +28,27 @@ def conflicts_within(search: Search, roots: Array, codes: Array, threshold: floa
     for members in batched(clusters_of(roots, is_mixed)):
         for part in slices(len(members), LEAF):
             rows, others = members[part], members[: part.stop]
-            room = np.full(len(rows), MOST_PER_ROW)
-            while len(rows) and len(others):
-                if (codes[rows] == codes[rows[0]]).all():  # so that a huge cluster is soon done
-                    others = others[codes[others] != codes[rows[0]]]
-                run, others = others[:LEAF], others[LEAF:]
-                is_conflict = (run < rows[:, None]) & (codes[run] != codes[rows, None])
-                if is_conflict.any():
-                    is_conflict &= search.are_alike(rows, run, roots, threshold)
-                is_conflict &= is_conflict.cumsum(axis=1) <= room[:, None]
-                later, earlier = np.nonzero(is_conflict)
-                pairs.append(np.column_stack([run[earlier], rows[later]]))
-                room -= is_conflict.sum(axis=1)
-                rows, room = rows[room > 0], room[room > 0]
+            pairs += _with_earlier(search, rows, others, roots, codes, threshold)
     return _in_order(np.concatenate(pairs))
+
+
+def _with_earlier(
+    search: Search, rows: Array, others: Array, roots: Array, codes: Array, threshold: float
+) -> list[Array]:
+    pairs, room = [], np.full(len(rows), MOST_PER_ROW)
+    while len(rows) and len(others):
+        if (codes[rows] == codes[rows[0]]).all():  # so that a huge cluster is soon done
+            others = others[codes[others] != codes[rows[0]]]
+        run, others = others[:LEAF], others[LEAF:]
+        is_conflict = (run < rows[:, None]) & (codes[run] != codes[rows, None])
+        if is_conflict.any():
+            is_conflict &= search.are_alike(rows, run, roots, threshold)
+        is_conflict &= is_conflict.cumsum(axis=1) <= room[:, None]
+        later, earlier = np.nonzero(is_conflict)
+        pairs.append(np.column_stack([run[earlier], rows[later]]))
+        room -= is_conflict.sum(axis=1)
+        rows, room = rows[room > 0], room[room > 0]
+    return pairs
 
 
 def other_answers(same_prompts: Array, match: Array) -> Array:

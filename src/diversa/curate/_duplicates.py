@@ -206,7 +206,8 @@ def duplicates(
     array([0])
     """
     given = {"samples": samples, "against": against, "kernel": kernel, "labels": labels}
-    against, samples = with_tables_read(given, every_text=against is None).values()
+    read = with_tables_read(given, every_text=against is None)
+    samples, against = read["samples"], read["against"]
     if kernel is None:
         for part in (samples, against):
             _check_whole_texts(contents_of(part, labels=labels))

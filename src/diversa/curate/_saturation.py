@@ -200,7 +200,7 @@ def saturation(
     (4.0, 0.0)
     """
     check_threshold(threshold)
-    (samples,) = with_tables_read({"samples": samples, "kernel": kernel}).values()
+    samples = with_tables_read({"samples": samples, "kernel": kernel})["samples"]
     generator, similarity = _checks.generator(rng), _bound(samples, kernel)
     if similarity.n < FEWEST_SAMPLES:
         raise InputError(

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from diversa import _checks
 from diversa._arrays import Array
-from diversa._errors import InputError
-from diversa._messages import argument, message_of
+from diversa._messages import argument
 from diversa.curate._confirming import Confirmed
 from diversa.curate._preview import lower_thresholds
 from diversa.curate._searches import Against, Search, Within
@@ -70,8 +70,7 @@ class ByEvidence(ByKernel):
     """For the default kernel, which only proposes. ``parts`` has each Dataset's contents."""
 
     def __init__(self, sets: list[Any], kernel: KernelLike, parts: list[Contents | None]) -> None:
-        names = [""] if len(sets) == 1 else ["samples: ", argument("against") + ": "]
-        self._given, self._parts = list(map(_checked, sets, names)), parts
+        self._given, self._parts = _checked(sets), parts
         kinds = [
             part.kind if part else kind_of(x) for part, x in zip(parts, self._given, strict=True)
         ]
@@ -124,11 +123,12 @@ class ByEvidence(ByKernel):
             start += size
 
 
-def _checked(samples: Any, name: str) -> Any:
-    """A list of items, or rows of numbers on the host."""
-    try:
-        return joinable(samples, scalars=True)
-    except InputError as error:
-        if not name:
-            raise
-        raise InputError(name + message_of(error)) from None
+def _checked(sets: list[Any]) -> list[Any]:
+    """Each as a list of items, or as rows of numbers on the host."""
+    if len(sets) == 1:
+        return [joinable(sets[0], scalars=True)]
+    checked = []
+    for name, samples in zip(("samples", argument("against")), sets, strict=True):
+        with _checks.about(name):
+            checked.append(joinable(samples, scalars=True))
+    return checked

@@ -10,7 +10,7 @@ from diversa import _checks
 from diversa._arrays import Array, first_true, is_sparse, is_tensor, slices, to_numpy
 from diversa._errors import InputError
 from diversa._labels import is_reordered
-from diversa._messages import argument, message, message_of
+from diversa._messages import argument, message
 from diversa.ensemble._spellings import check_class_columns
 
 _LAYOUT = "members x samples, or members x samples x classes"
@@ -126,10 +126,8 @@ def members_and_targets(predictions: Any, y: Any) -> tuple[Members, Array]:
     if not y.ndim or not y.size:
         raise InputError("y has no samples. Pass one label or target per sample.")
     if y.dtype.kind == "f":
-        try:
+        with _checks.about("y"):
             _checks.finite_rows(y.reshape(len(y), -1))
-        except InputError as error:
-            raise InputError("y: " + message_of(error)) from None
     members = Members(predictions, len(y))
     are_distinct = len(set(outputs)) == len(outputs)
     if members.columns and are_distinct and set(members.columns) == set(outputs):

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _progress
+from diversa import _checks, _progress
 from diversa._arrays import Array
 from diversa._errors import InputError
 from diversa._json import for_json
 from diversa._labels import group_rows
-from diversa._messages import argument, message_of
+from diversa._messages import argument
 from diversa._printing import Table, Tabular, data_frame, figure, span
 from diversa.ensemble._criteria import Criterion, checked_criterion
 from diversa.ensemble._jackknife import jackknife_margin
@@ -231,10 +231,8 @@ def _shuffled_units(groups: Any, y: Any, kept: Array) -> Array:
             )
         return np.random.default_rng(0).permutation(len(kept))
     name = argument("groups")
-    try:
+    with _checks.about(name):
         members = list(group_rows(groups).values())
-    except InputError as error:
-        raise InputError(name + ": " + message_of(error)) from None
     if len(groups) != len(y):
         raise InputError(
             name + f" has {len(groups):,} entries, but y has {len(y):,}. Pass one per sample."

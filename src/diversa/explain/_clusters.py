@@ -146,7 +146,8 @@ def clusters(
     k = None if k is None else _checks.whole(k, argument("k", "-k"))
     generator = _checks.generator(rng)
     given = {"samples": samples, "reference": reference, "kernel": kernel, "weights": weights}
-    reference, samples = with_tables_read(given).values()
+    read = with_tables_read(given)
+    samples, reference = read["samples"], read["reference"]
     sets = [samples] if reference is None else [samples, reference]
     parts = [_texts.contents_of(samples, kernel, weights=weights)]
     if reference is not None:

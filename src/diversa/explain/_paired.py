@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diversa import _progress
+from diversa import _checks, _progress
 from diversa._arrays import Array
 from diversa._errors import InputError, warn
 from diversa._labels import check_alignment
-from diversa._messages import argument, message, message_of
+from diversa._messages import argument, message
 from diversa._printing import count
 from diversa.explain._input import members_of
 from diversa.explain._resampling import ROUND_OFF, student, subset_scores
@@ -91,11 +91,9 @@ def members_by_dataset(
         labels = groups.get(name) if isinstance(groups, Mapping) else groups
         if labels is None:
             raise InputError(GROUPS + f" has no labels for {name!r}. Pass them for every dataset.")
-        try:
+        with _checks.about(str(name)):
             check_alignment(sets[name], labels, "groups")
             members.append(members_of(labels, n, GROUPS))
-        except InputError as error:
-            raise InputError(f"{name}: " + message_of(error)) from None
     return members
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from diversa import _checks
 from diversa._arrays import Array, Joined, concatenated
 from diversa._errors import InputError, RowError
-from diversa._messages import message_of
 from diversa.explain._input import bind_on_host
 from diversa.kernels._base import Similarity
 from diversa.kernels._resolve import KernelLike, resolve
@@ -65,10 +65,8 @@ class JointSamples:
         return self.whole
 
     def _checked(self, name: str, samples: Any) -> Any:
-        try:
+        with _checks.about(str(name)):
             return resolve(self._kernel)._joinable(samples)
-        except InputError as error:
-            raise InputError(f"{name}: " + message_of(error)) from None
 
     def _joined(self, drawn: list[Array], in_place: bool) -> Any:
         shapes = [_shape(part) for part in self._parts]

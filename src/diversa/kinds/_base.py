@@ -69,7 +69,7 @@ class Confirmation(Evidence):
 
     def proposed_from(self, least: float) -> float | None:
         """From which similarity the kernel proposes a pair. None does without the kernel."""
-        return least
+        raise NotImplementedError
 
     def candidates(self, least: float) -> Array:
         """Further pairs to judge: a line of rows, and a line of those that they may copy."""
@@ -101,9 +101,8 @@ class Kind:
     #: What a column of such items is often called, and whether that name leaves no doubt.
     column: ClassVar[re.Pattern[str] | None] = None
     is_column_sure: ClassVar[bool] = False
-    #: The name of the default kernel, and of the default model.
+    #: The name of the default kernel.
     kernel: ClassVar[str] = "cosine"
-    model: ClassVar[str | None] = None
 
     def __str__(self) -> str:
         return self.name
@@ -141,6 +140,7 @@ class Kind:
         return None
 
     def model_encoder(self, model: ModelChoice, items: Iterable[Any]) -> Encoder:
+        """The model that is named, or else this kind's default one."""
         raise InputError(f"no model can be loaded for {self}. Pass embed() a function instead.")
 
     def exhibit(self, item: Any) -> tuple[str, str]:

@@ -9,7 +9,7 @@ import numpy as np
 from diversa._arrays import Array, densify, is_sparse
 from diversa.kinds._base import Evidence, Kind, Rows
 
-#: Each model has its own scale of similarity. These come from `python -m experiments.copies`.
+#: Each model has its own scale of similarity. These were chosen on planted copies.
 MODEL_THRESHOLDS = {"all-MiniLM-L6-v2": 0.95, "dinov2-small": 0.93}
 #: For the embeddings of any other model.
 THRESHOLD = 0.99

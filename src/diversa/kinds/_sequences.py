@@ -42,7 +42,7 @@ class Sequences(Kind):
         return sequence.replace(b"U", b"T") if is_rna else sequence
 
     def evidence(self, rows: Rows) -> Evidence:
-        # Their letters are at hand, so no k-mers need to be counted.
+        # By the letters alone, since a model may give two spellings different rows.
         seen: dict[bytes, int] = {}
         items = sorted(rows.items(range(rows.n)))
         return Evidence(np.array([seen.setdefault(self.identity(item), i) for i, item in items]))

@@ -1,8 +1,6 @@
 """Conditional, information and quality-weighted Vendi scores."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,7 +12,7 @@ from diversa._datasets import accepts_datasets
 from diversa._errors import EstimateWarning, InputError, warn
 from diversa._labels import check_alignment, warn_of_spelling_variants
 from diversa._locks import importing
-from diversa._messages import argument, message, message_of
+from diversa._messages import argument, message
 from diversa.kernels._base import Similarity
 from diversa.kernels._product import Product
 from diversa.kernels._resolve import KernelLike, bind
@@ -73,7 +71,7 @@ class Conditioned:
         self._request = replace(request, rtol=request.rtol / 3.1)  # three estimates' errors add up
         self._similarity = similarity
         self._like = like
-        with _about_conditions():
+        with _checks.about(_CONDITIONS):
             self.conditions = self._solved(given)
         self.joint = self._solved(Product(similarity, given))
 
@@ -252,16 +250,8 @@ def bind_conditions(conditions: Any, kernel: KernelLike) -> Similarity:
         conditions = _one_hot(numbers)
     elif kernel is None and holds_text(conditions):
         warn_of_spelling_variants(conditions)
-    with _about_conditions():
+    with _checks.about(_CONDITIONS):
         return bind(kernel, conditions, None)
-
-
-@contextmanager
-def _about_conditions() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(_CONDITIONS + ": " + message_of(error)) from None
 
 
 def _single_numbers(conditions: Any) -> Array | None:

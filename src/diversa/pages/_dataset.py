@@ -45,9 +45,8 @@ def of_samples(
     """The page, and its main figures for JSON."""
     check_threshold(threshold)
     given = {"kernel": kernel, "weights": weights, "groups": groups}
-    reference, samples = with_tables_read(
-        given | {"samples": samples, "reference": reference}
-    ).values()
+    read = with_tables_read(given | {"samples": samples, "reference": reference})
+    samples, reference = read["samples"], read["reference"]
     subject = Subject(samples, kernel, weights, groups, sample_size, threshold)
     subject, similarity = _bound(subject)
     label_column = str(groups) if is_name(groups) else None

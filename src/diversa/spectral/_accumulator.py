@@ -98,7 +98,7 @@ class Accumulator:
         array([0.75, 0.25])
         """
         if is_table(batch, self._kernel) and len(batch):
-            (batch,) = with_tables_read({"samples": batch, "weights": weights}).values()
+            batch = with_tables_read({"samples": batch, "weights": weights})["samples"]
         if is_dataset(batch):
             self._update_from(stream_of(batch, self._kernel, weights))
             return

@@ -10,7 +10,7 @@ from diversa._messages import message
 from diversa.data._files import Files
 from diversa.data._reading import Options, Reading, naming
 from diversa.data._shards import Shards
-from diversa.data.dataset._contents import Contents, Taken, picked
+from diversa.data.dataset._contents import Contents, picked
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._numbers import Numbers
 from diversa.data.dataset._settings import Purpose
@@ -76,7 +76,7 @@ class Abundances(Contents):
 def abundances_of(dataset: Dataset) -> tuple[Array, list[str], list[str] | None]:
     """Sites x species, and the names of both."""
     contents = dataset._for(Purpose(kind=ABUNDANCE))._given_to_call()
-    whole = contents.whole if isinstance(contents, Taken) else contents
+    whole = contents.whole
     if not isinstance(whole, Abundances):
         raise InputError(
             message(

@@ -54,6 +54,11 @@ class Contents(ABC):
     def _read_cells(self, column: str) -> Sequence[Any]: ...
 
     @property
+    def whole(self) -> "Contents":
+        """What these samples were taken from, or else the contents themselves."""
+        return self
+
+    @property
     def total(self) -> int:
         """The number of the input's rows."""
         return len(self.rows)
@@ -117,7 +122,11 @@ class Taken(Contents):
 
     def __init__(self, whole: Contents, indices: Array) -> None:
         super().__init__(whole.files, whole.options)
-        self.whole, self.indices = whole, indices
+        self._whole, self.indices = whole, indices
+
+    @property
+    def whole(self) -> Contents:
+        return self._whole
 
     @property
     def kind(self) -> Kind:

@@ -22,9 +22,7 @@ from diversa.data.meaning._conversations import ROLES
 from diversa.data.meaning._items import Items
 from diversa.embed._encoder import Encoder, FunctionEncoder
 from diversa.kinds._base import Kind, ModelChoice
-from diversa.kinds._registry import (
-    kind_named,
-)
+from diversa.kinds._registry import kind_named
 from diversa.storage import _embeddings
 from diversa.storage._atomic import check_destination
 

@@ -130,8 +130,8 @@ def _encoded(
     encoder: Encoder, values: list[Any], parts: Parts | None, skip_bad: bool
 ) -> tuple[Array, dict[str, Any]]:
     """The rows of the good items, and what was wrong with the others by their position."""
-    key = _embeddings.digest([json.dumps(encoder.provenance), *values]) if parts else ""
     parts = parts if encoder.can_resume else None
+    key = _embeddings.digest([json.dumps(encoder.provenance), *values]) if parts else ""
     if parts and (saved := parts.get(key)):
         return saved
     prepared, bad = [], {}

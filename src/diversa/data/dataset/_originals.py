@@ -9,7 +9,7 @@ from typing import Any
 
 from diversa._errors import InputError
 from diversa.data._names import role
-from diversa.data.dataset._contents import Contents, Taken
+from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._raw import RawItems
 from diversa.data.meaning._items import Item, Items
 from diversa.kinds._base import Kind
@@ -22,7 +22,7 @@ def originals(contents: Contents, samples: Sequence[int]) -> tuple[Kind | None, 
     if contents.kind.has_items:
         return contents.kind, dict(items_of(contents, samples))
     contents.files.check_unchanged()
-    if isinstance(_whole(contents), RawItems) or contents.readings[0].left_out:
+    if isinstance(contents.whole, RawItems) or contents.readings[0].left_out:
         return _beside_vectors(contents, samples)
     return None, {}
 
@@ -32,7 +32,7 @@ def items_of(contents: Contents, samples: Sequence[int]) -> Iterator[tuple[int, 
     if contents.compared_as.is_string:
         return ((sample, contents.values[sample]) for sample in samples)
     contents.files.check_unchanged()
-    whole = _whole(contents)
+    whole = contents.whole
     if isinstance(whole, RawItems):
         return _read_again(whole.items, samples, contents.rows.__getitem__, lambda row, _: row)
     columns = list(map(contents.cells, _telling_columns(contents))) if len(samples) else []
@@ -50,10 +50,6 @@ def _telling_columns(contents: Contents) -> list[str]:
     ]
     is_rounded = (abs(contents.values) >= 2**53).any(axis=0) if reading.named else []
     return left_out + list(compress(reading.used, is_rounded))
-
-
-def _whole(contents: Contents) -> Contents:
-    return contents.whole if isinstance(contents, Taken) else contents
 
 
 def _beside_vectors(

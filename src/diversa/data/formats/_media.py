@@ -12,9 +12,7 @@ from diversa.data._source import Source
 from diversa.data.formats._content import Entries, Format
 from diversa.data.formats._selection import Selection
 from diversa.kinds._base import Kind
-from diversa.kinds._registry import (
-    file_kinds,
-)
+from diversa.kinds._registry import file_kinds
 
 _LARGEST_FILE = 2**30
 

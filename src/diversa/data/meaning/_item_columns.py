@@ -15,10 +15,7 @@ from diversa.data.tables._columns import Column, columns_of, index_columns, matc
 from diversa.data.tables._records import leaves
 from diversa.data.tables._table import Table
 from diversa.kinds._base import Kind
-from diversa.kinds._registry import (
-    KINDS,
-    file_kinds,
-)
+from diversa.kinds._registry import KINDS, file_kinds
 from diversa.kinds.text._kind import TEXT
 
 # With this many columns of numbers, they are the data, and any prose describes them.
@@ -64,10 +61,8 @@ def choose(table: Table, options: Options, roles: Sequence[str]) -> Choice | Non
     names = list(dict.fromkeys(name for choice in found for name in choice.names))
     if options.every_text and found and all(c.kind == TEXT and not c.chat for c in found):
         # The numbers beside them may tell rows apart as well.
-        found, is_sure = (
-            [Choice(TEXT, [c.shown for c in numbers] + names)],
-            is_sure or bool(numbers),
-        )
+        found = [Choice(TEXT, [c.shown for c in numbers] + names)]
+        is_sure = is_sure or bool(numbers)
     if len(found) > 1 or not is_sure or any(c.name in names for c in listed):
         shown = listing([name.removesuffix(".bytes") for name in names])
         both = f", and numbers ({listing([c.name for c in numbers])})" if numbers else ""

@@ -19,10 +19,7 @@ from diversa.data.meaning._conversations import ROLES
 from diversa.data.meaning._media_paths import check_reachable, file_at, kind_of_paths
 from diversa.data.meaning._table_items import TableItems
 from diversa.kinds._base import Kind, mostly_match
-from diversa.kinds._registry import (
-    TEXTS_LOOKED_AT,
-    kind_of_texts,
-)
+from diversa.kinds._registry import TEXTS_LOOKED_AT, kind_of_texts
 from diversa.kinds.text._kind import TEXT
 
 # Texts that only stand for the samples.
@@ -115,7 +112,7 @@ class Items:
         yield from (item.value for item in copy.copy(self) if item.value is not None)
 
     def _kind_of(self, content: Content, source: Source, reading: Reading) -> Kind | None:
-        asked = self._options.kind
+        asked, columns = self._options.kind, self._options.columns
         if isinstance(content, dict) or (isinstance(content, Grid) and content.is_numeric):
             return None
         if isinstance(content, Entries):
@@ -131,14 +128,14 @@ class Items:
             kind, texts = choice.kind, _texts(table.first_cells(choice)[:TEXTS_LOOKED_AT])
             if choice.chat or len(choice.names) > 1:
                 return kind
-            if kind == TEXT and not asked and kind_of_texts(texts) != TEXT:
-                self._options = replace(self._options, columns=tuple(choice.names))
+            columns = tuple(choice.names)
         if kind.suffixes and texts:
             check_reachable(texts, source.name, kind)
         if kind == TEXT and not asked:
             _refuse_stand_ins(texts)
             kind = kind_of_texts(texts)
-            self._is_inferred = kind != TEXT
+            if kind != TEXT:  # whose own rules might choose another column
+                self._is_inferred, self._options = True, replace(self._options, columns=columns)
         return kind
 
     def _read(self, shard: int, reading: Reading) -> Iterator[_Entry]:

@@ -26,7 +26,6 @@ class Images(Kind):
     magic = re.compile(
         rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|BM....\0{4}", re.S
     )
-    model = "facebook/dinov2-small"
 
     def decoded(self, item: bytes) -> Any:
         from diversa.embed._images import decoded
@@ -39,9 +38,10 @@ class Images(Kind):
         return Pixels(SharedDepth(items))
 
     def model_encoder(self, model: ModelChoice, items: Iterable[bytes]) -> Encoder:
-        from diversa.embed._images import SharedDepth, VisionModel
+        from diversa.embed._images import RECOMMENDED, SharedDepth, VisionModel
 
-        return VisionModel(model.name or self.model, *model[1:], SharedDepth(items))
+        name, revision, device, batch_size = model
+        return VisionModel(name or RECOMMENDED, revision, device, batch_size, SharedDepth(items))
 
     def exhibit(self, item: bytes) -> tuple[str, str]:
         try:

@@ -120,14 +120,14 @@ def similarity(a: Passage, b: Passage, least: float) -> float:
         return float(_spelling.bare_text(a.text) == _spelling.bare_text(b.text))
     whole, own = max(a.length, b.length, 1), max(a.own_length, b.own_length, 1)
     losses: dict[Edit, float] = {}
-    slips: list[Edit] = []
+    slips: set[Edit] = set()
     loss = 0.0
     for edit in _edits(a, b):
         fewer, more = sorted(span.rows_with_it for span in edit)
         # Where one row departs from a template's wording, the template is what was copied.
         is_departure = fewer < MANY <= more
         if _is_slip(*edit):
-            slips.append(edit)
+            slips.add(edit)
             loss += _SLIP / (whole if is_departure else own)
         else:
             scope = whole if is_departure and any(span.is_in_template for span in edit) else own
@@ -147,13 +147,13 @@ def _edits(a: Passage, b: Passage) -> list[Edit]:
     return [(_Span(a, x.start, x.stop), _Span(b, y.start, y.stop)) for x, y in runs]
 
 
-def is_number(word: str) -> bool:
+def _is_number(word: str) -> bool:
     return word[0].isdigit() or word in _NUMBER_WORDS
 
 
 def _cost(a: _Span, b: _Span) -> float:
     first, second = a.words, b.words
-    is_other_number = all(any(map(is_number, words)) for words in (first, second))
+    is_other_number = all(any(map(_is_number, words)) for words in (first, second))
     is_negated = NEGATIONS.isdisjoint(first) != NEGATIONS.isdisjoint(second)
     fewer, more = sorted([a.rows_with_it, b.rows_with_it])
     # Many rows have each, as where a template asks for French or for German.
@@ -204,13 +204,13 @@ def _is_typo(a: _Span, b: _Span) -> bool:
     return (is_known and letters >= 4) or (is_inside and letters >= least_letters)
 
 
-def _changed_marks(a: Passage, b: Passage, changes: list[Edit], slips: list[Edit]) -> int:
+def _changed_marks(a: Passage, b: Passage, changes: list[Edit], slips: set[Edit]) -> int:
     """In how many places the same words stand among other marks."""
     sides = []
     for side, passage in enumerate((a, b)):
         marks = list(passage.marks)
         # From the end, each edit becomes one gap, so that the two lists line up.
-        for edit in sorted(changes + slips, key=lambda edit: -edit[0].start):
+        for edit in sorted([*changes, *slips], key=lambda edit: -edit[0].start):
             gaps = slice(edit[side].start, edit[side].stop + 1)
             marks[gaps] = ["".join(marks[gaps]) if edit in slips else ""]
         sides.append(marks)

@@ -54,9 +54,9 @@ class SameWords(Confirmation):
         return self._indexed[self._phrases.candidates(min(least, _SOUGHT), self._n_others)]
 
     def similarity(self, row: int, other: int, least: float) -> float:
-        pairs = list(zip(self._fields[row], self._fields[other], strict=False))
         if len(self._fields[row]) != len(self._fields[other]):
             return 0.0
+        pairs = list(zip(self._fields[row], self._fields[other], strict=True))
         lowest = ALMOST
         # An answer is short and tells most rows apart, so it goes first.
         for field in reversed([i for i, (a, b) in enumerate(pairs) if a != b]):

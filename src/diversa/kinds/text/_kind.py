@@ -12,7 +12,6 @@ class Text(Kind):
     name = "text"
     is_string = True
     kernel = "words"
-    model = "sentence-transformers/all-MiniLM-L6-v2"
 
     def recognizes(self, samples: Any) -> bool:
         return holds_text(samples)
@@ -21,9 +20,11 @@ class Text(Kind):
         return str(item)
 
     def model_encoder(self, model: ModelChoice, items: Iterable[Any]) -> Encoder:
-        from diversa.embed._texts import text_encoder
+        from diversa.embed._texts import RECOMMENDED, text_encoder
 
-        return text_encoder(model.name or self.model, *model[1:])
+        return text_encoder(
+            model.name or RECOMMENDED, model.revision, model.device, model.batch_size
+        )
 
     def evidence(self, rows: Rows) -> Evidence:
         from diversa.kinds.text._evidence import SameWords

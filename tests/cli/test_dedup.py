@@ -32,9 +32,10 @@ def test_the_kept_records_are_written_and_each_dropped_row_has_its_match(cli, tr
     assert (result["keep"], result["match"]) == ([0, 2, 4], [-1, -1, -1, 0, -1, 2])
     assert result["conflicts"] == [[0, 3]]
     assert pd.read_csv("kept.csv").to_numpy().tolist() == [list(ROWS[i]) for i in (0, 2, 4)]
-    assert pd.read_csv("p.csv").iloc[:, :-1].to_numpy().tolist() == [
-        [3, 0, 1, ROWS[3][0], ROWS[0][0], "delivery", "card"],
-        [5, 2, 1, "'" + ROWS[5][0], "'" + ROWS[2][0], "money", "money"],
+    differences = "Where is my card[-?-]", "'=[-SUM-]{+sum+}(1) top …"
+    assert pd.read_csv("p.csv").to_numpy().tolist() == [
+        [3, 0, 1, ROWS[3][0], ROWS[0][0], "delivery", "card", differences[0]],
+        [5, 2, 1, "'" + ROWS[5][0], "'" + ROWS[2][0], "money", "money", differences[1]],
     ]
 
 

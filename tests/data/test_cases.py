@@ -144,3 +144,10 @@ def test_what_only_stands_for_the_samples_is_a_question(cli, content):
     Path("data").write_text(content)
     assert "--kind text" in cli.error("score", "data")
     assert cli.score("data", "--kind", "text")[0] >= 2
+
+
+def test_paths_are_a_question_among_several_columns_too(cli):
+    Path("a.csv").write_text("clip,said\nclips/a.wav,good morning all\nclips/b.wav,see you soon\n")
+    both = "a.csv", "--column", "clip", "--column", "said"
+    assert "the paths of files" in cli.error("score", *both)
+    assert cli.score(*both, "--kind", "text")[0] == 2

@@ -126,14 +126,12 @@ class Items:
                 return None
             self.is_chat = bool(choice.chat)
             kind, texts = choice.kind, _texts(table.first_cells(choice)[:TEXTS_LOOKED_AT])
-            if choice.chat or len(choice.names) > 1:
-                return kind
             columns = tuple(choice.names)
         if kind.suffixes and texts:
             check_reachable(texts, source.name, kind)
         if kind == TEXT and not asked:
             _refuse_stand_ins(texts)
-            kind = kind_of_texts(texts)
+            kind = TEXT if self.is_chat or len(columns) > 1 else kind_of_texts(texts)
             if kind != TEXT:  # whose own rules might choose another column
                 self._is_inferred, self._options = True, replace(self._options, columns=columns)
         return kind

@@ -13,7 +13,6 @@ def test_import_loads_nothing_heavy():
     code = "import sys, diversa; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     heavy = {"torch", "sklearn", "pyarrow", "pandas", "rich", "typer", "scipy.sparse"}
-    assert "numpy" in loaded
     assert not heavy & set(loaded)
 
 

@@ -104,7 +104,8 @@ def test_no_docstring_has_a_sphinx_role_which_the_site_would_show_raw():
 @pytest.mark.parametrize("name", MODULES)
 def test_so_has_each_method_that_takes_arguments(name):
     module = pytest.importorskip(name)
-    owners = [getattr(module, public) for public in module.__all__]
+    # A kernel's methods are for the solvers, and the reference leaves them out.
+    owners = [] if module is diversa.kernels else [getattr(module, n) for n in module.__all__]
     methods = [
         method
         for owner in filter(inspect.isclass, owners)

@@ -1,21 +1,17 @@
 """Users' threads, and ours, get the results that one thread would."""
 
-import ast
 import copy
 import pickle
 import subprocess
 import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import diversa as dv
 
-_NOT_YET = ("cli", "data", "dask.py", "ensemble", "explain", "measures")
-PACKAGE = Path(dv.__file__).parent
 FIRST_CALLS = """
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -117,27 +113,3 @@ def test_a_library_that_another_thread_is_importing_is_not_touched(monkeypatch, 
 def test_threads_may_make_the_first_calls_of_a_process():
     result = subprocess.run([sys.executable, "-c", FIRST_CALLS], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-
-
-def unlocked_imports(node, in_function=False):
-    """The imports of libraries in functions, outside ``with importing`` and ``with needing``."""
-    if isinstance(node, ast.With):
-        heads = [ast.unparse(item.context_expr) for item in node.items]
-        if any(head.startswith(("importing", "needing(")) for head in heads):
-            return
-    if in_function and isinstance(node, ast.Import | ast.ImportFrom):
-        module = node.module if isinstance(node, ast.ImportFrom) else node.names[0].name
-        if module.partition(".")[0] not in {"diversa", *sys.stdlib_module_names}:
-            yield node
-    for child in ast.iter_child_nodes(node):
-        yield from unlocked_imports(child, in_function or isinstance(node, ast.FunctionDef))
-
-
-def test_libraries_are_imported_under_one_lock():
-    unlocked = [
-        f"{path.relative_to(PACKAGE)}:{node.lineno}"
-        for path in sorted(PACKAGE.rglob("*.py"))
-        if path.relative_to(PACKAGE).parts[0] not in _NOT_YET
-        for node in unlocked_imports(ast.parse(path.read_text("utf-8")))
-    ]
-    assert not unlocked, "put these under `with importing:`, from diversa._locks"

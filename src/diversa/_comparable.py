@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.data.dataset._contents import Contents
-from diversa.embed._provenance import check_one_model
+from diversa.embed._encoder import check_one_model
 
 
 def comparable_values(parts: Sequence[Contents]) -> list[Any]:

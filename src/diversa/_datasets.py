@@ -13,17 +13,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
-from diversa import _checks
 from diversa._comparable import check_column_order, comparable_values
-from diversa._errors import InputError, RowError, as_input_errors
-from diversa._labels import check_alignment
-from diversa._messages import Message, argument, message
+from diversa._core import _checks
+from diversa._core._errors import InputError, Message, RowError, argument, as_input_errors, message
+from diversa._core._labels import check_alignment
 from diversa.data._reading import AmbiguousInput
 from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._settings import Purpose
-from diversa.kernels._base import Kernel
-from diversa.kernels._registry import NAMED, with_options
+from diversa.kernels._base import NAMED, Kernel, with_options
 from diversa.kernels._resolve import KernelLike, resolve
 from diversa.kinds._base import Kind
 from diversa.kinds._numbers import NUMBERS, kind_of_columns
@@ -91,7 +89,7 @@ def is_table(samples: Any, kernel: KernelLike) -> bool:
     if not hasattr(type(samples), "columns") or not hasattr(samples, "__len__"):
         return False
     chosen = resolve(kernel)
-    if chosen._kind is None or chosen._takes_matrix or holds_text(samples):
+    if chosen.sample_kind is None or chosen.takes_matrix or holds_text(samples):
         return False
     if hasattr(getattr(samples, "sparse", None), "density"):  # which Arrow cannot hold
         return False
@@ -246,8 +244,8 @@ def meant_for(dataset: Dataset, kernel: KernelLike = None, **per_row: Any) -> Da
     names = {key: os.fspath(value) for key, value in per_row.items() if is_name(value)}
     columns = frozenset(name for name in names.values() if not os.path.exists(name))
     chosen = resolve(kernel)
-    kind = chosen._kind if chosen._kind and chosen._kind.has_items else None
-    return dataset._for(Purpose(columns, names.get("weights"), kind, chosen._takes_matrix))
+    kind = chosen.sample_kind if chosen.sample_kind and chosen.sample_kind.has_items else None
+    return dataset._for(Purpose(columns, names.get("weights"), kind, chosen.takes_matrix))
 
 
 def stream_of(dataset: Dataset, kernel: Kernel, weights: Any) -> Stream:
@@ -274,7 +272,7 @@ def is_name(value: Any) -> bool:
 
 def check_comparable(kernel: Kernel, compared_as: Kind, kind: Kind) -> None:
     """Refuse a kernel of the wrong kind. ``kind`` is that of the samples before any embedding."""
-    if kernel._compares(compared_as):
+    if kernel.compares(compared_as):
         return
     held = "embeddings" if compared_as != kind and kind.is_string else kind
     fix: str = "Choose another kernel."

@@ -107,7 +107,7 @@ class TestScore:
         assert message in cli.error("score", npy(x), *flags.split())
 
     def test_a_real_process_reads_a_pipe_and_shows_progress_on_a_terminal(self):
-        code = "import diversa.cli as c; c._progress_display._PATIENCE = 0; c.main()"
+        code = "import diversa.cli as c; c._output._PATIENCE = 0; c.main()"
         result = subprocess.run(
             [sys.executable, "-c", code, "score", "-"],
             input="1.5,0\n0,2\n",

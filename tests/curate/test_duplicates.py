@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 import diversa as dv
-from diversa.curate import _conflicts, _dropping, _preview, _screen
+from diversa.curate.duplicates import _dropping, _review, _screen
 from diversa.kernels import RBF, Laplacian
 
 
@@ -18,7 +18,7 @@ from diversa.kernels import RBF, Laplacian
 def small_leaves(monkeypatch):
     monkeypatch.setattr(_screen, "LEAF", 64)
     monkeypatch.setattr(_dropping, "LEAF", 64)
-    monkeypatch.setattr(_conflicts, "LEAF", 64)
+    monkeypatch.setattr(_review, "LEAF", 64)
 
 
 def clusters_of(matrix, threshold):
@@ -225,8 +225,8 @@ def test_a_preview_of_many_rows_estimates_the_lower_thresholds(monkeypatch, rng)
     x = rng.normal(size=(600, 50))
     x = np.concatenate([x, x + rng.uniform(0, 0.7, (600, 1)) * rng.normal(size=x.shape)])
     counted = dv.duplicates(x, threshold=0.95, preview=True).alternatives
-    monkeypatch.setattr(_preview, "_MOST_PAIRS", 0)
-    monkeypatch.setattr(_preview, "_PROBES", 400)
+    monkeypatch.setattr(_review, "_MOST_PAIRS", 0)
+    monkeypatch.setattr(_review, "_PROBES", 400)
     estimated = dv.duplicates(x, threshold=0.95, preview=True).alternatives
     assert [step.exact for step in estimated] == [False, False, True, True, True]
     assert np.array(estimated)[:, 1] == pytest.approx(np.array(counted)[:, 1], rel=0.1)

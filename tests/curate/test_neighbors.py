@@ -7,11 +7,11 @@ import pytest
 from scipy.sparse import csr_array
 
 import diversa as dv
-from diversa.cli import _progress_display
-from diversa.curate import _cells, _dropping, _screen, _sieve
-from diversa.curate._neighbors import find_links, find_matches
+from diversa.cli import _output
+from diversa.curate.duplicates import _dropping, _neighbors, _screen
+from diversa.curate.duplicates._neighbors import find_links, find_matches
 from diversa.explain import _pooling
-from diversa.explain._input import bind_on_host
+from diversa.explain._pooling import bind_on_host
 from diversa.kernels import RBF, Cosine, Laplacian, Pairwise, RandomFourier
 
 
@@ -48,18 +48,18 @@ def test_the_sieve_sets_other_clusters_aside_and_loses_no_pair(rng, monkeypatch,
     x *= np.arange(1, 301) ** -0.5
     x /= np.linalg.norm(x, axis=1, keepdims=True)
     similarity, rows = bind_on_host(None, x), np.arange(3000)
-    monkeypatch.setattr(_sieve, "FEWEST_STRIPS", 10**9)
+    monkeypatch.setattr(_screen, "FEWEST_STRIPS", 10**9)
     unsieved = sorted(find_links(similarity, rows, 0.88, method).pairs.T.tolist())
-    shares, passing = [], _sieve.Sieve.passing
+    shares, passing = [], _screen.Sieve.passing
 
     def counted(sieve, down, across):
         kept = passing(sieve, down, across)
         shares.append(len(kept) / len(across))
         return kept
 
-    monkeypatch.setattr(_sieve, "FEWEST_STRIPS", 0)
-    monkeypatch.setattr(_sieve, "cheapest_sieve", lambda points, _: _sieve.Sieve(points, 16))
-    monkeypatch.setattr(_sieve.Sieve, "passing", counted)
+    monkeypatch.setattr(_screen, "FEWEST_STRIPS", 0)
+    monkeypatch.setattr(_screen, "cheapest_sieve", lambda points, _: _screen.Sieve(points, 16))
+    monkeypatch.setattr(_screen.Sieve, "passing", counted)
     assert sorted(find_links(similarity, rows, 0.88, method).pairs.T.tolist()) == unsieved != []
     assert min(shares) < 0.5
     assert method != "exact" or unsieved == pairs_of(x @ x.T, 0.88)
@@ -68,9 +68,9 @@ def test_the_sieve_sets_other_clusters_aside_and_loses_no_pair(rng, monkeypatch,
 def test_a_sieve_is_chosen_only_where_it_sets_rows_aside(rng):
     tried = [(np.arange(100), np.arange(100, 900))]
     points = rng.normal(size=(900, 64)).astype("float32")
-    assert _sieve.cheapest_sieve(points, tried) is not None
+    assert _screen.cheapest_sieve(points, tried) is not None
     points[:, :32] = 0
-    assert _sieve.cheapest_sieve(points, tried) is None
+    assert _screen.cheapest_sieve(points, tried) is None
 
 
 @pytest.mark.parametrize("method", ["exact", "approximate"])
@@ -105,7 +105,7 @@ def test_the_approximate_search_finds_nearly_all_pairs_and_no_other(rng, decay, 
 
 @pytest.mark.parametrize("across", [False, True])
 def test_the_estimated_recall_owns_up_to_missed_pairs(rng, monkeypatch, across):
-    monkeypatch.setattr(_cells, "_MOST_VISITS", 1)
+    monkeypatch.setattr(_neighbors, "_MOST_VISITS", 1)
     x = with_near_copies(rng, 3000, 100)
     similarity, rows = bind_on_host(None, x), np.arange(3000)
     if across:
@@ -172,7 +172,7 @@ def test_the_command_says_once_that_an_exact_search_is_long(
     rng, cli, tmp_path, monkeypatch, seconds, method, says
 ):
     clock = SimpleNamespace(monotonic=itertools.count(0, seconds).__next__)
-    monkeypatch.setattr(_progress_display, "time", clock)
+    monkeypatch.setattr(_output, "time", clock)
     np.save(tmp_path / "x.npy", with_near_copies(rng, 400, 30))
     notes = cli.run("dedup", tmp_path / "x.npy", "--method", method).stderr
     assert notes.count("minutes. --method approximate is far faster") == says

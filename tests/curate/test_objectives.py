@@ -3,7 +3,7 @@ import pytest
 from scipy.special import entr
 
 import diversa as dv
-from diversa.curate import _cover, _coverage, _coverage_pooled, _farthest, _objectives
+from diversa.curate.selection import _coverage, _select
 from diversa.kernels import RBF
 
 OBJECTIVES = ["vendi", "coverage", "farthest"]
@@ -42,8 +42,8 @@ def brute_force(matrix, k, objective, quality=None, tradeoff=None, chosen=(), gr
 def paths(request, monkeypatch):
     if request.param == "as for many":
         monkeypatch.setattr(_coverage, "HELD", 0)
-        monkeypatch.setattr(_cover, "_FEW", 0)
-        monkeypatch.setattr(_farthest, "_SHORTLIST", 8)
+        monkeypatch.setattr(_coverage, "_FEW", 0)
+        monkeypatch.setattr(_coverage, "_SHORTLIST", 8)
 
 
 @pytest.mark.usefixtures("paths")
@@ -106,9 +106,9 @@ def test_ties_go_to_the_lowest_row(objective):
 
 @pytest.fixture
 def small_cells(monkeypatch):
-    monkeypatch.setattr(_coverage_pooled, "_FIRST_PICKS", 16)
-    monkeypatch.setattr(_coverage_pooled, "_FIRST_CELL", 600)
-    monkeypatch.setattr(_coverage_pooled, "_CELL", 400)
+    monkeypatch.setattr(_coverage, "_FIRST_PICKS", 16)
+    monkeypatch.setattr(_coverage, "_FIRST_CELL", 600)
+    monkeypatch.setattr(_coverage, "_CELL", 400)
 
 
 @pytest.mark.usefixtures("small_cells")
@@ -130,7 +130,7 @@ def test_pooled_coverage_keeps_most_of_the_gain_over_random_picks(matrix_of, dig
 
 @pytest.mark.usefixtures("small_cells")
 def test_pooled_coverage_fills_the_quota_of_a_rare_group_and_warns(digits, monkeypatch):
-    monkeypatch.setattr(_objectives, "_EXACT_WORK", 0)
+    monkeypatch.setattr(_select, "_EXACT_WORK", 0)
     monkeypatch.setattr(_coverage, "HELD", 0)
     groups = np.minimum(np.arange(len(digits)) // 4, 2)
     with pytest.warns(dv.EstimateWarning, match="approximate"):

@@ -5,7 +5,7 @@ import torch
 from scipy.special import entr
 
 import diversa as dv
-from diversa.curate import _objectives, _pooled
+from diversa.curate.selection import _pooled, _select
 from diversa.kernels import RBF, Laplacian
 
 
@@ -124,7 +124,7 @@ def test_pooled_selection_keeps_98_percent_of_the_exact_score(digits, kernel, mo
 
 
 def test_auto_says_when_it_is_not_exact(digits, monkeypatch):
-    monkeypatch.setattr(_objectives, "_EXACT_WORK", 0)
+    monkeypatch.setattr(_select, "_EXACT_WORK", 0)
     with pytest.warns(dv.EstimateWarning, match="approximate"):
         assert dv.select(digits, 5).method == "pooled"
 

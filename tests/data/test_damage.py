@@ -28,7 +28,7 @@ def file(tmp_path):
 
 @pytest.fixture
 def one_gigabyte(monkeypatch):
-    monkeypatch.setattr("diversa._memory.available", lambda: 10**9)
+    monkeypatch.setattr("diversa._core._memory.available", lambda: 10**9)
 
 
 def npz(**arrays):

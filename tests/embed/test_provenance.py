@@ -1,7 +1,7 @@
 import pytest
 
+from diversa.embed._encoder import describe_model, same_model
 from diversa.embed._images import Pixels
-from diversa.embed._provenance import describe_model, same_model
 from diversa.kinds._molecules import Fingerprints
 
 MODEL = {

@@ -4,7 +4,7 @@ import pytest
 from sklearn import datasets
 
 import diversa as dv
-from diversa.curate._screen import Screen
+from diversa.curate.duplicates._screen import Screen
 from diversa.measures._shards import Job
 
 

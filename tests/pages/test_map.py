@@ -1,6 +1,6 @@
 import numpy as np
 
-from diversa.pages._map import map_of
+from diversa.pages._overview import map_of
 
 
 def test_the_numbers_of_clusters_that_overlap_do_not_hide_each_other(rng):

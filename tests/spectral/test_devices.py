@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 import diversa as dv
 from diversa.kernels import RBF, Cosine, Laplacian, RandomFourier
-from diversa.kernels._base import Similarity
+from diversa.kernels._similarity import Similarity
 from diversa.spectral import _covariance, _lanczos, _nystrom
 
 ELSEWHERE = strict.Device("device1")

@@ -117,7 +117,7 @@ def test_tiles_that_give_way_to_a_large_basis_change_nothing(rng, monkeypatch):
     x, found = rng.normal(size=(1500, 6)), []
     monkeypatch.setattr(_lanczos, "_USUAL_VECTORS", 200)
     for spare in (1e12, 2e7):
-        monkeypatch.setattr(dv._memory, "spare", lambda device, spare=spare: spare)
+        monkeypatch.setattr("diversa._core._memory.spare", lambda device, spare=spare: spare)
         found.append(dv.spectrum(x, kernel=dv.kernels.RBF(1), method="lanczos", rtol=0.002))
     assert found[0].interval() == found[1].interval()
 

@@ -11,8 +11,8 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import diversa as dv
-from diversa import _memory, _progress
-from diversa.cli import _progress_display
+from diversa._core import _memory, _progress
+from diversa.cli import _output
 from diversa.kernels import RBF, RandomFourier
 from diversa.spectral import _choice, _lanczos
 
@@ -68,8 +68,8 @@ def test_a_budget_is_a_size(memory):
 
 
 def test_a_log_gets_the_time_left(digits, monkeypatch, capsys):
-    monkeypatch.setattr(_progress_display, "_LOG_EVERY", 0)
-    with _progress.listening(_progress_display._Log()):
+    monkeypatch.setattr(_output, "_LOG_EVERY", 0)
+    with _progress.listening(_output._Log()):
         dv.spectrum(digits, kernel=RBF(20), method="lanczos")
     assert "Estimating: 10%, about 0:00:0" in capsys.readouterr().err
 
@@ -79,7 +79,7 @@ def test_ctrl_c_stops_the_command_cleanly(tmp_path, rng):
     np.save(tmp_path / "x.npy", rng.normal(size=(90_000, 8)).astype("float32"))
     code = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
-        "from diversa import cli; cli._progress_display._LOG_EVERY = 0; cli.main()"
+        "from diversa import cli; cli._output._LOG_EVERY = 0; cli.main()"
     )
     command = [sys.executable, "-c", code, "score", tmp_path / "x.npy", "--kernel", "rbf"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

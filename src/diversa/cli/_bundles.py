@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal
 import typer
 
 import diversa as dv
+from diversa._core._errors import InputError
 from diversa._datasets import check_comparable, meant_for, prepared
-from diversa._errors import InputError
 from diversa.cli import _options
 from diversa.kernels import Kernel
-from diversa.kernels._registry import NAMED, by_name, with_options
+from diversa.kernels._base import NAMED, by_name, with_options
 from diversa.kinds._numbers import NUMBERS
 from diversa.kinds._registry import KINDS
 from diversa.kinds.text._kind import TEXT

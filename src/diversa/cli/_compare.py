@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 import diversa as dv
+from diversa._core._errors import InputError
 from diversa._datasets import notes_on_several
-from diversa._errors import InputError
 from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
 from diversa.pages._report import on_comparison

@@ -6,7 +6,7 @@ import numpy as np
 import typer
 
 import diversa as dv
-from diversa._printing import figure
+from diversa._core._display import figure
 from diversa.cli import _options, _output
 
 # The score grows with the number of samples, so every set has this many. The rarest digit has 174.

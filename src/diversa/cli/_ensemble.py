@@ -10,8 +10,7 @@ import typer
 
 import diversa as dv
 from diversa import ensemble as ensembles
-from diversa._errors import InputError
-from diversa._messages import for_command
+from diversa._core._errors import InputError, for_command
 from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions
 from diversa.cli._ensemble_options import WEIGHTS, EnsembleOptions

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.cli import _options
 from diversa.ensemble._metrics import METRICS
 from diversa.ensemble.losses import LOSSES

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from diversa._printing import count
+from diversa._core._display import count
 from diversa.cli._output import print_tables, say
 from diversa.ensemble import Certificate, CrossValidation, Decomposition, Predictions, losses
 

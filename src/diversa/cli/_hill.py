@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 import diversa as dv
-from diversa import _checks
-from diversa._printing import figure
+from diversa._core import _checks
+from diversa._core._display import figure
 from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions
 

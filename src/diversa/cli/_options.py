@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.kinds._registry import KINDS
 from diversa.pages._report import check_path
 

@@ -6,12 +6,12 @@ import numpy as np
 import typer
 
 import diversa as dv
-from diversa import _checks
-from diversa._errors import InputError
-from diversa._printing import Table, count, figure, shortened
+from diversa._core import _checks
+from diversa._core._display import TextTable, count, figure, shortened
+from diversa._core._errors import InputError
 from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
-from diversa.curate._selection import check_options
+from diversa.curate.selection._select import check_options
 
 # So many picks are shown as the rarest, judged among so many other rows.
 _RAREST, _BACKGROUND = 5, 2000
@@ -122,7 +122,7 @@ def select(
         rarest = _rarest_picks(data, selection) if may_be_junk else []
         tables = [] if as_json else _tables(data, selection, rarest, lists_picks=not output)
     width = data.samples.shape[1] if len(getattr(data.samples, "shape", ())) == 2 else len(data)
-    if caveat := selection.kernel._caveat(width, len(data)):
+    if caveat := selection.kernel.caveat(width, len(data)):
         notes.append("note: " + caveat)
     if may_be_junk:
         notes.append(
@@ -153,7 +153,7 @@ def _rarest_picks(data: dv.Dataset, selection: dv.Selection) -> list[int]:
 
 def _tables(
     data: dv.Dataset, selection: dv.Selection, rarest: list[int], *, lists_picks: bool
-) -> list[Table]:
+) -> list[TextTable]:
     name_of, tables = data._contents().name_of, []
     if lists_picks:
         picks = selection.indices.tolist()
@@ -162,22 +162,22 @@ def _tables(
             [name_of(row), figure(score), shortened(texts.get(row, ""), _LONGEST)]
             for row, score in zip(picks, selection.scores, strict=True)
         ]
-        tables.append(Table("", ["pick", "Vendi score", ""], rows))
+        tables.append(TextTable("", ["pick", "Vendi score", ""], rows))
     if rarest:
         texts = data._texts_of(rarest)
         rows = [[name_of(row), shortened(texts.get(row, ""), _LONGEST)] for row in rarest]
-        tables.append(Table("", ["rarest picks", ""], rows))
+        tables.append(TextTable("", ["rarest picks", ""], rows))
     return tables
 
 
-def _print(selection: dv.Selection, size: int, output: str | None, tables: list[Table]) -> None:
+def _print(selection: dv.Selection, size: int, output: str | None, tables: list[TextTable]) -> None:
     how = "exact greedy" if selection.exact else "approximate greedy (pooled)"
     if selection.objective != "vendi":
         how += f", by {selection.objective}"
     if selection.tradeoff is not None:
         how += f", at a tradeoff of {selection.tradeoff:g}"
     picked = f"picked {len(selection.indices):,} of {count(size, 'sample')}"
-    _output.say(f"{picked}, {selection.kernel._describe()}: {how}")
+    _output.say(f"{picked}, {selection.kernel.description()}: {how}")
     _output.say(f"the set's Vendi score is {figure(selection.scores[-1])}")
     if output:
         _output.say(f"wrote them to {output}, in the order of picking")

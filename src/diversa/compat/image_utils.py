@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array, slices, to_numpy
-from diversa._errors import InputError, warn
-from diversa._locks import importing
+from diversa._core import _checks
+from diversa._core._arrays import Array, slices, to_numpy
+from diversa._core._errors import InputError, warn
 from diversa.compat import vendi
 from diversa.embed import _images, _models
 from diversa.kernels import Cosine
@@ -123,8 +122,7 @@ def get_embeddings(
         rows = [encoder.encode([encoder.prepare(image) for image in part]) for part in parts]
         return np.concatenate(rows)
     device, rows = _checks.device(device), []
-    with importing:
-        import torch
+    import torch
 
     with _models.evaluating(model):
         for part in parts:
@@ -172,8 +170,7 @@ def _is_see_through(image: Any) -> bool:
 
 def _to_tensor(image: Any) -> Any:
     """Channels first, with bytes scaled to lie from 0 to 1."""
-    with importing:
-        import torch
+    import torch
 
     pixels = torch.tensor(np.atleast_3d(np.array(image))).permute(2, 0, 1)
     return pixels / 255 if pixels.dtype == torch.uint8 else pixels.float()

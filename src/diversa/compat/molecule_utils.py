@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from diversa._arrays import Array
-from diversa._errors import InputError, needing
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, needing
 from diversa.kernels._resolve import bind
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks, metrics
-from diversa._arrays import Array, slices, to_numpy
-from diversa._errors import InputError, needing, warn
-from diversa._locks import importing
+from diversa import metrics
+from diversa._core import _checks
+from diversa._core._arrays import Array, slices, to_numpy
+from diversa._core._errors import InputError, needing, warn
+from diversa._core._locks import importing
 from diversa.compat import vendi
 from diversa.embed import _models
 from diversa.kernels import NGram
@@ -278,7 +279,7 @@ def ngram_vendi_score(
     texts = [text.lower() for text in texts] if kwargs.pop("lowercase", False) else texts
     if kwargs:
         raise InputError(f"{', '.join(kwargs)} would have no effect. Do that in the tokenizer.")
-    return vendi._exact(NGram(ns)._of_tokens(map(tokenizer or _nltk(), texts), len(texts), None))
+    return vendi._exact(NGram(ns).of_tokens(map(tokenizer or _nltk(), texts), len(texts), None))
 
 
 def get_embeddings(

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array, densify, is_sparse, squared_lengths, to_numpy
-from diversa._errors import InputError, as_input_errors
+from diversa._core import _checks
+from diversa._core._arrays import Array, densify, is_sparse, squared_lengths, to_numpy
+from diversa._core._errors import InputError, as_input_errors
 from diversa.kernels._matrix import tolerance
 from diversa.kernels._resolve import bind
 from diversa.kernels._similarity import Similarity

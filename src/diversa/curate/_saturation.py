@@ -1,24 +1,184 @@
-"""What more samples from the same source would add."""
+"""What more samples from the same source would add.
+
+The score at sizes beyond the sample's.
+
+The slope s of the log score over the log size falls from 1 towards 0. Its logit is nearly a line
+in the log size, so the last slopes are carried on along that line, and integrated.
+"""
 
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array
+from diversa._core import _checks
+from diversa._core._arrays import Array
+from diversa._core._display import Tabular, TextTable, data_frame, rounded
+from diversa._core._errors import InputError
 from diversa._datasets import accepts_datasets, with_tables_read
-from diversa._errors import InputError
-from diversa._printing import Table, Tabular, data_frame, rounded
-from diversa.curate._duplicates import Duplicates, check_threshold, found_among
-from diversa.curate._saturation_curve import FEWEST_SAMPLES, halvings
-from diversa.curate._saturation_forecast import Forecast, forecast
-from diversa.explain._input import bind_on_host
-from diversa.kernels._base import Features, Kernel, Similarity
+from diversa.curate.duplicates._find import Duplicates, check_threshold, found_among
+from diversa.explain._pooling import bind_on_host
+from diversa.explain._resampling import log_score, log_scores
+from diversa.kernels._base import Kernel
 from diversa.kernels._resolve import KernelLike
+from diversa.kernels._similarity import Features, Similarity
 from diversa.spectral._choice import Request, solve
 from diversa.spectral._result import Spectrum
+
+#: The prediction rests on this many halvings, in which every subset is scored.
+FULL_HALVINGS = 4
+FEWEST_SAMPLES = 2 * 2**FULL_HALVINGS
+# The smaller sizes are only shown, and a few subsets do for that.
+_SUBSETS_SHOWN = 16
+# A small dataset is shuffled and halved several times over, until about this many rows are cut.
+_ROWS_CUT, _MOST_CUTS = 4096, 8
+
+
+class Level(NamedTuple):
+    """The subsets of one size."""
+
+    size: int
+    #: The log scores. Subsets 2i and 2i + 1 are the halves of subset i of the level before.
+    logs: Array
+    #: What a solver's estimates may add to one of them.
+    margin: float
+
+
+def halvings(similarity: Similarity, whole: Spectrum, rng: np.random.Generator) -> list[Level]:
+    """The levels from the whole down to the smallest subsets.
+
+    A level's subsets are disjoint, so they share the whole's luck, and slopes have little noise.
+    """
+    cuts = min(max(_ROWS_CUT // similarity.n, 1), _MOST_CUTS)
+    request = replace(Request.auto(1), rng=int(rng.integers(2**32)))
+    log, margin = log_score(whole, 1)
+    levels = [Level(similarity.n, np.full(cuts, log), margin)]
+    for subsets in _subsets(similarity.n, cuts, rng):
+        levels.append(_level(similarity, subsets, request))
+    return levels
+
+
+def _subsets(n: int, cuts: int, rng: np.random.Generator) -> Iterator[Array]:
+    subsets = np.array([rng.permutation(n) for _ in range(cuts)])
+    for halving in range(1, n.bit_length() - 1):
+        size = n >> halving
+        subsets = subsets[:, : 2 * size].reshape(-1, size)
+        if halving > FULL_HALVINGS:
+            subsets = subsets[:_SUBSETS_SHOWN]
+        yield subsets
+
+
+def _level(similarity: Similarity, subsets: Array, request: Request) -> Level:
+    size = subsets.shape[1]
+    stage = f"Scoring subsets of {size:,}"
+    logs, margins = log_scores(similarity, list(np.sort(subsets)), request, stage)
+    return Level(size, logs[:, 0], float(margins.mean()))
+
+
+# These were set on the calibration sources of benchmarks/saturation.py.
+_STANDARD_ERRORS = 2.4
+#: How far the line's own slope may be off.
+_DECAY_DOUBT = 0.22
+#: A sample may lack this many rows of some sort by chance: repeats, or new kinds.
+_UNSEEN_ROWS = 2.0
+_EDGE = 1e-9
+
+
+class Forecast(NamedTuple):
+    """The log score as a function of ``span``, the log of a size over the sample's size n."""
+
+    n: int
+    log: float
+    #: The slope over the last doubling, and the rate at which its logit falls.
+    slope: float
+    decay: float
+    #: The covariance of the log score and the slope, over samples of this size.
+    covariance: Array
+
+    def at(self, span: float) -> float:
+        return self.log + _growth(self.slope, self.decay, span)
+
+    def reach(self, span: float) -> tuple[float, float]:
+        """How far down and up the score of a new sample may lie."""
+        ahead = max(span, 0)
+        growth = _growth(self.slope, self.decay, ahead)
+
+        def change(slope: float, decay: float) -> float:
+            return abs(_growth(slope, decay, ahead) - growth)
+
+        step = max(math.sqrt(self.covariance[1, 1]), _EDGE)
+        unseen = _UNSEEN_ROWS / self.n
+        # Near a slope of 1, the decay is known only from the few rows that are alike.
+        doubt = math.hypot(_DECAY_DOUBT, 1 / math.sqrt(1 + self.n * (1 - self.slope)))
+        reaches = []
+        for sign in (-1, 1):
+            gradient = np.array([1, change(self.slope + sign * step, self.decay) / step])
+            variance = gradient @ self.covariance @ gradient
+            variance += self.covariance[0, 0] * math.exp(-span)  # the new sample has its own luck
+            by_chance = _STANDARD_ERRORS * math.sqrt(max(variance, 0))
+            by_model = change(self.slope, self.decay - sign * doubt)
+            # A repeat that did not happen would also have shown that the kinds are running out.
+            decay = self.decay if sign > 0 or self.slope < 1 - unseen else _fastest_decay(1)
+            by_unseen = change(self.slope + sign * unseen, decay)
+            # A new kind adds to the log score by how much rarer it is than the typical one.
+            surprise = math.log(self.n) - self.log if sign > 0 else 0
+            by_unseen += unseen * max(surprise, 1)
+            reaches.append(math.hypot(by_chance, by_model, by_unseen))
+        return reaches[0], reaches[1]
+
+
+def forecast(levels: list[Level]) -> Forecast:
+    whole, halves, quarters, eighths = levels[:4]
+    slope = float(np.clip(_slopes(whole, halves).mean(), 0, 1))
+    earlier = float(_slopes(quarters, eighths).mean())
+    decay = (_logit(earlier) - _logit(slope)) / math.log(4)
+    return Forecast(
+        n=whole.size,
+        log=float(whole.logs[0]),
+        slope=slope,
+        decay=min(max(decay, 0), _fastest_decay(slope)),
+        covariance=_covariance(levels),
+    )
+
+
+def _fastest_decay(slope: float) -> float:
+    """Equally common kinds run out fastest: by about this for each e-fold of the size."""
+    return 1 + (1 - slope) / 2
+
+
+def _slopes(level: Level, halved: Level) -> Array:
+    """For each subset, the slope from the mean of its halves up to itself."""
+    rise = level.logs - halved.logs.reshape(-1, 2).mean(axis=1)
+    return rise / math.log(level.size / halved.size)
+
+
+def _covariance(levels: list[Level]) -> Array:
+    """The covariance of the whole's log score and slope.
+
+    Disjoint eighths are independent samples, with eight times the whole's variance.
+    """
+    eighths, sixteenths = levels[3:5]
+    figures = np.array([eighths.logs, _slopes(eighths, sixteenths)]).reshape(2, -1, 8)
+    of_eighths = np.mean([np.cov(cut) for cut in figures.swapaxes(0, 1)], axis=0)
+    # A solver's margin is two of its standard errors.
+    whole, halves = (level.margin / 2 for level in levels[:2])
+    by_solver = np.diag([whole**2, (whole**2 + halves**2) / math.log(2) ** 2])
+    return of_eighths / 8 + by_solver
+
+
+def _growth(slope: float, decay: float, span: float) -> float:
+    """The integral of the slope. The one given holds half a doubling before the sample's size."""
+    nodes, weights = np.polynomial.legendre.leggauss(32)
+    logits = _logit(slope) - max(decay, 0) * (math.log(2) / 2 + span * (nodes + 1) / 2)
+    return float(span / 2 * weights @ np.exp(-np.logaddexp(0, -logits)))
+
+
+def _logit(slope: float) -> float:
+    slope = min(max(slope, _EDGE), 1 - _EDGE)
+    return math.log(slope / (1 - slope))
+
 
 #: The multiples of the sample's size that tables and JSON give predictions for.
 _MULTIPLES = (2, 10)
@@ -109,7 +269,7 @@ class Saturation(Tabular):
             "scores": self.scores.tolist(),
             "new_share": self.new_share,
             "threshold": self.threshold,
-            **self.kernel._to_dict(),
+            **self.kernel.to_record(),
             "predictions": [
                 {"n_samples": size, "vendi": score, "low": low, "high": high}
                 for size, score, low, high in self._predictions()
@@ -138,12 +298,12 @@ class Saturation(Tabular):
             "the next ones would be new."
         )
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         measured = zip(self.sizes[-4:], self.scores[-4:], strict=True)
         rows = [[f"{size:,}", rounded(score), "measured"] for size, score in measured]
         for size, score, low, high in self._predictions():
             rows.append([f"{size:,}", rounded(score), f"{rounded(low)} to {rounded(high)}"])
-        return [Table(self._sentence(), ["samples", "Vendi score", "90% interval"], rows)]
+        return [TextTable(self._sentence(), ["samples", "Vendi score", "90% interval"], rows)]
 
     def _figures(self, n: Any) -> Array:
         """Three rows: the scores at these sizes, and the ends of their intervals."""

@@ -10,9 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError, RowError
-from diversa._messages import message, message_of
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, RowError, message, message_of
 
 Kind = Literal["missing", "number", "vector", "flag", "text"]
 VALUES: tuple[Kind, ...] = ("number", "vector", "flag")

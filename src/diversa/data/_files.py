@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.data._reading import name_of
 from diversa.data._remote import is_url
 from diversa.data._source import Source

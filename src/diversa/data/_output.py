@@ -8,15 +8,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO
 
-from diversa._errors import InputError
-from diversa._messages import Message
+from diversa._core._errors import InputError, Message
 from diversa.data._files import Files
 from diversa.data._reading import NoRows, Options, name_of, naming
 from diversa.data._source import suffix_of
 from diversa.data.formats import _media
 from diversa.data.formats._content import Format
+from diversa.data.formats._picks import Pick, Picks
 from diversa.data.formats._registry import format_of, known_suffixes
-from diversa.data.formats._selection import Pick, Selection
 from diversa.kinds._registry import file_kinds
 from diversa.storage._atomic import check_destination, checked_writes, replacing, writing
 
@@ -28,19 +27,19 @@ _OTHER_SUFFIXES = (
 )
 
 
-def write_picks(files: Files, picks: Sequence[Pick], output: str) -> list[str]:
+def write_picks(files: Files, rows: Sequence[Pick], output: str) -> list[str]:
     """Write the rows in this order, and return notes for the user."""
-    if not picks:
+    if not rows:
         raise InputError(_named(output) + ": no rows were chosen, so there is nothing to write.")
-    selection = Selection(files, picks, suffix_of(output))
-    form = output_format(files, selection.first.options, output)
+    picks = Picks(files, rows, suffix_of(output))
+    form = output_format(files, picks.first.options, output)
     with writing(_named(output)):
         if _is_folder(form, output):
-            _media.write_folder(selection, files.paths, output)
+            _media.write_folder(picks, files.paths, output)
         else:
             with _file(output) as file:
-                form.write(selection, file)
-    return list(dict.fromkeys(selection.notes))
+                form.write(picks, file)
+    return list(dict.fromkeys(picks.notes))
 
 
 def output_format(files: Files, options: Options, output: str) -> Format:

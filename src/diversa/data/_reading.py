@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array
-from diversa._errors import InputError
-from diversa._messages import argument, message, message_of
+from diversa._core import _checks
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, argument, message, message_of
 from diversa.kinds._base import Kind
 from diversa.kinds.text._kind import TEXT
 

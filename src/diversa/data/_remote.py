@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 
 # A web server tells by these whether a file has changed.
 _VERSION_KEYS = ("size", "ETag", "Last-Modified", "Content-MD5")

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diversa import _memory, _progress
-from diversa._arrays import Array, concatenated, densify, first_true, is_sparse
-from diversa._errors import InputError, RowError
+from diversa._core import _memory, _progress
+from diversa._core._arrays import Array, concatenated, densify, first_true, is_sparse
+from diversa._core._errors import InputError, RowError
 from diversa.data._files import Files
 from diversa.data._reading import Chunk, NoRows, Options, Reading, name_of, naming
 from diversa.data.meaning._numbers import chunks_of, plain_columns

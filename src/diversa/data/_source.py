@@ -12,9 +12,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.data import _remote
-from diversa.data._text import Text
+from diversa.data._text import Decoded
 
 
 class _File:
@@ -57,7 +57,7 @@ class Source:
         self.is_empty = is_file and not self.head.strip()
 
     def decode_as(self, encoding: str | None) -> None:
-        self.text = Text(self.open, encoding)
+        self.text = Decoded(self.open, encoding)
 
     def path(self) -> str:
         """The path of a plain file with these bytes."""

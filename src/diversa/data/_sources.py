@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.data._reading import listing, naming
 from diversa.data._remote import expanded
 

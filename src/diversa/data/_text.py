@@ -7,8 +7,7 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import IO
 
-from diversa._errors import InputError
-from diversa._messages import message
+from diversa._core._errors import InputError, message
 
 LONGEST_LINE = 2**26
 MARK = "\N{ZERO WIDTH NO-BREAK SPACE}"
@@ -16,7 +15,7 @@ _ASCII = bytes(set(range(1, 128)) - {27})  # UTF-16 has zeros, and ISO 2022 has 
 _FIRST_BLOCK, _SAMPLE = 2**16, 2**14
 
 
-class Text:
+class Decoded:
     """``encoding`` is the user's, or is None for as long as all that was read is ASCII."""
 
     def __init__(

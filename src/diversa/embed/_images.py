@@ -1,20 +1,165 @@
-"""Images as pixels, or through a ``transformers`` vision model."""
+"""Images as pixels, or through a ``transformers`` vision model.
+
+Images of more than 8 bits a channel, brought to 8.
+
+Cameras and scanners put 8, 10 or 12 bits of data in a 16-bit file, and the file does not say so.
+Read as 16 bits, such an image would be black, or keep at most 16 levels. A dataset's images are
+judged together, so that a dark one stays darker than the rest.
+"""
 
 import io
 import json
+import re
+import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array, slices, to_numpy
-from diversa._locks import importing
-from diversa.embed import _depth, _models, _vision
+from diversa._core import _checks
+from diversa._core._arrays import Array, slices, to_numpy
+from diversa.embed import _models
 from diversa.embed._encoder import BadItem, Encoder
+
+#: From the least depth that holds an image's values to the depth at which to read it.
+Judge = Callable[[int], int]
+
+DEPTHS = (8, 10, 12, 16)
+# Pillow keeps only the high byte of a 16-bit colour. In the other byte order, it keeps the low one.
+_OTHER_ORDER = {";16B": ";16L", ";16L": ";16B"}
+_OTHER_ORDER[";16N"] = ";16B" if sys.byteorder == "little" else ";16L"
+_GREY_AND_ALPHA = "LA;16B"
+
+
+def alone(depth: int) -> int:
+    return depth
+
+
+def eight_bits(levels: Array, judge: Judge = alone) -> Array:
+    """Levels as bytes. White is 1 for fractions, and else the top of the depth."""
+    lowest, highest = levels.min(), levels.max()
+    if levels.dtype.kind == "f" and lowest >= 0 and highest <= 1:
+        white = 1
+    elif lowest >= 0 and highest < 2**16 and (levels == np.round(levels)).all():
+        white = 2 ** judge(next(depth for depth in DEPTHS if highest < 2**depth)) - 1
+    else:
+        raise BadItem("has pixels beyond 16 bits, or fractions outside 0 to 1")
+    return np.round(levels * (255 / white)).astype(np.uint8)
+
+
+def with_low_bytes(image: Any, reopen: Callable[[], Any], judge: Judge) -> Any:
+    """Restore the low bytes that Pillow drops, if an image has 16-bit colours that are all dark.
+
+    The image must be newly opened. Any other is returned as it is.
+    """
+    from PIL import Image
+
+    layouts = {_layout(tile) for tile in image.tile}
+    if image.mode not in ("RGB", "RGBA") or len(layouts) != 1:
+        return image
+    layout = layouts.pop()
+    if layout[-4:] not in _OTHER_ORDER:
+        return image
+    high = np.asarray(image)
+    if high[..., :3].max() >= 2 ** (DEPTHS[-2] - 8):
+        judge(DEPTHS[-1])
+        return image
+    if layout == _GREY_AND_ALPHA:  # it has no other order, but its four bytes can be read as such
+        low = _read_as(reopen(), "RGBA")[..., [1, 1, 1, 3]]
+    else:
+        low = _read_as(reopen(), layout[:-4] + _OTHER_ORDER[layout[-4:]])
+    levels = high.astype(np.uint16) * 256 + low
+    channels = [eight_bits(levels[..., :3], judge)]
+    if image.mode == "RGBA":
+        channels.append(eight_bits(levels[..., 3]))
+    restored = Image.fromarray(np.dstack(channels))
+    restored.info = image.info
+    return restored
+
+
+def _layout(tile: Any) -> str:
+    """How a part of the file stores its pixels: Pillow's raw mode."""
+    return str(tile.args[0] if isinstance(tile.args, tuple) else tile.args)
+
+
+def _read_as(image: Any, layout: str) -> Array:
+    image.tile = [
+        tile._replace(args=(layout, *tile.args[1:]) if isinstance(tile.args, tuple) else layout)
+        for tile in image.tile
+    ]
+    return np.asarray(image)
+
+
+# AutoModel would drop the layers that these classes put after the backbone.
+_CLASSIFIER = re.compile(r"\w+ForImageClassification(WithTeacher)?")
+_PROJECTOR = re.compile(r"\w+VisionModelWithProjection")
+# What a classifier calls its last layer. Beside an "fc", the "classifier" only pools.
+_HEADS = ("fc", "classifier", "cls_classifier", "head")
+_CLASS_TOKEN = re.compile(r"cls_token|class_token|class_embedding")
+# Saved embeddings record these words, and are compared only with rows that have the same.
+_POOLED = "the pooled features, or else the first token"
+
+
+class Network(NamedTuple):
+    model: Any
+    #: From a batch of pixels to a row for each image.
+    features: Callable[[Any], Any]
+    description: str
+
+
+def load(files: _models.Model) -> Network:
+    """The model as it was saved: a classifier, a projector or a plain backbone."""
+    library = _models.transformers()
+    settings = json.loads((Path(files.folder) / "config.json").read_bytes())
+    saved_as = (settings.get("architectures") or [""])[0]
+    has_more_layers = _CLASSIFIER.fullmatch(saved_as) or _PROJECTOR.fullmatch(saved_as)
+    loader = getattr(library, saved_as) if has_more_layers else library.AutoModel
+    model, report = loader.from_pretrained(files.folder, output_loading_info=True, **_models.SAFELY)
+    missing = report["missing_keys"]
+    if getattr(model.config, "mask_ratio", 0):
+        model.config.mask_ratio = 0.0  # a masked autoencoder hides random patches
+
+    if _CLASSIFIER.fullmatch(saved_as):
+        _models.check_weights(files.name, missing, unused=("classifier",))
+        return Network(model, partial(_input_of_head, model), "the input of the classifier")
+    if _PROJECTOR.fullmatch(saved_as):
+        _models.check_weights(files.name, missing)
+        return Network(model, lambda pixels: model(pixels).image_embeds, "the projected features")
+    _models.check_weights(files.name, missing, unused=("pooler",))
+    return _backbone(model, is_pooler_trained=not missing)
+
+
+def _input_of_head(model: Any, pixels: Any) -> Any:
+    head = next(getattr(model, name) for name in _HEADS if hasattr(model, name))
+    inputs = []
+    with head.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0])):
+        model(pixel_values=pixels)
+    return inputs[0].flatten(1)
+
+
+def _backbone(model: Any, *, is_pooler_trained: bool) -> Network:
+    run = getattr(model, "get_image_features", model)  # CLIP and its kin have two towers
+    has_class_token = any(_CLASS_TOKEN.search(name) for name, _ in model.named_parameters())
+
+    def features(pixels: Any) -> Any:
+        output = run(pixel_values=pixels)
+        if hasattr(output, "shape"):
+            return output
+        if is_pooler_trained and getattr(output, "pooler_output", None) is not None:
+            return output.pooler_output.flatten(1)
+        states = output.last_hidden_state
+        if states.ndim > 3:
+            return states.flatten(2).mean(2)
+        # Without a class token, as in I-JEPA, the first token is only the top left patch.
+        return states[:, 0] if has_class_token else states.mean(1)
+
+    description = _POOLED if has_class_token else "the pooled features, or else the mean patch"
+    return Network(model, features, description)
+
 
 RECOMMENDED = "facebook/dinov2-small"
 #: Decoding this many takes about a gigabyte.
@@ -30,10 +175,9 @@ _DECODING = (
 _LIGHT = 224
 
 
-def decoded(content: bytes, judge: _depth.Judge = _depth.alone, mode: str = "RGB") -> Any:
+def decoded(content: bytes, judge: Judge = alone, mode: str = "RGB") -> Any:
     """An image file's bytes as an upright image, in RGB or in RGBA. Raises BadItem."""
-    with importing:
-        from PIL import Image, ImageOps
+    from PIL import Image, ImageOps
 
     def opened() -> Any:
         formats = [name for name in _FORMATS if name in Image.OPEN]
@@ -46,7 +190,7 @@ def decoded(content: bytes, judge: _depth.Judge = _depth.alone, mode: str = "RGB
             image = opened()
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
-            image = ImageOps.exif_transpose(_depth.with_low_bytes(image, opened, judge))
+            image = ImageOps.exif_transpose(with_low_bytes(image, opened, judge))
             return as_rgb(image, judge) if mode == "RGB" else _of_bytes(image, judge).convert(mode)
     except Image.DecompressionBombError:
         raise BadItem(f"has over {MOST_PIXELS:,} pixels, which is the limit") from None
@@ -56,9 +200,8 @@ def decoded(content: bytes, judge: _depth.Judge = _depth.alone, mode: str = "RGB
         raise BadItem("is damaged, or no image of a known format") from None
 
 
-def as_rgb(image: Any, judge: _depth.Judge = _depth.alone) -> Any:
-    with importing:
-        from PIL import Image, ImageStat
+def as_rgb(image: Any, judge: Judge = alone) -> Any:
+    from PIL import Image, ImageStat
 
     image = _of_bytes(image, judge)
     if image.has_transparency_data:  # what is hidden under it must not count
@@ -69,12 +212,11 @@ def as_rgb(image: Any, judge: _depth.Judge = _depth.alone) -> Any:
     return image.convert("RGB")
 
 
-def _of_bytes(image: Any, judge: _depth.Judge) -> Any:
-    with importing:
-        from PIL import Image
+def _of_bytes(image: Any, judge: Judge) -> Any:
+    from PIL import Image
 
     is_deep = image.mode.startswith("I") or image.mode == "F"  # Pillow would clip these at 255
-    return Image.fromarray(_depth.eight_bits(np.asarray(image), judge)) if is_deep else image
+    return Image.fromarray(eight_bits(np.asarray(image), judge)) if is_deep else image
 
 
 class SharedDepth:
@@ -84,7 +226,7 @@ class SharedDepth:
         self._contents = contents
 
     def __call__(self, depth: int) -> int:
-        return depth if depth == _depth.DEPTHS[-1] else max(depth, self._greatest)
+        return depth if depth == DEPTHS[-1] else max(depth, self._greatest)
 
     @cached_property
     def _greatest(self) -> int:
@@ -92,7 +234,7 @@ class SharedDepth:
         for content in self._contents:
             with suppress(BadItem):  # it is reported when its turn comes
                 depths.add(with_depth(content)[1] or 0)
-            if _depth.DEPTHS[-1] in depths:
+            if DEPTHS[-1] in depths:
                 break
         return max(depths)
 
@@ -109,7 +251,7 @@ def with_depth(content: bytes) -> tuple[Any, int | None]:
 
 
 class Pixels(Encoder):
-    def __init__(self, judge: _depth.Judge = _depth.alone) -> None:
+    def __init__(self, judge: Judge = alone) -> None:
         self._judge = judge
         steps = {"decoding": _DECODING, "resize": f"{SIDE} x {SIDE}, bicubic"}
         self.provenance = {"model": "pixels", "revision": None, "preprocessing": steps}
@@ -128,7 +270,7 @@ class VisionModel(Encoder):
         revision: str | None,
         device: Any,
         batch_size: int,
-        judge: _depth.Judge = _depth.alone,
+        judge: Judge = alone,
     ) -> None:
         self._judge = judge
         _models.transformers()
@@ -137,7 +279,7 @@ class VisionModel(Encoder):
         self.chunk = batch_size * max(128 // batch_size, 1)
         with _models.loading(files, f"images (try {RECOMMENDED})"):
             self._processor = _processor(files.folder)
-            self._network = _vision.load(files)
+            self._network = load(files)
         self._network.model.float().eval().to(self._device)
         settings = self._processor.to_json_string()
         self.provenance = {
@@ -160,8 +302,7 @@ class VisionModel(Encoder):
         return inputs["pixel_values"]
 
     def encode(self, prepared: list[Array]) -> Array:
-        with importing:
-            import torch
+        import torch
 
         is_one_size = len({pixels.shape for pixels in prepared}) == 1
         rows = []
@@ -174,8 +315,7 @@ class VisionModel(Encoder):
 
 def _processor(folder: str) -> Any:
     """Pillow's resizing, whether or not torchvision is there, so that machines agree."""
-    with importing:
-        from transformers.models.auto.image_processing_auto import AutoImageProcessor
+    from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
     return AutoImageProcessor.from_pretrained(
         folder, use_fast=False, trust_remote_code=False, local_files_only=True

@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from torch.nn import functional
 
-from diversa._arrays import Array, slices
+from diversa._core._arrays import Array, slices
 from diversa.embed import _models
 from diversa.embed._windows import TextEncoder
 

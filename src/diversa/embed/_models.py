@@ -8,10 +8,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from diversa import _progress
-from diversa._errors import InputError, needing
-from diversa._locks import importing
-from diversa._messages import Message, message
+from diversa._core import _progress
+from diversa._core._errors import InputError, Message, message, needing
 
 INSTALL = "pip install sentence-transformers"
 SAFELY = {"trust_remote_code": False, "local_files_only": True, "use_safetensors": True}
@@ -149,8 +147,7 @@ def _imports(settings: Any, is_modules: bool) -> list[str]:
 @contextmanager
 def loading(model: Model, kind: str) -> Iterator[None]:
     """Load or run a model quietly. However that fails, the error is an InputError."""
-    with importing:
-        import torch
+    import torch
 
     try:
         # Loading draws random weights for the layers that are not used.
@@ -178,8 +175,7 @@ def _quiet() -> Iterator[None]:
 
 @contextmanager
 def _quiet_hub() -> Iterator[None]:
-    with importing:
-        from huggingface_hub import utils
+    from huggingface_hub import utils
 
     hub: Any = utils
     with ExitStack() as stack:
@@ -196,8 +192,7 @@ def _first_line(error: Exception) -> str:
 @contextmanager
 def evaluating(model: Any) -> Iterator[None]:
     """Switch off dropout and batch statistics, which would make an embedding vary by chance."""
-    with importing:
-        import torch
+    import torch
 
     with ExitStack() as stack:
         # The flags are set directly: an overridden train() may change weights, as LoRA's does.

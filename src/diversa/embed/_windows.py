@@ -11,8 +11,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._messages import Message
+from diversa._core._arrays import Array
+from diversa._core._errors import Message
 from diversa.embed._encoder import BadItem, Encoder
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array, is_tensor, to_numpy
-from diversa._errors import InputError
-from diversa._messages import argument
+from diversa._core._arrays import Array, is_tensor, to_numpy
+from diversa._core._errors import InputError, argument
 
 
 def filled_in(predictions: Any, abstain: Any) -> tuple[Any, Array]:

@@ -11,7 +11,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 from diversa.ensemble._votes import TIE
 
 Kind = Literal["values", "probabilities", "votes"]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 
 
 def kl_upper(x: float, budget: float) -> float:

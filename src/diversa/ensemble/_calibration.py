@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 from diversa.ensemble._blend import Blend, winners
 
 _BINS = 10

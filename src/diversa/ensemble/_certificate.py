@@ -5,11 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from diversa import _checks
-from diversa._arrays import Array
-from diversa._errors import InputError
-from diversa._messages import argument, message
-from diversa._printing import Table, Tabular, data_frame
+from diversa._core import _checks
+from diversa._core._arrays import Array
+from diversa._core._display import Tabular, TextTable, data_frame
+from diversa._core._errors import InputError, argument, message
 from diversa.ensemble import losses
 from diversa.ensemble._bounds import divergence_from_uniform, kl_upper, pac_bayes
 from diversa.ensemble._members import check_row_order
@@ -81,11 +80,11 @@ class Certificate(Tabular):
         """A pandas DataFrame with a row for each of ``bounds``."""
         return data_frame({"method": list(self.bounds), "bound": list(self.bounds.values())})
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         bounds = [[name, str(_rounded_up(bound))] for name, bound in self.bounds.items()]
         return [
-            Table("\n".join(self._statement()), ["each bound alone", "value"], bounds),
-            Table("It assumes that", [""], [[line] for line in self.assumptions]),
+            TextTable("\n".join(self._statement()), ["each bound alone", "value"], bounds),
+            TextTable("It assumes that", [""], [[line] for line in self.assumptions]),
         ]
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 from diversa.ensemble import losses
 from diversa.ensemble._members import check_row_order
 

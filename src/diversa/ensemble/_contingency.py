@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 
 
 def _ratio(top: Array, bottom: Array, b: Array, c: Array) -> Array:

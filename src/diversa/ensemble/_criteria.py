@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _memory
-from diversa._arrays import Array, slices
-from diversa._errors import InputError
-from diversa._messages import argument
+from diversa._core import _memory
+from diversa._core._arrays import Array, slices
+from diversa._core._errors import InputError, argument
 from diversa.ensemble import _metrics, losses
 from diversa.ensemble._blend import Blend
 from diversa.ensemble._members import check_row_order

@@ -6,11 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError, warn
-from diversa._json import for_json
-from diversa._messages import argument, message
-from diversa._printing import Table, Tabular, data_frame, figure
+from diversa._core._arrays import Array
+from diversa._core._display import Tabular, TextTable, data_frame, figure, for_json
+from diversa._core._errors import InputError, argument, message, warn
 from diversa.ensemble import losses
 from diversa.ensemble._members import check_row_order
 from diversa.ensemble._panel import Panel, Probabilities
@@ -102,11 +100,11 @@ class Decomposition(Tabular):
             {"member": self._names, "loss": self.member_losses, "loss_without": self.loss_without}
         )
 
-    def _tables(self, weights: Sequence[float] | None = None) -> list[Table]:
+    def _tables(self, weights: Sequence[float] | None = None) -> list[TextTable]:
         """The tables to show. ``weights`` are fitted ones, to list beside the members."""
         return [self._ensemble_table(), self._members_table(weights)]
 
-    def _ensemble_table(self) -> Table:
+    def _ensemble_table(self) -> TextTable:
         formula, alpha = "member loss - diversity", losses.named(self.loss).alpha
         if alpha != 1:
             formula = f"{alpha} x ({formula})"
@@ -124,9 +122,9 @@ class Decomposition(Tabular):
             ("no vote", self.abstention_share, "the share on which all abstain: errors"),
         ]
         rows = [[name, figure(value), words] for name, value, words in entries if value is not None]
-        return Table("Decomposition", ["ensemble", "value", ""], rows)
+        return TextTable("Decomposition", ["ensemble", "value", ""], rows)
 
-    def _members_table(self, weights: Sequence[float] | None) -> Table:
+    def _members_table(self, weights: Sequence[float] | None) -> TextTable:
         columns = {
             "member": [str(name) for name in self._names],
             "loss": [figure(loss) for loss in self.member_losses],
@@ -134,7 +132,7 @@ class Decomposition(Tabular):
         }
         if weights is not None:
             columns["weight"] = [f"{weight:.4f}" for weight in weights]
-        return Table("Members", list(columns), list(zip(*columns.values(), strict=True)))
+        return TextTable("Members", list(columns), list(zip(*columns.values(), strict=True)))
 
     def _change(self, loss_without: float) -> str:
         change = loss_without - self.ensemble_loss

@@ -1,6 +1,6 @@
 """The formulas of an ensemble's diversity, for NumPy arrays and for tensors with gradients."""
 
-from diversa._arrays import Array, namespace
+from diversa._core._arrays import Array, namespace
 
 
 def mean_and_variance(f: Array, weights: Array) -> tuple[Array, Array]:

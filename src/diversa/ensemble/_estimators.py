@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError, warn
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, warn
 
 
 @dataclass(frozen=True)

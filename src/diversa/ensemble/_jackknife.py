@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 
 
 def jackknife_margin(left_out: Array) -> Array:

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array, to_numpy
-from diversa._errors import InputError
-from diversa._messages import message
+from diversa._core._arrays import Array, to_numpy
+from diversa._core._errors import InputError, message
 from diversa.data.meaning.predictions._members import sums_to_one
 from diversa.ensemble._blend import Kind
 from diversa.ensemble._members import Members

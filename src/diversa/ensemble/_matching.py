@@ -3,9 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from diversa._arrays import Array
-from diversa._errors import InputError
-from diversa._messages import message
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, message
 from diversa.data._reading import listing
 from diversa.ensemble._member_names import counterparts
 from diversa.ensemble._predictions import Predictions

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array, first_true, is_sparse, is_tensor, slices, to_numpy
-from diversa._errors import InputError
-from diversa._labels import is_reordered
-from diversa._messages import argument, message
+from diversa._core import _checks
+from diversa._core._arrays import Array, first_true, is_sparse, is_tensor, slices, to_numpy
+from diversa._core._errors import InputError, argument, message
+from diversa._core._labels import is_reordered
 from diversa.ensemble._spellings import check_class_columns
 
 _LAYOUT = "members x samples, or members x samples x classes"

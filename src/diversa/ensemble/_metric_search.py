@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 from diversa.ensemble._blend import Blend
 from diversa.ensemble._objectives import Objective, Solution
 from diversa.ensemble._simplex import minimize_over_softmax

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError, warn
-from diversa._messages import argument, message
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, argument, message, warn
 from diversa.ensemble._blend import Blend, Kind, winners
 from diversa.ensemble._metric_search import GreedySearch, SmoothedSearch, Surrogate
 from diversa.ensemble._objectives import LeastAbsolute, LeastSquares, Likelihood, Objective

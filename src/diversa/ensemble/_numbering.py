@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError, warn
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, warn
 from diversa.ensemble._members import Members
 
 # About this many samples are looked at.

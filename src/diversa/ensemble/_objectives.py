@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 from diversa.ensemble import _simplex
 from diversa.ensemble._bounds import divergence_from_uniform, pac_bayes
 from diversa.ensemble._pairs import Pairs

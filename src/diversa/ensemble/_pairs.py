@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diversa._arrays import Array, slices
+from diversa._core._arrays import Array, slices
 from diversa.ensemble._sums import gram
 
 

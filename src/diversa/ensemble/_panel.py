@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array, first_true, precision_of, to_numpy
-from diversa._errors import InputError
-from diversa._messages import argument, message
+from diversa._core import _checks
+from diversa._core._arrays import Array, first_true, precision_of, to_numpy
+from diversa._core._errors import InputError, argument, message
 from diversa.ensemble._members import Members, as_array, checked_weights
 from diversa.ensemble._numbering import check_numbering
 from diversa.ensemble._spellings import check_text_labels, other_spelling

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array, to_numpy
-from diversa._errors import InputError
-from diversa._messages import argument
+from diversa._core._arrays import Array, to_numpy
+from diversa._core._errors import InputError, argument
 from diversa.data._reading import listing
 from diversa.data.meaning.predictions._reader import Headings
 from diversa.ensemble import _loss_inference, _metrics, _submission, _votes, _weights_file

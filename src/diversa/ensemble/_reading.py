@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array, is_tensor, to_numpy
-from diversa._errors import InputError
-from diversa._messages import argument, message
+from diversa._core._arrays import Array, is_tensor, to_numpy
+from diversa._core._errors import InputError, argument, message
 from diversa.data._files import Files
 from diversa.data._reading import Options, Reading, column_names, listing, reading_notes
 from diversa.data._remote import expanded

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array, slices
+from diversa._core._arrays import Array, slices
 
 _PRECISELY = {"ftol": 1e-14, "gtol": 1e-9, "maxiter": 1000}
 # A convex fit ends once it is proved to be this close to its optimum.

@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array
-from diversa._errors import InputError
-from diversa._json import for_json
-from diversa._messages import message
-from diversa._printing import Table, Tabular, data_frame, figure, span
+from diversa._core import _checks
+from diversa._core._arrays import Array
+from diversa._core._display import Tabular, TextTable, data_frame, figure, for_json, span
+from diversa._core._errors import InputError, message
 from diversa.ensemble import losses
 from diversa.ensemble._jackknife import jackknife_margin
 from diversa.ensemble._members import check_row_order
@@ -158,7 +156,7 @@ class SizeCurve(Tabular):
         result = np.interp(-1 / sizes, -1 / np.concatenate([self.sizes, self._larger]), values)
         return result if sizes.ndim else float(result)
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         n_members = int(self.sizes[-1])
         doublings = [2**power for power in range((n_members - 1).bit_length())]
         rows = [[f"{m:,}", figure(self.predict(m)), ""] for m in [*doublings, n_members]]
@@ -166,7 +164,7 @@ class SizeCurve(Tabular):
             low, high = self.interval(m)
             interval = span(low, high) if math.isfinite(high) else "unknown"
             rows.append([f"{m:,} (estimate)", figure(self.predict(m)), interval])
-        return [Table("Loss by size", ["members", "loss", "95% interval"], rows)]
+        return [TextTable("Loss by size", ["members", "loss", "95% interval"], rows)]
 
 
 def size_curve(

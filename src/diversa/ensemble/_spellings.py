@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array, first_true
-from diversa._errors import InputError, warn
-from diversa._labels import plain_spelling
-from diversa._messages import message
+from diversa._core._arrays import Array, first_true
+from diversa._core._errors import InputError, message, warn
+from diversa._core._labels import plain_spelling
 
 # What a missing value becomes as text. The second kind may also be a class's name.
 _MISSING = {"", "nan", "<na>", "nat"}

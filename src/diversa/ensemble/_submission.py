@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 from diversa.ensemble._delimited import delimited
 from diversa.storage._atomic import replacing
 

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from diversa._arrays import Array, slices
+from diversa._core._arrays import Array, slices
 
 # About this many predictions are drawn for each size.
 _DRAWS = 2**24

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diversa import _threads
-from diversa._arrays import Array
+from diversa._core import _threads
+from diversa._core._arrays import Array
 from diversa.ensemble import _votes
 from diversa.ensemble._panel import Block, Panel, Probabilities
 from diversa.ensemble._sums import total

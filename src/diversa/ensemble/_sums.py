@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 
 
 def gram(x: Array, counts: Array = None) -> Array:

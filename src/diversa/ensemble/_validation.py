@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks, _progress
-from diversa._arrays import Array
-from diversa._errors import InputError
-from diversa._json import for_json
-from diversa._labels import group_rows
-from diversa._messages import argument
-from diversa._printing import Table, Tabular, data_frame, figure, span
+from diversa._core import _checks, _progress
+from diversa._core._arrays import Array
+from diversa._core._display import Tabular, TextTable, data_frame, figure, for_json, span
+from diversa._core._errors import InputError, argument
+from diversa._core._labels import group_rows
 from diversa.ensemble._criteria import Criterion, checked_criterion
 from diversa.ensemble._jackknife import jackknife_margin
 from diversa.ensemble._members import check_row_order
@@ -117,7 +115,7 @@ class CrossValidation(Tabular):
             reason = "and the difference has no interval"
         return f"{subject} no better than equal weights: {figures}, {reason}."
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         names, rows = {"pruned": f"pruned to {self.k}"}, []
         for choice, score in self.scores.items():
             comparison = ["", ""]
@@ -127,7 +125,7 @@ class CrossValidation(Tabular):
             rows.append([names.get(choice, choice.replace("_", " ")), figure(score), *comparison])
         title = f"{self.folds}-fold cross-validation"
         return [
-            Table("Weights", [title, self.metric or "loss", "difference", "95% interval"], rows)
+            TextTable("Weights", [title, self.metric or "loss", "difference", "95% interval"], rows)
         ]
 
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 
 # The urns' concentrations: from wrong votes that all go to one rival, to ones that scatter.
 _SCATTERS = np.array([0.02, 0.1, 0.4, 2])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from diversa._arrays import Array, slices
+from diversa._core._arrays import Array, slices
 
 # Weights that are equal on paper, such as 0.1 + 0.2 and 0.3, must tie.
 TIE = 1e-12

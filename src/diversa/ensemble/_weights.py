@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError
 from diversa.ensemble._criteria import Criterion, checked_criterion
 from diversa.ensemble._objectives import Objective, Solution
 

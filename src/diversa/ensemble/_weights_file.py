@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.ensemble._delimited import DELIMITERS, delimited
 from diversa.ensemble._member_names import counterparts
 from diversa.storage._atomic import replacing

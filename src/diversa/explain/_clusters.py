@@ -7,22 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diversa import _checks, _progress
-from diversa._arrays import Array, cast, densify, slices
+from diversa._core import _checks, _progress
+from diversa._core._arrays import Array, cast, densify, slices
+from diversa._core._display import Tabular, TextTable, data_frame, fields_for_json
+from diversa._core._errors import InputError, argument
+from diversa._core._labels import check_alignment
+from diversa._core._locks import importing
 from diversa._datasets import accepts_datasets, with_tables_read
-from diversa._errors import InputError
-from diversa._json import fields_for_json
-from diversa._labels import check_alignment
-from diversa._locks import importing
-from diversa._messages import argument
-from diversa._printing import Table, Tabular, data_frame
 from diversa.explain import _texts
 from diversa.explain._factor import factor
-from diversa.explain._input import bind_on_host
-from diversa.explain._pooling import bind_with_other
-from diversa.kernels._base import Features, Similarity
-from diversa.kernels._copies import first_copies
+from diversa.explain._pooling import bind_on_host, bind_with_other
 from diversa.kernels._resolve import KernelLike
+from diversa.kernels._samples import first_copies
+from diversa.kernels._similarity import Features, Similarity
 from diversa.kinds.text._kind import TEXT
 
 _EXEMPLARS = 8
@@ -88,7 +85,7 @@ class Clusters(Tabular):
         }
         return data_frame({name: values for name, values in columns.items() if values is not None})
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         columns = {
             "cluster": list(map(str, range(len(self.shares)))),
             "share": [f"{share:.1%}" for share in self.shares],
@@ -103,7 +100,7 @@ class Clusters(Tabular):
             listed = [", ".join(map(str, rows[:4])) for rows in self.reference_exemplars]
             columns["typical rows of the reference"] = listed
             caption += ", the most under-represented first"
-        return [Table(caption, list(columns), list(zip(*columns.values(), strict=True)))]
+        return [TextTable(caption, list(columns), list(zip(*columns.values(), strict=True)))]
 
 
 def clusters(
@@ -154,7 +151,7 @@ def clusters(
         parts.append(_texts.contents_of(reference, kernel))
     texts = _texts.all_texts(sets, parts)
     similarity, p = _bound(samples, reference, kernel, weights)
-    by_words = kernel is None and similarity.kernel._kind == TEXT
+    by_words = kernel is None and similarity.kernel.sample_kind == TEXT
     return _clusters(similarity, p, k, texts, by_words, generator)
 
 
@@ -281,8 +278,7 @@ def _assigned(points: Callable[[Array], Array], n: int, centers: Array) -> _Assi
 
 def _shortfall(shares: Array, n: float, reference_shares: Array, m: int) -> Array:
     """The signed root of the likelihood ratio's statistic, for equal shares in both sets."""
-    with importing:
-        from scipy.special import rel_entr
+    from scipy.special import rel_entr
 
     pooled = np.minimum((n * shares + m * reference_shares) / (n + m), 1)
 

@@ -8,21 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array
+from diversa._core import _checks
+from diversa._core._arrays import Array
+from diversa._core._display import (
+    Tabular,
+    TextTable,
+    data_frame,
+    figure,
+    label_for_json,
+    order_for_json,
+    shortened,
+    span,
+)
+from diversa._core._errors import InputError, argument
 from diversa._datasets import accepts_datasets, reference_name
-from diversa._errors import InputError
-from diversa._json import label_for_json, order_for_json
-from diversa._messages import argument
-from diversa._printing import Table, Tabular, data_frame, figure, shortened, span
-from diversa.explain._copying import Copies, copies
-from diversa.explain._fidelity import Fidelity, fidelities
 from diversa.explain._paired import GroupScores, members_by_dataset, paired
 from diversa.explain._pooling import JointSamples
+from diversa.explain._reference import Copies, Fidelity, copies, fidelities
 from diversa.explain._resampling import RESAMPLES, check_size, resampled, subset_scores
 from diversa.explain._verdict import Contrast
-from diversa.kernels._base import Kernel, Similarity
+from diversa.kernels._base import Kernel
 from diversa.kernels._resolve import KernelLike, resolve
+from diversa.kernels._similarity import Similarity
 from diversa.spectral._choice import Request, exact_method
 
 ORDERS = (0.5, 1, 2, "inf")
@@ -111,7 +118,7 @@ class Comparison(Tabular):
         return {
             "verdict": self.verdict,
             "sample_size": self.sample_size,
-            **self.kernel._to_dict(),
+            **self.kernel.to_record(),
             "datasets": list(map(self._dataset, self.scores)),
             "contrasts": [contrast.to_dict() for contrast in self.contrasts],
             "curve_q": order_for_json(self.curve_q),
@@ -150,7 +157,7 @@ class Comparison(Tabular):
             "copies": self.copies[name]._asdict() if name in self.copies else None,
         }
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         scores = [
             [str(name), f"{q:g}", figure(values[i]), span(self.low[name][i], self.high[name][i])]
             for i, q in enumerate(self.qs)
@@ -164,12 +171,12 @@ class Comparison(Tabular):
         if self.groups:
             scope = f"Within each of {len(self.groups):,} groups, at {self._group_sizes()} samples"
         tables = [
-            Table(
-                f"{scope}, {self.kernel._describe()}",
+            TextTable(
+                f"{scope}, {self.kernel.description()}",
                 ["dataset", "q", "Vendi score", "95% interval"],
                 scores,
             ),
-            Table(
+            TextTable(
                 f"By sample size, at q = {self.curve_q:g}",
                 ["samples", *map(str, self.curve)],
                 curve,
@@ -185,7 +192,7 @@ class Comparison(Tabular):
         sizes = [group.sample_size for group in self.groups]
         return f"{min(sizes):,} to {max(sizes):,}" if min(sizes) < max(sizes) else f"{sizes[0]:,}"
 
-    def _reference_table(self) -> Table:
+    def _reference_table(self) -> TextTable:
         rows = []
         for name, fidelity in self.fidelity.items():
             copies = self.copies[name]
@@ -193,16 +200,16 @@ class Comparison(Tabular):
             rows.append([str(name), *map(figure, fidelity[:3]), shares])
         size = next(iter(self.fidelity.values())).sample_size
         headings = ["dataset", "Fréchet distance", "precision", "recall", "copies"]
-        return Table(f"Against the reference, at {size:,} samples each", headings, rows)
+        return TextTable(f"Against the reference, at {size:,} samples each", headings, rows)
 
-    def _losses_table(self) -> Table:
+    def _losses_table(self) -> TextTable:
         first, second, *_ = self.scores
         rows = [
             [shortened(str(group.label), 60), *map(figure, [*group.scores.values(), group.ratio])]
             for group in self.groups[:_LOSSES_SHOWN]
         ]
         caption = f"The groups where {first} is lowest against {second}, at q = {self.curve_q:g}"
-        return Table(caption, ["group", *map(str, self.scores), "ratio"], rows)
+        return TextTable(caption, ["group", *map(str, self.scores), "ratio"], rows)
 
 
 def _group_dict(group: GroupScores) -> dict[str, Any]:
@@ -295,7 +302,7 @@ def _joined(
             'datasets must name two or more sets of samples, as in {"a": a, "b": b}, '
             "or one beside a reference."
         )
-    if reference is not None and resolve(kernel)._takes_matrix:
+    if reference is not None and resolve(kernel).takes_matrix:
         raise InputError("precomputed matrices do not compare samples with a reference. Drop one.")
     sets = dict(datasets)
     given = [(str(name), samples) for name, samples in datasets.items()]

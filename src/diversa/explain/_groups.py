@@ -6,18 +6,25 @@ from typing import Any, Literal
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array, converted_like, is_tensor, scalar
+from diversa._core import _checks
+from diversa._core._arrays import Array, converted_like, is_tensor, scalar
+from diversa._core._display import (
+    Tabular,
+    TextTable,
+    data_frame,
+    figure,
+    label_for_json,
+    order_for_json,
+    span,
+)
+from diversa._core._errors import EstimateWarning, InputError, argument, message, warn
+from diversa._core._labels import check_alignment
 from diversa._datasets import accepts_datasets
-from diversa._errors import EstimateWarning, InputError, warn
-from diversa._json import label_for_json, order_for_json
-from diversa._labels import check_alignment
-from diversa._messages import argument, message
-from diversa._printing import Table, Tabular, data_frame, figure, span
-from diversa.explain._input import bind_on_host, members_of
+from diversa.explain._pooling import bind_on_host, members_of
 from diversa.explain._resampling import RESAMPLES, check_unweighted, resampled
-from diversa.kernels._base import Kernel, Similarity
+from diversa.kernels._base import Kernel
 from diversa.kernels._resolve import KernelLike, bind
+from diversa.kernels._similarity import Similarity
 from diversa.spectral._choice import Request, solve
 from diversa.spectral._result import Spectrum
 
@@ -106,7 +113,7 @@ class Groups(Tabular):
             group["low"], group["high"] = self.intervals[label]
         return group
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         rows = []
         for label, size in self.sizes.items():
             score = self._score(label)
@@ -125,7 +132,7 @@ class Groups(Tabular):
         headings = ["group", "samples", "Vendi score"]
         if self.intervals:
             headings.append("95% interval")
-        return [Table(caption, headings, rows)]
+        return [TextTable(caption, headings, rows)]
 
 
 @accepts_datasets
@@ -187,7 +194,7 @@ def by_group(
     # The whole comes first, so that an error counts rows as the user does.
     total = solve(whole, request, samples, only_qs=True)
     (groups,) = grouped(whole, members, request, total, samples)
-    if method == "auto" and not groups.exact and not total.kernel._approximates:
+    if method == "auto" and not groups.exact and not total.kernel.approximates:
         warn(
             message(
                 "some of these scores are estimates, each within {rtol:.1%} with 95% confidence. "

@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import EPSILON, Array
+from diversa._core import _checks
+from diversa._core._arrays import EPSILON, Array
+from diversa._core._display import Tabular, TextTable, data_frame, fields_for_json, figure
 from diversa._datasets import accepts_datasets
-from diversa._json import fields_for_json
-from diversa._printing import Table, Tabular, data_frame, figure
-from diversa.explain._factor import Factor, factor
-from diversa.explain._input import bind_on_host
-from diversa.explain._residuals import Eigenpairs
+from diversa.explain._factor import Eigenpairs, Factor, factor
+from diversa.explain._pooling import bind_on_host
 from diversa.kernels._resolve import KernelLike
 
 # Tied eigenvalues beyond the last mode are looked at up to this many.
@@ -73,14 +71,14 @@ class Modes(Tabular):
                 columns["opposite"] += [is_opposite] * len(rows)
         return data_frame(columns)
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         rows = []
         for mode, prevalence in enumerate(self.prevalence):
             typical = ", ".join(map(str, self.items[mode]))
             opposite = ", ".join(map(str, self.opposite[mode]))
             rows.append([str(mode + 1), figure(prevalence), typical, opposite])
         caption = "Modes" if self.exact else "Modes (approximate)"
-        return [Table(caption, ["mode", "eigenvalue", "typical rows", "opposite rows"], rows)]
+        return [TextTable(caption, ["mode", "eigenvalue", "typical rows", "opposite rows"], rows)]
 
 
 @accepts_datasets

@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diversa import _checks, _progress
-from diversa._arrays import Array
-from diversa._errors import InputError, warn
-from diversa._labels import check_alignment
-from diversa._messages import argument, message
-from diversa._printing import count
-from diversa.explain._input import members_of
+from diversa._core import _checks, _progress
+from diversa._core._arrays import Array
+from diversa._core._display import count
+from diversa._core._errors import InputError, argument, message, warn
+from diversa._core._labels import check_alignment
+from diversa.explain._pooling import members_of
 from diversa.explain._resampling import ROUND_OFF, student, subset_scores
-from diversa.kernels._base import Similarity
+from diversa.kernels._similarity import Similarity
 from diversa.spectral._choice import Request
 
 GROUPS = argument("groups", "--by")

@@ -1,15 +1,42 @@
-"""Several datasets under one kernel, with one bandwidth, centre and vocabulary."""
+"""Samples as the explanations take them: checked, on the host, and several under one kernel."""
 
 from typing import Any
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array, Joined, concatenated
-from diversa._errors import InputError, RowError
-from diversa.explain._input import bind_on_host
-from diversa.kernels._base import Similarity
-from diversa.kernels._resolve import KernelLike, resolve
+from diversa._core import _checks
+from diversa._core._arrays import Array, Joined, concatenated, has_device, to_numpy
+from diversa._core._errors import InputError, RowError
+from diversa._core._labels import group_rows, warn_of_spelling_variants
+from diversa.kernels._resolve import KernelLike, bind, resolve
+from diversa.kernels._samples import moved_to_host
+from diversa.kernels._similarity import Similarity
+from diversa.spectral._choice import Request, solve
+
+
+def bind_on_host(kernel: KernelLike, samples: Any, weights: Any = None) -> Similarity:
+    """Every row is checked here, so that an error counts rows as the user does."""
+    weights = to_numpy(weights) if has_device(weights) else weights
+    samples = samples if callable(kernel) else moved_to_host(samples)
+    similarity = bind(kernel, samples, weights).on_host()
+    if similarity.from_user:  # only a solver finds negative eigenvalues
+        solve(similarity, Request.auto(1, rtol=0.1), None)
+    similarity.check_rows()
+    return similarity
+
+
+def members_of(labels: Any, n: int, name: str = "labels") -> dict[Any, Array]:
+    """The rows of each label, for n samples. ``name`` is the parameter that gave the labels."""
+    members = group_rows(labels, name)
+    count = sum(map(len, members.values()))
+    if count != n:
+        raise InputError(
+            name + f" has {count:,} entries, but there are {n:,} samples. "
+            "Pass one label per sample."
+        )
+    warn_of_spelling_variants(members)
+    return members
+
 
 # Two sets of more bytes than this are searched where they lie, since a copy would double them.
 _MOST_COPIED = 2**26
@@ -42,7 +69,7 @@ class JointSamples:
 
     def bind(self, limits: list[int], rng: np.random.Generator) -> list[Similarity]:
         """Each dataset's similarity. One with more samples than its limit is cut at random."""
-        if resolve(self._kernel)._takes_matrix:
+        if resolve(self._kernel).takes_matrix:
             return [bind_on_host(self._kernel, matrix) for matrix in self._parts]
         counts = zip(self.sizes, limits, strict=True)
         drawn = [np.sort(rng.choice(n, min(n, most), replace=False)) for n, most in counts]
@@ -66,12 +93,12 @@ class JointSamples:
 
     def _checked(self, name: str, samples: Any) -> Any:
         with _checks.about(str(name)):
-            return resolve(self._kernel)._joinable(samples)
+            return resolve(self._kernel).joinable(samples)
 
     def _joined(self, drawn: list[Array], in_place: bool) -> Any:
         shapes = [_shape(part) for part in self._parts]
         kernel = resolve(self._kernel)
-        takes_anything = kernel._kind is None
+        takes_anything = kernel.sample_kind is None
         for name, shape in zip(self._names, shapes, strict=True):
             if shape != shapes[0] and not takes_anything:
                 raise InputError(
@@ -94,7 +121,7 @@ def bind_with_other(
     kernel: KernelLike, samples: Any, other: Any, name: str
 ) -> tuple[Similarity, int]:
     """The similarity of the samples followed by the other set, and how many the samples are."""
-    if resolve(kernel)._takes_matrix:
+    if resolve(kernel).takes_matrix:
         raise InputError(
             "a precomputed matrix does not compare its samples with others. Drop "
             + name

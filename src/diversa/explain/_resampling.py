@@ -11,12 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diversa import _threads
-from diversa._arrays import Array, scalar
-from diversa._errors import InputError
-from diversa._locks import importing
-from diversa._messages import argument
-from diversa.kernels._base import Similarity
+from diversa._core import _threads
+from diversa._core._arrays import Array, scalar
+from diversa._core._errors import InputError, argument
+from diversa.kernels._similarity import Similarity
 from diversa.spectral._choice import Request, exact_method, solve
 from diversa.spectral._formula import effective_number
 from diversa.spectral._result import Spectrum
@@ -99,8 +97,7 @@ class Resampled(NamedTuple):
 
 def student(freedom: int, level: float) -> float:
     """How many standard errors a two-sided interval of Student's reaches at this level."""
-    with importing:
-        from scipy.special import stdtrit
+    from scipy.special import stdtrit
 
     return float(stdtrit(freedom, (1 + level) / 2))
 

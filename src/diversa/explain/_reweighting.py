@@ -7,20 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks, _progress
-from diversa._arrays import Array
+from diversa._core import _checks, _progress
+from diversa._core._arrays import Array
+from diversa._core._display import Tabular, TextTable, data_frame, fields_for_json, figure
+from diversa._core._errors import EstimateWarning, argument, message, warn
 from diversa._datasets import accepts_datasets
-from diversa._errors import EstimateWarning, warn
-from diversa._json import fields_for_json
-from diversa._locks import importing
-from diversa._messages import argument, message
-from diversa._printing import Table, Tabular, data_frame, figure
-from diversa.explain._factor import Factor, factor
-from diversa.explain._input import bind_on_host
+from diversa.explain._factor import Eigenpairs, Factor, Residuals, factor
+from diversa.explain._pooling import bind_on_host
 from diversa.explain._rarity import log_rarities, log_rarities_of_features
-from diversa.explain._residuals import Eigenpairs, Residuals
-from diversa.kernels._base import Kernel, Similarity
+from diversa.kernels._base import Kernel
 from diversa.kernels._resolve import KernelLike
+from diversa.kernels._similarity import Similarity
 from diversa.spectral._choice import LANCZOS_SIDE, Request, solve
 
 _MOST_STEPS = 1000
@@ -72,13 +69,13 @@ class Reweighting(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON."""
-        return fields_for_json(self) | self.kernel._to_dict()
+        return fields_for_json(self) | self.kernel.to_record()
 
     def to_frame(self) -> Any:
         """A pandas frame with each sample's ``row`` and ``weight``."""
         return data_frame({"row": np.arange(len(self.weights)), "weight": self.weights})
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         rows = [
             ["score at equal weights", figure(self.original)],
             ["score at these weights", figure(self.score)],
@@ -86,7 +83,7 @@ class Reweighting(Tabular):
             ["effective samples", figure(self.effective_samples)],
         ]
         caption = "Reweighting" if self.exact else "Reweighting (approximate)"
-        return [Table(caption, ["", "value"], rows)]
+        return [TextTable(caption, ["", "value"], rows)]
 
 
 @accepts_datasets
@@ -203,8 +200,7 @@ def _bound(features: Factor, residuals: Residuals, p: Array) -> float:
     Setting the features and each neighborhood's residuals at right angles to one another can only
     raise a score. The largest rarity bounds the highest score of what results.
     """
-    with importing:
-        from scipy.special import entr
+    from scipy.special import entr
 
     logs = log_rarities_of_features(features, p, features.axes(p))
     merged = residuals.merged(p)

@@ -6,22 +6,27 @@ The numbers are those of ``spectrum``, ``by_group`` and the relatives of ``vendi
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from diversa import _checks
-from diversa._arrays import on_device, scalar
+from diversa._core import _checks
+from diversa._core._arrays import on_device, scalar
+from diversa._core._display import order_for_json
+from diversa._core._errors import InputError, Message, argument, message, warn
 from diversa._datasets import Prepared, meant_for, prepared
-from diversa._errors import InputError, warn
-from diversa._json import order_for_json
-from diversa._messages import Message, argument, message
 from diversa.data._shards import locating
 from diversa.data.dataset._dataset import Dataset
 from diversa.explain._groups import Groups, at_common_size, grouped
-from diversa.explain._input import bind_on_host, members_of
+from diversa.explain._pooling import bind_on_host, members_of
 from diversa.explain._resampling import RESAMPLES, check_size, check_unweighted, resampled
-from diversa.kernels._base import Kernel, Similarity
+from diversa.kernels._base import Kernel
 from diversa.kernels._resolve import KernelLike, bind
+from diversa.kernels._similarity import Similarity
 from diversa.measures._of_dataset import dataset_spectrum, doubt_of_units
-from diversa.measures._relatives import Conditioned, Ratio, bind_conditions, mean_quality
-from diversa.measures._repeats import within_conditions
+from diversa.measures._relatives import (
+    Conditioned,
+    Ratio,
+    bind_conditions,
+    mean_quality,
+    within_conditions,
+)
 from diversa.spectral._choice import Request, solve
 from diversa.spectral._result import Spectrum
 
@@ -92,7 +97,7 @@ def _with_extras(
 
 def of_spectrum(spectrum: Spectrum, dataset: Dataset, request: Request) -> Summary:
     notes = dataset.notes
-    caveat = spectrum.kernel._caveat(spectrum.ceiling, spectrum.n_samples)
+    caveat = spectrum.kernel.caveat(spectrum.ceiling, spectrum.n_samples)
     if caveat and not request.truncate:
         notes.append("note: " + caveat)
     return Summary(spectrum.to_dict(request.qs) | dataset._facts(), spectrum.kernel, notes)
@@ -174,7 +179,7 @@ def _at_size(
     result |= {
         "n_samples": whole.n,
         "sample_size": size,
-        **whole.kernel._to_dict(),
+        **whole.kernel.to_record(),
         "method": "resampled",
         "ceiling": min(whole.ceiling, size, request.truncate or size),
         "scores": rows,

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
+from diversa._core._locks import importing
 from diversa._datasets import prepared
-from diversa._locks import importing
 from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._originals import originals

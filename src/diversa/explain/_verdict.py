@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._json import order_for_json
-from diversa._printing import Table, data_frame, figure, span
+from diversa._core._arrays import Array
+from diversa._core._display import TextTable, data_frame, figure, order_for_json, span
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,13 +70,13 @@ class Contrast:
         """A pandas frame with a row per order: ``q``, ``ratio``, ``low`` and ``high``."""
         return data_frame({"q": self.qs, "ratio": self.ratio, "low": self.low, "high": self.high})
 
-    def _table(self) -> Table:
+    def _table(self) -> TextTable:
         rows = [
             [f"{q:g}", figure(ratio), span(low, high)]
             for q, ratio, low, high in zip(self.qs, self.ratio, self.low, self.high, strict=True)
         ]
         caption = f"{self.first} over {self.second}: {self.verdict}"
-        return Table(caption, ["q", "ratio", "joint 95% interval"], rows)
+        return TextTable(caption, ["q", "ratio", "joint 95% interval"], rows)
 
     def _orders(self, mask: Array) -> str:
         return "q = " + ", ".join(f"{q:g}" for q in np.array(self.qs)[mask])

@@ -2,12 +2,14 @@
 
 from diversa.kernels._base import Kernel
 from diversa.kernels._cosine import Cosine
+from diversa.kernels._custom import (
+    Pairwise,
+    Precomputed,  # noqa: F401
+)
 from diversa.kernels._distance import RBF, Laplacian
 from diversa.kernels._fourier import RandomFourier
 from diversa.kernels._kmer import KMer
 from diversa.kernels._ngram import NGram, Words
-from diversa.kernels._pairwise import Pairwise
-from diversa.kernels._precomputed import Precomputed  # noqa: F401
 from diversa.kernels._standardized import Standardized  # noqa: F401
 from diversa.kernels._tanimoto import Tanimoto
 

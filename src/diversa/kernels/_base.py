@@ -1,20 +1,18 @@
-"""The base of all kernels. A kernel is a choice of similarity, which it binds to samples."""
+"""The base of all kernels, those that have a name, and those that can stream."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from diversa._errors import InputError
-from diversa._messages import message
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, argument, message
 from diversa.kernels._evaluated import Evaluated
 from diversa.kernels._samples import items_of, joinable
 from diversa.kernels._similarity import Features, Similarity
 from diversa.kinds._base import Kind
-
-if TYPE_CHECKING:
-    from diversa.kernels._streaming import StreamingKernel
-
-__all__ = ["Features", "Kernel", "Similarity"]
 
 
 class Kernel:
@@ -42,21 +40,21 @@ class Kernel:
     name: ClassVar[str]
     #: The kind of samples that it is made for. An input that could be read in several ways is read
     #: as this. None takes any samples.
-    _kind: ClassVar[Kind | None] = None
+    sample_kind: ClassVar[Kind | None] = None
     #: Whether the samples are a matrix of similarities, which no other sample can join.
-    _takes_matrix: ClassVar[bool] = False
+    takes_matrix: ClassVar[bool] = False
     #: The name of the kernel that this one approximates.
-    _approximates: ClassVar[str | None] = None
+    approximates: ClassVar[str | None] = None
     #: The similarity from which two samples are near-duplicates, unless the user says.
-    _duplicate_threshold: ClassVar[float] = 0.99
+    duplicate_threshold: ClassVar[float] = 0.99
     #: The kernel to suggest for a stream, where this one cannot take one.
-    _streaming_substitute: ClassVar[str] = "the cosine kernel"
+    streaming_substitute: ClassVar[str] = "the cosine kernel"
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "__call__" not in vars(cls):
             return
-        if cls._bind is not Kernel._bind:
+        if cls.bound_to is not Kernel.bound_to:
             raise TypeError(
                 f"{cls.__name__} extends a built-in kernel, which would never use its __call__. "
                 "Subclass Kernel itself."
@@ -64,7 +62,7 @@ class Kernel:
         if "name" not in vars(cls):
             cls.name = cls.__name__.lower()
 
-    def _bind(self, samples: Any, weights: Any) -> Similarity:
+    def bound_to(self, samples: Any, weights: Any) -> Similarity:
         """Check the samples and their weights, and fix whatever depends on them."""
         if not callable(self):
             raise InputError(
@@ -73,40 +71,40 @@ class Kernel:
             )
         return Evaluated(self, self, samples, weights)
 
-    def _compares(self, kind: Kind) -> bool:
+    def compares(self, kind: Kind) -> bool:
         """Whether it takes this kind of samples. Images and molecules come as rows of numbers."""
-        if self._kind is None:
+        if self.sample_kind is None:
             return True
-        return kind == self._kind if kind.is_string else not self._kind.is_string
+        return kind == self.sample_kind if kind.is_string else not self.sample_kind.is_string
 
-    def _joinable(self, samples: Any) -> Any:
+    def joinable(self, samples: Any) -> Any:
         """The samples as a list or an array on the host, to be joined with other datasets."""
-        return items_of(samples) if self._kind is None else joinable(samples, scalars=True)
+        return items_of(samples) if self.sample_kind is None else joinable(samples, scalars=True)
 
-    def _as_streaming(self) -> "StreamingKernel | None":
+    def as_streaming(self) -> "StreamingKernel | None":
         """Itself, if it can sum batches that may be read twice."""
         return None
 
-    def _streaming(self) -> "StreamingKernel":
+    def for_stream(self) -> "StreamingKernel":
         """Itself, if it can sum batches that come once. Otherwise the error says why not."""
         raise InputError(
             message(
                 "the {name} kernel compares every pair of samples, so it cannot stream. "
                 "Use {other}, or score all the samples at once.",
                 name=self.name,
-                other=self._streaming_substitute,
+                other=self.streaming_substitute,
             )
         )
 
-    def _by_shard(self) -> "StreamingKernel":
+    def by_shard(self) -> "StreamingKernel":
         """Itself, if it can sum shards that are read apart. Otherwise the error says why not."""
-        return self._streaming()
+        return self.for_stream()
 
-    def _caveat(self, ceiling: int, n_samples: int) -> str | None:
+    def caveat(self, ceiling: int, n_samples: int) -> str | None:
         """A note, where data with this ceiling makes the score say nothing."""
         return None
 
-    def _options(self) -> dict[str, Any]:
+    def json_options(self) -> dict[str, Any]:
         """The settings that JSON can hold."""
         options = {}
         for name, value in vars(self).items():
@@ -115,10 +113,10 @@ class Kernel:
                 options[name] = value
         return options
 
-    def _to_dict(self) -> dict[str, Any]:
-        return {"kernel": self.name, "kernel_options": self._options()}
+    def to_record(self) -> dict[str, Any]:
+        return {"kernel": self.name, "kernel_options": self.json_options()}
 
-    def _describe(self) -> str:
+    def description(self) -> str:
         return f"{self.name} kernel"
 
 
@@ -126,3 +124,102 @@ def _is_plain(value: Any) -> bool:
     if isinstance(value, tuple):
         return all(map(_is_plain, value))
     return value is None or isinstance(value, str | int | float)
+
+
+KernelClass = TypeVar("KernelClass", bound=type[Kernel])
+
+#: Each kernel with its default options.
+NAMED: dict[str, Kernel] = {}
+
+
+def register(cls: KernelClass) -> KernelClass:
+    """Let ``kernel=`` and ``--kernel`` take this class's name."""
+    NAMED[cls.name] = cls()
+    return cls
+
+
+def by_name(name: str, option: str = "kernel") -> Kernel:
+    if name.lower() not in NAMED:
+        raise InputError(argument(option) + f" must be one of {', '.join(NAMED)}, not {name!r}.")
+    return NAMED[name.lower()]
+
+
+def with_options(
+    kernel: Kernel, options: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+) -> Kernel:
+    """The kernel with the options that are not None. One that it lacks is an error.
+
+    ``defaults``, such as the seed, are set only where the kernel has them.
+    """
+    accepted = kernel.json_options()
+    changes = {name: value for name, value in (defaults or {}).items() if name in accepted}
+    for name, value in options.items():
+        if value is None:
+            continue
+        if name in accepted:
+            changes[name] = value
+        else:
+            _refuse_unless_default(kernel, name, value)
+    return replace(kernel, **changes) if changes else kernel  # type: ignore[type-var]
+
+
+def _refuse_unless_default(kernel: Kernel, option: str, value: Any) -> None:
+    owner = next(other for other in NAMED.values() if option in other.json_options())
+    if value != owner.json_options()[option]:
+        raise InputError(
+            message(
+                "the {name} kernel has no {option}. Drop {flag}, or pass {--kernel:{owner}}.",
+                name=kernel.name,
+                option=option,
+                flag=argument(option),
+                owner=owner.name,
+            )
+        )
+
+
+class StreamingKernel(Kernel, ABC):
+    """A row's features rest on that row alone, once the options and any origin are fixed."""
+
+    #: Whether rounding the samples makes small eigenvalues that the exact samples lack.
+    rounding_adds_rank: ClassVar[bool] = False
+
+    @abstractmethod
+    def batch_features(self, batch: Array, weights: Any, origin: Any = None) -> Features:
+        """Check one batch of samples, and give its features."""
+
+    @abstractmethod
+    def feature_count(self, width: int) -> int:
+        """The side of the summed matrix, for samples of this many columns."""
+
+    def sample_width(self, feature_count: int) -> int | None:
+        """The samples' columns, if the side of the summed matrix tells them."""
+        return None
+
+    def for_stream(self) -> "StreamingKernel":
+        return self
+
+    def as_streaming(self) -> "StreamingKernel | None":
+        return self
+
+    @property
+    def needs_origin(self) -> bool:
+        """Whether a first pass over the data must find ``origin_of``."""
+        return False
+
+    def origin_of(self, batches: Iterable[tuple[int, Array, Any]]) -> Any:
+        """What the features are seen from. A batch is its first row's number, rows and weights."""
+        return None
+
+
+def saved_kernel(header: Mapping[str, Any]) -> StreamingKernel:
+    """The kernel of a header that holds its name as "kernel", and its ``json_options()``.
+
+    A damaged header raises KeyError, TypeError or a plain ValueError.
+    """
+    default = NAMED[header["kernel"]]
+    # The first version of the format has no "center", which no saved sum can have.
+    saved = {"center": False, **header}
+    try:
+        return type(default)(**{name: saved[name] for name in default.json_options()}).by_shard()
+    except InputError:
+        raise ValueError from None

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import (
+from diversa._core import _checks
+from diversa._core._arrays import (
     EPSILON,
     Array,
     Precision,
@@ -25,13 +25,10 @@ from diversa._arrays import (
     stacked,
     to_numpy,
 )
-from diversa._errors import InputError, RowError
-from diversa._locks import importing
-from diversa._messages import Message, message
-from diversa.kernels._registry import register
+from diversa._core._errors import InputError, Message, RowError, message
+from diversa.kernels._base import StreamingKernel, register
 from diversa.kernels._samples import joinable
 from diversa.kernels._similarity import Features
-from diversa.kernels._streaming import StreamingKernel
 from diversa.kinds._numbers import NUMBERS
 
 # Squared lengths in this range lose nothing to overflow or underflow, even in float32.
@@ -61,23 +58,23 @@ class Cosine(StreamingKernel):
     zero: Literal["raise", "together"] = "raise"
     center: bool = False
     name: ClassVar[str] = "cosine"
-    _kind = NUMBERS
-    _rounding_adds_rank = True
+    sample_kind = NUMBERS
+    rounding_adds_rank = True
 
     def __post_init__(self) -> None:
         if self.zero not in ("raise", "together"):
             raise InputError(f'zero must be "raise" or "together", not {self.zero!r}.')
 
-    def _bind(self, samples: Any, weights: Any) -> "Directions":
+    def bound_to(self, samples: Any, weights: Any) -> "Directions":
         directions = Directions(self, _checks.rows(samples), weights)
         if self.center:
             directions.center_on(directions.mean())
         return directions
 
-    def _joinable(self, samples: Any) -> Any:
+    def joinable(self, samples: Any) -> Any:
         return joinable(samples, scalars=False)
 
-    def _streaming(self) -> StreamingKernel:
+    def for_stream(self) -> StreamingKernel:
         if self.center:
             raise InputError(
                 message("{--center:True} needs the mean before the first batch, ")
@@ -89,20 +86,20 @@ class Cosine(StreamingKernel):
             )
         return self
 
-    def _batch_features(self, batch: Array, weights: Any, origin: Array = None) -> Features:
+    def batch_features(self, batch: Array, weights: Any, origin: Array = None) -> Features:
         return Directions(self, _checks.rows(batch), weights, origin)
 
-    def _feature_count(self, width: int) -> int:
+    def feature_count(self, width: int) -> int:
         return width + (self.zero == "together")
 
-    def _sample_width(self, feature_count: int) -> int:
+    def sample_width(self, feature_count: int) -> int:
         return max(feature_count - (self.zero == "together"), 0)
 
     @property
-    def _needs_origin(self) -> bool:
+    def needs_origin(self) -> bool:
         return self.center
 
-    def _origin(self, batches: Iterable[tuple[int, Array, Any]]) -> Array:
+    def origin_of(self, batches: Iterable[tuple[int, Array, Any]]) -> Array:
         mean, total = 0.0, 0.0
         for first_row, values, weights in batches:
             weight = len(values) if weights is None else weights.sum()
@@ -116,12 +113,12 @@ class Cosine(StreamingKernel):
             mean = mean + (batch_mean - mean) * (weight / total)
         return mean
 
-    def _caveat(self, ceiling: int, n_samples: int) -> str | None:
+    def caveat(self, ceiling: int, n_samples: int) -> str | None:
         if ceiling == 1 < n_samples:
             return message("cosine scores any single column as 1. Try {--kernel:rbf}.")
         return None
 
-    def _describe(self) -> str:
+    def description(self) -> str:
         return "centered cosine kernel" if self.center else "cosine kernel"
 
 
@@ -287,8 +284,7 @@ def _unit_sparse(x: Array, first_row: int) -> tuple[Array, Array]:
 
 def _with_column(x: Array, zero: Array | None) -> Array:
     if is_sparse(x):
-        with importing:
-            from scipy.sparse import csr_array, hstack
+        from scipy.sparse import csr_array, hstack
 
         return hstack([x, csr_array(np.asarray(zero)[:, None], dtype=x.dtype)], format="csr")
     xp = namespace(x)

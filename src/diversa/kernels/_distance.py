@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import (
+from diversa._core import _checks
+from diversa._core._arrays import (
     EPSILON,
     Array,
     Precision,
@@ -19,19 +19,100 @@ from diversa._arrays import (
     is_tensor,
     namespace,
     scalar,
+    slices,
     squared_lengths,
     stacked,
     storage_epsilon,
     take,
+    to_numpy,
 )
-from diversa._errors import InputError
-from diversa._locks import importing
-from diversa._messages import Message
-from diversa.kernels._bandwidth import median_distance
-from diversa.kernels._base import Kernel
-from diversa.kernels._registry import register
+from diversa._core._errors import InputError, Message
+from diversa._core._locks import importing
+from diversa.kernels._base import Kernel, register
 from diversa.kernels._similarity import Block, Similarity, Vicinity
 from diversa.kinds._numbers import NUMBERS
+
+SUBSAMPLE = 1000
+
+
+def median_distance(samples: Similarity, metric: str) -> float:
+    """The median over pairs of unequal rows. A row of weight 2 counts as two rows."""
+    p = to_numpy(samples.proportions())
+    present = np.flatnonzero(p)
+    chosen = present
+    if len(present) > SUBSAMPLE:
+        # A fixed seed: the kernel is part of the quantity, which must not depend on ``rng``.
+        chosen = np.sort(np.random.default_rng(0).choice(present, SUBSAMPLE, replace=False))
+    distances = _pairwise(_take(samples, chosen), metric)
+    if not distances.any() and len(chosen) < len(present):
+        chosen = np.append(chosen[:1], _unlike(samples, chosen[:1], present))
+        distances = _pairwise(_take(samples, chosen), metric)
+    if not distances.any():
+        return 1.0  # all rows are the same, and every bandwidth gives a score of 1
+    i, j = np.triu_indices(len(chosen), 1)
+    apart = distances > 0
+    return _weighted_median(distances[apart], (p[chosen][i] * p[chosen][j])[apart])
+
+
+def _take(samples: Similarity, indices: Array) -> Array:
+    x = samples.flat(indices)
+    return cast(x if is_sparse(x) else to_numpy(x), "float64")
+
+
+def _unlike(samples: Similarity, one: Array, candidates: Array) -> Array:
+    """Some rows that differ from this one, for data that is nearly all copies of it."""
+    unlike = []
+    for part in slices(len(candidates), SUBSAMPLE):
+        rows = candidates[part]
+        differences = _take(samples, rows) != _take(samples, np.repeat(one, len(rows)))
+        unlike.append(rows[differences.sum(axis=1) > 0])
+    return np.concatenate(unlike)[:SUBSAMPLE]
+
+
+def _pairwise(x: Array, metric: str) -> Array:
+    """The distances above the diagonal, row by row, with equal rows at exactly 0."""
+    scale = 2.0 ** (np.frexp(abs(x).max())[1] - 1)  # exact, and keeps squares in range
+    x = x / scale
+    if not is_sparse(x):
+        return _dense_pairwise(x, metric) * scale
+    with importing:
+        from sklearn.metrics import pairwise_distances
+
+    # An offset would cancel in the expanded distances, and only a full column can have one.
+    full = np.bincount(x.indices, minlength=x.shape[1]) == x.shape[0]
+    x.data -= (x[:1].toarray()[0] * full)[x.indices]
+    above = np.triu_indices(x.shape[0], 1)
+    distances = pairwise_distances(x, metric="cityblock")[above]
+    if metric != "cityblock":
+        distances = pairwise_distances(x, metric=metric)[above] * (distances > 0)
+    return distances * scale
+
+
+def _dense_pairwise(x: Array, metric: str) -> Array:
+    from scipy.spatial.distance import pdist
+
+    if metric != "euclidean" or x.shape[1] <= 32:
+        return pdist(x, metric)
+    # Wide rows go far faster as a product. Close pairs cancel in it, and are subtracted instead.
+    centered = x - x.mean(axis=0)
+    products, (i, j) = centered @ centered.T, np.triu_indices(len(x), 1)
+    sizes = products.diagonal()[i] + products.diagonal()[j]
+    squares = sizes - 2 * products[i, j]
+    close = np.flatnonzero(squares <= 1e-2 * sizes)
+    if len(close) > len(squares) / 8:
+        return pdist(x, metric)
+    for part in slices(len(close), max(1, 2**20 // x.shape[1])):
+        squares[close[part]] = squared_lengths(x[i[close[part]]] - x[j[close[part]]])
+    return np.sqrt(squares)
+
+
+def _weighted_median(values: Array, weights: Array) -> float:
+    ascending = np.argsort(values)
+    values, reached = values[ascending], np.cumsum(weights[ascending])
+    # Where the halfway point falls between two values, take their mean, as np.median does.
+    ends = np.searchsorted(reached, reached[-1] * np.array([0.5 - 1e-10, 0.5 + 1e-10]))
+    return float(values[ends].mean())
+
 
 # Exponents stop here: far below round-off, yet above the subnormals that slow BLAS down.
 _FLOOR: dict[Precision, float] = {"float32": -40.0, "float64": -200.0}
@@ -44,15 +125,15 @@ _TILE_REACH = 2**19
 @dataclass(frozen=True)
 class _DistanceKernel(Kernel):
     bandwidth: float | None = None
-    _kind = NUMBERS
+    sample_kind = NUMBERS
 
     def __post_init__(self) -> None:
         if self.bandwidth is not None:
             object.__setattr__(self, "bandwidth", _checks.positive(self.bandwidth, "bandwidth"))
 
-    def _describe(self) -> str:
+    def description(self) -> str:
         if self.bandwidth is None:
-            return super()._describe()
+            return super().description()
         return f"{self.name} kernel of bandwidth {self.bandwidth:.6g}"
 
 
@@ -76,11 +157,11 @@ class RBF(_DistanceKernel):
     """
 
     name: ClassVar[str] = "rbf"
-    _streaming_substitute = Message(
+    streaming_substitute = Message(
         "RandomFourier(bandwidth)", "--kernel fourier with a --bandwidth"
     )
 
-    def _bind(self, samples: Any, weights: Any) -> Similarity:
+    def bound_to(self, samples: Any, weights: Any) -> Similarity:
         return _Gaussian(self, samples, weights)
 
 
@@ -103,7 +184,7 @@ class Laplacian(_DistanceKernel):
 
     name: ClassVar[str] = "laplacian"
 
-    def _bind(self, samples: Any, weights: Any) -> Similarity:
+    def bound_to(self, samples: Any, weights: Any) -> Similarity:
         return _Exponential(self, samples, weights)
 
 
@@ -231,8 +312,7 @@ class _Gaussian(_Distances):
 
 def _manhattan(a: Array, b: Array) -> Array:
     if is_tensor(a):
-        with importing:
-            import torch
+        import torch
 
         return torch.cdist(a, b, p=1)
     if has_device(a):
@@ -242,8 +322,7 @@ def _manhattan(a: Array, b: Array) -> Array:
             from sklearn.metrics.pairwise import manhattan_distances
 
         return manhattan_distances(a, b)
-    with importing:
-        from scipy.spatial.distance import cdist
+    from scipy.spatial.distance import cdist
 
     return cdist(a, b, "cityblock")
 

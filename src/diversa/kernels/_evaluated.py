@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from diversa import _checks, _progress
-from diversa._arrays import (
+from diversa._core import _checks, _progress
+from diversa._core._arrays import (
     Array,
     Precision,
     Rows,
@@ -25,7 +25,7 @@ from diversa._arrays import (
     take,
     to_numpy,
 )
-from diversa._errors import InputError, RowError
+from diversa._core._errors import InputError, RowError
 from diversa.kernels._matrix import check_ones, tolerance
 from diversa.kernels._samples import items_of
 from diversa.kernels._similarity import Block, Similarity

@@ -7,14 +7,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from diversa import _checks, _memory
-from diversa._arrays import Array, Precision, cast, has_device, is_sparse, move_like, scalar
-from diversa._errors import InputError
-from diversa._messages import argument, message
-from diversa.kernels._bandwidth import median_distance
-from diversa.kernels._registry import register
+from diversa._core import _checks, _memory
+from diversa._core._arrays import Array, Precision, cast, has_device, is_sparse, move_like, scalar
+from diversa._core._errors import InputError, argument, message
+from diversa.kernels._base import StreamingKernel, register
+from diversa.kernels._distance import median_distance
 from diversa.kernels._similarity import Features
-from diversa.kernels._streaming import StreamingKernel
 from diversa.kinds._numbers import NUMBERS
 
 # With phases under this many radians, float32 loses less than 1e-4 of one.
@@ -50,8 +48,8 @@ class RandomFourier(StreamingKernel):
     n_features: int = 2048
     rng: int = 0
     name: ClassVar[str] = "fourier"
-    _kind = NUMBERS
-    _approximates = "rbf"
+    sample_kind = NUMBERS
+    approximates = "rbf"
 
     def __post_init__(self) -> None:
         if self.bandwidth is not None:
@@ -64,13 +62,13 @@ class RandomFourier(StreamingKernel):
                 + f" is {self.n_features}, but features come in pairs. Pass an even number."
             )
 
-    def _bind(self, samples: Any, weights: Any) -> "FourierFeatures":
+    def bound_to(self, samples: Any, weights: Any) -> "FourierFeatures":
         return FourierFeatures(self, _checks.rows(samples, scalars=True), weights)
 
-    def _as_streaming(self) -> StreamingKernel | None:
+    def as_streaming(self) -> StreamingKernel | None:
         return None if self.bandwidth is None else self
 
-    def _streaming(self) -> StreamingKernel:
+    def for_stream(self) -> StreamingKernel:
         if self.bandwidth is None:
             raise InputError(
                 message(
@@ -80,13 +78,13 @@ class RandomFourier(StreamingKernel):
             )
         return self
 
-    def _batch_features(self, batch: Array, weights: Any, origin: Array = None) -> Features:
-        return self._bind(batch, weights)
+    def batch_features(self, batch: Array, weights: Any, origin: Array = None) -> Features:
+        return self.bound_to(batch, weights)
 
-    def _feature_count(self, width: int) -> int:
+    def feature_count(self, width: int) -> int:
         return self.n_features
 
-    def _describe(self) -> str:
+    def description(self) -> str:
         bandwidth = f" of bandwidth {self.bandwidth:.6g}" if self.bandwidth else ""
         return f"fourier kernel{bandwidth} and {self.n_features:,} features"
 

@@ -5,14 +5,11 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from diversa import _checks, _memory
-from diversa._arrays import Array, first_true
-from diversa._errors import InputError, RowError
-from diversa._locks import importing
-from diversa._messages import Message
-from diversa.kernels._base import Kernel
+from diversa._core import _checks, _memory
+from diversa._core._arrays import Array, first_true
+from diversa._core._errors import InputError, Message, RowError
+from diversa.kernels._base import Kernel, register
 from diversa.kernels._ngram import UnitRows, unit_rows
-from diversa.kernels._registry import register
 from diversa.kernels._similarity import Features
 from diversa.kinds._base import Kind
 from diversa.kinds._sequences import SEQUENCES, letters
@@ -71,9 +68,9 @@ class KMer(Kernel):
     k: int | None = None
     alphabet: Literal["nucleotide", "protein"] | None = None
     name: ClassVar[str] = "kmer"
-    _kind = SEQUENCES
+    sample_kind = SEQUENCES
     # One changed letter costs k of the k-mers: far more similarity than a little noise does.
-    _duplicate_threshold = 0.9
+    duplicate_threshold = 0.9
 
     def __post_init__(self) -> None:
         if self.k is not None:
@@ -84,7 +81,7 @@ class KMer(Kernel):
         if self.k is not None and self.k > largest:
             raise InputError(f"k is {self.k}. Pass at most {largest} for these sequences.")
 
-    def _bind(self, samples: Any, weights: Any) -> Features:
+    def bound_to(self, samples: Any, weights: Any) -> Features:
         texts = _tokens.texts(samples)
         _memory.require(
             48 * sum(map(len, texts)),
@@ -101,10 +98,10 @@ class KMer(Kernel):
         kernel = KMer(k, name)
         return UnitRows(kernel, unit_rows(_counts(sequences, alphabet.letters, k), 1), weights)
 
-    def _compares(self, kind: Kind) -> bool:
+    def compares(self, kind: Kind) -> bool:
         return kind.is_string
 
-    def _describe(self) -> str:
+    def description(self) -> str:
         return f"kmer kernel with k = {self.k}" if self.k else "kmer kernel"
 
 
@@ -137,8 +134,7 @@ def _check_letters(sequences: list[bytes], name: str) -> None:
 
 def _counts(sequences: list[bytes], letters: bytes, k: int) -> Array:
     """A sparse array of sequences x k-mers, in which every row has an entry."""
-    with importing:
-        from scipy.sparse import csr_array, hstack
+    from scipy.sparse import csr_array, hstack
 
     codes, is_counted = _numbered(sequences, letters, k)
     starts = np.cumsum([0] + [len(sequence) + 1 for sequence in sequences[:-1]])

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import (
+from diversa._core import _checks
+from diversa._core._arrays import (
     Array,
     Precision,
     cast,
@@ -17,7 +17,7 @@ from diversa._arrays import (
     take,
     to_numpy,
 )
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.kernels._similarity import Block, Similarity
 
 if TYPE_CHECKING:

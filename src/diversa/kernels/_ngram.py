@@ -6,12 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from diversa import _checks, _memory
-from diversa._arrays import Array, Precision, cast
-from diversa._errors import InputError
-from diversa._locks import importing
-from diversa.kernels._base import Kernel
-from diversa.kernels._registry import register
+from diversa._core import _checks, _memory
+from diversa._core._arrays import Array, Precision, cast
+from diversa._core._errors import InputError
+from diversa.kernels._base import Kernel, register
 from diversa.kernels._similarity import Features
 from diversa.kinds.text import _tokens
 from diversa.kinds.text._kind import TEXT
@@ -44,9 +42,9 @@ class NGram(Kernel):
 
     orders: tuple[int, ...] = (1, 2)
     name: ClassVar[str] = "ngram"
-    _kind = TEXT
+    sample_kind = TEXT
     # One changed word costs far more similarity than a little noise does.
-    _duplicate_threshold = 0.9
+    duplicate_threshold = 0.9
 
     def __init__(self, orders: int | Iterable[int] = (1, 2)) -> None:
         given = orders if isinstance(orders, Iterable) else [orders]
@@ -55,11 +53,11 @@ class NGram(Kernel):
             raise InputError(f"orders is {checked}. Pass one or more, from 1 to {LONGEST}.")
         object.__setattr__(self, "orders", tuple(checked))
 
-    def _bind(self, samples: Any, weights: Any) -> Features:
+    def bound_to(self, samples: Any, weights: Any) -> Features:
         texts = _checked(samples, len(self.orders))
-        return self._of_tokens(map(_tokens.tokens, texts), len(texts), weights)
+        return self.of_tokens(map(_tokens.tokens, texts), len(texts), weights)
 
-    def _of_tokens(self, token_lists: Iterable[Any], n: int, weights: Any) -> Features:
+    def of_tokens(self, token_lists: Iterable[Any], n: int, weights: Any) -> Features:
         counts = _tokens.Corpus(token_lists, n, self.orders[-1]).counts(short_is_one=True)
         wanted = (of_order for order, of_order in enumerate(counts, 1) if order in self.orders)
         return _mean_cosine(self, wanted, len(self.orders), weights)
@@ -81,10 +79,10 @@ class Words(Kernel):
     """
 
     name: ClassVar[str] = "words"
-    _kind = TEXT
-    _duplicate_threshold = NGram._duplicate_threshold
+    sample_kind = TEXT
+    duplicate_threshold = NGram.duplicate_threshold
 
-    def _bind(self, samples: Any, weights: Any) -> Features:
+    def bound_to(self, samples: Any, weights: Any) -> Features:
         texts = _checked(samples, 2)
         token_lists = (_tokens.tokens(text.casefold()) for text in texts)
         counts = _tokens.Corpus(token_lists, len(texts), 2).counts(short_is_one=True)
@@ -102,8 +100,7 @@ def _checked(samples: Any, n_orders: int) -> list[str]:
 
 
 def _mean_cosine(kernel: Kernel, counts: Iterable[Array], n_orders: int, weights: Any) -> Features:
-    with importing:
-        from scipy.sparse import hstack
+    from scipy.sparse import hstack
 
     parts = [unit_rows(of_order, n_orders) for of_order in counts]
     return UnitRows(kernel, hstack(parts, format="csr"), weights)
@@ -126,8 +123,7 @@ def unit_rows(counts: Array, parts: int) -> Array:
     Most n-grams occur in one text only, and add to no cosine between two. Each text's are merged
     into one column of the same length.
     """
-    with importing:
-        from scipy.sparse import csr_array, diags_array, hstack
+    from scipy.sparse import csr_array, diags_array, hstack
 
     starts = counts.indptr[:-1]
     squares = np.square(counts.data, dtype=np.float64)

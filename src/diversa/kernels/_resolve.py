@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from diversa._arrays import no_autocast
-from diversa._errors import InputError
-from diversa._labels import check_alignment
-from diversa.kernels._base import Kernel
-from diversa.kernels._function import Function
-from diversa.kernels._registry import NAMED
+from diversa._core._arrays import no_autocast
+from diversa._core._errors import InputError
+from diversa._core._labels import check_alignment
+from diversa.kernels._base import NAMED, Kernel
+from diversa.kernels._custom import Function
 from diversa.kernels._similarity import Similarity
 from diversa.kinds._numbers import NUMBERS
 from diversa.kinds._registry import kind_of
@@ -22,7 +21,7 @@ def bind(kernel: KernelLike, samples: Any, weights: Any) -> Similarity:
     if kernel is None:
         kernel = kind_of(samples).kernel
     with no_autocast(samples):
-        return resolve(kernel)._bind(samples, weights)
+        return resolve(kernel).bound_to(samples, weights)
 
 
 def resolve(kernel: KernelLike) -> Kernel:

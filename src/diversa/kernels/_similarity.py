@@ -1,5 +1,7 @@
 """What solvers know of a kernel: the matrix K of some samples, a block at a time.
 
+What solvers know of a kernel: the matrix K of some samples, a block at a time.
+
 ``Features`` is a similarity that is known to be K = FF'.
 """
 
@@ -11,8 +13,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from diversa import _checks, _memory
-from diversa._arrays import (
+from diversa._core import _checks, _memory
+from diversa._core._arrays import (
     EPSILON,
     ITEMSIZE,
     Array,
@@ -22,6 +24,8 @@ from diversa._arrays import (
     densify,
     has_device,
     is_sparse,
+    is_tensor,
+    move_like,
     namespace,
     needs_gradient,
     on_host,
@@ -243,3 +247,34 @@ class Features(Similarity):
 def feature_noise(epsilon: float, size: int) -> float:
     """Rounding the features adds a mass under epsilon^2, spread over ``size`` directions."""
     return 2 * epsilon**2 / size
+
+
+class Product(Similarity):
+    """It has the first one's weights, kernel and device."""
+
+    def __init__(self, first: Similarity, second: Similarity) -> None:
+        super().__init__(first.kernel, first.data, None)
+        self.weights, self._parts = first.weights, (first, second)
+        self.precision = (
+            "float32" if "float32" in (first.precision, second.precision) else "float64"
+        )
+
+    @property
+    def differentiable(self) -> bool:
+        return is_tensor(self.data) and any(part.differentiable for part in self._parts)
+
+    @property
+    def threaded(self) -> bool:
+        return all(part.threaded for part in self._parts)
+
+    def storage_noise(self, size: int, largest: float) -> float:
+        return sum(part.storage_noise(size, largest) for part in self._parts)
+
+    def blocks(self, precision: Precision) -> Block:
+        first, second = (part.blocks(precision) for part in self._parts)
+
+        def block(rows: Rows, columns: Rows) -> Array:
+            entries = densify(first(rows, columns))
+            return entries * move_like(densify(second(rows, columns)), entries)
+
+        return block

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import (
+from diversa._core import _checks
+from diversa._core._arrays import (
     EPSILON,
     Array,
     cast,
@@ -18,11 +18,10 @@ from diversa._arrays import (
     take,
     to_numpy,
 )
-from diversa._errors import InputError
+from diversa._core._errors import InputError
+from diversa.kernels._base import StreamingKernel, register
 from diversa.kernels._cosine import Directions
-from diversa.kernels._registry import register
 from diversa.kernels._similarity import Features
-from diversa.kernels._streaming import StreamingKernel
 from diversa.kinds._numbers import MEASUREMENTS
 
 _ENTRIES = 2**20
@@ -56,29 +55,29 @@ class Standardized(StreamingKernel):
 
     name: ClassVar[str] = "standardized"
     zero: ClassVar[str] = "together"
-    _kind = MEASUREMENTS
-    _rounding_adds_rank = True
+    sample_kind = MEASUREMENTS
+    rounding_adds_rank = True
 
-    def _bind(self, samples: Any, weights: Any) -> Features:
+    def bound_to(self, samples: Any, weights: Any) -> Features:
         x = _checks.rows(samples, scalars=True)
         if weights is not None:
             weights = _checks.sample_weights(weights, x.shape[0], x)
-        return self._batch_features(x, weights, self._origin([(0, x, weights)]))
+        return self.batch_features(x, weights, self.origin_of([(0, x, weights)]))
 
-    def _streaming(self) -> StreamingKernel:
+    def for_stream(self) -> StreamingKernel:
         raise InputError(
             "the standardized kernel needs each column's mean and deviation before the first "
             "batch, so it cannot stream. Standardize the batches yourself, and use cosine."
         )
 
-    def _by_shard(self) -> StreamingKernel:
+    def by_shard(self) -> StreamingKernel:
         return self
 
     @property
-    def _needs_origin(self) -> bool:
+    def needs_origin(self) -> bool:
         return True
 
-    def _origin(self, batches: Iterable[tuple[int, Array, Any]]) -> Moments:
+    def origin_of(self, batches: Iterable[tuple[int, Array, Any]]) -> Moments:
         moments = Moments()
         for first_row, values, weights in batches:
             x = _checks.rows(values, scalars=True)
@@ -89,7 +88,7 @@ class Standardized(StreamingKernel):
                 moments = moments.merged(_moments(part, w[rows]))
         return moments
 
-    def _batch_features(self, batch: Array, weights: Any, origin: Any = None) -> Features:
+    def batch_features(self, batch: Array, weights: Any, origin: Any = None) -> Features:
         x = _checks.rows(batch, scalars=True)
         mean = move_like(np.atleast_1d(origin.mean), x)
         scale = move_like(
@@ -103,10 +102,10 @@ class Standardized(StreamingKernel):
 
         return Directions(self, stacked(scores, x.shape[0], _rows_at_a_time(x)), weights)
 
-    def _feature_count(self, width: int) -> int:
+    def feature_count(self, width: int) -> int:
         return width + 1
 
-    def _describe(self) -> str:
+    def description(self) -> str:
         return "standardized cosine kernel"
 
 

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from diversa import _checks, _progress
-from diversa._arrays import (
+from diversa._core import _checks, _progress
+from diversa._core._arrays import (
     Array,
     Precision,
     Rows,
@@ -18,10 +18,9 @@ from diversa._arrays import (
     squared_lengths,
     take,
 )
-from diversa._errors import RowError
-from diversa.kernels._base import Kernel
+from diversa._core._errors import RowError
+from diversa.kernels._base import Kernel, register
 from diversa.kernels._cosine import Cosine, Directions
-from diversa.kernels._registry import register
 from diversa.kernels._similarity import Block, Similarity, Vicinity
 from diversa.kinds import _molecules
 from diversa.kinds.text import _tokens
@@ -43,11 +42,11 @@ class Tanimoto(Kernel):
     """
 
     name: ClassVar[str] = "tanimoto"
-    _kind = _molecules.MOLECULES
+    sample_kind = _molecules.MOLECULES
     # One changed atom costs far more similarity than a little noise does.
-    _duplicate_threshold = 0.9
+    duplicate_threshold = 0.9
 
-    def _bind(self, samples: Any, weights: Any) -> Similarity:
+    def bound_to(self, samples: Any, weights: Any) -> Similarity:
         if _tokens.holds_text(samples) or _molecules.MOLECULES.recognizes(samples):
             samples = _fingerprints(
                 np.asarray(samples).ravel() if hasattr(samples, "columns") else samples

@@ -8,11 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError
-from diversa._printing import shortened
-from diversa.embed._encoder import Encoder
-from diversa.embed._provenance import Provenance
+from diversa._core._arrays import Array
+from diversa._core._display import shortened
+from diversa._core._errors import InputError
+from diversa.embed._encoder import Encoder, Provenance
 
 #: The highest similarity of two samples that are not the same but for their spelling.
 ALMOST = 0.9999

@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError, needing
-from diversa._locks import importing
-from diversa._messages import message
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, message, needing
 from diversa.embed._encoder import BadItem, Encoder
 from diversa.kinds._base import Kind, ModelChoice, image_uri, mostly_match
 
@@ -113,8 +111,7 @@ def fingerprint(item: Any) -> Array:
 
 def smiles_of(molecule: Any) -> str:
     """With RDKit's extensions for relative stereochemistry, which tell a racemate apart."""
-    with importing:
-        from rdkit import Chem
+    from rdkit import Chem
 
     fields = Chem.CXSmilesFields.CX_ENHANCEDSTEREO
     return str(Chem.MolToCXSmiles(molecule, Chem.SmilesWriteParams(), fields))
@@ -126,8 +123,7 @@ def _molecule(item: Any) -> Any:
     if not hasattr(molecule, "GetNumAtoms") or not molecule.GetNumAtoms():
         raise ValueError("holds no molecule")
     if molecule is item and molecule.GetNumAtoms() > molecule.GetNumHeavyAtoms():
-        with importing:
-            from rdkit import Chem, rdBase
+        from rdkit import Chem, rdBase
 
         with rdBase.BlockLogs():
             return Chem.RemoveHs(molecule)
@@ -136,8 +132,7 @@ def _molecule(item: Any) -> Any:
 
 def _drawing(text: str) -> str:
     """An SVG picture of a SMILES string or a mol block. Raises ValueError if it is neither."""
-    with importing:
-        from rdkit.Chem.Draw import rdMolDraw2D
+    from rdkit.Chem.Draw import rdMolDraw2D
 
     canvas = rdMolDraw2D.MolDraw2DSVG(200, 150)
     rdMolDraw2D.PrepareAndDrawMolecule(canvas, _parsed(text))

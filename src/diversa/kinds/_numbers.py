@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from diversa._arrays import Array, densify, is_sparse
+from diversa._core._arrays import Array, densify, is_sparse
 from diversa.kinds._base import Evidence, Kind, Rows
 
 #: Each model has its own scale of similarity. These were chosen on planted copies.

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from diversa import _checks
-from diversa._messages import argument
+from diversa._core import _checks
+from diversa._core._errors import argument
 from diversa.kinds._base import Kind
+from diversa.kinds._images import IMAGES
 from diversa.kinds._molecules import MOLECULES
 from diversa.kinds._numbers import ABUNDANCE, MEASUREMENTS, NUMBERS
 from diversa.kinds._sequences import SEQUENCES
-from diversa.kinds.images._kind import IMAGES
 from diversa.kinds.text._kind import TEXT
 from diversa.kinds.text._tokens import first_texts
 

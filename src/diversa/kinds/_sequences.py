@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.embed._encoder import Encoder
 from diversa.kinds._base import Evidence, Kind, ModelChoice, Rows, mostly_match
 from diversa.kinds.text._kind import TEXT

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array, to_numpy
-from diversa._errors import EstimateWarning, InputError, warn
-from diversa._locks import importing
-from diversa._messages import argument, message
+from diversa._core import _checks
+from diversa._core._arrays import Array, to_numpy
+from diversa._core._errors import EstimateWarning, InputError, argument, message, warn
 from diversa.data._reading import listing
-from diversa.measures._sites import Site, site_name
+from diversa.measures._community import Site, site_name
 from diversa.spectral._formula import effective_number
 
 #: Totals that differ by more than this factor get a warning.
@@ -100,9 +98,8 @@ class Census:
 
     def _entropy(self) -> float:
         """The entropy of the whole site, as Chao, Wang and Jost (2013) estimate it."""
-        with importing:
-            from scipy.integrate import quad
-            from scipy.special import digamma
+        from scipy.integrate import quad
+        from scipy.special import digamma
 
         seen = float(self.shares @ (digamma(self.n) - digamma(self.counts)))
         if not self.unseen:
@@ -201,7 +198,6 @@ def _check_extrapolation(census: Census, name: str, q: float, option: str) -> No
 
 
 def _log_choose(n: Any, k: Any) -> Any:
-    with importing:
-        from scipy.special import gammaln
+    from scipy.special import gammaln
 
     return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import (
+from diversa._core import _checks
+from diversa._core._arrays import (
     Array,
     cast,
     is_sparse,
@@ -17,14 +17,27 @@ from diversa._arrays import (
     precision_of,
     to_numpy,
 )
-from diversa._errors import InputError
-from diversa._json import fields_for_json, for_json, order_for_json
-from diversa._messages import message
-from diversa._printing import Table, Tabular, data_frame, figure
+from diversa._core._display import (
+    Tabular,
+    TextTable,
+    data_frame,
+    fields_for_json,
+    figure,
+    for_json,
+    order_for_json,
+)
+from diversa._core._errors import InputError, message
 from diversa.data.dataset._dataset import Dataset
+from diversa.measures._community import (
+    Site,
+    checked_counts,
+    checked_similarity,
+    in_order_of,
+    matched,
+    sites_of,
+    species_of,
+)
 from diversa.measures._effort import at_equal_effort, warn_of_unequal_totals
-from diversa.measures._sites import Site, checked_counts, sites_of
-from diversa.measures._species import checked_similarity, in_order_of, matched, species_of
 from diversa.spectral._formula import effective_number
 
 
@@ -83,15 +96,15 @@ class Partition(Tabular):
     def _site_names(self) -> list[str]:
         return self._sites or [str(i) for i in range(len(self.site_alpha))]
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         whole = [[name, figure(getattr(self, name))] for name in ("alpha", "beta", "gamma")]
         rows = [
             [site, *("" if np.isnan(x) else figure(x) for x in figures)]
             for site, *figures in zip(self._site_names(), *self._by_site().values(), strict=True)
         ]
         return [
-            Table(f"Diversity at q = {self.q:g}", ["", "value"], whole),
-            Table("Sites", ["site", "alpha", "representativeness", "gamma"], rows),
+            TextTable(f"Diversity at q = {self.q:g}", ["", "value"], whole),
+            TextTable("Sites", ["site", "alpha", "representativeness", "gamma"], rows),
         ]
 
 

@@ -3,10 +3,9 @@
 import os
 from typing import Any
 
-from diversa._arrays import on_device
+from diversa._core._arrays import on_device
+from diversa._core._errors import InputError, message
 from diversa._datasets import is_name, meant_for, prepared
-from diversa._errors import InputError
-from diversa._messages import message
 from diversa.data._shards import locating
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._numbers import Numbers

@@ -1,4 +1,10 @@
-"""Conditional, information and quality-weighted Vendi scores."""
+"""Conditional, information and quality-weighted Vendi scores.
+
+The score within identical conditions, such as the outputs of one prompt.
+
+The conditional score divides by the conditions' own. Where prompts are alike but not identical, as
+under a template, it credits a generator for answering different prompts differently.
+"""
 
 import math
 from dataclasses import replace
@@ -6,20 +12,72 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array, converted_like, is_tensor, move_like, scalar, to_numpy
+from diversa._core import _checks
+from diversa._core._arrays import Array, converted_like, is_tensor, move_like, scalar, to_numpy
+from diversa._core._display import rounded
+from diversa._core._errors import EstimateWarning, InputError, argument, message, warn
+from diversa._core._labels import check_alignment, group_rows, warn_of_spelling_variants
 from diversa._datasets import accepts_datasets
-from diversa._errors import EstimateWarning, InputError, warn
-from diversa._labels import check_alignment, warn_of_spelling_variants
-from diversa._locks import importing
-from diversa._messages import argument, message
-from diversa.kernels._base import Similarity
-from diversa.kernels._product import Product
 from diversa.kernels._resolve import KernelLike, bind
+from diversa.kernels._samples import first_copies
+from diversa.kernels._similarity import Product, Similarity
 from diversa.kinds.text._tokens import holds_text
-from diversa.measures._repeats import within_conditions
 from diversa.spectral._choice import Request, solve
 from diversa.spectral._result import Spectrum
+
+# One prompt's embeddings may differ by round-off. Conditions this similar count as identical,
+# provided that there are few enough to compare them all.
+_SAME, _MOST_MERGED = 1 - 1e-6, 4096
+# A conditional score of over this many times the score within conditions gets a warning.
+_OVERSTATED = 1.1
+
+
+class WithinConditions(NamedTuple):
+    """By order, the weighted geometric mean of the scores of the conditions that repeat."""
+
+    scores: dict[float, float]
+    exact: bool
+    n_conditions: int
+    #: The share of the samples' weight that those conditions have.
+    share: float
+
+    def caveat(self, q: float, conditional: float) -> str | None:
+        if conditional <= _OVERSTATED * self.scores[q]:
+            return None
+        return (
+            f"the score within identical conditions is {rounded(self.scores[q])}. The conditional "
+            f"score of {rounded(conditional)} is higher because it also counts the differences "
+            "between the outputs of conditions that are alike, such as prompts of one template."
+        )
+
+
+def within_conditions(
+    similarity: Similarity, given: Similarity, request: Request
+) -> WithinConditions | None:
+    """The score within conditions, or None unless most samples share theirs with another."""
+    p = to_numpy(similarity.proportions())
+    groups = [rows[p[rows] > 0] for rows in group_rows(_identical(given)).values()]
+    groups = [rows for rows in groups if len(rows) > 1]
+    shares = np.array([p[rows].sum() for rows in groups])
+    if shares.sum() < 0.5:
+        return None
+    spectra = [solve(similarity.subset(rows), request, None, only_qs=True) for rows in groups]
+    scores = {
+        q: math.exp(np.average([math.log(scalar(s.vendi(q))) for s in spectra], weights=shares))
+        for q in request.qs
+    }
+    exact = all(spectrum._score(q).exact for spectrum in spectra for q in request.qs)
+    return WithinConditions(scores, exact, len(groups), min(float(shares.sum()), 1.0))
+
+
+def _identical(given: Similarity) -> Array:
+    """A number per row, which rows of identical conditions share."""
+    distinct, kinds = np.unique(first_copies(given), return_inverse=True)
+    if len(distinct) > _MOST_MERGED:
+        return kinds
+    matrix = to_numpy(given.blocks("float32")(distinct, distinct))
+    return ((matrix >= _SAME) | np.eye(len(matrix), dtype=bool)).argmax(axis=1)[kinds]
+
 
 _CONDITIONS = argument("conditions", "--condition")
 
@@ -267,8 +325,7 @@ def _single_numbers(conditions: Any) -> Array | None:
 
 
 def _one_hot(classes: Array) -> Array:
-    with importing:
-        from scipy.sparse import csr_array
+    from scipy.sparse import csr_array
 
     if classes.dtype.kind == "f":  # cosine would find any two of one sign identical
         raise InputError(

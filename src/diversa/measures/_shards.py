@@ -11,23 +11,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from diversa import _checks, _progress
-from diversa._errors import InputError
-from diversa._messages import argument, message
+from diversa._core import _checks, _progress
+from diversa._core._errors import InputError, argument, message
 from diversa.data import _remote
 from diversa.data._files import Files
 from diversa.data._reading import Options, Reading, naming
 from diversa.data._shards import Columns, Shards, locating
+from diversa.kernels._base import StreamingKernel
 from diversa.kernels._resolve import KernelLike, resolve
 from diversa.kernels._standardized import Moments
-from diversa.kernels._streaming import StreamingKernel
 from diversa.kinds._numbers import kind_of_columns
 from diversa.measures._stream import summed
-from diversa.spectral import _state
-from diversa.spectral._accumulator import state_spectrum
+from diversa.spectral import _accumulator
+from diversa.spectral._accumulator import State, state_spectrum
 from diversa.spectral._choice import Request, truncated
 from diversa.spectral._result import Spectrum
-from diversa.spectral._state import State
 from diversa.storage._atomic import check_destination, writing
 
 # A checkpoint is saved after each shard, unless that would take over this share of the time.
@@ -65,20 +63,20 @@ class Job:
                 f"{options.weights} has the weights of all shards, which are read one by one. "
                 "Make them a column of each shard."
             )
-        return cls(resolve(kernel)._by_shard(), request, options, device, kernel is None)
+        return cls(resolve(kernel).by_shard(), request, options, device, kernel is None)
 
     def for_columns(self, names: Sequence[str]) -> Self:
         """With the default kernel for these columns, unless one was named."""
         if not self.is_default:
             return self
         kernel = resolve(kind_of_columns(names).kernel_for(len(names)))
-        return replace(self, kernel=kernel._by_shard(), is_default=False)
+        return replace(self, kernel=kernel.by_shard(), is_default=False)
 
     def shard_moments(self, path: str, columns: Columns) -> Moments:
         shards = Shards(Files([path]), self.options, columns)
         with locating(shards.where):
             batches = ((batch.first_row, batch.values, batch.weights) for batch in shards.batches())
-            moments: Moments = self.kernel._origin(batches)
+            moments: Moments = self.kernel.origin_of(batches)
         return moments
 
     def with_moments(self, parts: Sequence[Moments]) -> Self:
@@ -116,7 +114,7 @@ def resumable(
     # Tuples become lists on the way through JSON, as they are in what is loaded.
     run = json.loads(json.dumps([_stored_options(job.options), precision, columns.reading.used]))
     job, state, done = _load(checkpoint, job, columns, run, signatures)
-    if job.kernel._needs_origin and job.moments is None:
+    if job.kernel.needs_origin and job.moments is None:
         job = job.with_moments([job.shard_moments(path, columns) for path in paths])
     n_resumed = len(done)
     to_skip = Counter(done)  # a shard may be given twice
@@ -129,7 +127,7 @@ def resumable(
             moments = [np.asarray(value).tolist() for value in job.moments]
             shards |= {"moments": moments, "moments_of": sorted(signatures)}
         with writing(checkpoint):
-            _state.save(checkpoint, state, job.kernel, {"dtype": None, "shards": shards})
+            _accumulator.save(checkpoint, state, job.kernel, {"dtype": None, "shards": shards})
 
     try:
         for i, (path, signature) in enumerate(zip(paths, signatures, strict=True)):
@@ -190,7 +188,7 @@ def _load(
     """The job as the checkpoint began it, its sum, and the signatures of the shards in that."""
     if not os.path.exists(path):
         return job.for_columns(columns.reading.columns), State(), []
-    state, saved_kernel, header = _state.load(path)
+    state, saved_kernel, header = _accumulator.load(path)
     if saved_kernel != job.kernel:  # or else it began under cosine, and goes on so
         job = job.for_columns(columns.reading.columns)
     fix = "Name another checkpoint, or delete this one to start again."
@@ -205,11 +203,11 @@ def _load(
     if stale := list(Counter(done) - Counter(signatures)):
         name = json.loads(stale[0])[0] if stale[0].startswith('["') else stale[0]
         raise InputError(f"{path} has summed {name}, which has changed or is no input now. {fix}")
-    if not job.kernel._needs_origin:
+    if not job.kernel.needs_origin:
         return job, state, done
     if shards.get("moments_of") != sorted(signatures):
         return job, State(), []  # further shards move the mean, so all are summed again
-    with _state.FORMAT.reading(path):
+    with _accumulator.FORMAT.reading(path):
         weight, mean, deviation = shards["moments"]
         mean, deviation = np.array([mean, deviation], float).reshape(2, state.width)
     return replace(job, moments=Moments(weight, mean, deviation)), state, done

@@ -6,17 +6,15 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
-from diversa._arrays import Array, is_sparse, on_device, precision_of
-from diversa._errors import RowError
+from diversa._core._arrays import Array, is_sparse, on_device, precision_of
+from diversa._core._errors import RowError
 from diversa.data._shards import Batch
 from diversa.data.dataset._numbers import Numbers
-from diversa.kernels._base import Kernel
+from diversa.kernels._base import Kernel, StreamingKernel
 from diversa.kernels._resolve import bind
-from diversa.kernels._streaming import StreamingKernel
-from diversa.spectral._accumulator import batch_state, state_spectrum
+from diversa.spectral._accumulator import State, batch_state, state_spectrum
 from diversa.spectral._choice import FALLBACK_SIDE, Request, solve, truncated
 from diversa.spectral._result import Spectrum
-from diversa.spectral._state import State
 
 
 def numbers_spectrum(
@@ -32,14 +30,14 @@ def numbers_spectrum(
         similarity = bind(kernel, on_device(values, device), weights)
         return solve(similarity, request, None, only_qs=only_qs)
 
-    streaming = kernel._as_streaming()
+    streaming = kernel.as_streaming()
     if streaming is None or numbers.is_held or request.method not in ("auto", "covariance"):
         return gathered()
     batches = numbers.batches()
     seen: list[Batch] = []
     for batch in batches:
         seen.append(batch)
-        side = streaming._feature_count(math.prod(batch.values.shape[1:]))
+        side = streaming.feature_count(math.prod(batch.values.shape[1:]))
         if is_sparse(batch.values) or (side > FALLBACK_SIDE and request.method == "auto"):
             break
         if batch.first_row >= side:  # more rows than columns, and more than one batch of them
@@ -77,8 +75,10 @@ def _streamed(
     device: str | None,
 ) -> Spectrum:
     origin = None
-    if kernel._needs_origin:
-        origin = kernel._origin((batch.first_row, batch.values, batch.weights) for batch in batches)
+    if kernel.needs_origin:
+        origin = kernel.origin_of(
+            (batch.first_row, batch.values, batch.weights) for batch in batches
+        )
         batches = numbers.batches()
     state = summed(batches, kernel, request, device, origin)
     return truncated(state_spectrum(state, kernel), request.truncate)

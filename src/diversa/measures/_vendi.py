@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks, _memory
+from diversa._core import _checks, _memory
+from diversa._core._errors import EstimateWarning, InputError, as_input_errors, warn
+from diversa._core._labels import check_alignment
 from diversa._datasets import is_table, meant_for
-from diversa._errors import EstimateWarning, InputError, as_input_errors, warn
-from diversa._labels import check_alignment
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._read import read
 from diversa.kernels._resolve import KernelLike, bind

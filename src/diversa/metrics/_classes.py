@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array, first_true, slices
+from diversa._core import _checks
+from diversa._core._arrays import Array, first_true, slices
+from diversa._core._errors import InputError
+from diversa._core._labels import group_rows
 from diversa._datasets import accepts_datasets
-from diversa._errors import InputError
-from diversa._labels import group_rows
-from diversa._locks import importing
 from diversa.metrics._input import features
 
 
@@ -37,8 +36,7 @@ def inception_score(probabilities: Any, *, splits: int = 1) -> float:
     >>> round(dv.metrics.inception_score([[1, 0], [0, 1]]), 6)
     2.0
     """
-    with importing:
-        from scipy.special import entr
+    from scipy.special import entr
 
     splits = _checks.whole(splits, "splits")
     p = features(probabilities, "probabilities", splits)

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array
+from diversa._core import _checks
+from diversa._core._arrays import Array
+from diversa._core._display import data_frame, fields_for_json
+from diversa._core._locks import importing
 from diversa._datasets import accepts_datasets
-from diversa._json import fields_for_json
-from diversa._locks import importing
-from diversa._printing import data_frame
 from diversa.metrics._input import pair
 
 _SLOPES = np.tan(np.linspace(1e-10, np.pi / 2 - 1e-10, 1001))

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from diversa import _checks
-from diversa._arrays import Array, to_numpy
-from diversa._errors import InputError, RowError
+from diversa._core import _checks
+from diversa._core._arrays import Array, to_numpy
+from diversa._core._errors import InputError, RowError
 
 
 def features(data: Any, name: str, least: int = 1) -> Array:

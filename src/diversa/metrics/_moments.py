@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _memory, _threads
-from diversa._arrays import Array, densify, no_autocast, scalar, slices
+from diversa._core import _memory, _threads
+from diversa._core._arrays import Array, densify, no_autocast, scalar, slices
+from diversa._core._errors import InputError
 from diversa._datasets import accepts_datasets
-from diversa._errors import InputError
 from diversa.kernels._resolve import KernelLike, bind
 from diversa.kernels._similarity import Features, Similarity
 from diversa.metrics._input import features, pair

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks, _threads
-from diversa._arrays import EPSILON, Array, slices
+from diversa._core import _checks, _threads
+from diversa._core._arrays import EPSILON, Array, slices
+from diversa._core._display import data_frame
 from diversa._datasets import accepts_datasets
-from diversa._printing import data_frame
 from diversa.metrics._input import pair
 
 _TILE = 1024

@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array
+from diversa._core import _checks
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError
 from diversa._datasets import accepts_datasets
-from diversa._errors import InputError
 from diversa.kinds.text import _tokens
 
 Tokenizer: TypeAlias = Callable[[str], Sequence[Any]]

@@ -57,7 +57,7 @@ def with_samples(
         others.append(side("the reference", reference))
         actions = _copying(comparison, sides, others[-1], kernel)
     plain = page(comparison, notes_on_several([*(s.samples for s in sides), reference], kernel))
-    if comparison.kernel._takes_matrix:
+    if comparison.kernel.takes_matrix:
         return plain
     gaps = [gap for other in others for gap in gaps_between(first, other, kernel)]
     steps = [
@@ -112,7 +112,7 @@ def page(comparison: Comparison, notes: Sequence[str]) -> Page:
     ]
     if comparison.fidelity:
         sections.append(_closeness(comparison))
-    kernel = comparison.kernel._describe()
+    kernel = comparison.kernel.description()
     if comparison.groups:
         text = "A ratio under 1 means that the first is less diverse there."
         sections.append(Section(_BY_GROUP, text, tables=[comparison._losses_table()]))

@@ -4,29 +4,28 @@ from collections.abc import Sequence
 from typing import Any
 
 from diversa import plot
-from diversa._arrays import Array, scalar
+from diversa._core._arrays import Array, scalar
+from diversa._core._display import count, rounded, shortened
+from diversa._core._errors import InputError, argument
+from diversa._core._labels import check_alignment
 from diversa._datasets import is_name, notes_on_several, prepared, with_tables_read
-from diversa._errors import InputError
-from diversa._labels import check_alignment
-from diversa._messages import argument
-from diversa._printing import count, rounded, shortened
-from diversa.curate._duplicates import check_threshold
 from diversa.curate._saturation import Saturation
+from diversa.curate.duplicates._find import check_threshold
 from diversa.data._shards import locating
 from diversa.data.dataset._dataset import Dataset
 from diversa.explain import _texts
 from diversa.explain._groups import Groups
-from diversa.explain._input import bind_on_host
-from diversa.kernels._base import Similarity
+from diversa.explain._pooling import bind_on_host
 from diversa.kernels._resolve import KernelLike
+from diversa.kernels._similarity import Similarity
 from diversa.kinds.text._kind import TEXT
 from diversa.measures._of_dataset import doubt_of_units
-from diversa.pages import _comparison, _map, _originals, _samples
+from diversa.pages import _comparison, _originals, _overview, _samples
 from diversa.pages._actions import actions_for
 from diversa.pages._gaps import Side
+from diversa.pages._originals import Shelf
 from diversa.pages._overview import Overview, Subject, overview_of
 from diversa.pages._page import Page, Section, drawn
-from diversa.pages._shelf import Shelf
 from diversa.plot._canvas import MOST_BARS
 from diversa.spectral._result import Spectrum
 
@@ -118,14 +117,16 @@ def _facts(overview: Overview, rows: Sequence[int]) -> dict[str, Any]:
 
 def _sections(overview: Overview, subject: Subject, similarity: Similarity) -> list[Section]:
     originals = _originals.originals_of(subject.samples, subject.kernel)
-    mapped = _map.rows_to_map(similarity, overview.outliers)
+    mapped = _overview.rows_to_map(similarity, overview.outliers)
     shown = _samples.shown_of(overview)
     shelf = Shelf(originals, shown.all(), mapped)
-    is_by_words = subject.kernel is None and similarity.kernel._kind == TEXT
-    points = _map.positions(similarity, mapped, shelf.texts(mapped) if is_by_words else None)
+    is_by_words = subject.kernel is None and similarity.kernel.sample_kind == TEXT
+    points = _overview.positions(similarity, mapped, shelf.texts(mapped) if is_by_words else None)
     sections = [_samples.clusters(overview, shelf)]
     if points is not None:
-        dots = _map.map_of(points, mapped, overview.clusters.labels, overview.outliers, shelf.hint)
+        dots = _overview.map_of(
+            points, mapped, overview.clusters.labels, overview.outliers, shelf.hint
+        )
         sections.append(_map_section(dots, similarity.n))
     sections.append(_samples.outliers(overview, shelf, shown))
     if overview.saturation:
@@ -145,7 +146,7 @@ def _finding(overview: Overview) -> str:
     return f"{diversity_sentence(overview.spectrum)}, and {copies} nearly {repeat} another."
 
 
-def _map_section(dots: _map.Map, size: int) -> Section:
+def _map_section(dots: _overview.Map, size: int) -> Section:
     which = "The samples" if len(dots.dots) == size else f"{len(dots.dots):,} of the samples"
     text = (
         f"{which}, laid out by t-SNE, with their clusters' colours and numbers. Outliers have a "
@@ -176,7 +177,7 @@ def how_scored(spectrum: Spectrum) -> str:
     low, high = (rounded(scalar(end)) for end in spectrum.interval())
     how = "exact" if spectrum.exact else f"an estimate, between {low} and {high}"
     return (
-        f"That is the Vendi score at q = 1, under the {spectrum.kernel._describe()}. It is {how}."
+        f"That is the Vendi score at q = 1, under the {spectrum.kernel.description()}. It is {how}."
     )
 
 

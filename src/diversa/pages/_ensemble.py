@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from diversa import ensemble, plot
-from diversa._errors import InputError
-from diversa._printing import count, rounded
+from diversa._core._display import count, rounded
+from diversa._core._errors import InputError
 from diversa.ensemble import (
     Certificate,
     CrossValidation,

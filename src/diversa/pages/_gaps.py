@@ -4,14 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._printing import count
+from diversa._core._arrays import Array
+from diversa._core._display import count
 from diversa.explain._clusters import Clusters, clusters
 from diversa.kernels._resolve import KernelLike
 from diversa.pages import _originals
-from diversa.pages._exhibits import Gallery
+from diversa.pages._originals import Gallery, Shelf
 from diversa.pages._page import Section
-from diversa.pages._shelf import Shelf
 
 #: The standard errors from which a difference of shares is no chance, among many clusters.
 _CLEARLY = 3.5

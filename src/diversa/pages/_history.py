@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from diversa import plot
-from diversa._errors import InputError
-from diversa._printing import Table, count, figure, rounded
+from diversa._core._display import TextTable, count, figure, rounded
+from diversa._core._errors import InputError
 from diversa.pages._page import Page, Section, drawn
 from diversa.storage._history import Record, ends_epoch, moment, timeline, value_at
 
@@ -46,7 +46,7 @@ def _section(records: list[Record], layer: str) -> Section:
     places = ["epoch"] if all(map(ends_epoch, records)) else ["epoch", "step"]
     rows = [_row(record, places, paths.values()) for record in records]
     plots = drawn(draw, f"Vendi score of {layer} by {unit}", f"Accuracy beside {layer}")
-    table = Table(f"By {unit}", [*places, *paths], rows)
+    table = TextTable(f"By {unit}", [*places, *paths], rows)
     text = f"{_sentence(records, layer)} {_explanation(records, layer)}".strip()
     return Section(_named(layer), text, plots, [table])
 

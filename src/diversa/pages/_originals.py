@@ -1,11 +1,13 @@
-"""The samples as the user knows them: texts, images, molecules, or else a few of their numbers."""
+"""The samples as a page shows them: texts, thumbnails, molecules, or else a few numbers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
-from diversa._arrays import Array, densify, is_sparse, to_numpy
+from diversa._core._arrays import Array, densify, is_sparse, to_numpy
+from diversa._core._display import shortened
 from diversa._datasets import prepared
 from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._dataset import Dataset
@@ -14,10 +16,50 @@ from diversa.kernels._resolve import KernelLike
 from diversa.kernels._samples import items_of
 from diversa.kinds import _molecules
 from diversa.kinds._base import Kind
+from diversa.kinds._images import picture
 from diversa.kinds._numbers import NUMBERS
 from diversa.kinds.text._kind import TEXT
 from diversa.kinds.text._tokens import holds_text
-from diversa.pages._exhibits import is_picture
+
+
+class Exhibit(NamedTuple):
+    #: "photo", "pixels", "molecule" or "text".
+    kind: str
+    #: The text, or a data URI. It is empty for a sample that is only numbers.
+    content: str
+    caption: str
+
+
+class Gallery(NamedTuple):
+    title: str
+    exhibits: Sequence[Exhibit]
+    text: str = ""
+    #: The number of the cluster whose colour it has.
+    cluster: int | None = None
+
+
+def contents(kind: Kind | None, values: Mapping[int, Any]) -> dict[int, tuple[str, str]]:
+    """By row, an exhibit's kind and content. Arrays are shown as pictures, on one scale."""
+    if values and all(isinstance(x, np.ndarray) for x in values.values()):
+        low = min(float(np.min(x)) for x in values.values())
+        high = max(float(np.max(x)) for x in values.values())
+        return {row: picture(_image(x, low, high)) for row, x in values.items()}
+    return {row: (kind or TEXT).exhibit(value) for row, value in values.items()}
+
+
+def is_picture(shape: tuple[int, ...]) -> bool:
+    """Grey or in colour, with the channels first or last."""
+    if len(shape) == 3 and (shape[2] in (1, 3, 4) or shape[0] in (1, 3, 4)):
+        shape = shape[:2] if shape[2] in (1, 3, 4) else shape[1:]
+    return len(shape) == 2 and 4 <= min(shape) <= max(shape) <= 4 * min(shape)
+
+
+def _image(x: Array, low: float, high: float) -> Image.Image:
+    if x.ndim == 3:
+        x = x if x.shape[2] in (1, 3, 4) else np.moveaxis(x, 0, 2)
+        x = x[:, :, 0] if x.shape[2] == 1 else x[:, :, :3]
+    return Image.fromarray(np.round((x - low) / (high - low or 1) * 255).astype(np.uint8))
+
 
 _NUMBERS_SHOWN = 6
 
@@ -80,3 +122,39 @@ def _start_of(row: Array) -> str:
     numbers = np.ravel(row)
     shown = [f"{float(x):.4g}" for x in numbers[:_NUMBERS_SHOWN]]
     return ", ".join([*shown, "…"] if len(numbers) > _NUMBERS_SHOWN else shown)
+
+
+# A text or a molecule takes more room than a thumbnail.
+_IN_A_CARD = {"text": 3, "molecule": 3}
+_THUMBNAILS, _LONGEST_HINT = 5, 100
+
+
+class Shelf:
+    def __init__(self, originals: Originals, shown: Iterable[Array], hinted: Array = ()) -> None:
+        """``shown`` are the rows of galleries, and ``hinted`` those that only get a line."""
+        rows = np.unique(np.concatenate([[], *shown])).astype(int).tolist()
+        wanted = sorted({*rows, *map(int, hinted)})
+        kind, self._values = originals.values(wanted) if wanted else (None, {})
+        self._name = originals.name
+        self._contents = contents(kind, {r: self._values[r] for r in rows if r in self._values})
+
+    def gallery(self, title: str, rows: Array, remarks: Sequence[str] = ()) -> Gallery:
+        exhibits = []
+        for i, row in enumerate(rows.tolist()):
+            kind, content = self._contents.get(row, ("text", ""))
+            caption = f"{self._name(row)}, {remarks[i]}" if remarks else self._name(row)
+            exhibits.append(Exhibit(kind, content, caption))
+        return Gallery(title, exhibits)
+
+    def card(self, title: str, rows: Array, text: str = "") -> Gallery:
+        """The first few of these rows."""
+        exhibits = self.gallery(title, rows).exhibits
+        return Gallery(title, exhibits[: _IN_A_CARD.get(exhibits[0].kind, _THUMBNAILS)], text)
+
+    def texts(self, rows: Array) -> list[str]:
+        return [str(self._values.get(row, "")) for row in rows.tolist()]
+
+    def hint(self, row: int) -> str:
+        value = self._values.get(row)
+        is_text = isinstance(value, str) and "\n" not in value.strip()[:_LONGEST_HINT]
+        return self._name(row) + (f": {shortened(str(value), _LONGEST_HINT)}" if is_text else "")

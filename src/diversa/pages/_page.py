@@ -13,9 +13,9 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from diversa._printing import Table
-from diversa.pages._exhibits import Gallery
-from diversa.pages._map import Map
+from diversa._core._display import TextTable
+from diversa.pages._originals import Gallery
+from diversa.pages._overview import Map
 
 # The characters that fit in a table of half the page's width.
 _NARROW = 45
@@ -33,7 +33,7 @@ class Section(NamedTuple):
     title: str
     text: str = ""
     plots: Sequence[Markup] = ()
-    tables: Sequence[Table] = ()
+    tables: Sequence[TextTable] = ()
     galleries: Sequence[Gallery] = ()
     map: Map | None = None
 
@@ -62,7 +62,7 @@ class Page(NamedTuple):
         return html.encode(errors="backslashreplace").decode()  # a file's name may not be Unicode
 
 
-def _is_wide(table: Table) -> bool:
+def _is_wide(table: TextTable) -> bool:
     """Whether it needs the page's whole width. The first column may wrap instead."""
     headings = table.headings
     if len(headings) > 5 or len("".join(headings)) > _NARROW:

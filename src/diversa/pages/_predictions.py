@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from diversa import ensemble, plot
-from diversa._arrays import Array
-from diversa._printing import Table, figure, rounded, shortened
+from diversa._core._arrays import Array
+from diversa._core._display import TextTable, figure, rounded, shortened
 from diversa.ensemble import Decomposition, Predictions, _calibration, losses
 from diversa.ensemble._blend import Blend
 from diversa.ensemble._panel import Labels, Panel, Probabilities
@@ -78,7 +78,7 @@ def _calibration_section(data: Predictions, rule: losses.Loss) -> Section:
     plots = drawn(lambda ax: reliability(whole, members, axes, ax=ax), "Calibration")
     rows = [["the ensemble", figure(whole.error)]]
     rows += [[name, figure(m.error)] for name, m in zip(data.members, members, strict=False)]
-    tables = [Table("Calibration error", ["of", "error"], rows)] if members else []
+    tables = [TextTable("Calibration error", ["of", "error"], rows)] if members else []
     return Section("Calibration", text + remark, plots, tables)
 
 
@@ -110,7 +110,7 @@ def _disputed_section(data: Predictions, rule: losses.Loss) -> Section:
     )
     if rows and rule.combines != "values":
         text += " Each label is followed by the number of members that give it."
-    table = Table("", ["sample", "truth", "disagreement", "the members say"], rows)
+    table = TextTable("", ["sample", "truth", "disagreement", "the members say"], rows)
     return Section("Where the members disagree most", text, tables=[table] if rows else [])
 
 

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from diversa._errors import InputError, as_input_errors
-from diversa._messages import argument, for_command
+from diversa._core._errors import InputError, argument, as_input_errors, for_command
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._read import read
 from diversa.kernels._resolve import KernelLike

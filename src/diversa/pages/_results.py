@@ -1,18 +1,21 @@
 """The page of a result. One without an entry here gets a page of its tables."""
 
+import re
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from functools import singledispatch
 from numbers import Real
 from typing import Any
 
+from matplotlib.axes import Axes
+
 from diversa import plot
-from diversa._arrays import loaded, scalar
-from diversa._errors import InputError
-from diversa._printing import Table, Tabular, count, figure, rounded
-from diversa.curate._duplicates import Duplicates
+from diversa._core._arrays import loaded, scalar
+from diversa._core._display import Tabular, TextTable, count, figure, rounded
+from diversa._core._errors import InputError
 from diversa.curate._saturation import Saturation
-from diversa.curate._selection import Selection
+from diversa.curate.duplicates._find import Duplicates
+from diversa.curate.selection._select import Selection
 from diversa.data.dataset._dataset import Dataset
 from diversa.ensemble import Certificate, CrossValidation, Decomposition, Predictions, SizeCurve
 from diversa.explain._clusters import Clusters
@@ -22,15 +25,107 @@ from diversa.explain._modes import Modes
 from diversa.explain._reweighting import Reweighting
 from diversa.measures._hill import Partition
 from diversa.metrics import PRDC, PrecisionRecallCurve
-from diversa.pages import _comparison, _dataset, _ensemble, _generators, _networks
+from diversa.pages import _comparison, _dataset, _ensemble
 from diversa.pages._page import Page, Section, drawn
+from diversa.plot._canvas import panel
 from diversa.spectral._result import Spectrum
+
+
+def prdc_page(result: PRDC) -> Page:
+    finding = (
+        f"{result.precision:.0%} of the generated samples look real, and they cover "
+        f"{result.recall:.0%} of the real ones."
+    )
+    facts = (
+        "Those are precision and recall. A sample's ball reaches to its k-th nearest neighbour in "
+        "its own set."
+    )
+    meanings = {
+        "precision": "the share of generated samples inside a real sample's ball",
+        "recall": "the share of real samples inside a generated sample's ball",
+        "density": "the mean number of real balls that hold a generated sample, over k",
+        "coverage": "the share of real balls that hold a generated sample",
+    }
+    rows = [[name, figure(result[name]), meaning] for name, meaning in meanings.items()]
+    section = Section(
+        "Fidelity and variety",
+        "An outlier's large ball can raise precision and recall. It affects density and coverage "
+        "less.",
+        tables=[TextTable("", ["metric", "value", ""], rows)],
+    )
+    return Page("precision and recall", finding, facts, [section])
+
+
+def curve_page(curve: PrecisionRecallCurve) -> Page:
+    def draw(ax: Axes) -> None:
+        panel(ax).plot(curve.recall, curve.precision)
+        ax.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
+
+    finding = (
+        f"The generated samples score {rounded(curve.f1_8)} for looking real, and "
+        f"{rounded(curve.f8)} for covering the real ones."
+    )
+    facts = "Those are the curve's highest F scores. Both are 1 if the distributions are the same."
+    rows = [
+        ["f1_8", figure(curve.f1_8), "beta = 1/8, which is mostly precision"],
+        ["f8", figure(curve.f8), "beta = 8, which is mostly recall"],
+    ]
+    section = Section(
+        "Precision against recall",
+        "A curve that stays low shows unrealistic samples. One that ends early shows lost kinds.",
+        drawn(draw, "Precision by recall"),
+        [TextTable("", ["F score", "value", ""], rows)],
+    )
+    return Page("precision and recall", finding, facts, [section])
+
+
+def profile_page(profile: Any) -> Page:
+    scores = {name: layer["standardized"] for name, layer in profile.layers.items()}
+    scores = {name: score for name, score in scores.items() if score is not None}
+    finding = f"The Vendi scores of {count(len(profile), 'layer')}, by depth."
+    if len(scores) > 1:
+        lowest = min(scores, key=scores.__getitem__)
+        finding = (
+            f"Of {len(profile):,} layers, “{lowest or 'the output'}” is the least diverse, with a "
+            f"standardized score of {rounded(scores[lowest])}."
+        )
+    facts = (
+        "A shared mean or a few huge features lower the plain Vendi score even where the rows "
+        "differ. The standardized score removes both."
+    )
+    plots = drawn(lambda ax: plot.layers(profile, ax=ax), "Vendi score by depth")
+    return Page("layers", finding, facts, [Section("Layers", "", plots, profile._tables())])
+
+
+def probe_page(probe: Any) -> Page:
+    finding = (
+        f"A linear probe of the layer gets {probe.test_accuracy:.1%} of held-out labels right."
+    )
+    facts = "The probe is a logistic regression on the layer's frozen features."
+    rows = [["training", figure(probe.train_accuracy)], ["held out", figure(probe.test_accuracy)]]
+    table = TextTable("", ["samples", "accuracy"], rows)
+    return Page("probe", finding, facts, [Section("Accuracy", tables=[table])])
+
+
+def fit_page(fit: Any) -> Page:
+    def draw(*axes: Any) -> None:
+        plot.decomposition(fit, axes=axes)
+        axes[-1].legend(fontsize="small")  # inside, since each panel is narrow here
+
+    finding, *remarks = re.split(r"(?<=\.) ", fit.verdict)
+    kept = f"The ensemble that was kept is that of weight {fit.weight:g}, at epoch {fit.epoch}."
+    facts = " ".join([*remarks, kept])
+    plots = drawn(draw, "Member loss by epoch", "Diversity by epoch", "Ensemble loss by epoch")
+    rows = [[f"{weight:g}", figure(loss)] for weight, loss in fit.losses.items()]
+    tables = [TextTable("", ["weight", "validation loss"], rows)] if rows else []
+    return Page("ensemble", finding, facts, [Section("Training", "", plots, tables)])
+
 
 # These go by name, since registering their classes would import PyTorch.
 _OF_TORCH = {
-    "Profile": _networks.profile_page,
-    "Probe": _networks.probe_page,
-    "Fit": _networks.fit_page,
+    "Profile": profile_page,
+    "Probe": probe_page,
+    "Fit": fit_page,
 }
 
 
@@ -67,7 +162,7 @@ def _of_spectrum(result: Spectrum) -> Page:
 def _of_groups(result: Groups) -> Page:
     section = _dataset.groups(result)
     finding = _dataset.extremes_sentence(result)
-    facts = f"Vendi scores at q = {result.q:g}, under the {result.kernel._describe()}."
+    facts = f"Vendi scores at q = {result.q:g}, under the {result.kernel.description()}."
     text = section.text.removeprefix(finding).strip()
     return Page("groups", finding, facts, [section._replace(text=text)])
 
@@ -79,13 +174,13 @@ def _of_selection(result: Selection) -> Page:
         f"{rounded(result.scores[-1])} wholly unlike samples."
     )
     how = "the best of all candidates" if result.exact else "the best of a pool of candidates"
-    facts = f"Each pick was {how}, under the {result.kernel._describe()}."
+    facts = f"Each pick was {how}, under the {result.kernel.description()}."
     return _simple("selection", finding, facts, result, plot.selection, "Vendi score by pick")
 
 
 @page.register
 def _of_saturation(result: Saturation) -> Page:
-    facts = f"Vendi scores at q = 1, under the {result.kernel._describe()}."
+    facts = f"Vendi scores at q = 1, under the {result.kernel.description()}."
     section = _dataset.saturation(result)
     text = section.text.removeprefix(result._sentence()).strip()
     return Page("saturation", result._sentence(), facts, [section._replace(text=text)])
@@ -146,8 +241,8 @@ page.register(Certificate, _ensemble.certificate_page)
 page.register(Predictions, _ensemble.predictions_page)
 page.register(SizeCurve, _ensemble.size_curve_page)
 page.register(CrossValidation, _ensemble.cross_validation_page)
-page.register(PRDC, _generators.prdc_page)
-page.register(PrecisionRecallCurve, _generators.curve_page)
+page.register(PRDC, prdc_page)
+page.register(PrecisionRecallCurve, curve_page)
 
 
 def _simple(
@@ -163,9 +258,9 @@ def _simple(
     return Page(title, finding, facts, [section])
 
 
-def _figures(result: Any) -> Table:
+def _figures(result: Any) -> TextTable:
     """The fields that are single numbers."""
     names = [field.name for field in fields(result)] if is_dataclass(result) else result._fields
     values = {name: getattr(result, name) for name in names if not name.startswith("_")}
     rows = [[name, figure(scalar(x))] for name, x in values.items() if isinstance(x, Real)]
-    return Table("", ["", "value"], rows)
+    return TextTable("", ["", "value"], rows)

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diversa import plot
-from diversa._arrays import Array
-from diversa._printing import count, rounded, shortened
+from diversa._core._arrays import Array
+from diversa._core._display import count, rounded, shortened
+from diversa.pages._originals import Shelf
 from diversa.pages._overview import Overview, rarest_first
 from diversa.pages._page import Section, drawn
-from diversa.pages._shelf import Shelf
 
 _RAREST, _SETS, _COPIES = 12, 6, 5
 

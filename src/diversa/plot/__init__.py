@@ -1,10 +1,9 @@
 """Pictures of diversa's results, drawn with Matplotlib."""
 
 from diversa.plot._ensembles import decomposition, gap, members, size_curve
-from diversa.plot._history import history
-from diversa.plot._layers import layers
 from diversa.plot._parts import groups, modes, rarity
 from diversa.plot._scores import profile, sample_size, saturation, selection, spectrum
+from diversa.plot._training import history, layers
 
 __all__ = [
     "decomposition",

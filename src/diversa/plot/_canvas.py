@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from diversa._errors import InputError
-from diversa._locks import importing
+from diversa._core._errors import InputError
 
 MOST_BARS = 30
 
@@ -19,8 +18,7 @@ MOST_BARS = 30
 def panels(count: int, given: Any) -> tuple[Figure, list[Axes]]:
     """The user's axes, or a new row of them."""
     if given is None:
-        with importing:
-            from matplotlib import pyplot
+        from matplotlib import pyplot
 
         given = pyplot.subplots(1, count, figsize=(1 + 4.2 * count, 3.9), layout="constrained")[1]
     axes = list(np.ravel(given))

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.ensemble import Decomposition, SizeCurve
 from diversa.ensemble._calibration import Reliability
 from diversa.plot._canvas import expect, legend, literal, log_axis, panel, panels, ranked_bars

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from diversa import _checks
-from diversa._arrays import scalar, to_numpy
-from diversa._errors import InputError
+from diversa._core import _checks
+from diversa._core._arrays import scalar, to_numpy
+from diversa._core._errors import InputError
 from diversa.explain._groups import Groups
 from diversa.explain._modes import Modes
 from diversa.plot._canvas import expect, log_axis, panel, ranked_bars

@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from diversa._arrays import to_numpy
-from diversa._errors import InputError
+from diversa._core._arrays import to_numpy
+from diversa._core._errors import InputError
 from diversa.curate._saturation import Saturation
-from diversa.curate._selection import Selection
+from diversa.curate.selection._select import Selection
 from diversa.explain._comparison import Comparison
 from diversa.plot._canvas import expect, legend, literal, log_axis, panel
 from diversa.spectral._result import Spectrum

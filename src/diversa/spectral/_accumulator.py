@@ -1,12 +1,22 @@
-"""A spectrum built a batch at a time."""
+"""A spectrum built a batch at a time.
 
+What an accumulator holds, and its file format.
+
+The file is a NumPy ``.npz`` archive with no pickles in it. ``matrix`` is the float64 sum of
+w x x', and ``header`` is a JSON string with ``format``, ``version`` and the other fields.
+Version 1 has only the cosine kernel, and no ``width``. A checkpoint also has ``shards``.
+"""
+
+import math
 import os
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import (
+from diversa._core import _checks
+from diversa._core._arrays import (
+    EPSILON,
     Array,
     Precision,
     detached,
@@ -14,17 +24,98 @@ from diversa._arrays import (
     to_numpy,
     trusted,
 )
+from diversa._core._errors import InputError, RowError, as_input_errors
+from diversa._core._locks import process_lock
 from diversa._datasets import Stream, is_dataset, is_table, stream_of, with_tables_read
-from diversa._errors import InputError, RowError, as_input_errors
-from diversa._locks import process_lock
-from diversa.embed._provenance import Provenance, check_one_model, is_provenance
+from diversa.embed._encoder import Provenance, check_one_model, is_provenance
+from diversa.kernels._base import StreamingKernel, saved_kernel
 from diversa.kernels._resolve import KernelLike, resolve
 from diversa.kernels._similarity import feature_noise
-from diversa.kernels._streaming import StreamingKernel
-from diversa.spectral import _covariance, _fourier, _state
+from diversa.spectral import _covariance, _trend
 from diversa.spectral._result import Spectrum
 from diversa.spectral._scores import Scores
-from diversa.spectral._state import State
+from diversa.storage._archives import Format
+from diversa.storage._atomic import FilePath
+
+FORMAT = Format(
+    "diversa.accumulator",
+    version=2,
+    complaint="is not a saved accumulator, or it is truncated or damaged. "
+    "Pass a whole file written by Accumulator.save.",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    matrix: Array = None
+    weight: float = 0.0
+    n_samples: int = 0
+    #: The samples of positive weight.
+    n_present: int = 0
+    #: How many products were added up, which bounds the round-off.
+    terms: int = 0
+    #: The lowest precision of any product, and the coarsest storage of any batch.
+    precision: Precision = "float64"
+    epsilon: float = 0.0
+    #: The columns of the samples.
+    width: int = 0
+
+    def __post_init__(self) -> None:
+        if self.weight == math.inf:
+            raise InputError("the weights add up to more than float64 holds. Scale them down.")
+
+    def __add__(self, other: "State") -> "State":
+        if self.matrix is None or other.matrix is None:
+            return other if self.matrix is None else self
+        return State(
+            self.matrix + other.matrix,
+            self.weight + other.weight,
+            self.n_samples + other.n_samples,
+            self.n_present + other.n_present,
+            self.terms + other.terms,
+            "float32" if "float32" in (self.precision, other.precision) else "float64",
+            max(self.epsilon, other.epsilon),
+            self.width,
+        )
+
+
+def save(path: FilePath, state: State, kernel: StreamingKernel, settings: dict[str, Any]) -> None:
+    totals = {name: value for name, value in vars(state).items() if name != "matrix"}
+    header = {"kernel": kernel.name, **kernel.json_options(), **settings, **totals}
+    matrix = np.zeros((0, 0)) if state.matrix is None else state.matrix
+    FORMAT.save(path, header, {"matrix": matrix})
+
+
+def load(path: FilePath) -> tuple[State, StreamingKernel, dict[str, Any]]:
+    """The state, its kernel, and the header for the other settings."""
+    with FORMAT.open(path) as (header, arrays):
+        kernel = saved_kernel(header)
+        return _checked(arrays["matrix"], kernel, header), kernel, header
+
+
+def _checked(matrix: Array, kernel: StreamingKernel, header: dict[str, Any]) -> State:
+    width = kernel.sample_width(len(matrix))
+    if width is not None:
+        header = header | {"width": width}
+    elif len(matrix) not in (0, kernel.feature_count(header["width"])):
+        raise ValueError
+    totals = {field.name: header[field.name] for field in fields(State)[1:]}
+    state = State(matrix if matrix.size else None, **totals)
+    sound = (
+        matrix.dtype == np.float64
+        and matrix.shape == (len(matrix), len(matrix))
+        and np.isfinite(matrix).all()
+        and math.isclose(np.trace(matrix), state.weight, rel_tol=1e-3)
+        and 0 <= state.n_present <= state.n_samples
+        and state.terms >= 0
+        and all(type(n) is int for n in (state.n_samples, state.n_present, state.width))
+        and state.precision in EPSILON
+        and 0 <= state.epsilon < 1
+    )
+    if not sound:
+        raise ValueError
+    return state
+
 
 # It is held only to add two finished sums. A state never changes, so reading one needs no lock.
 _adding = process_lock()
@@ -59,7 +150,7 @@ class Accumulator:
     _model: Provenance | None = None
 
     def __init__(self, kernel: KernelLike = "cosine", dtype: Any = None) -> None:
-        self._kernel = resolve(kernel)._streaming()
+        self._kernel = resolve(kernel).for_stream()
         self._precision = _precision(dtype)
         self._state = State()
         self._columns: list[Any] | None = None
@@ -173,7 +264,7 @@ class Accumulator:
         settings: dict[str, Any] = {"dtype": self._precision}
         if self._model:
             settings["embedding"] = self._model
-        _state.save(path, self._state, self._kernel, settings)
+        save(path, self._state, self._kernel, settings)
 
     @classmethod
     def load(cls, path: "str | os.PathLike[str]") -> Self:
@@ -199,14 +290,14 @@ class Accumulator:
         ...     dv.Accumulator.load(f"{folder}/state.npz").n_samples
         2
         """
-        state, kernel, header = _state.load(path)
+        state, kernel, header = load(path)
         try:
             accumulator = cls(kernel, header["dtype"])
         except (KeyError, InputError):
-            raise _state.FORMAT.damaged(path) from None
+            raise FORMAT.damaged(path) from None
         model = header.get("embedding")
         if model is not None and not is_provenance(model):
-            raise _state.FORMAT.damaged(path)
+            raise FORMAT.damaged(path)
         accumulator._state, accumulator._model = state, model
         return accumulator
 
@@ -258,13 +349,13 @@ def batch_state(
             weight, present = float(weights.sum()), int(np.count_nonzero(weights))
     weights = weights if present else None
     with no_autocast(x):
-        features = kernel._batch_features(x, weights, origin)
+        features = kernel.batch_features(x, weights, origin)
         precision = trusted(precision or features.precision, x)
         matrix = to_numpy(_covariance.covariance(features, precision))
     with np.errstate(invalid="ignore"):  # State refuses a weight that has overflowed
         matrix *= weight
     terms = _covariance.additions(n)
-    epsilon = features.epsilon if kernel._rounding_adds_rank else 0.0
+    epsilon = features.epsilon if kernel.rounding_adds_rank else 0.0
     return State(matrix, weight, n, present, terms, precision, epsilon, features.width)
 
 
@@ -274,9 +365,9 @@ def state_spectrum(state: State, kernel: StreamingKernel) -> Spectrum:
     matrix, ceiling = state.matrix / state.weight, min(len(state.matrix), state.n_present)
     noise = feature_noise(state.epsilon, ceiling)
     scores: Scores = _covariance.decompose(matrix, state.precision, ceiling, noise, state.terms)
-    if kernel._approximates:
-        parts = _fourier.from_covariance(matrix, state.precision, state.n_present)
-        scores = _fourier.approximation(scores, parts, len(matrix), state.n_present)
+    if kernel.approximates:
+        parts = _trend.from_covariance(matrix, state.precision, state.n_present)
+        scores = _trend.approximation(scores, parts, len(matrix), state.n_present)
     return Spectrum(
         method="covariance",
         exact=scores.exact,

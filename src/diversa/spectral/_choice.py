@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks, _memory
-from diversa._arrays import Array, Precision, is_tensor, no_autocast, precision_of, trusted
-from diversa._errors import InputError
-from diversa._locks import importing
-from diversa._messages import argument, message, message_of
+from diversa._core import _checks, _memory
+from diversa._core._arrays import Array, Precision, is_tensor, no_autocast, precision_of, trusted
+from diversa._core._errors import InputError, argument, message, message_of
 from diversa.kernels._similarity import Features, Similarity
-from diversa.spectral import _covariance, _dense, _fourier, _lanczos, _nystrom, _order_two
+from diversa.spectral import _covariance, _dense, _lanczos, _nystrom, _order_two, _trend
 from diversa.spectral._result import Spectrum
 from diversa.spectral._scores import Eigenvalues, OrderTwo, Scores
 from diversa.spectral._trend import Trend
@@ -101,7 +99,7 @@ def solve(
 ) -> Spectrum:
     """``only_qs`` says that no other order will be asked for, so eigenvalues may be skipped."""
     with no_autocast(similarity.data):
-        run = _run_fourier if similarity.kernel._approximates else _run
+        run = _run_fourier if similarity.kernel.approximates else _run
         method, scores = run(similarity, request, only_qs)
     spectrum = Spectrum(
         method=method,
@@ -195,14 +193,14 @@ def _run_fourier(features: Any, request: Request, only_qs: bool) -> tuple[str, S
     if method == "covariance":
         matrix = _covariance.covariance(features, precision, stage="Multiplying rows")
         scores: Scores = _covariance.solve(features, precision, matrix)
-        of_frequencies = _fourier.from_covariance(matrix, precision, features.n)
+        of_frequencies = _trend.from_covariance(matrix, precision, features.n)
     else:
         method, scores = _run(features, request, False)
 
         def of_frequencies(some: slice) -> Scores:
             return _run(features.with_frequencies(some), request, False)[1]
 
-    return method, _fourier.approximation(scores, of_frequencies, features.dim, features.n)
+    return method, _trend.approximation(scores, of_frequencies, features.dim, features.n)
 
 
 def _precision(similarity: Similarity, request: Request) -> Precision:
@@ -225,7 +223,6 @@ def _check_method(similarity: Similarity, method: str) -> None:
 def _output_like(x: Array) -> Array:
     if not is_tensor(x):
         return None
-    with importing:
-        import torch
+    import torch
 
     return torch.empty(0, dtype=getattr(torch, precision_of(x)), device=x.device)

@@ -4,8 +4,8 @@ import threading
 
 import numpy as np
 
-from diversa import _memory, _progress, _threads
-from diversa._arrays import (
+from diversa._core import _memory, _progress, _threads
+from diversa._core._arrays import (
     Array,
     Precision,
     cast,
@@ -15,7 +15,7 @@ from diversa._arrays import (
     scalar,
     slices,
 )
-from diversa._messages import message
+from diversa._core._errors import message
 from diversa.kernels._similarity import Features
 from diversa.spectral._scores import Eigenvalues, ascending_eigenvalues, cutoff
 

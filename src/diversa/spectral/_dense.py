@@ -5,8 +5,8 @@ It works in float64 whatever the input, since the eigensolver costs far more tha
 
 import numpy as np
 
-from diversa import _memory, _progress, _threads
-from diversa._arrays import (
+from diversa._core import _memory, _progress, _threads
+from diversa._core._arrays import (
     Array,
     densify,
     has_device,
@@ -14,8 +14,7 @@ from diversa._arrays import (
     safe_sqrt,
     scalar,
 )
-from diversa._locks import importing
-from diversa._messages import message
+from diversa._core._errors import message
 from diversa.kernels._similarity import Similarity
 from diversa.spectral._scores import Eigenvalues, ascending_eigenvalues, check_semidefinite, cutoff
 
@@ -76,7 +75,6 @@ def _eigenvalues(matrix: Array) -> Array:
         return ascending_eigenvalues(matrix)
     if len(matrix) <= 2048:
         return np.linalg.eigvalsh(matrix.T)
-    with importing:
-        import scipy.linalg  # unlike NumPy, it can work in the matrix's own memory
+    import scipy.linalg  # unlike NumPy, it can work in the matrix's own memory
 
     return scipy.linalg.eigvalsh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")

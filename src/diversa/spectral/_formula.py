@@ -1,6 +1,6 @@
 """Hill's formula, for abundances and eigenvalues alike."""
 
-from diversa._arrays import Array, namespace
+from diversa._core._arrays import Array, namespace
 
 # From here on the score equals its limit to the last digit, and q * log(p) could overflow.
 INFINITE_ORDER = 1e18

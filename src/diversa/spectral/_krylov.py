@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diversa import _memory, _threads
-from diversa._arrays import (
+from diversa._core import _memory, _threads
+from diversa._core._arrays import (
     EPSILON,
     ITEMSIZE,
     Array,
@@ -19,7 +19,7 @@ from diversa._arrays import (
     take,
     to_numpy,
 )
-from diversa._messages import argument, message
+from diversa._core._errors import argument, message
 from diversa.spectral._operators import Operator
 
 _RUN = 1024

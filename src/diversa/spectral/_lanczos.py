@@ -5,16 +5,14 @@ from contextlib import ExitStack, suppress
 
 import numpy as np
 
-from diversa import _memory, _progress, _threads
-from diversa._arrays import EPSILON, ITEMSIZE, Precision, trusted
-from diversa._errors import InputError
-from diversa._messages import argument, message
+from diversa._core import _memory, _progress, _threads
+from diversa._core._arrays import EPSILON, ITEMSIZE, Precision, trusted
+from diversa._core._errors import InputError, argument, message
 from diversa.kernels._similarity import Features, Similarity
 from diversa.spectral._krylov import Krylov
-from diversa.spectral._operators import Operator, of_features
+from diversa.spectral._operators import Operator, Tiles, of_features
 from diversa.spectral._quadrature import LOWEST_ORDER, Estimate
 from diversa.spectral._scores import check_semidefinite, cutoff
-from diversa.spectral._tiles import Tiles
 
 # More steps shrink the quadrature's error; a wider block shrinks the sampling error.
 WIDTHS = (32, 128, 512)

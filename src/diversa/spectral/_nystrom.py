@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diversa import _progress, _threads
-from diversa._arrays import (
+from diversa._core import _progress, _threads
+from diversa._core._arrays import (
     EPSILON,
     Array,
     Precision,
@@ -22,7 +22,7 @@ from diversa._arrays import (
     take,
     to_numpy,
 )
-from diversa._messages import argument
+from diversa._core._errors import argument
 from diversa.kernels._similarity import Similarity
 from diversa.spectral._formula import effective_number
 from diversa.spectral._scores import Eigenvalues, Scores, check_semidefinite

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from diversa import _memory, _threads
-from diversa._arrays import Array, Precision, cast, squared_lengths
+from diversa._core import _memory, _threads
+from diversa._core._arrays import Array, Precision, cast, squared_lengths
 from diversa.kernels._similarity import Features, Similarity
 from diversa.spectral._covariance import covariance, memory_needed
 

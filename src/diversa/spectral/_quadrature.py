@@ -21,11 +21,9 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from diversa import _threads
-from diversa._arrays import EPSILON, Array, Precision
-from diversa._errors import InputError
-from diversa._locks import importing
-from diversa._messages import message
+from diversa._core import _threads
+from diversa._core._arrays import EPSILON, Array, Precision
+from diversa._core._errors import InputError, message
 from diversa.spectral._krylov import Krylov, Stage
 from diversa.spectral._operators import Operator
 from diversa.spectral._scores import Score, cutoff
@@ -286,8 +284,7 @@ def _regress(y: Array, seen: Array, known: Array, doubts: Array) -> tuple[float,
 
     A doubt acts as a ridge penalty, so a control that barely varies is not extrapolated.
     """
-    with importing:
-        from scipy.special import stdtrit
+    from scipy.special import stdtrit
 
     count, freedom = len(y), len(y) - 1 - len(known)
     spread = math.sqrt(count * freedom)

@@ -9,12 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array, converted_like, is_tensor, namespace, scalar
-from diversa._errors import EstimateWarning, InputError, PrecisionWarning, warn
-from diversa._json import for_json, order_for_json
-from diversa._messages import Message
-from diversa._printing import Table, Tabular, count, data_frame, figure, span
+from diversa._core import _checks
+from diversa._core._arrays import Array, converted_like, is_tensor, namespace, scalar
+from diversa._core._display import (
+    Tabular,
+    TextTable,
+    count,
+    data_frame,
+    figure,
+    for_json,
+    order_for_json,
+    span,
+)
+from diversa._core._errors import EstimateWarning, InputError, Message, PrecisionWarning, warn
 from diversa.kernels._base import Kernel
 from diversa.spectral._scores import Score, Scores
 from diversa.spectral._trend import Trend
@@ -169,7 +176,7 @@ class Spectrum(Tabular):
         scores = [(q, self._score(q)) for q in _checks.orders(qs)]
         return {
             "n_samples": self.n_samples,
-            **self.kernel._to_dict(),
+            **self.kernel.to_record(),
             "method": self.method,
             "ceiling": self.ceiling,
             "scores": [
@@ -226,13 +233,13 @@ class Spectrum(Tabular):
                 supported[q] = Score(value, low, high, exact)
         return supported
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         rows = [
             [f"{q:g}", figure(score.value), "exact" if score.exact else span(*score[1:3])]
             for q, score in self._supported([0.5, 1, 2, math.inf]).items()
         ]
-        caption = f"{count(self.n_samples, 'sample')}, {self.kernel._describe()} ({self.method})"
-        return [Table(caption, ["q", "Vendi score", "interval"], rows)]
+        caption = f"{count(self.n_samples, 'sample')}, {self.kernel.description()} ({self.method})"
+        return [TextTable(caption, ["q", "Vendi score", "interval"], rows)]
 
     def _is_estimate(self, q: float) -> bool:
         """Whether a solver estimated this score. An approximate kernel is the caller's choice."""

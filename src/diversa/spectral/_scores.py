@@ -6,9 +6,8 @@ from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from diversa._arrays import EPSILON, Array, Precision, is_tensor, namespace, scalar, to_numpy
-from diversa._errors import InputError, PrecisionWarning, warn
-from diversa._messages import Message
+from diversa._core._arrays import EPSILON, Array, Precision, is_tensor, namespace, scalar, to_numpy
+from diversa._core._errors import InputError, Message, PrecisionWarning, warn
 from diversa.spectral._formula import effective_number
 
 

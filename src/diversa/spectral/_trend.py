@@ -1,4 +1,6 @@
-"""An approximate spectrum, with an interval from how its score moves as it is refined.
+"""Approximate spectra, with an interval from how their score moves as they are refined.
+
+An approximate spectrum, with an interval from how its score moves as it is refined.
 
 Landmarks and random features both leave a bias that shrinks as their number doubles. Scores from a
 half and a quarter of them come almost free, and show how much further the score has to go.
@@ -7,13 +9,14 @@ half and a quarter of them come almost free, and show how much further the score
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
 
-from diversa._arrays import Array, scalar
-from diversa._locks import importing
-from diversa.spectral._scores import Score, Scores
+from diversa._core._arrays import Array, Precision, detached, scalar, take
+from diversa.spectral import _covariance
+from diversa.spectral._scores import Eigenvalues, Score, Scores
 
 # The steps still to come are taken to shrink no faster than this, whatever the last two did.
 _FASTEST_SHRINK = 0.5
@@ -71,7 +74,31 @@ class Trend:
 
 def _noise(logs: Array) -> float:
     """A 99% margin for the mean of independent parts."""
-    with importing:
-        from scipy.special import stdtrit
+    from scipy.special import stdtrit
 
     return float(stdtrit(len(logs) - 1, 0.995) * logs.std(ddof=1) / math.sqrt(len(logs)))
+
+
+def approximation(
+    scores: Scores, of_frequencies: Callable[[slice], Scores], dim: int, n: int
+) -> Trend:
+    counts = (2, 4, 8) if dim >= 16 else ()
+    coarser = []
+    for count in counts:
+        cuts = [dim // 2 * i // count for i in range(count + 1)]
+        coarser.append([of_frequencies(slice(start, stop)) for start, stop in pairwise(cuts)])
+    # In float32, small eigenvalues are cut. Beyond 0.1% of the score, that brings a warning.
+    is_coarse = isinstance(scores, Eigenvalues) and scores.doubt is not None
+    return Trend(scores, coarser, lambda q: (1, n), round_off=1e-3 if is_coarse else 1e-7)
+
+
+def from_covariance(matrix: Array, precision: Precision, n: int) -> Callable[[slice], Scores]:
+    """Some frequencies' covariance is a part of that of them all."""
+    count = matrix.shape[0] // 2
+
+    def of_frequencies(some: slice) -> Scores:
+        columns = np.r_[some, count + some.start : count + some.stop]
+        part = take(take(detached(matrix), columns), columns, axis=1) * (2 * count / len(columns))
+        return _covariance.decompose(part, precision, n, 0, _covariance.additions(n))
+
+    return of_frequencies

@@ -7,8 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, BinaryIO, TypeAlias
 
-from diversa._errors import InputError
-from diversa._messages import Message
+from diversa._core._errors import InputError, Message
 
 FilePath: TypeAlias = "str | os.PathLike[str]"
 

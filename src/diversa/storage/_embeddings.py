@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError
 from diversa.storage._archives import Format, Header, open_archive, parsed
 from diversa.storage._atomic import check_destination, replacing_together, writing
 

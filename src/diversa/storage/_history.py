@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.storage._archives import Format
 from diversa.storage._atomic import FilePath, checked_writes, writing
 

@@ -4,7 +4,7 @@ The integrations are in ``diversa.torch.lightning``, ``diversa.torch.huggingface
 ``diversa.torch.torchmetrics``.
 """
 
-from diversa._errors import DivergenceError, needing
+from diversa._core._errors import DivergenceError, needing
 
 with needing("torch", "pip install torch"):
     import torch as _  # noqa: F401

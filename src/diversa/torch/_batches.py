@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 
 Unpack: TypeAlias = Callable[[Any], tuple[Any, Any]]
 

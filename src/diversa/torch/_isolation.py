@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.embed._models import evaluating
 
 

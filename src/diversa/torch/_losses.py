@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from diversa import _checks
-from diversa._arrays import no_autocast, precision_of
-from diversa._errors import InputError, RowError
+from diversa._core import _checks
+from diversa._core._arrays import no_autocast, precision_of
+from diversa._core._errors import InputError, RowError
 from diversa.kernels._cosine import Cosine, Directions
 from diversa.kernels._resolve import KernelLike, bind, resolve
 from diversa.spectral._choice import Request, solve

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from diversa._errors import InputError, needing
+from diversa._core._errors import InputError, needing
 from diversa.torch._batches import check_reusable
 from diversa.torch.monitoring._callbacks import Recorder, checked_interval
 from diversa.torch.monitoring._layers import unwrapped

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from diversa._errors import InputError, needing
+from diversa._core._errors import InputError, needing
 from diversa.torch._batches import check_reusable, unpacked
 from diversa.torch.monitoring._callbacks import Recorder, checked_interval
 from diversa.torch.monitoring._monitor import Monitor

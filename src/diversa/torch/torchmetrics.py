@@ -8,14 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from diversa import _checks
-from diversa._arrays import EPSILON, no_autocast, storage_epsilon
-from diversa._errors import InputError, RowError, needing
-from diversa._locks import process_lock
+from diversa._core import _checks
+from diversa._core._arrays import EPSILON, no_autocast, storage_epsilon
+from diversa._core._errors import InputError, RowError, needing
+from diversa._core._locks import process_lock
 from diversa.kernels._cosine import Directions
 from diversa.spectral import _covariance
-from diversa.spectral._accumulator import state_spectrum
-from diversa.spectral._state import State
+from diversa.spectral._accumulator import State, state_spectrum
 from diversa.torch._losses import COSINE
 
 with needing("torchmetrics", "pip install torchmetrics"):

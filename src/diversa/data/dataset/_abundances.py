@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from diversa._arrays import Array, first_true, is_sparse
-from diversa._errors import InputError
-from diversa._messages import message
+from diversa._core._arrays import Array, first_true, is_sparse
+from diversa._core._errors import InputError, message
 from diversa.data._files import Files
 from diversa.data._reading import Options, Reading, naming
 from diversa.data._shards import Shards

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 from diversa.data._files import Files
 from diversa.data._reading import Options, Reading, listing, reading_notes
-from diversa.embed._provenance import Provenance, are_pixels
+from diversa.embed._encoder import Provenance, are_pixels
 from diversa.kinds._base import Kind
 from diversa.kinds._numbers import NUMBERS
 

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from diversa._arrays import Array, densify, to_numpy
-from diversa._errors import InputError
-from diversa._messages import message
+from diversa._core._arrays import Array, densify, to_numpy
+from diversa._core._errors import InputError, message
 from diversa.data._reading import AmbiguousInput
 from diversa.data.dataset._contents import Contents, Taken
 from diversa.data.dataset._settings import Purpose
@@ -360,6 +359,6 @@ def _positions(indices: Any, size: int) -> Array:
     if not is_whole or positions.min() < 0 or positions.max() >= size:
         raise InputError(
             f"indices must hold row numbers from 0 to {size - 1:,}, or be a mask of {size:,} "
-            "booleans. Of a selection, pass its indices."
+            "booleans. Of a picks, pass its indices."
         )
     return positions

@@ -1,7 +1,6 @@
 """Whether a dataset's files hold numbers, or which kind of raw items."""
 
-from diversa._errors import InputError
-from diversa._messages import argument
+from diversa._core._errors import InputError, argument
 from diversa.data._files import Files
 from diversa.data._reading import AmbiguousInput, Options
 from diversa.data.dataset._settings import Settings

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks
-from diversa._errors import InputError
-from diversa._messages import Message, argument
+from diversa._core import _checks
+from diversa._core._errors import InputError, Message, argument
 from diversa.data._files import Files
 from diversa.data._reading import AmbiguousInput, Options
 from diversa.data._shards import Shards

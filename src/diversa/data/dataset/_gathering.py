@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diversa import _memory
-from diversa._arrays import Array
-from diversa._errors import InputError
-from diversa._messages import message
+from diversa._core import _memory
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, message
 from diversa.data.meaning._items import Item, Items
 from diversa.embed._encoder import BadItem, Encoder
 from diversa.storage import _embeddings

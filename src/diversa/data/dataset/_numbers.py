@@ -5,17 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from diversa import _memory
-from diversa._arrays import Array, concatenated, is_sparse
-from diversa._errors import InputError
-from diversa._messages import message
-from diversa._printing import count
+from diversa._core import _memory
+from diversa._core._arrays import Array, concatenated, is_sparse
+from diversa._core._display import count
+from diversa._core._errors import InputError, message
 from diversa.data._files import Files
 from diversa.data._reading import Options, Reading
 from diversa.data._shards import Batch, Shards
 from diversa.data.dataset._contents import Contents
 from diversa.data.tables._frame import read_frame
-from diversa.embed._provenance import Provenance, check_one_model, preprocessing_notes
+from diversa.embed._encoder import Provenance, check_one_model, preprocessing_notes
 from diversa.kinds._base import Kind
 from diversa.kinds._numbers import NUMBERS, kind_of_columns
 from diversa.storage import _embeddings

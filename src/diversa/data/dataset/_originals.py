@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import compress
 from typing import Any
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.data._names import role
 from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._raw import RawItems

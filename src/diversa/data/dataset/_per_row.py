@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array, first_true
-from diversa._errors import InputError, RowError
+from diversa._core._arrays import Array, first_true
+from diversa._core._errors import InputError, RowError
 from diversa.data import _cells
 from diversa.data._files import Files
 from diversa.data._reading import Options, listing

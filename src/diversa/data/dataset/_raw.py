@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from diversa._errors import InputError
-from diversa._messages import Message
-from diversa._printing import count
+from diversa._core._display import count
+from diversa._core._errors import InputError, Message
 from diversa.data._files import Files
 from diversa.data._reading import Options, Reading
 from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._gathering import Gathered, gather
 from diversa.data.meaning._items import Items
-from diversa.embed._provenance import Provenance, is_fingerprint, preprocessing_notes
+from diversa.embed._encoder import Provenance, is_fingerprint, preprocessing_notes
 from diversa.kinds._base import Kind
 from diversa.kinds._numbers import NUMBERS
 

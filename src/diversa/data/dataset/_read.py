@@ -4,8 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from diversa._errors import InputError
-from diversa._messages import argument, message
+from diversa._core._errors import InputError, argument, message
 from diversa.data._files import Files
 from diversa.data._reading import Options, column_names
 from diversa.data._sources import sources_of

@@ -3,8 +3,7 @@
 import os
 from dataclasses import replace
 
-from diversa._errors import InputError
-from diversa._messages import message
+from diversa._core._errors import InputError, message
 from diversa.data._files import Files
 from diversa.data._reading import Options
 from diversa.data.dataset._abundances import Abundances

@@ -9,13 +9,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError
 from diversa.data import _reading
 from diversa.data._reading import NoRows, Reading
 from diversa.data._source import Source
 from diversa.data.formats._content import Block, Format, Records, Row, Wanted, starts_with
-from diversa.data.formats._selection import Changed, Selection
+from diversa.data.formats._picks import Changed, Picks
 
 _FEW_ROWS = 200
 
@@ -199,38 +199,38 @@ def _numbers(column: Any) -> Array:
     return values.reshape(n, -1) if is_list else values
 
 
-def _write_parquet(selection: Selection, file: IO[bytes]) -> None:
+def _write_parquet(picks: Picks, file: IO[bytes]) -> None:
     import pyarrow.parquet
 
-    with _picked(selection) as table:
+    with _picked(picks) as table:
         pyarrow.parquet.write_table(table, file)
 
 
-def _write_ipc(selection: Selection, file: IO[bytes]) -> None:
+def _write_ipc(picks: Picks, file: IO[bytes]) -> None:
     import pyarrow as pa
 
-    was_stream = selection.first_source().head.startswith(b"\xff\xff\xff\xff")
-    is_stream = selection.suffix == ".arrows" or (was_stream and selection.suffix != ".feather")
+    was_stream = picks.first_source().head.startswith(b"\xff\xff\xff\xff")
+    is_stream = picks.suffix == ".arrows" or (was_stream and picks.suffix != ".feather")
     new = pa.ipc.new_stream if is_stream else pa.ipc.new_file
-    with _picked(selection) as table, new(file, table.schema) as writer:
+    with _picked(picks) as table, new(file, table.schema) as writer:
         writer.write_table(table)
 
 
-def _write_by_name(selection: Selection, file: IO[bytes]) -> None:
+def _write_by_name(picks: Picks, file: IO[bytes]) -> None:
     """A table in memory has no format of its own, so the output's name decides."""
     import pyarrow.csv
 
-    if selection.suffix in _IPC.suffixes:
-        _write_ipc(selection, file)
-    elif selection.suffix == ".csv":
-        with _picked(selection) as table:
+    if picks.suffix in _IPC.suffixes:
+        _write_ipc(picks, file)
+    elif picks.suffix == ".csv":
+        with _picked(picks) as table:
             pyarrow.csv.write_csv(table, file)
-    elif selection.suffix == ".jsonl":
-        with _picked(selection) as table:
+    elif picks.suffix == ".jsonl":
+        with _picked(picks) as table:
             lines = (json.dumps(row, default=_json_value) + "\n" for row in table.to_pylist())
             file.writelines(map(str.encode, lines))
     else:
-        _write_parquet(selection, file)
+        _write_parquet(picks, file)
 
 
 def _json_value(value: Any) -> str:
@@ -240,20 +240,20 @@ def _json_value(value: Any) -> str:
 
 
 @contextmanager
-def _picked(selection: Selection) -> Iterator[Any]:
+def _picked(picks: Picks) -> Iterator[Any]:
     """Columns that are no data were not decoded before, so their faults first show here."""
     import pyarrow as pa
 
     try:
-        parts = selection.parts(_part)
-        selection.require_same("columns", (sorted(part.schema.names) for part in parts))
+        parts = picks.parts(_part)
+        picks.require_same("columns", (sorted(part.schema.names) for part in parts))
         are_alike = all(part.schema.equals(parts[0].schema) for part in parts)
         table = pa.concat_tables(parts, promote_options="none" if are_alike else "permissive")
         if not table.schema.equals(parts[0].schema):
-            selection.notes.append("the inputs differ in their types, so the output has the widest")
-        yield _take(table, selection.order()).unify_dictionaries().combine_chunks()
+            picks.notes.append("the inputs differ in their types, so the output has the widest")
+        yield _take(table, picks.order()).unify_dictionaries().combine_chunks()
     except (pa.ArrowException, UnicodeDecodeError) as error:
-        names = ", ".join(reading.name for reading in selection.readings.values())
+        names = ", ".join(reading.name for reading in picks.readings.values())
         cause = str(error).partition("\n")[0][:200]
         raise InputError(
             f"{names}: the rows cannot be copied ({cause}). Give every shard the same types, and "

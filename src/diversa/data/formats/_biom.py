@@ -6,12 +6,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.data._reading import Options, Reading
 from diversa.data._source import Source
 from diversa.data.formats._content import Arrays, Format
 from diversa.data.formats._json import whole_text
-from diversa.data.formats._selection import Selection
+from diversa.data.formats._picks import Picks
 from diversa.data.formats._stored_arrays import StoredArray
 
 _SIGN = re.compile(r'"matrix_type"\s*:|"format"\s*:\s*"Biological Observation Matrix')
@@ -49,11 +49,11 @@ def _read(source: Source, reading: Reading) -> Arrays:
     return {"": StoredArray(matrix.shape, matrix.dtype, lambda _: iter([matrix]), samples)}
 
 
-def _write(selection: Selection, file: IO[bytes]) -> None:
-    if len(selection.readings) > 1:
+def _write(picks: Picks, file: IO[bytes]) -> None:
+    if len(picks.readings) > 1:
         raise InputError("BIOM tables cannot share a file. Merge them, or select from each alone.")
-    ((document, _, taxa, matrix),) = selection.parts(lambda source, *_: _parsed(source))
-    places = [place for _, place in selection.picks]
+    ((document, _, taxa, matrix),) = picks.parts(lambda source, *_: _parsed(source))
+    places = [place for _, place in picks.rows]
     cut = matrix[places].T.tocoo()
     counts = cut.data.astype(int) if document.get("matrix_element_type") == "int" else cut.data
     document["data"] = list(zip(cut.row.tolist(), cut.col.tolist(), counts.tolist(), strict=True))

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 from diversa.data._reading import Options, Reading
 from diversa.data._source import Source
-from diversa.data.formats._selection import Selection
+from diversa.data.formats._picks import Picks
 from diversa.data.formats._stored_arrays import StoredArray
 from diversa.kinds._base import Kind
 
@@ -83,7 +83,7 @@ class Format(NamedTuple):
     suffixes: tuple[str, ...]
     recognises: Callable[[Source, Options], bool]
     read: Callable[[Source, Reading], Content]
-    write: Callable[[Selection, IO[bytes]], None]
+    write: Callable[[Picks, IO[bytes]], None]
 
 
 def starts_with(*magic: bytes) -> Callable[[Source, Options], bool]:

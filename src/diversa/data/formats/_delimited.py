@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.data import _cells
 from diversa.data._names import has_known_name
 from diversa.data._reading import Options, Reading
@@ -22,7 +22,7 @@ from diversa.data._text import LONGEST_LINE, split_lines
 from diversa.data.formats import _dialect, _verbatim
 from diversa.data.formats._content import Block, Format, Grid, Row, Wanted
 from diversa.data.formats._dialect import Dialect
-from diversa.data.formats._selection import Selection
+from diversa.data.formats._picks import Picks
 
 _STRETCH = 2**23
 # The last lines are always read row by row, since totals and footnotes stand there.
@@ -189,14 +189,14 @@ class _Parser:
         return Block(range(self._count + 1, self._count + 1 + len(table)), values.T)
 
 
-def _write(selection: Selection, file: IO[bytes]) -> None:
-    records, anatomy = _verbatim.records(selection), selection.first.anatomy
+def _write(picks: Picks, file: IO[bytes]) -> None:
+    records, anatomy = _verbatim.records(picks), picks.first.anatomy
     if anatomy.is_counted and anatomy.names:
         shape = f"{len(records)} {len(anatomy.names) - 1}"
-        records.insert(0, shape + _verbatim.line_end(selection))
+        records.insert(0, shape + _verbatim.line_end(picks))
     if anatomy.separator not in (None, " "):
-        _note_formulas(records, str(anatomy.separator), selection.notes)
-    _verbatim.write(selection, file, records)
+        _note_formulas(records, str(anatomy.separator), picks.notes)
+    _verbatim.write(picks, file, records)
 
 
 def _note_formulas(records: list[str], separator: str, notes: list[str]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
-from diversa._messages import message
+from diversa._core._errors import message
 from diversa.data import _cells
 from diversa.data._names import has_known_name, is_header
 from diversa.data._reading import AmbiguousInput, Options

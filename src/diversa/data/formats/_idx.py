@@ -7,13 +7,13 @@ from typing import IO
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError
 from diversa.data._reading import Reading
 from diversa.data._source import Source
 from diversa.data.formats import _stored_arrays as stored
 from diversa.data.formats._content import Arrays, Format
-from diversa.data.formats._selection import Selection
+from diversa.data.formats._picks import Picks
 
 _TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _MAGIC = re.compile(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x08]")
@@ -35,13 +35,13 @@ def _read(source: Source, _: Reading) -> Arrays:
     return {"": stored.StoredArray(shape, header.dtype, blocks)}
 
 
-def _write(selection: Selection, file: IO[bytes]) -> None:
-    parts = stored.picked_parts(selection, _read)
-    rows = stored.joined(selection, parts)
-    if selection.suffix == ".npy":
+def _write(picks: Picks, file: IO[bytes]) -> None:
+    parts = stored.picked_parts(picks, _read)
+    rows = stored.joined(picks, parts)
+    if picks.suffix == ".npy":
         np.save(file, rows.astype(rows.dtype.newbyteorder("=")))  # PyTorch takes no other order
         return
-    selection.require_same("types of number", (part.dtype for part in parts))
+    picks.require_same("types of number", (part.dtype for part in parts))
     code = next(code for code, name in _TYPES.items() if np.dtype(name) == rows.dtype)
     file.writelines(
         [struct.pack(f">2x2B{rows.ndim}I", code, rows.ndim, *rows.shape), rows.tobytes()]

@@ -8,8 +8,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from diversa import _memory
-from diversa._errors import InputError
+from diversa._core import _memory
+from diversa._core._errors import InputError
 from diversa.data import _reading
 from diversa.data._reading import Options, Reading
 from diversa.data._source import Source
@@ -18,7 +18,7 @@ from diversa.data.formats import _verbatim
 from diversa.data.formats._arrow import block_of
 from diversa.data.formats._content import Block, Format, Grid, Records, Row, Wanted
 from diversa.data.formats._json_object import ObjectTable, table_in
-from diversa.data.formats._selection import Changed, Selection
+from diversa.data.formats._picks import Changed, Picks
 
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
 _START = re.compile(r'\s*(\{\s*["}]|\[\s*([\[{"\]]|-?\d[\d.eE+-]*\s*[,\]]))')
@@ -162,33 +162,33 @@ def _is_whole_value(line: str) -> bool:
     return True
 
 
-def _write_lines(selection: Selection, file: IO[bytes]) -> None:
-    _write(selection, file, (spelling + "\n" for spelling in _spellings(selection)))
+def _write_lines(picks: Picks, file: IO[bytes]) -> None:
+    _write(picks, file, (spelling + "\n" for spelling in _spellings(picks)))
 
 
-def _write_document(selection: Selection, file: IO[bytes]) -> None:
+def _write_document(picks: Picks, file: IO[bytes]) -> None:
     """An object keeps its layout. From several files, the samples make one array."""
-    if len(selection.readings) == 1:
-        (table,) = selection.parts(lambda source, reading, _: _Samples(source, reading).table)
+    if len(picks.readings) == 1:
+        (table,) = picks.parts(lambda source, reading, _: _Samples(source, reading).table)
         if table is not None:
-            document = table.cut([place for _, place in selection.picks])
+            document = table.cut([place for _, place in picks.rows])
             text = json.dumps(document, ensure_ascii=False) + "\n"
             file.write(text.encode("utf-8", "backslashreplace"))  # a lone surrogate stays an escape
             return
-    _write(selection, file, ["[\n", ",\n".join(_spellings(selection)), "\n]\n"])
+    _write(picks, file, ["[\n", ",\n".join(_spellings(picks)), "\n]\n"])
 
 
-def _write(selection: Selection, file: IO[bytes], texts: Iterable[str]) -> None:
-    end = _verbatim.line_end(selection)
-    _verbatim.write(selection, file, (text.replace("\n", end) for text in texts))
+def _write(picks: Picks, file: IO[bytes], texts: Iterable[str]) -> None:
+    end = _verbatim.line_end(picks)
+    _verbatim.write(picks, file, (text.replace("\n", end) for text in texts))
 
 
-def _spellings(selection: Selection) -> list[str]:
+def _spellings(picks: Picks) -> list[str]:
     def take(source: Source, reading: Reading, places: list[int]) -> dict[int, str]:
         wanted, spellings = {*reading.anatomy.heading, *places}, {}
         samples = _Samples(source, reading)
         if samples.table is not None:
-            selection.notes.append("the rows of the JSON objects are written as a list of records")
+            picks.notes.append("the rows of the JSON objects are written as a list of records")
         for place, value, spelling in samples:
             if place > places[-1]:
                 break
@@ -201,7 +201,7 @@ def _spellings(selection: Selection) -> list[str]:
         reading.anatomy.encoding = source.text.encoding
         return spellings
 
-    return selection.under_heading(selection.parts(take))
+    return picks.under_heading(picks.parts(take))
 
 
 FORMATS = (

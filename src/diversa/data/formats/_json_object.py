@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from diversa._errors import InputError
-from diversa._messages import message
+from diversa._core._errors import InputError, message
 from diversa.data import _cells
 from diversa.data._names import TEXT_NAMES, role
 from diversa.data._reading import Reading, listing

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.data._reading import Options, Reading, listing, naming
 from diversa.data._source import Source
 from diversa.data.formats._content import Entries, Format
-from diversa.data.formats._selection import Selection
+from diversa.data.formats._picks import Picks
 from diversa.kinds._base import Kind
 from diversa.kinds._registry import file_kinds
 
@@ -73,8 +73,8 @@ def _walk(root: str, inner: str, above: set[str]) -> Iterator[str]:
             yield from _walk(root, path, above | {real})
 
 
-def _write_paths(selection: Selection, file: IO[bytes]) -> None:
-    for path in _paths(selection):
+def _write_paths(picks: Picks, file: IO[bytes]) -> None:
+    for path in _paths(picks):
         if "\n" in path or "\r" in path:
             raise InputError(f"{path!r} has a line break in its name. Rename it, or pass a folder.")
         file.write(os.fsencode(path) + b"\n")
@@ -96,7 +96,7 @@ def check_folder(inputs: Sequence[str], output: str, name: str) -> None:
         raise InputError(name + ": its folder does not exist. Create it first.")
 
 
-def write_folder(selection: Selection, inputs: Sequence[str], output: str) -> None:
+def write_folder(picks: Picks, inputs: Sequence[str], output: str) -> None:
     """Below the folder that all inputs share, so that no two copies have one name."""
     paths = map(os.path.abspath, inputs)
     root = os.path.commonpath([p if os.path.isdir(p) else os.path.dirname(p) for p in paths])
@@ -104,7 +104,7 @@ def write_folder(selection: Selection, inputs: Sequence[str], output: str) -> No
     temporary = target.with_name(f".{os.urandom(8).hex()}.part")
     temporary.mkdir()
     try:
-        for path in _paths(selection):
+        for path in _paths(picks):
             copy = temporary / os.path.relpath(path, root)
             copy.parent.mkdir(parents=True, exist_ok=True)
             with naming(path):
@@ -118,9 +118,9 @@ def write_folder(selection: Selection, inputs: Sequence[str], output: str) -> No
         shutil.rmtree(temporary, ignore_errors=True)
 
 
-def _paths(selection: Selection) -> list[str]:
-    picks = ((selection.readings[shard].name, place) for shard, place in selection.picks)
-    return [os.path.join(path, place) if os.path.isdir(path) else path for path, place in picks]
+def _paths(picks: Picks) -> list[str]:
+    places = ((picks.readings[shard].name, place) for shard, place in picks.rows)
+    return [os.path.join(path, place) if os.path.isdir(path) else path for path, place in places]
 
 
 FILES = Format("image files", (".txt",), _recognises, _read, _write_paths)

@@ -8,7 +8,7 @@ from diversa.data._reading import Options, Reading
 from diversa.data._source import Source
 from diversa.data.formats import _verbatim
 from diversa.data.formats._content import Entries, Format
-from diversa.data.formats._selection import Selection
+from diversa.data.formats._picks import Picks
 from diversa.kinds._molecules import MOLECULES
 from diversa.kinds.text._kind import TEXT
 
@@ -69,11 +69,11 @@ def _read_sd(source: Source, reading: Reading) -> Entries:
     return Entries(MOLECULES, items)
 
 
-def _write_sd(selection: Selection, file: IO[bytes]) -> None:
-    end = "$$$$" + _verbatim.line_end(selection)  # a file's last molecule may lack it
-    records = _verbatim.records(selection)
+def _write_sd(picks: Picks, file: IO[bytes]) -> None:
+    end = "$$$$" + _verbatim.line_end(picks)  # a file's last molecule may lack it
+    records = _verbatim.records(picks)
     closed = (record if record.rstrip().endswith("$$$$") else record + end for record in records)
-    _verbatim.write(selection, file, closed)
+    _verbatim.write(picks, file, closed)
 
 
 FORMATS = (

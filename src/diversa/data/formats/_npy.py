@@ -7,12 +7,12 @@ from typing import IO
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 from diversa.data._reading import Reading
 from diversa.data._source import Source
 from diversa.data.formats import _stored_arrays as stored
 from diversa.data.formats._content import Arrays, Format, starts_with
-from diversa.data.formats._selection import Selection
+from diversa.data.formats._picks import Picks
 
 
 def read_header(file: IO[bytes]) -> stored.Header:
@@ -39,9 +39,9 @@ def _read(source: Source, _: Reading) -> Arrays:
     return {"": stored.StoredArray(first.shape, first.dtype, blocks)}
 
 
-def _write(selection: Selection, file: IO[bytes]) -> None:
-    parts = stored.picked_parts(selection, _read)
-    np.save(file, stored.joined(selection, parts), allow_pickle=False)
+def _write(picks: Picks, file: IO[bytes]) -> None:
+    parts = stored.picked_parts(picks, _read)
+    np.save(file, stored.joined(picks, parts), allow_pickle=False)
 
 
 FORMATS = (Format("npy", (".npy",), starts_with(b"\x93NUMPY"), _read, _write),)

@@ -7,15 +7,15 @@ from typing import IO, Any
 
 import numpy as np
 
-from diversa import _memory
-from diversa._arrays import Array
-from diversa._errors import InputError
+from diversa._core import _memory
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError
 from diversa.data._reading import Reading, listing
 from diversa.data._source import Source
 from diversa.data.formats import _stored_arrays as stored
 from diversa.data.formats._content import Arrays, Format
 from diversa.data.formats._npy import read_header
-from diversa.data.formats._selection import Selection
+from diversa.data.formats._picks import Picks
 from diversa.data.formats._zip import member_names, open_archive
 
 _SPARSE_MEMBERS = {"format.npy", "shape.npy", "data.npy"}
@@ -43,7 +43,7 @@ def _read(source: Source, _: Reading) -> Arrays:
     return arrays
 
 
-def _write(selection: Selection, file: IO[bytes]) -> None:
+def _write(picks: Picks, file: IO[bytes]) -> None:
     """Every array with a row per sample is cut, and the others are copied from the first shard."""
 
     def cut(source: Source, reading: Reading, places: list[int]) -> dict[str, Array]:
@@ -52,18 +52,18 @@ def _write(selection: Selection, file: IO[bytes]) -> None:
             if array.shape[:1] != arrays[reading.used[0]].shape[:1]:
                 continue
             if array.dtype.hasobject:
-                selection.notes.append(
+                picks.notes.append(
                     f"left out {name!r}, since it is a pickle, which is never opened"
                 )
             rows[f"{name}.npy"] = None if array.dtype.hasobject else stored.rows_at(array, places)
         return rows
 
-    parts = selection.parts(cut)
-    selection.require_same("arrays with a row per sample", (part.keys() for part in parts))
-    with open_archive(selection.first_source()) as old:
+    parts = picks.parts(cut)
+    picks.require_same("arrays with a row per sample", (part.keys() for part in parts))
+    with open_archive(picks.first_source()) as old:
         whole = [name.removesuffix(".npy") for name in old.namelist() if name not in parts[0]]
         if whole and len(parts) > 1:
-            selection.notes.append(f"copied whole from {selection.first.name}: {listing(whole)}")
+            picks.notes.append(f"copied whole from {picks.first.name}: {listing(whole)}")
         with zipfile.ZipFile(file, "w") as new:
             for entry in old.infolist():
                 name, copy = entry.filename, zipfile.ZipInfo(entry.filename)
@@ -73,7 +73,7 @@ def _write(selection: Selection, file: IO[bytes]) -> None:
                     new.writestr(copy, old.read(entry))
                 elif all(part[name] is not None for part in parts):
                     with new.open(copy, "w", force_zip64=True) as member:
-                        np.save(member, stored.joined(selection, [part[name] for part in parts]))
+                        np.save(member, stored.joined(picks, [part[name] for part in parts]))
 
 
 def _read_sparse(source: Source, reading: Reading) -> Arrays:
@@ -98,14 +98,14 @@ def _read_sparse(source: Source, reading: Reading) -> Arrays:
     return {"": stored.StoredArray(matrix.shape, matrix.dtype, lambda _: iter([matrix]))}
 
 
-def _write_sparse(selection: Selection, file: IO[bytes]) -> None:
+def _write_sparse(picks: Picks, file: IO[bytes]) -> None:
     import scipy.sparse
 
     def take(source: Source, reading: Reading, places: list[int]) -> Any:
         return next(_read_sparse(source, reading)[""].blocks(True))[places]
 
-    rows = scipy.sparse.vstack(selection.parts(take), format="csr")[selection.order()]
-    with np.load(selection.first_source().path()) as first:
+    rows = scipy.sparse.vstack(picks.parts(take), format="csr")[picks.order()]
+    with np.load(picks.first_source().path()) as first:
         is_array, layout = "_is_array" in first, first["format"].astype(str).item()
     rows = (scipy.sparse.csr_array if is_array else scipy.sparse.csr_matrix)(rows)
     # Chosen rows no longer lie on a few diagonals, or in blocks.

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
-from diversa._errors import InputError
-from diversa._messages import message
+from diversa._core._errors import InputError, message
 from diversa.data._reading import Options, Reading
 from diversa.data._source import Source
 from diversa.data.formats._content import Content, Format

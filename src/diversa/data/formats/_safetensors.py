@@ -10,13 +10,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError
 from diversa.data._reading import Options, Reading, listing
 from diversa.data._source import Source
 from diversa.data.formats import _stored_arrays as stored
 from diversa.data.formats._content import Arrays, Format
-from diversa.data.formats._selection import Selection
+from diversa.data.formats._picks import Picks
 
 _TYPES = {"BF16": "<u2", "BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
 _TYPES |= {f"{c}{8 * size}": f"<{c.lower()}{size}" for c in "IU" for size in (1, 2, 4, 8)}
@@ -71,23 +71,23 @@ def _read(source: Source, _: Reading) -> Arrays:
     }
 
 
-def _write(selection: Selection, file: IO[bytes]) -> None:
+def _write(picks: Picks, file: IO[bytes]) -> None:
     """Every tensor with a row per sample is cut, and the others are copied from the first shard."""
-    indexes, parts = zip(*selection.parts(_cut), strict=True)
+    indexes, parts = zip(*picks.parts(_cut), strict=True)
     pairs = zip(indexes, parts, strict=True)
     types = ({n: (index[n]["dtype"], index[n]["shape"][1:]) for n in part} for index, part in pairs)
-    selection.require_same("arrays", types)
+    picks.require_same("arrays", types)
     index, contents, offset = indexes[0], [], 0
     # In the order in which they were stored, which keeps each aligned to its type.
     names = sorted(index.keys() - {_METADATA}, key=lambda name: index[name]["span"].start)
     if len(parts) > 1 and (whole := [name for name in names if name not in parts[0]]):
-        selection.notes.append(f"copied whole from {selection.first.name}: {listing(whole)}")
-    with open(selection.first_source().path(), "rb") as first:
+        picks.notes.append(f"copied whole from {picks.first.name}: {listing(whole)}")
+    with open(picks.first_source().path(), "rb") as first:
         for name in names:
             span, _ = index[name].pop("span"), index[name].pop("header")
             if name in parts[0]:
-                contents.append(stored.joined(selection, [part[name] for part in parts]).tobytes())
-                index[name]["shape"][0] = len(selection.picks)
+                contents.append(stored.joined(picks, [part[name] for part in parts]).tobytes())
+                index[name]["shape"][0] = len(picks.rows)
             else:
                 first.seek(span.start)
                 contents.append(first.read(len(span)))

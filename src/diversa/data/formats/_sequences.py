@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.data._reading import Options, Reading
 from diversa.data._source import Source
 from diversa.data.formats import _verbatim

@@ -9,13 +9,13 @@ from typing import IO, Literal, NamedTuple
 
 import numpy as np
 
-from diversa import _memory
-from diversa._arrays import Array
-from diversa._errors import InputError
+from diversa._core import _memory
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError
 from diversa.data import _reading
 from diversa.data._reading import Reading
 from diversa.data._source import Source
-from diversa.data.formats._selection import Changed, Selection
+from diversa.data.formats._picks import Changed, Picks
 
 
 class StoredArray(NamedTuple):
@@ -106,25 +106,25 @@ def rows_at(array: StoredArray, places: list[int]) -> Array:
 
 
 def picked_parts(
-    selection: Selection, read: Callable[[Source, Reading], dict[str, StoredArray]]
+    picks: Picks, read: Callable[[Source, Reading], dict[str, StoredArray]]
 ) -> list[Array]:
     """Each shard's chosen rows, in a format that holds one array."""
 
     def take(source: Source, reading: Reading, places: list[int]) -> Array:
         return rows_at(read(source, reading)[""], places)
 
-    return selection.parts(take)
+    return picks.parts(take)
 
 
-def joined(selection: Selection, parts: Sequence[Array]) -> Array:
+def joined(picks: Picks, parts: Sequence[Array]) -> Array:
     """The picks in their order, from each shard's rows."""
-    selection.require_same("samples' shape", (part.shape[1:] for part in parts))
+    picks.require_same("samples' shape", (part.shape[1:] for part in parts))
     kinds = ("f" if part.dtype.kind in "biuf" else part.dtype.kind for part in parts)
-    selection.require_same("types", zip(kinds, (part.dtype.fields for part in parts), strict=True))
+    picks.require_same("types", zip(kinds, (part.dtype.fields for part in parts), strict=True))
     rows = _stacked(parts)
     if rows.dtype.kind in "biuf" and any(part.dtype != rows.dtype for part in parts):
-        selection.notes.append(f"the inputs differ in their type, so the output is {rows.dtype}")
-    return rows[selection.order()]
+        picks.notes.append(f"the inputs differ in their type, so the output is {rows.dtype}")
+    return rows[picks.order()]
 
 
 def exactly(file: IO[bytes], size: int) -> bytes:

@@ -9,36 +9,36 @@ from typing import IO
 from diversa.data._reading import Reading
 from diversa.data._source import Source
 from diversa.data._text import MARK
-from diversa.data.formats._selection import Changed, Selection
+from diversa.data.formats._picks import Changed, Picks
 
 #: What a text file may be named if its own name promises no format.
 SUFFIXES = (".txt", ".csv", ".tsv", ".tab", ".smi", ".smiles", ".ism")
 
 
-def copy(selection: Selection, file: IO[bytes]) -> None:
-    write(selection, file, records(selection))
+def copy(picks: Picks, file: IO[bytes]) -> None:
+    write(picks, file, records(picks))
 
 
-def records(selection: Selection) -> list[str]:
+def records(picks: Picks) -> list[str]:
     """The heading and the picks, each with its line end."""
-    return selection.under_heading(selection.parts(_records))
+    return picks.under_heading(picks.parts(_records))
 
 
-def write(selection: Selection, file: IO[bytes], texts: Iterable[str]) -> None:
-    encodings = {reading.anatomy.encoding for reading in selection.readings.values()}
+def write(picks: Picks, file: IO[bytes], texts: Iterable[str]) -> None:
+    encodings = {reading.anatomy.encoding for reading in picks.readings.values()}
     if len(encodings) > 1 and encodings - {None, "utf-8"}:
-        selection.notes.append("the inputs differ in their encoding, so the output is UTF-8")
+        picks.notes.append("the inputs differ in their encoding, so the output is UTF-8")
     encoding = (encodings.pop() if len(encodings) == 1 else None) or "utf-8"
-    mark = MARK if _start(selection).startswith(MARK) else ""
+    mark = MARK if _start(picks).startswith(MARK) else ""
     file.writelines(text.encode(encoding) for text in (mark, *texts))
 
 
-def line_end(selection: Selection) -> str:
-    return _line_end(_start(selection))
+def line_end(picks: Picks) -> str:
+    return _line_end(_start(picks))
 
 
-def _start(selection: Selection) -> str:
-    return next(selection.first_source().text.pieces())
+def _start(picks: Picks) -> str:
+    return next(picks.first_source().text.pieces())
 
 
 def _line_end(text: str) -> str:

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from diversa._errors import InputError
-from diversa._messages import message
+from diversa._core._errors import InputError, message
 from diversa.data import _cells
 from diversa.data._reading import NoRows, Options, Reading, listing
 from diversa.data._source import Source
 from diversa.data.formats._content import Format, Grid, Row
-from diversa.data.formats._selection import Changed, Selection
+from diversa.data.formats._picks import Changed, Picks
 from diversa.data.formats._workbook_guard import guarded
 from diversa.data.formats._zip import member_names
 
@@ -101,12 +100,12 @@ class _Exact(float):
         return repr(float(self)).removesuffix(".0").upper()
 
 
-def _write(selection: Selection, file: IO[bytes]) -> None:
+def _write(picks: Picks, file: IO[bytes]) -> None:
     import xlsxwriter
 
-    rows = selection.under_heading(selection.parts(_rows))
+    rows = picks.under_heading(picks.parts(_rows))
     with xlsxwriter.Workbook(packed := io.BytesIO(), {"in_memory": True}) as workbook:
-        name = re.sub(r"[][:*?/\\\x00-\x1f]", "_", selection.first.anatomy.sheet or "")
+        name = re.sub(r"[][:*?/\\\x00-\x1f]", "_", picks.first.anatomy.sheet or "")
         sheet = workbook.add_worksheet(name[:31].strip("'") or None)
         styles = {kind: workbook.add_format({"num_format": code}) for kind, code in _TIMES.items()}
         for i, row in enumerate(rows):

@@ -9,7 +9,7 @@ import re
 import zipfile
 from xml.etree import ElementTree
 
-from diversa import _memory
+from diversa._core import _memory
 from diversa.data._source import Source
 from diversa.data.formats._zip import open_archive
 

@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.data._source import Source
 
 

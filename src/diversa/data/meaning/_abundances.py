@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diversa._arrays import Array, is_sparse
-from diversa._errors import InputError
-from diversa._messages import message
+from diversa._core._arrays import Array, is_sparse
+from diversa._core._errors import InputError, message
 from diversa.data._reading import Reading, listing
 
 # The name of a column that names species, and of one that QIIME or mothur puts beside that.

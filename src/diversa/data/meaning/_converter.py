@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError, RowError
-from diversa._messages import message
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, RowError, message
 from diversa.data import _cells, _reading
 from diversa.data._reading import Chunk, Reading
 from diversa.data.formats._content import Block, Row, Wanted

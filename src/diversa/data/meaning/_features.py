@@ -5,8 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 
-from diversa._errors import InputError
-from diversa._messages import message
+from diversa._core._errors import InputError, message
 from diversa.data import _cells
 from diversa.data._names import role
 from diversa.data._reading import Reading, listing

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any, Literal, NamedTuple
 
-from diversa._messages import message
+from diversa._core._errors import message
 from diversa.data._names import ANSWER_NAMES, TEXT_NAMES, UNSPACED, role
 from diversa.data._reading import AmbiguousInput, Options, listing
 from diversa.data.meaning import _conversations as _chat

@@ -7,9 +7,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from diversa import _progress
-from diversa._errors import InputError
-from diversa._messages import message
+from diversa._core import _progress
+from diversa._core._errors import InputError, message
 from diversa.data._files import Files
 from diversa.data._reading import AmbiguousInput, NoRows, Options, Reading, name_of, naming
 from diversa.data._source import Source

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from diversa._messages import message
+from diversa._core._errors import message
 from diversa.data._reading import AmbiguousInput
 from diversa.data._remote import file_name, is_url
 from diversa.data.formats import _media

@@ -6,8 +6,7 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from diversa._errors import InputError
-from diversa._messages import argument, message
+from diversa._core._errors import InputError, argument, message
 from diversa.data._reading import Chunk, Reading, listing
 from diversa.data._source import Source
 from diversa.data.formats._content import Arrays, Entries

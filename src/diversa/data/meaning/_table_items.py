@@ -5,9 +5,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from diversa._errors import InputError
-from diversa._messages import message
-from diversa._printing import count
+from diversa._core._display import count
+from diversa._core._errors import InputError, message
 from diversa.data import _cells
 from diversa.data._names import ANSWER_NAMES
 from diversa.data._reading import Reading
@@ -16,8 +15,7 @@ from diversa.data.meaning import _conversations as _chat
 from diversa.data.meaning._item_columns import Choice, choose, joined, roles_in
 from diversa.data.tables._columns import columns_of
 from diversa.data.tables._opening import table_of
-from diversa.kinds.text._fields import with_fields
-from diversa.kinds.text._kind import TEXT
+from diversa.kinds.text._kind import TEXT, with_fields
 
 
 class TableItems:

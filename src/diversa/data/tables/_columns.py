@@ -8,8 +8,7 @@ from functools import cached_property
 from itertools import takewhile, zip_longest
 from typing import Any
 
-from diversa._errors import InputError
-from diversa._messages import argument
+from diversa._core._errors import InputError, argument
 from diversa.data import _cells
 from diversa.data._reading import listing
 from diversa.data.tables._table import Table

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _memory, _progress
-from diversa._arrays import Array, densify
-from diversa._errors import InputError, RowError
-from diversa._messages import message
+from diversa._core import _memory, _progress
+from diversa._core._arrays import Array, densify
+from diversa._core._errors import InputError, RowError, message
 from diversa.data import _cells
 from diversa.data._files import Files
 from diversa.data._reading import NoRows, Options, Reading, name_of, naming

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from statistics import median_high
 from typing import Any
 
-from diversa._errors import InputError
-from diversa._messages import message
+from diversa._core._errors import InputError, message
 from diversa.data import _cells
 from diversa.data._reading import Reading
 from diversa.data.formats._content import Row

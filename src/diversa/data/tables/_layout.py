@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from diversa._printing import count
+from diversa._core._display import count
 from diversa.data import _cells
 from diversa.data._reading import NoRows, Reading
 from diversa.data.formats._content import Block, Grid, Row, Wanted

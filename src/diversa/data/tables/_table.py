@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.data import _cells
 from diversa.data._reading import Reading
 from diversa.data.formats._content import Block, Row, Wanted

@@ -12,9 +12,8 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError
-from diversa._messages import argument, message
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, argument, message
 from diversa.ensemble import _diversity, _subsets
 from diversa.ensemble._blend import Blend, Kind
 from diversa.ensemble._members import Members, members_and_targets

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import warn
-from diversa._messages import message
+from diversa._core._arrays import Array
+from diversa._core._errors import message, warn
 from diversa.ensemble import _diversity
 from diversa.ensemble._blend import Blend
 from diversa.ensemble._members import Members

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError
-from diversa._messages import Message, argument, message
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, Message, argument, message
 from diversa.ensemble._blend import Blend
 from diversa.ensemble._members import Members
 from diversa.ensemble._objectives import LeastSquares, Objective

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _checks
-from diversa._arrays import Array
-from diversa._errors import InputError
-from diversa._messages import argument
+from diversa._core import _checks
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, argument
 from diversa.ensemble import _abstentions, _vote_extrapolation, _votes
 from diversa.ensemble._blend import Blend, winners
 from diversa.ensemble._contingency import MEASURES

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz.distance import OSA
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 from diversa.kinds.text import _spelling
 from diversa.kinds.text._differences import differing_runs
 from diversa.kinds.text._phrases import MANY, PHRASE, Phrases

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from rapidfuzz.distance import Levenshtein
 
-from diversa._printing import shortened
-from diversa.kinds.text._fields import fields_of
+from diversa._core._display import shortened
+from diversa.kinds.text._kind import fields_of
 from diversa.kinds.text._tokens import UNSPACED, compiled
 
 _PIECE = rf"(?:[\w--[{UNSPACED}]]{{1,40}}|\S)\s*"

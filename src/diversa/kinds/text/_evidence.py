@@ -9,12 +9,12 @@ from typing import cast
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 from diversa.kinds._base import ALMOST, Confirmation, Rows
 from diversa.kinds._numbers import MODEL_THRESHOLDS, THRESHOLD
 from diversa.kinds.text import _alignment
 from diversa.kinds.text._alignment import NEGATIONS, Passage
-from diversa.kinds.text._fields import fields_of
+from diversa.kinds.text._kind import fields_of
 from diversa.kinds.text._phrases import Phrases
 from diversa.kinds.text._spelling import first_spellings
 

@@ -1,6 +1,6 @@
 """Text, which may be made of fields."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from diversa.embed._encoder import Encoder
@@ -33,3 +33,20 @@ class Text(Kind):
 
 
 TEXT = Text()
+
+
+class _Joined(str):
+    fields: tuple[str, ...]
+
+
+def with_fields(text: str, fields: Sequence[str]) -> str:
+    """A kernel sees the text, and a copy must match in every field. An answer is the last."""
+    if len(fields) < 2:
+        return text
+    joined = _Joined(text)
+    joined.fields = tuple(fields)
+    return joined
+
+
+def fields_of(text: str) -> tuple[str, ...]:
+    return text.fields if isinstance(text, _Joined) else (text,)

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cpdist
 
-from diversa import _memory, _progress
-from diversa._arrays import Array
+from diversa._core import _memory, _progress
+from diversa._core._arrays import Array
 from diversa.kinds.text._spelling import spaced_words
 
 PHRASE = 5

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 from diversa.kinds.text._tokens import SPACED_WORD, UNSPACED, compiled
 
 _WORD = rf"({SPACED_WORD}|[[{UNSPACED}]&&[\p{{L}}\p{{N}}]]\p{{M}}*)"

@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from diversa import _progress
-from diversa._arrays import Array, is_tensor
-from diversa._errors import InputError, RowError
-from diversa._locks import importing
+from diversa._core import _progress
+from diversa._core._arrays import Array, is_tensor
+from diversa._core._errors import InputError, RowError
 
 _ASCII_TOKEN = re.compile(r"\w+|[^\w\s]")
 _SCRIPTS = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
@@ -37,8 +36,7 @@ def tokens(text: str) -> list[str]:
 @functools.cache
 def compiled(pattern: str) -> Any:
     """A pattern that needs Unicode's properties or sets, which ``re`` lacks."""
-    with importing:
-        import regex
+    import regex
 
     return regex.compile(pattern, regex.V1)
 
@@ -107,8 +105,7 @@ class Corpus:
 
         With ``short_is_one``, a text shorter than the order counts as one n-gram.
         """
-        with importing:
-            from scipy.sparse import csr_array
+        from scipy.sparse import csr_array
 
         codes, kinds = self._ids, self._words
         for order in range(1, self._longest + 1):

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.storage._archives import Format
 from diversa.storage._atomic import writing
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, RandomSampler
 
-from diversa import _checks
-from diversa._arrays import no_autocast
-from diversa._errors import InputError, warn
+from diversa._core import _checks
+from diversa._core._arrays import no_autocast
+from diversa._core._errors import InputError, warn
 from diversa.torch._batches import InputAdapter, Unpack, unpacked
 from diversa.torch._isolation import undisturbed, with_new_workers
 from diversa.torch.ensembles import _members, losses

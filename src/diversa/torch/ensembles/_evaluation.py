@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.torch import _isolation
 from diversa.torch.ensembles._p2b import P2BLoss, checked_outputs
 from diversa.torch.ensembles._plan import TrainingPlan

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from diversa._json import for_json
-from diversa._printing import data_frame
+from diversa._core._display import data_frame, for_json
 
 
 @dataclass(frozen=True, eq=False)

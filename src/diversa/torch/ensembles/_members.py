@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from diversa import _checks
-from diversa._errors import InputError, warn
+from diversa._core import _checks
+from diversa._core._errors import InputError, warn
 from diversa.torch._isolation import random_state, restore_random
 
 # Beyond this many parameters the products are nearly all the work, and batching gains nothing.

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from diversa._arrays import no_autocast
-from diversa._errors import InputError
+from diversa._core._arrays import no_autocast
+from diversa._core._errors import InputError
 from diversa.torch._batches import working_type
 from diversa.torch.ensembles import losses
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.torch._batches import InputAdapter, Unpack, check_reusable, unpacked
 from diversa.torch.ensembles._p2b import P2BLoss, checked_weight
 from diversa.torch.ensembles._precision import Precision

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 
 # PyTorch's names, and those of Lightning and Accelerate.
 _TYPES = {

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from diversa._locks import importing
 from diversa.torch.ensembles._run import TrainingRun
 
 
@@ -15,9 +14,8 @@ def progress_bar(
     if not shown:
         yield lambda: None, lambda: None
         return
-    with importing:
-        from rich import progress
-        from rich.console import Console
+    from rich import progress
+    from rich.console import Console
 
     console, plan = Console(stderr=True, highlight=False), run.plan
     live = console.is_terminal or console.is_jupyter

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import lr_scheduler
 
-from diversa._errors import DivergenceError, InputError, warn
+from diversa._core._errors import DivergenceError, InputError, warn
 from diversa.torch import _isolation
 from diversa.torch.ensembles import _symptoms
 from diversa.torch.ensembles._evaluation import evaluate

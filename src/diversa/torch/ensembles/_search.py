@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from diversa._errors import DivergenceError, InputError, warn
+from diversa._core._errors import DivergenceError, InputError, warn
 from diversa.torch import _isolation
 from diversa.torch.ensembles import _verdict
 from diversa.torch.ensembles._checkpoint import Checkpoint

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.torch.ensembles import _dense
 from diversa.torch.ensembles._members import named_tensors
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from diversa import _checks
+from diversa._core import _checks
 from diversa.torch.monitoring._monitor import Monitor
 
 # For each part of a layer's entry: the keys that are logged, and the names that they get.

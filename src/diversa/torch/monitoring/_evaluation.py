@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.torch import _isolation
 from diversa.torch._batches import InputAdapter, Unpack, check_loader, class_labels, unpacked
 from diversa.torch.monitoring import _sharding

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import _disable_current_modes
 
-from diversa._arrays import loaded
-from diversa._errors import InputError
+from diversa._core._arrays import loaded
+from diversa._core._errors import InputError
 from diversa.torch.monitoring._layers import lineages, matches
 from diversa.torch.monitoring._layout import Layout
 from diversa.torch.monitoring._padding import MaskReader, SequenceInfo, nearest

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 
 # A list any longer would bury the message.
 _LISTED = 60

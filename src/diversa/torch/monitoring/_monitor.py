@@ -8,10 +8,9 @@ from typing import Any, Self
 
 from torch import nn
 
-from diversa import _checks
-from diversa._errors import CollapseWarning, InputError, warn
-from diversa._json import for_json
-from diversa._printing import data_frame
+from diversa._core import _checks
+from diversa._core._display import data_frame, for_json
+from diversa._core._errors import CollapseWarning, InputError, warn
 from diversa.spectral._result import Spectrum
 from diversa.storage._history import History, Record, as_columns, moment
 from diversa.torch._batches import Unpack, check_reusable

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 
 # sentence-transformers hands on one dict, to which each module adds. The first of these is the last
 # to be added.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 
 # By the name of a mask, whether its non-zero entries are the real tokens, as in Hugging Face's
 # masks, or the padding, as in PyTorch's.

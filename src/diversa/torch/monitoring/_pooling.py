@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from diversa._errors import InputError, warn
+from diversa._core._errors import InputError, warn
 from diversa.torch._batches import working_type
 from diversa.torch.monitoring._layout import Layout
 from diversa.torch.monitoring._outputs import features_in

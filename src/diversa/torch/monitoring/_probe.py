@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from diversa import _memory
-from diversa._arrays import no_autocast
-from diversa._errors import InputError, warn
+from diversa._core import _memory
+from diversa._core._arrays import no_autocast
+from diversa._core._errors import InputError, warn
 from diversa.torch._batches import Unpack
 from diversa.torch.monitoring import _evaluation, _linear
 from diversa.torch.monitoring._hooks import WatchedLayer, watched_layers

@@ -10,8 +10,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from diversa._errors import InputError
-from diversa._printing import Table, Tabular, data_frame, rounded
+from diversa._core._display import Tabular, TextTable, data_frame, rounded
+from diversa._core._errors import InputError
 from diversa.torch._batches import Unpack
 from diversa.torch.monitoring import _evaluation
 from diversa.torch.monitoring._hooks import LayerHook, WatchedLayer, watched_layers
@@ -70,15 +70,15 @@ class Profile(Tabular):
         rows = self.to_dict()["layers"]
         return data_frame({key: [_or_nan(row[key]) for row in rows] for key in rows[0]})
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         rows = [
             [name, f"{scores['width']:,}", f"{scores['n_samples']:,}"]
             + [rounded(_or_nan(scores[key])) for key in _SCORES]
             for name, scores in self.layers.items()
         ]
-        tables = [Table("Vendi scores by depth", ["layer", "width", "rows", *_SCORES], rows)]
+        tables = [TextTable("Vendi scores by depth", ["layer", "width", "rows", *_SCORES], rows)]
         if self.skipped:
-            tables.append(Table("Skipped", ["layer", ""], list(self.skipped.items())))
+            tables.append(TextTable("Skipped", ["layer", ""], list(self.skipped.items())))
         return tables
 
 

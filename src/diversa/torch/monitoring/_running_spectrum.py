@@ -9,14 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from diversa._arrays import Precision
-from diversa._errors import InputError
-from diversa._threads import borrow_blas_threads
-from diversa.spectral._accumulator import batch_state, state_spectrum
+from diversa._core._arrays import Precision
+from diversa._core._errors import InputError
+from diversa._core._threads import borrow_blas_threads
+from diversa.spectral._accumulator import State, batch_state, state_spectrum
 from diversa.spectral._choice import Request, solve
 from diversa.spectral._result import Spectrum
 from diversa.spectral._scores import Undefined
-from diversa.spectral._state import State
 from diversa.torch._losses import COSINE
 
 #: A d x d sum of this side takes 2 GB, and its eigenvalues take minutes.
@@ -140,7 +139,7 @@ def check_width(width: int, earlier: int) -> None:
 def exact_spectrum(rows: Tensor) -> Spectrum:
     x = rows.cpu().numpy()
     with _beside_pytorch(min(x.shape)):
-        return solve(COSINE._bind(x, None), _EXACT, x)
+        return solve(COSINE.bound_to(x, None), _EXACT, x)
 
 
 def _beside_pytorch(side: int) -> AbstractContextManager[Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from diversa._arrays import loaded
+from diversa._core._arrays import loaded
 from diversa.torch.monitoring._processes import Processes
 
 _END = object()

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from diversa._errors import InputError
-from diversa._labels import group_rows
+from diversa._core._errors import InputError
+from diversa._core._labels import group_rows
 from diversa.explain._groups import split
 from diversa.spectral._result import Spectrum
 from diversa.torch.monitoring._evaluation import NO_SAMPLES, Features

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError
 from diversa.data.meaning.predictions._roles import is_named_id, may_be_id
 from diversa.data.tables._frame import Frame
 

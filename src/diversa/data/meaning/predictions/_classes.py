@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError
-from diversa._labels import plain_spelling
-from diversa._messages import message
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, message
+from diversa._core._labels import plain_spelling
 from diversa.data._reading import listing
 from diversa.data.meaning.predictions._members import Member
 

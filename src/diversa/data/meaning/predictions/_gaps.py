@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 from diversa.data import _cells
 from diversa.data.tables._frame import Frame
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diversa._arrays import Array
+from diversa._core._arrays import Array
 from diversa.data._reading import listing
 from diversa.data.meaning.predictions._roles import refusal
 from diversa.data.tables._frame import Frame

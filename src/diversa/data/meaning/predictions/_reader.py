@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError
-from diversa._messages import argument
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, argument
 from diversa.data._reading import Options, listing
 from diversa.data.meaning.predictions import _gaps, _roles
 from diversa.data.meaning.predictions._alignment import row_orders

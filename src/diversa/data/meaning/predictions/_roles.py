@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from diversa._arrays import Array
-from diversa._errors import InputError
-from diversa._labels import plain_spelling
-from diversa._messages import message
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, message
+from diversa._core._labels import plain_spelling
 from diversa.data._names import role
 from diversa.data._reading import Options, listing
 from diversa.data.tables._frame import Frame

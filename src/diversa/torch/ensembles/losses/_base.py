@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.ensemble import _diversity
 
 

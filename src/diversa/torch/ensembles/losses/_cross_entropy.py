@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from diversa._errors import InputError
+from diversa._core._errors import InputError
 from diversa.torch.ensembles.losses._base import (
     Terms,
     TrainingLoss,

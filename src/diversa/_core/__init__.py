@@ -1,0 +1,1 @@
+"""What every package needs: arrays, checks, errors, resources and display."""

@@ -1,0 +1,103 @@
+"""Run blocks of NumPy work on several threads.
+
+BLAS threads only the products, and leaves every other core idle while one normalises rows or
+takes exponentials. So each worker takes whole blocks, and BLAS is held to one thread meanwhile.
+"""
+
+import functools
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+from diversa._core import _progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _Loan:
+    """BLAS's thread count is global, so concurrent callers share one change of it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._restore = ExitStack()
+        self._borrowers = 0
+        self._threads = 1
+
+    @contextmanager
+    def __call__(self) -> Iterator[int]:
+        with self._lock:
+            if not self._borrowers:
+                self._threads = min((lib["num_threads"] for lib in _blas().info()), default=1)
+                self._restore.enter_context(_blas().limit(limits=1))
+            self._borrowers += 1
+        try:
+            yield self._threads
+        finally:
+            with self._lock:
+                self._borrowers -= 1
+                if not self._borrowers:
+                    self._restore.close()
+
+
+borrow_blas_threads = _Loan()
+_caller = threading.local()
+
+
+@contextmanager
+def workers() -> Iterator[int]:
+    """Lend BLAS's threads to ``for_each``, and give their number.
+
+    All calls within share one pool, since starting threads can cost more than their work.
+    """
+    with borrow_blas_threads() as threads, ExitStack() as stack:
+        if threads > 1 and not hasattr(_caller, "pool"):
+            from concurrent.futures import ThreadPoolExecutor
+
+            _caller.pool = ThreadPoolExecutor(threads)
+            stack.callback(_caller.pool.shutdown, cancel_futures=True)  # so that Ctrl-C is prompt
+            stack.callback(delattr, _caller, "pool")
+        yield threads
+
+
+def for_each(
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    collect: Callable[[Result], object],
+    *,
+    threaded: bool,
+    stage: str | None = None,
+) -> None:
+    """Pass ``work(item)`` to ``collect`` in the items' order, so that sums are reproducible."""
+    with ExitStack() as stack:
+        results: Iterator[Result] = map(work, items)
+        if threaded and len(items) > 1:
+            threads = stack.enter_context(workers())
+            if threads > 1:
+                results = _in_order(_caller.pool, work, items, ahead=2 * threads)
+        for done, result in enumerate(results, 1):
+            collect(result)
+            if stage:
+                _progress.report(stage, done, len(items))
+
+
+def _in_order(
+    pool: Any, work: Callable[[Item], Result], items: Sequence[Item], ahead: int
+) -> Iterator[Result]:
+    # Executor.map would start everything at once, and hold every result not yet collected.
+    pending: deque[Any] = deque()
+    for item in items:
+        pending.append(pool.submit(work, item))
+        if len(pending) >= ahead:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()

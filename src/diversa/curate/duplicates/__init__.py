@@ -1,0 +1,1 @@
+"""Near-duplicates: within a set of samples, or of another set."""

@@ -1,0 +1,334 @@
+"""Near-duplicates: within a set of samples, or of another set."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from diversa._core import _checks
+from diversa._core._arrays import Array
+from diversa._core._display import Tabular, TextTable, count, data_frame, fields_for_json
+from diversa._core._errors import InputError, argument, message
+from diversa._core._labels import check_alignment
+from diversa._datasets import accepts_datasets, is_name, prepared, with_tables_read
+from diversa.curate.duplicates._dropping import clusters_of
+from diversa.curate.duplicates._neighbors import METHODS
+from diversa.curate.duplicates._review import (
+    Alternative,
+    Pair,
+    conflicts_within,
+    label_codes,
+    other_answers,
+    preview_of,
+)
+from diversa.curate.duplicates._searches import Search
+from diversa.curate.duplicates._subject import ByEvidence, ByKernel
+from diversa.data.dataset._contents import Contents
+from diversa.data.dataset._dataset import Dataset
+from diversa.explain._pooling import members_of
+from diversa.explain._texts import contents_of
+from diversa.kernels._resolve import KernelLike
+
+_LISTED = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Duplicates(Tabular):
+    """Samples that are linked by similarities of at least ``threshold``.
+
+    Attributes
+    ----------
+    clusters
+        The rows of each cluster, the largest first. Links form chains, so the two ends of a large
+        cluster may be less alike than the threshold. Among texts and images, a cluster is a kept
+        row and its copies. There are none with ``against``.
+    keep
+        The rows that remain if, in order, each is dropped that duplicates a row already kept. No
+        two of them are duplicates, and every dropped row has a duplicate among them. With
+        ``against``, the rows that duplicate nothing there.
+    redundant
+        How many rows are dropped.
+    threshold
+        The similarity from which two samples counted as duplicates.
+    match, similarity
+        For a dropped row, the most alike of the rows kept before it, or of those of ``against``,
+        and how alike they are. For a kept row, -1 and NaN.
+    conflicts
+        A line for each pair of duplicates whose labels differ: the earlier row, then the later. A
+        row is listed with at most 16 earlier ones. With ``against``: a row, then its match.
+        Without labels, a line for each pair of kept rows with one prompt and different answers.
+    exact, recall
+        False for the approximate method, and its estimate of the share of duplicates that it found.
+    alternatives
+        With ``preview``, for this threshold and a few around it: the ``threshold``, how many rows
+        are ``redundant`` there, and whether that count is ``exact``.
+    borderline
+        With ``preview``, the pairs just over and just under the threshold. Each has a ``row``, its
+        ``match``, their ``similarity``, and whether the row is ``dropped``.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> copies = dv.duplicates(["Top up", "Where is my card?", "top up!"])
+    >>> copies.redundant, copies.keep, copies.clusters
+    (1, array([0, 1]), [array([0, 2])])
+    """
+
+    clusters: list[Array] = field(repr=False)
+    keep: Array = field(repr=False)
+    redundant: int
+    threshold: float
+    match: Array = field(default_factory=lambda: np.empty(0, int), repr=False)
+    similarity: Array = field(default_factory=lambda: np.empty(0), repr=False)
+    conflicts: Array = field(default_factory=lambda: np.empty((0, 2), int), repr=False)
+    exact: bool = True
+    recall: float = 1.0
+    alternatives: list[Alternative] = field(default_factory=list, repr=False)
+    borderline: list[Pair] = field(default_factory=list, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field, ready for strict JSON. A kept row's similarity is None."""
+        return fields_for_json(self) | {
+            "similarity": [None if math.isnan(x) else x for x in self.similarity.tolist()],
+            "alternatives": [alternative._asdict() for alternative in self.alternatives],
+            "borderline": [pair._asdict() for pair in self.borderline],
+        }
+
+    def to_frame(self) -> Any:
+        """A pandas frame with a row per sample.
+
+        The columns are ``row``, ``cluster`` (or -1), ``keep``, ``match`` and ``similarity``.
+        """
+        cluster = np.full(len(self.match), -1)
+        for number, members in enumerate(self.clusters):
+            cluster[members] = number
+        return data_frame(
+            {
+                "row": np.arange(len(self.match)),
+                "cluster": cluster,
+                "keep": self.match < 0,
+                "match": self.match,
+                "similarity": self.similarity,
+            }
+        )
+
+    def _tables(self) -> list[TextTable]:
+        caption = (
+            f"{count(self.redundant, 'redundant sample')} at a similarity of {self.threshold:g}"
+        )
+        if not self.exact:
+            caption += f" (approximate: about {self.recall:.1%} found)"
+        is_against = self.redundant and not self.clusters
+        tables = [self._match_table(caption) if is_against else self._cluster_table(caption)]
+        if len(self.conflicts):
+            rows = [[str(first), str(second)] for first, second in self.conflicts.tolist()]
+            tables.append(
+                TextTable("Rows whose labels or answers differ", ["row", "other row"], rows)
+            )
+        if self.borderline:
+            rows = [
+                [str(row), str(match), f"{similarity:.4f}", "dropped" if dropped else "kept"]
+                for row, match, similarity, dropped in self.borderline
+            ]
+            tables.append(
+                TextTable("Around the threshold", ["row", "match", "similarity", ""], rows)
+            )
+        if self.alternatives:
+            rows = [
+                [f"{threshold:g}", f"{redundant:,}" if exact else f"about {redundant:,}"]
+                for threshold, redundant, exact in self.alternatives
+            ]
+            tables.append(TextTable("At other thresholds", ["threshold", "dropped"], rows))
+        return tables
+
+    def _cluster_table(self, caption: str) -> TextTable:
+        rows = []
+        for number, members in enumerate(self.clusters, 1):
+            listed = ", ".join(map(str, members[:_LISTED]))
+            if len(members) > _LISTED:
+                listed += ", ..."
+            rows.append([str(number), f"{len(members):,}", listed])
+        return TextTable(caption, ["cluster", "size", "rows"], rows)
+
+    def _match_table(self, caption: str) -> TextTable:
+        rows = [
+            [str(row), str(self.match[row]), f"{self.similarity[row]:.4f}"]
+            for row in np.flatnonzero(self.match >= 0)
+        ]
+        return TextTable(caption, ["row", "match in the other set", "similarity"], rows)
+
+
+def duplicates(
+    samples: Any,
+    *,
+    threshold: float | None = None,
+    kernel: KernelLike = None,
+    against: Any = None,
+    labels: Any = None,
+    method: str = "exact",
+    preview: bool = False,
+) -> Duplicates:
+    """Find the samples that are copies of another, and the rows to keep.
+
+    A row is dropped only on evidence. A text needs nearly the same words in the same order, in
+    every field. An image needs the same picture, and an embedding nearly the same direction.
+    Measurements, molecules and sequences must be the same.
+
+    Parameters
+    ----------
+    samples
+        As for ``vendi``. Where a table has several columns of text, all are fields of the sample.
+    threshold
+        The similarity from which two samples are duplicates: above 0, and at most 1, which means
+        identical but for spelling. By default it is 0.9 for texts, 0.95 for images, 0.99 for
+        embeddings of an unknown model, and else 1.
+    kernel
+        As for ``vendi``. A kernel that you name decides alone, with no other evidence, from 0.9
+        for text, k-mers and Tanimoto, and else from 0.99.
+    against
+        Other samples, such as a test set. The rows that duplicate one of those are dropped, and
+        rows are not compared with each other.
+    labels
+        One per sample, to find the duplicates whose labels differ. With ``against``, a column that
+        both Datasets have, or ``{"samples": ..., "against": ...}``.
+    method
+        ``"exact"``, or ``"approximate"``, which is far faster on many rows and may miss a few.
+    preview
+        Also find the pairs around the threshold, and what other thresholds would drop.
+
+    Returns
+    -------
+    Duplicates
+        The rows to keep, and each other row's match.
+
+    Examples
+    --------
+    >>> import diversa as dv
+    >>> copies = dv.duplicates(["I lost my card", "Top up", "I lsot my card."])
+    >>> copies.keep, copies.match
+    (array([0, 1]), array([-1, -1,  0]))
+    >>> dv.duplicates(["Top up", "Where is my card?"], against=["where is my card"]).keep
+    array([0])
+    """
+    given = {"samples": samples, "against": against, "kernel": kernel, "labels": labels}
+    read = with_tables_read(given, every_text=against is None)
+    samples, against = read["samples"], read["against"]
+    if kernel is None:
+        for part in (samples, against):
+            _check_whole_texts(contents_of(part, labels=labels))
+    return found_among(samples, threshold, kernel, against, labels, method, preview=preview)
+
+
+def found_among(
+    samples: Any,
+    threshold: float | None,
+    kernel: KernelLike,
+    against: Any = None,
+    labels: Any = None,
+    method: str = "exact",
+    *,
+    preview: bool = False,
+) -> Duplicates:
+    """As ``duplicates``, to describe the samples. Those of a data frame must have been read."""
+    check_threshold(threshold)
+    method = _checks.one_of(method, argument("method"), METHODS)
+    other_labels = None
+    if against is not None and labels is not None:
+        labels, other_labels = _labels_of_both(labels, against, kernel)
+    sets = [samples] if against is None else [samples, against]
+    parts = [contents_of(part, labels=labels) for part in sets] if kernel is None else None
+    return _duplicates(
+        samples, against, kernel, labels, other_labels, parts, threshold, method, preview
+    )
+
+
+def _check_whole_texts(contents: Contents | None) -> None:
+    if contents and not contents.kind.has_items and (contents.embedding or {}).get("truncated"):
+        raise InputError(
+            f"{contents.files.name} was embedded from the openings of texts, which cannot show "
+            + message("that two are copies. Pass the texts, with this file as {--embeddings}.")
+        )
+
+
+def check_threshold(threshold: float | None) -> None:
+    option = argument("threshold")
+    if threshold is not None and _checks.positive(threshold, option) > 1:
+        raise InputError(option + f" is {threshold}, but it is a similarity. Pass at most 1.")
+
+
+@accepts_datasets
+def _duplicates(
+    samples: Any,
+    against: Any,
+    kernel: KernelLike,
+    labels: Any,
+    other_labels: Any,
+    parts: list[Contents | None] | None,
+    threshold: float | None,
+    method: str,
+    preview: bool,
+) -> Duplicates:
+    """``parts`` has the contents of the Datasets, and is None if the user named the kernel."""
+    check_alignment(samples, labels, "labels")
+    sets = [samples] if against is None else [samples, against]
+    subject = ByKernel(sets, kernel) if parts is None else ByEvidence(sets, kernel, parts)
+    threshold = float(threshold or subject.threshold)
+    search = subject.search(method, threshold, preview=preview)
+    codes = None if labels is None else _codes(search, labels, other_labels)
+    dropping = search.at(threshold)
+    match, similarity = dropping.match, dropping.similarity
+    dropped = np.flatnonzero(match >= 0)
+    conflicts = np.empty((0, 2), int)
+    if codes is not None and search.offset:
+        rows = dropped[codes[dropped] != codes[match[dropped]]]
+        conflicts = np.column_stack([rows, match[rows] - search.offset])
+    elif codes is not None:
+        conflicts = conflicts_within(search, dropping.roots, codes, threshold)
+    elif not search.offset and (same_prompts := subject.same_prompts()) is not None:
+        conflicts = other_answers(same_prompts, match)
+    alternatives, borderline = preview_of(search, threshold, dropping) if preview else ([], [])
+    return Duplicates(
+        clusters=clusters_of(dropping.roots),
+        keep=np.flatnonzero(match < 0),
+        redundant=len(dropped),
+        threshold=threshold,
+        match=np.where(match < 0, -1, match - search.offset),
+        similarity=np.clip(similarity, threshold, 1),  # only round-off puts it outside
+        conflicts=conflicts,
+        exact=search.method == "exact",
+        recall=dropping.recall,
+        alternatives=alternatives,
+        borderline=borderline,
+    )
+
+
+def _labels_of_both(labels: Any, against: Any, kernel: KernelLike) -> tuple[Any, Any]:
+    mine, theirs = labels, labels
+    is_dict = isinstance(labels, Mapping) and set(labels) == {"samples", "against"}
+    if is_dict:
+        mine, theirs = labels["samples"], labels["against"]
+    is_one_file = not is_dict and is_name(labels) and os.path.isfile(labels)
+    if is_name(theirs) and isinstance(against, Dataset) and not is_one_file:
+        return mine, prepared(against, kernel, labels=theirs).per_row("labels", theirs)
+    if not is_dict:
+        raise InputError(
+            message(
+                "with {--against}, both sets need labels. Name a column that both have, or pass "
+                'labels={{"samples": ..., "against": ...}}.'
+            )
+        )
+    check_alignment(against, theirs, "labels")
+    return mine, theirs
+
+
+def _codes(search: Search, labels: Any, other_labels: Any) -> Array:
+    """A number for the label of each row of both sets."""
+    known: dict[Any, int] = {}
+    codes = label_codes(members_of(labels, search.n), known)
+    if not search.offset:
+        return codes
+    others = members_of(other_labels, len(search.firsts) - search.n, "against's labels")
+    return np.append(codes, label_codes(others, known))

@@ -1,1 +1,0 @@
-"""Images, and the evidence that one is a copy of another."""

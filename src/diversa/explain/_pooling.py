@@ -67,7 +67,7 @@ class JointSamples:
         self.whole: Similarity | None = None
         self.rows: list[Array] = []
 
-    def bind(self, limits: list[int], rng: np.random.Generator) -> list[Similarity]:
+    def bind(self, limits: list[int], rng: "np.random.Generator") -> list[Similarity]:
         """Each dataset's similarity. One with more samples than its limit is cut at random."""
         if resolve(self._kernel).takes_matrix:
             return [bind_on_host(self._kernel, matrix) for matrix in self._parts]

@@ -144,7 +144,7 @@ def with_what_it_needs(line, cli, request, stack):
     if "s3://" in line:
         fsspec.filesystem("memory").put("shards/a.parquet", "/bucket/embeddings/a.parquet")
     if "--scheduler" in line:
-        options = {"n_workers": 1, "host": "127.0.0.1", "dashboard_address": None}
+        options = {"n_workers": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         cluster = stack.enter_context(pytest.importorskip("distributed").LocalCluster(**options))
         line = line.replace("tcp://scheduler:8786", cluster.scheduler_address)
     return line.replace("s3://", "memory://").replace("/data/", "")

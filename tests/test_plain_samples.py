@@ -74,14 +74,6 @@ def test_the_same_columns_in_another_order_are_matched_by_name(opened, frame):
         dv.duplicates(first, against=second, kernel=lambda a, b: (a == b).all())
 
 
-def test_values_per_row_in_another_order_of_the_index_are_refused(frame):
-    values = pd.Series(np.arange(24) % 8)[::-1]
-    with pytest.raises(dv.InputError, match="samples and weights have the same index"):
-        dv.clusters(frame, 2, reference=frame, weights=values)
-    with pytest.raises(dv.InputError, match="a: samples and groups have the same index"):
-        dv.compare({"a": frame, "b": frame}, groups=values)
-
-
 @pytest.mark.parametrize(
     "call",
     [

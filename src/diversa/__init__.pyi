@@ -3,8 +3,7 @@ from ._core._errors import CollapseWarning, EstimateWarning, InputError, Precisi
 from .curate._saturation import Saturation, saturation
 from .curate.duplicates._find import Duplicates, duplicates
 from .curate.selection._select import Selection, select
-from .data.dataset._dataset import Dataset
-from .data.dataset._read import read
+from .data.dataset._dataset import Dataset, read
 from .explain._clusters import Clusters, clusters
 from .explain._comparison import Comparison, compare
 from .explain._groups import Groups, by_group

@@ -91,8 +91,8 @@ class TestScore:
             ("--bandwidth 2", "no bandwidth"),
             ("--kernel rbf --center", "cosine"),
             ("--q 0 --method lanczos", "--method covariance"),
-            ("--weights {short}", "3 weights for 60 rows"),
-            ("--weights {negative}", "has the weight -1"),
+            ("--weights {short}", "has 3 rows, and the input has 60"),
+            ("--weights {negative}", "is negative"),
             ("--weights {zero}", "positive"),
         ],
     )

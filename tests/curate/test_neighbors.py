@@ -11,7 +11,7 @@ from diversa.cli import _output
 from diversa.curate.duplicates import _dropping, _neighbors, _screen
 from diversa.curate.duplicates._neighbors import find_links, find_matches
 from diversa.explain import _pooling
-from diversa.explain._pooling import bind_on_host
+from diversa.explain._pooling import similarity_on_host
 from diversa.kernels import RBF, Cosine, Laplacian, Pairwise, RandomFourier
 
 
@@ -37,7 +37,7 @@ def pairs_of(matrix, least):
 @pytest.mark.parametrize(("width", "decay"), [(10, 0), (40, 0), (300, 0), (300, 0.7), (3000, 0.7)])
 def test_the_exact_search_finds_each_pair_once(rng, width, decay, dtype):
     x = with_near_copies(rng, 900, width, decay)
-    links = find_links(bind_on_host(None, x.astype(dtype)), np.arange(900), 0.9)
+    links = find_links(similarity_on_host(None, x.astype(dtype)), np.arange(900), 0.9)
     assert sorted(links.pairs.T.tolist()) == pairs_of(x @ x.T, 0.9) != []
     assert links.recall == 1
 
@@ -47,7 +47,7 @@ def test_the_sieve_sets_other_clusters_aside_and_loses_no_pair(rng, monkeypatch,
     x = rng.normal(size=(40, 300))[rng.integers(40, size=3000)] + 0.7 * rng.normal(size=(3000, 300))
     x *= np.arange(1, 301) ** -0.5
     x /= np.linalg.norm(x, axis=1, keepdims=True)
-    similarity, rows = bind_on_host(None, x), np.arange(3000)
+    similarity, rows = similarity_on_host(None, x), np.arange(3000)
     monkeypatch.setattr(_screen, "FEWEST_STRIPS", 10**9)
     unsieved = sorted(find_links(similarity, rows, 0.88, method).pairs.T.tolist())
     shares, passing = [], _screen.Sieve.passing
@@ -81,7 +81,7 @@ def test_rows_far_from_the_rest_hide_no_pair(rng, far, method):
     x[1] = x[0] = far
     x[350] = x[351] = x[0] * -1
     expected = sorted([[0, 1], [350, 351], *(pair for pair in expected if pair[0] > 1)])
-    links = find_links(bind_on_host(RBF(1), x), np.arange(700), np.exp(-0.03), method)
+    links = find_links(similarity_on_host(RBF(1), x), np.arange(700), np.exp(-0.03), method)
     assert sorted(links.pairs.T.tolist()) == expected
 
 
@@ -90,14 +90,16 @@ def test_rows_far_from_the_rest_hide_no_pair(rng, far, method):
 def test_pairs_have_the_matrix_entries(matrix_of, rng, kernel, form):
     x = rng.integers(0, 2, size=(50, 30)) * 1.0
     i, j = rng.integers(50, size=(2, 200))
-    assert bind_on_host(kernel, form(x)).paired(i, j) == pytest.approx(matrix_of(x, kernel)[i, j])
+    assert similarity_on_host(kernel, form(x)).paired(i, j) == pytest.approx(
+        matrix_of(x, kernel)[i, j]
+    )
 
 
 @pytest.mark.parametrize("form", [np.array, csr_array])
 @pytest.mark.parametrize("decay", [0, 0.7])
 def test_the_approximate_search_finds_nearly_all_pairs_and_no_other(rng, decay, form):
     x = with_near_copies(rng, 3000, 100, decay)
-    links = find_links(bind_on_host(None, form(x)), np.arange(3000), 0.9, "approximate")
+    links = find_links(similarity_on_host(None, form(x)), np.arange(3000), 0.9, "approximate")
     found, expected = list(map(tuple, links.pairs.T)), set(map(tuple, pairs_of(x @ x.T, 0.9)))
     assert len(set(found)) == len(found) > 0.98 * len(expected)
     assert set(found) <= expected
@@ -107,7 +109,7 @@ def test_the_approximate_search_finds_nearly_all_pairs_and_no_other(rng, decay, 
 def test_the_estimated_recall_owns_up_to_missed_pairs(rng, monkeypatch, across):
     monkeypatch.setattr(_neighbors, "_MOST_VISITS", 1)
     x = with_near_copies(rng, 3000, 100)
-    similarity, rows = bind_on_host(None, x), np.arange(3000)
+    similarity, rows = similarity_on_host(None, x), np.arange(3000)
     if across:
         match, _, estimate = find_matches(similarity, rows[:1500], rows[1500:], 0.9, "approximate")
         found = np.sum(match >= 0)
@@ -125,7 +127,7 @@ def test_a_match_is_the_most_similar_row_and_the_first_of_equals(rng, method, sh
     x = with_near_copies(rng, 1600, width)
     matrix = x[:800] @ x[800:].T
     expected = np.where(matrix.max(axis=1) >= 0.9, 800 + matrix.argmax(axis=1), -1)
-    similarity = bind_on_host(None, np.concatenate([x, x[800:]]))
+    similarity = similarity_on_host(None, np.concatenate([x, x[800:]]))
     matches = find_matches(similarity, np.arange(800), np.arange(800, 2400), 0.9, method)
     is_right = matches.match == expected
     assert is_right.mean() >= share
@@ -135,7 +137,7 @@ def test_a_match_is_the_most_similar_row_and_the_first_of_equals(rng, method, sh
 
 def test_a_kernel_without_coordinates_is_searched_only_exactly(rng):
     x = with_near_copies(rng, 300, 20)
-    similarity = bind_on_host(Pairwise(lambda a, b: a @ b.T), x)
+    similarity = similarity_on_host(Pairwise(lambda a, b: a @ b.T), x)
     links = find_links(similarity, np.arange(300), 0.9)
     assert sorted(links.pairs.T.tolist()) == pairs_of(x @ x.T, 0.9)
     with pytest.raises(dv.InputError, match='no coordinates.*method="exact"'):

@@ -159,14 +159,6 @@ def test_equal_shares_differ_by_one_at_most(digits, k, chosen, method):
     assert (len(set(picks)), np.ptp(counts) <= 1) == (k, True)
 
 
-def test_a_series_in_another_order_is_refused():
-    frame, mask = pd.DataFrame(np.eye(3)), pd.Series([True, False, False])[::-1]
-    with pytest.raises(dv.InputError, match="samples and chosen have the same index"):
-        dv.select(frame, 1, chosen=mask)
-    with pytest.raises(dv.InputError, match="samples and weights have the same index"):
-        dv.vendi(frame, weights=mask)
-
-
 def test_the_frame_has_a_row_per_pick():
     frame = dv.select(["cat", "cat", "oak"], 2).to_frame()
     assert (frame.row.tolist(), frame.vendi.tolist()) == ([0, 2], pytest.approx([1, 2]))

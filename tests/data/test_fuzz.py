@@ -21,11 +21,6 @@ from sklearn.preprocessing import scale
 
 import diversa as dv
 from diversa.cli import app
-from diversa.data._files import Files
-from diversa.data._output import write_picks
-from diversa.data._reading import Options
-from diversa.data._shards import Shards
-from diversa.data.meaning._items import Items
 
 TESTS = Path(__file__).parents[1]
 COMMAND = typer.main.get_command(app)
@@ -134,15 +129,7 @@ def run(*arguments):
 
 
 def copy_every_row(path, output):
-    files = Files([path])
-    (items := Items(files, Options(), None, ())).detect()
-    if items.kind:
-        picks = [(item.reading, item.place) for item in items]
-    else:
-        shards = Shards(files, Options())
-        chunks = list(shards._chunks(0, False))
-        picks = [(shards.readings[0], place) for chunk in chunks for place in chunk.places]
-    write_picks(files, picks, output)
+    dv.read(path).take(slice(None)).write(output)
 
 
 def exercise(name, data):

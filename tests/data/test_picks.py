@@ -17,12 +17,9 @@ import safetensors
 import scipy.sparse as sp
 from PIL import Image
 
+import diversa as dv
 from diversa import InputError
-from diversa.data._files import Files
-from diversa.data._output import output_format, write_picks
-from diversa.data._reading import Options
-from diversa.data._shards import Shards
-from diversa.data.meaning._items import Items
+from diversa.data.dataset._dataset import opened, view_of
 
 X = np.random.default_rng(0).integers(-200, 200, (30, 6)) / 8
 FRAME = pd.DataFrame(X, columns=list("abcdef")).assign(id=range(30), label="cat")
@@ -36,22 +33,9 @@ def _in_a_new_folder(tmp_path, monkeypatch):
 
 def select(paths, output, rows=ROWS, **options):
     """Write the rows with these numbers, and return the notes."""
-    options = Options(**options)
-    files = Files(paths.split())
-    output_format(files, options, output)
-    items = Items(files, options, None, ())
-    items.detect()
-    if items.kind:
-        found = [(item.reading, item.place) for item in items]
-    else:
-        shards = Shards(files, options)
-        found = [
-            (shards.readings[-1], place)
-            for shard in range(len(files.paths))
-            for chunk in shards._chunks(shard, False)
-            for place in chunk.places
-        ]
-    return write_picks(files, [found[row] for row in rows], output)
+    data = dv.read(paths.split(), **options)
+    view_of(data).check_output(output)
+    return data.take(rows).write(output)
 
 
 def put(name, content):
@@ -209,10 +193,9 @@ def test_idx_stays_idx_or_becomes_npy():
 
 def test_memory_follows_the_picks():
     np.save("in.npy", np.ones((20_000, 256), "f4"))
-    shards = Shards(files := Files(["in.npy"]), Options())
-    list(shards.batches())
+    last = dv.read("in.npy").take([19_999])
     tracemalloc.start()
-    write_picks(files, [(shards.readings[0], 19_999)], "out.npy")
+    last.write("out.npy")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2**20
@@ -362,7 +345,7 @@ def test_an_output_that_will_not_do_is_refused_first(paths, output, message):
     np.save("in.npy", X)
     os.symlink("in.csv", "link.csv")
     with pytest.raises(InputError, match=message):
-        output_format(Files(paths.split()), Options(), output)
+        view_of(opened(paths.split())).check_output(output)
 
 
 def test_a_full_disk_leaves_the_old_file(monkeypatch):

@@ -131,7 +131,6 @@ def test_an_estimate_says_so(rng):
         (pd.Series([0, pd.NA, 1], dtype="Int64"), "no value in row 1"),
         (np.eye(3), "argmax"),
         ("abc", "is a str"),
-        (pd.Series([0, 0, 1], index=[2, 1, 0]), "different orders"),
     ],
 )
 def test_bad_labels_are_named(labels, message):

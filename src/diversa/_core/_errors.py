@@ -9,7 +9,7 @@ file's name, is never read as a template, and no finished text is rewritten.
 import os
 import string
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -216,6 +216,15 @@ def as_input_errors() -> Iterator[None]:
         yield
     except RowError as error:
         raise InputError(error.message) from None
+
+
+@contextmanager
+def locating(where: Callable[[int], str]) -> Iterator[None]:
+    """Restate a RowError by the row's place in the input."""
+    try:
+        yield
+    except RowError as error:
+        raise InputError(f"{where(error.row)} " + error.problem) from None
 
 
 @contextmanager

@@ -69,15 +69,6 @@ def warn_of_spelling_variants(labels: Iterable[Any]) -> None:
         )
 
 
-def check_alignment(samples: Any, values: Any, name: str) -> None:
-    """Refuse pandas values that would pair with the wrong samples, if taken by position."""
-    if is_reordered(samples, values):
-        raise InputError(
-            f"samples and {name} have the same index in different orders. Align them with "
-            f"{name}.loc[samples.index], or pass {name}.to_numpy() to pair them by position."
-        )
-
-
 def is_reordered(first: Any, second: Any) -> bool:
     """Whether two pandas objects have one index in two orders."""
     if not (hasattr(first, "iloc") and hasattr(second, "iloc")):

@@ -10,8 +10,13 @@ import typer
 
 import diversa as dv
 from diversa._core._errors import InputError
-from diversa._datasets import check_comparable, meant_for, prepared
 from diversa.cli import _options
+from diversa.data.dataset._binding import (
+    bind,
+    check_comparable,
+    opened_for,
+)
+from diversa.data.dataset._dataset import view_of
 from diversa.kernels import Kernel
 from diversa.kernels._base import NAMED, by_name, with_options
 from diversa.kinds._numbers import NUMBERS
@@ -79,7 +84,9 @@ class RawDataOptions:
         inputs: Sequence[str],
         files: FileOptions,
         kernels: "KernelOptions",
-        **per_row: str | None,
+        *,
+        every_text: bool = False,
+        **per_row: Any,
     ) -> dv.Dataset:
         """Not yet embedded. ``per_row`` has the options that name a column or a file."""
         if (self.revision or self.device) and not self.embed:
@@ -95,7 +102,7 @@ class RawDataOptions:
             embeddings=self.embeddings,
             skip_bad=self.skip_bad,
         )
-        return meant_for(data, kernels.kernel, **per_row)
+        return opened_for(data, kernels.kernel, every_text=every_text, **per_row)
 
     def read_other(
         self,
@@ -108,11 +115,11 @@ class RawDataOptions:
         """A set to hold the input against. The named columns are no samples there either."""
         if path is None:
             return None
-        columns = {f"its {option}": name for option, name in per_row.items()}
+        columns: dict[str, Any] = {f"its {option}": name for option, name in per_row.items()}
         if not self.embeddings:
             return self.read([path], files, kernels, **columns)
-        other = meant_for(dv.read(path), **columns)
-        if other._kind.has_items:
+        other = opened_for(dv.read(path), **columns)
+        if view_of(other).kind.has_items:
             raise InputError(
                 f"--embeddings has the input's vectors only, and {path} holds {other.kind}. Pass "
                 f"{flag} a file of embeddings too, or embed both with --embed."
@@ -185,10 +192,10 @@ class KernelOptions:
 
     def for_dataset(self, data: dv.Dataset, rng: int = 0) -> Kernel | str | None:
         """What to pass as ``kernel=``: the name as given, unless an option changes that kernel."""
-        name, subject = self.kernel, prepared(data, self.kernel)
-        if (self.center or self.zero) and not subject.contents.kind.has_items:
+        name = self.kernel
+        if (self.center or self.zero) and not view_of(data).kind.has_items:
             name = name or NUMBERS.kernel  # whose options these are
-        plain = subject.kernel(name)
+        plain = bind(data, name).kernel
         adjusted = self._adjusted(plain, rng)
         return name if adjusted == plain else adjusted
 

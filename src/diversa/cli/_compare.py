@@ -10,9 +10,11 @@ import typer
 
 import diversa as dv
 from diversa._core._errors import InputError
-from diversa._datasets import notes_on_several
 from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
+from diversa.data.dataset._binding import (
+    notes_on_several,
+)
 from diversa.pages._report import on_comparison
 
 _DEFAULTS = inspect.signature(dv.compare).parameters

@@ -10,10 +10,15 @@ import typer
 import diversa as dv
 from diversa._core import _progress
 from diversa._core._display import TextTable, count
-from diversa._datasets import notes_on_several, prepared, with_every_text
 from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
 from diversa.cli._output import TimeLeft
+from diversa.data.dataset._binding import (
+    bind,
+    notes_on_several,
+)
+from diversa.data.dataset._dataset import view_of
+from diversa.data.dataset._originals import texts_of
 from diversa.kinds.text._differences import excerpts, marked_differences
 from diversa.storage._atomic import check_apart, check_destination
 from diversa.storage._records import SUFFIXES, save_records
@@ -26,13 +31,13 @@ class _Side:
     """The rows, or the set that they are matched in."""
 
     def __init__(self, data: dv.Dataset, labels: str | None) -> None:
-        self.data, self.contents = data, data._contents()
+        self.contents = view_of(data).samples()
         self.rows = np.array(self.contents.rows, int)
-        self.labels = prepared(data).per_row("labels", labels)
+        self.labels = bind(data, labels=labels).labels
 
     def shown(self, samples: Sequence[int]) -> list[str]:
         """The text of each, or else its place."""
-        texts = self.data._texts_of(sorted(set(samples)))
+        texts = texts_of(self.contents, sorted(set(samples)))
         return [texts.get(sample) or self.contents.name_of(sample) for sample in samples]
 
 
@@ -45,7 +50,7 @@ class Outcome:
         self._matched = self._input if other is None else _Side(other, labels)
 
     def headline(self, *, is_written: bool) -> str:
-        result, other = self._result, self._matched.contents.files.name
+        result, other = self._result, self._matched.contents.name
         verb = "dropped" if is_written else "would drop"
         match = "earlier ones" if self._matched is self._input else other
         how = "exact" if result.exact else f"approximate, with about {result.recall:.1%} found"
@@ -191,14 +196,13 @@ def dedup(
     forecast = TimeLeft(_progress.FINDING_DUPLICATES, _suggest_approximate)
     watching = _progress.overhearing(forecast) if method == "exact" else nullcontext()
     with _output.running(), watching:
-        data = raw.read(inputs, files, kernels, labels=labels)
-        data = data if against else with_every_text(data)
+        data = raw.read(inputs, files, kernels, every_text=not against, labels=labels)
         other = raw.read_other(against, "--against", files, kernels, labels=labels)
-        read = [path for part in (data, other) if part is not None for path in part._paths]
+        read = [path for part in (data, other) if part is not None for path in view_of(part).paths]
         if labels:
             read.append(labels)
         if output:
-            data._check_output(output, read)
+            view_of(data).check_output(output, read)
         if pairs:
             check_destination(pairs, read, SUFFIXES, "--pairs")
         if pairs and output:
@@ -224,7 +228,9 @@ def dedup(
         tables = [] if as_json else outcome.tables()
     _output.notes(notes)
     if as_json:
-        _output.print_json(outcome.to_dict() | {"output": output, "pairs": pairs} | data._facts())
+        _output.print_json(
+            outcome.to_dict() | {"output": output, "pairs": pairs} | view_of(data).account().facts
+        )
         return
     _output.say(outcome.headline(is_written=bool(output)))
     if output:

@@ -6,6 +6,7 @@ import typer
 
 from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions
+from diversa.data.dataset._dataset import view_of
 
 
 def embed(
@@ -42,6 +43,6 @@ def embed(
     _output.notes(data.notes)
     if as_json:
         saved = {"output": output, "n_samples": n_samples, "n_features": n_features}
-        _output.print_json(saved | data._facts())
+        _output.print_json(saved | view_of(data).account().facts)
     else:
         _output.say(f"saved {n_samples:,} x {n_features:,} to {output}")

@@ -10,6 +10,8 @@ from diversa._core import _checks
 from diversa._core._display import figure
 from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions
+from diversa.data.dataset._binding import opened_for
+from diversa.data.dataset._dataset import view_of
 
 
 def hill(
@@ -66,9 +68,10 @@ def hill(
         data, matrix = files.read(table, kind="abundance", transpose=transpose), None
         if similarity is not None:
             matrix = dv.read(similarity, decimal=files.decimal, encoding=files.encoding)
+            matrix = opened_for(matrix, "precomputed")
         parts = [dv.partition(data, q=q, similarity=matrix, site_weights=site_weights) for q in qs]
         by_site = [dv.hill(data, q=q, similarity=matrix, **effort) for q in qs]
-        notes = data.notes if matrix is None else data.notes + matrix._as_matrix().notes
+        notes = data.notes if matrix is None else data.notes + matrix.notes
     _output.notes(notes)
     result = {
         "n_sites": len(data),
@@ -80,7 +83,7 @@ def hill(
             for part, numbers in zip(parts, by_site, strict=True)
         ],
         **effort,
-        "columns": data._facts()["columns"],
+        "columns": view_of(data).account().facts["columns"],
     }
     if as_json:
         _output.print_json(result)

@@ -258,10 +258,10 @@ def score(
         if scheduler or checkpoint:
             _check_by_shard(extras, raw, scheduler, checkpoint)
         if scheduler:
-            from diversa.dask import _on_cluster
+            from diversa.dask import on_cluster
 
             reading = asdict(files) | {"kind": raw.kind}
-            data, spectrum = _on_cluster(
+            data, spectrum = on_cluster(
                 scheduler, inputs, reading, kernels.for_numbers(rng), weights, request, device
             )
             summary = of_spectrum(spectrum, data, request)

@@ -1,6 +1,6 @@
 """``diversa select``."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -12,6 +12,8 @@ from diversa._core._errors import InputError
 from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
 from diversa.curate.selection._select import check_options
+from diversa.data.dataset._dataset import view_of
+from diversa.data.dataset._originals import texts_of
 
 # So many picks are shown as the rarest, judged among so many other rows.
 _RAREST, _BACKGROUND = 5, 2000
@@ -99,10 +101,10 @@ def select(
         check_options(method, objective, tradeoff, quality)
         if quota is not None and not by:
             raise InputError("--quota needs --by. Name the groups, or drop the quota.")
-        per_row = {"quality": quality, "groups": by, "chosen": chosen}
+        per_row: dict[str, Any] = {"quality": quality, "groups": by, "chosen": chosen}
         data = raw.read(inputs, files, kernels, **per_row)
         if output:
-            data._check_output(output, [name for name in per_row.values() if name])
+            view_of(data).check_output(output, [name for name in per_row.values() if name])
         data = raw.embedded(data)
         kernel = kernels.for_dataset(data)
         selection = dv.select(
@@ -131,11 +133,11 @@ def select(
         )
     _output.notes(notes)
     if as_json:
-        rows = data._contents().rows
+        rows = view_of(data).samples().rows
         result = {"n_samples": len(data), "output": output} | selection.to_dict()
         result["indices"] = [rows[i] for i in selection.indices]
         result["rarest"] = [rows[i] for i in rarest]
-        _output.print_json(result | data._facts())
+        _output.print_json(result | view_of(data).account().facts)
     else:
         _print(selection, len(data), output, tables)
 
@@ -154,17 +156,17 @@ def _rarest_picks(data: dv.Dataset, selection: dv.Selection) -> list[int]:
 def _tables(
     data: dv.Dataset, selection: dv.Selection, rarest: list[int], *, lists_picks: bool
 ) -> list[TextTable]:
-    name_of, tables = data._contents().name_of, []
+    name_of, tables = view_of(data).samples().name_of, []
     if lists_picks:
         picks = selection.indices.tolist()
-        texts = data._texts_of(sorted(picks))
+        texts = texts_of(view_of(data).samples(), sorted(picks))
         rows = [
             [name_of(row), figure(score), shortened(texts.get(row, ""), _LONGEST)]
             for row, score in zip(picks, selection.scores, strict=True)
         ]
         tables.append(TextTable("", ["pick", "Vendi score", ""], rows))
     if rarest:
-        texts = data._texts_of(rarest)
+        texts = texts_of(view_of(data).samples(), rarest)
         rows = [[name_of(row), shortened(texts.get(row, ""), _LONGEST)] for row in rarest]
         tables.append(TextTable("", ["rarest picks", ""], rows))
     return tables

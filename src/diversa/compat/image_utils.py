@@ -11,7 +11,7 @@ from diversa._core._errors import InputError, warn
 from diversa.compat import vendi
 from diversa.embed import _images, _models
 from diversa.kernels import Cosine
-from diversa.kernels._resolve import bind
+from diversa.kernels._resolve import similarity_of
 
 
 def get_pixel_vectors(images: Sequence[Any], resize: int | None = 32) -> Array:
@@ -70,7 +70,9 @@ def pixel_vendi_score(images: Sequence[Any], resize: int | None = 32) -> float:
     >>> print(round(image_utils.pixel_vendi_score(images), 6))
     2.0
     """
-    return vendi._exact(bind(Cosine(zero="together"), get_pixel_vectors(images, resize), None))
+    return vendi._exact(
+        similarity_of(Cosine(zero="together"), get_pixel_vectors(images, resize), None)
+    )
 
 
 def get_embeddings(

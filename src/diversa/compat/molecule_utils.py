@@ -5,7 +5,7 @@ from typing import Any
 
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError, needing
-from diversa.kernels._resolve import bind
+from diversa.kernels._resolve import similarity_of
 
 
 def disable_rdkit_log() -> None:
@@ -73,7 +73,7 @@ def get_tanimoto_K(mols: Sequence[Any], fp: str | Callable[[Any], Any] = "morgan
     for row, molecule in enumerate(molecules):
         if molecule is None:
             raise InputError(f"row {row} (counting from 0) is not a valid molecule. Remove it.")
-    block = bind("tanimoto", list(map(make, molecules)), None).blocks("float64")
+    block = similarity_of("tanimoto", list(map(make, molecules)), None).blocks("float64")
     everything = slice(0, len(molecules))
     return block(everything, everything)
 

@@ -10,7 +10,7 @@ from diversa._core import _checks
 from diversa._core._arrays import Array, densify, is_sparse, squared_lengths, to_numpy
 from diversa._core._errors import InputError, as_input_errors
 from diversa.kernels._matrix import tolerance
-from diversa.kernels._resolve import bind
+from diversa.kernels._resolve import similarity_of
 from diversa.kernels._similarity import Similarity
 from diversa.metrics._moments import mean_similarity
 from diversa.spectral._choice import Request, solve
@@ -120,7 +120,9 @@ def score_K(K: Any, q: float | str = 1, p: Any = None, normalize: bool = False) 
     >>> print(round(vendi.score_K([[1, 0], [0, 1]]), 6))
     2.0
     """
-    return _exact(bind("precomputed", normalize_K(K) if normalize else _array(K, "K"), p), q)
+    return _exact(
+        similarity_of("precomputed", normalize_K(K) if normalize else _array(K, "K"), p), q
+    )
 
 
 def score_X(X: Any, q: float | str = 1, p: Any = None, normalize: bool = True) -> float:
@@ -301,7 +303,7 @@ def _scaled(K: Array, factors: Array) -> Array:
 
 def _cosines(X: Any, p: Any, normalize: bool) -> Similarity:
     X = _array(X, "X")
-    similarity = bind("cosine", X, p)
+    similarity = similarity_of("cosine", X, p)
     if not normalize:
         squares = squared_lengths(similarity.flat().astype(float))
         if np.abs(squares - 1).max() > tolerance(X):
@@ -323,4 +325,4 @@ def _pairs(samples: Sequence[Any], k: Function, p: Any, normalize: bool) -> Simi
         value = to_numpy(value) if hasattr(value, "shape") else value
         return value / math.sqrt(diagonal[i] * diagonal[j]) if normalize else value
 
-    return bind(similarity, range(len(items)), p)
+    return similarity_of(similarity, range(len(items)), p)

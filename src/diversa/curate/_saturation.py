@@ -17,9 +17,11 @@ from diversa._core import _checks
 from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, data_frame, rounded
 from diversa._core._errors import InputError
-from diversa._datasets import accepts_datasets, with_tables_read
 from diversa.curate.duplicates._find import Duplicates, check_threshold, found_among
-from diversa.explain._pooling import bind_on_host
+from diversa.data.dataset._binding import (
+    bind,
+)
+from diversa.explain._pooling import similarity_on_host
 from diversa.explain._resampling import log_score, log_scores
 from diversa.kernels._base import Kernel
 from diversa.kernels._resolve import KernelLike
@@ -360,15 +362,16 @@ def saturation(
     (4.0, 0.0)
     """
     check_threshold(threshold)
-    samples = with_tables_read({"samples": samples, "kernel": kernel})["samples"]
-    generator, similarity = _checks.generator(rng), _bound(samples, kernel)
+    generator, call = _checks.generator(rng), bind(samples, kernel)
+    with call:
+        similarity = similarity_on_host(call.kernel, call.values)
     if similarity.n < FEWEST_SAMPLES:
         raise InputError(
             f"there are {similarity.n} samples, too few to show a trend. "
             f"Pass at least {FEWEST_SAMPLES}."
         )
     whole = solve(similarity, Request.auto(1), None, only_qs=True)
-    copies = found_among(samples, threshold, kernel)
+    copies = found_among(call, threshold)
     return saturation_of(similarity, whole, copies, generator)
 
 
@@ -389,11 +392,6 @@ def saturation_of(
         _forecast=forecast(levels),
         _ceiling=ceiling,
     )
-
-
-@accepts_datasets
-def _bound(samples: Any, kernel: KernelLike) -> Similarity:
-    return bind_on_host(kernel, samples)
 
 
 def _checked_size(size: Any) -> float:

@@ -15,17 +15,15 @@ from typing import Any, NamedTuple
 from diversa._core import _checks, _progress
 from diversa._core._arrays import on_device, precision_of, slices
 from diversa._core._errors import InputError, needing
-from diversa._datasets import meant_for
 from diversa.data import _remote
 from diversa.data._reading import Options, Reading
-from diversa.data._shards import Columns
 from diversa.data._sources import sources_of
-from diversa.data.dataset._dataset import Dataset
-from diversa.data.dataset._read import opened, read
+from diversa.data.dataset._binding import bind, opened_for
+from diversa.data.dataset._dataset import Dataset, opened, read, view_of
+from diversa.data.meaning._numbers import FirstColumns
 from diversa.kernels._resolve import KernelLike
 from diversa.kernels._standardized import Moments
-from diversa.measures._of_dataset import shard_job
-from diversa.measures._shards import Job
+from diversa.measures._shards import Job, note_readings, shard_job
 from diversa.spectral._accumulator import State, batch_state
 from diversa.spectral._choice import Request
 from diversa.spectral._result import Spectrum
@@ -136,8 +134,8 @@ def _of_dataset(
     device: str | None = None,
     watched: bool = False,
 ) -> Spectrum:
-    numbers, job = shard_job(data, kernel, weights, request, device)
-    paths = numbers.files.paths
+    call = bind(data, kernel, weights=weights)
+    job, paths = shard_job(call, request, device), view_of(data).files.paths
     if not all(isinstance(path, str) and path != "-" for path in paths):
         raise InputError(
             "workers cannot read standard input, or a table in memory. "
@@ -145,7 +143,7 @@ def _of_dataset(
         )
     job, leaves = _of_files(paths, job, client)
     whole = _computed(leaves, client, watched=watched)
-    numbers.summed_by_shard(whole.readings)
+    note_readings(call, whole.readings)
     return job.spectrum(whole.state)
 
 
@@ -222,7 +220,7 @@ def _of_files(paths: Sequence[str], job: Job, client: Any) -> tuple[Job, list[An
     paths = [path if _remote.is_url(path) else os.path.abspath(path) for path in paths]
     # Found beforehand: tasks that shared an input would be dealt out to workers at once, unevenly.
     columns = _delayed(partial(job.columns, paths))().compute(scheduler=client)
-    job = job.for_columns(columns.reading.columns)
+    job = job.for_columns(columns.use.columns)
     if job.kernel.needs_origin:
         parts = _tasks(partial(job.shard_moments, columns=columns), paths)
         job = job.with_moments(_delayed(list)(parts).compute(scheduler=client))
@@ -243,13 +241,13 @@ def _for_frame(job: Job, name: str, block: Any) -> Job | None:
             return job
         labels = {str(label): label for label in block.columns}
         data = read(block[:_FIRST_ROWS], column=list(labels) if job.options.columns else None)
-        if data._kind.has_items:
+        if view_of(data).kind.has_items:
             raise InputError(f"it holds {data.kind}. Embed it first, or pass columns= of numbers.")
-        reading = data._contents().readings[0]
-    if set(reading.used) != set(labels):
-        options = replace(job.options, columns=tuple(labels[name] for name in reading.used))
+        use = view_of(data).samples().use
+    if set(use.used) != set(labels):
+        options = replace(job.options, columns=tuple(labels[name] for name in use.used))
         job = replace(job, options=options)
-    return job.for_columns(reading.columns)
+    return job.for_columns(use.columns)
 
 
 def _tasks(work: Callable[..., Any], names: Sequence[str], *arguments: Any) -> list[Any]:
@@ -265,7 +263,7 @@ def _tasks(work: Callable[..., Any], names: Sequence[str], *arguments: Any) -> l
     ]
 
 
-def _file(job: Job, columns: Columns, path: str) -> _Part:
+def _file(job: Job, columns: FirstColumns, path: str) -> _Part:
     state, reading = job.shard(path, columns)
     return _Part(path, state, [reading])
 
@@ -367,7 +365,7 @@ def _watch(root: Any, leaves: list[Any], client: Any) -> Any:
     return whole.result()
 
 
-def _on_cluster(
+def on_cluster(
     address: str,
     paths: Sequence[str],
     reading: dict[str, Any],
@@ -380,7 +378,7 @@ def _on_cluster(
 
     ``reading`` holds the options of ``read``.
     """
-    data = meant_for(opened(paths, **reading), kernel, weights=weights)
+    data = opened_for(opened(paths, **reading), kernel, weights=weights)
     with _connected(address) as client:
         _progress.report("Waiting for the workers")
         return data, _of_dataset(

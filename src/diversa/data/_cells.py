@@ -52,6 +52,16 @@ def is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
+def word(cell: Any) -> str:
+    """A cell as a label or a key. pandas writes integers as 7.0 once a column has had a gap."""
+    if isinstance(cell, str):
+        text = tidy(cell)
+        return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdigit() else text
+    if isinstance(cell, float | np.floating) and float(cell).is_integer():
+        return str(int(cell))
+    return "" if cell is None else str(cell)
+
+
 def kind(cell: Any) -> Kind:
     if isinstance(cell, str):
         return _kind_of_short(cell) if len(cell) < 40 else _kind_of_string(cell)

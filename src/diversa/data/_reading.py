@@ -8,12 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from diversa._core import _checks
-from diversa._core._arrays import Array
 from diversa._core._errors import InputError, argument, message, message_of
 from diversa.kinds._base import Kind
 from diversa.kinds.text._kind import TEXT
@@ -24,28 +23,37 @@ CHUNK_BYTES = 64 * 2**20
 
 @dataclass(frozen=True)
 class Options:
-    """What the user said about the files. None means: find out."""
+    """What the user said about the files, and which columns are the samples. None: find out."""
 
     columns: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
-    weights: str | None = None
+    #: The kind of samples that the file is read for.
+    kind: Kind | None = None
+    #: The turns of conversations to use.
+    roles: tuple[str, ...] = ()
     header: bool | None = None
     decimal: str | None = None
     sheet: str | None = None
     #: What the outer keys of a JSON object name: "columns" or "index".
     orient: str | None = None
-    #: Whether the columns are named things, such as species, and the rows have names to keep.
-    labeled: bool = False
-    #: Columns that hold something about the samples, such as their quality, and are not data.
-    beside: tuple[str, ...] = ()
     #: The encoding of text files, by Python's name for it.
     encoding: str | None = None
-    #: The kind of samples that the file is read for.
-    kind: Kind | None = None
-    #: Whether it is read for values that go with samples, where a word is a label and no text.
-    holds_labels: bool = False
+    #: A file with a vector for each row.
+    embeddings: str | None = None
+    skip_bad: bool = False
+    transpose: bool = False
+    #: Columns that hold something about the samples, such as their quality, and are not data.
+    beside: tuple[str, ...] = ()
+    #: The one of those that holds weights, which stream with the samples.
+    weights: str | None = None
+    #: The kind to take where the files leave that open, since a kernel is made for it.
+    preferred: Kind | None = None
+    #: Whether the columns are named things, such as species, and the rows have names to keep.
+    labeled: bool = False
     #: Whether several columns of text are the fields of one sample, where none was named.
     every_text: bool = False
+    #: Whether it is read for values that go with samples, where a word is a label and no text.
+    holds_labels: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.header, bool | None):
@@ -89,9 +97,42 @@ class Anatomy:
     is_counted: bool = False
     #: Whether a record has given several samples.
     shares_records: bool = False
+    #: The places of empty rows that were passed over, and may stand for missing values.
+    gaps: set[int] = field(default_factory=set)
+    #: Whether an empty row counts as one, as it does among texts.
+    keeps_empty_rows: bool = False
     sheet: str | None = None
     #: The encoding of the text that was copied, or None if it is all ASCII.
     encoding: str | None = None
+
+
+@dataclass
+class Use:
+    """Which of a file's columns are the samples, and why the others are not."""
+
+    used: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
+    #: Whether ``used`` holds the file's own name for each column of the values.
+    named: bool = False
+    #: The columns that hold one number each, by their names or else their places. An array or a
+    #: column of vectors has none.
+    columns: list[str] = field(default_factory=list)
+    #: The column that names the rows.
+    label: str | None = None
+    #: One sample's shape in an array file, before it is flattened.
+    shape: tuple[int, ...] = ()
+    notes: list[str] = field(default_factory=list)
+
+    def positions_in(self, other: "Use", name: str) -> list[int]:
+        """Where another file has these columns, which are those of the file ``name``."""
+        if sorted(other.used) != sorted(set(self.used)):
+            odd = sorted(set(other.used) ^ set(self.used))
+            raise InputError(
+                f"its columns differ from those of {name} ({listing(odd)}). "
+                + message("Give all files the same columns, or choose them with {--column}.")
+            )
+        positions = {name: i for i, name in enumerate(other.used)}
+        return [positions[name] for name in self.used]
 
 
 @dataclass
@@ -99,26 +140,19 @@ class Reading:
     """How a file was read, filled in as its reader goes."""
 
     name: str
-    #: What the numbers in ``Chunk.places`` count.
+    #: What the places of its rows count.
     unit: str = "row {} (counting from 0)"
-    used: list[str] = field(default_factory=list)
-    #: Whether ``used`` holds the file's own name for each column of the values.
-    named: bool = False
-    #: The columns that hold one number each, by their names or else their places. An array or a
-    #: column of vectors has none.
-    columns: list[str] = field(default_factory=list)
-    left_out: dict[str, str] = field(default_factory=dict)
-    #: The column that names the rows.
-    label: str | None = None
+    #: The keys that the first records lack, each with the place of its first number, if any.
+    late_keys: dict[str, int | None] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     #: The share of the file that is read.
     done: float = 0.0
     #: The file's position among the dataset's paths.
     shard: int = 0
-    #: One sample's shape in an array file, before it is flattened.
-    shape: tuple[int, ...] = ()
     anatomy: Anatomy = field(default_factory=Anatomy)
     options: Options = Options()
+    #: A table has none. Each choice of samples gives out a copy with its own.
+    use: Use = field(default_factory=Use)
 
     def note(self, text: str) -> None:
         """A file's rows may be gone through several times, and each note is made once."""
@@ -131,16 +165,9 @@ class Reading:
     def where(self, number: int | str) -> str:
         return f"{self.name}: {self.place(number)}"
 
-    def positions_in(self, other: "Reading", prefix: str = "") -> list[int]:
-        """Where another file has this one's columns."""
-        if sorted(other.used) != sorted(set(self.used)):
-            odd = sorted(set(other.used) ^ set(self.used))
-            raise InputError(
-                f"{prefix}its columns differ from those of {self.name} ({listing(odd)}). "
-                + message("Give all files the same columns, or choose them with {--column}.")
-            )
-        positions = {name: i for i, name in enumerate(other.used)}
-        return [positions[name] for name in self.used]
+    @property
+    def left_out(self) -> dict[str, str]:
+        return self.use.left_out | dict.fromkeys(self.late_keys, "not in the first records")
 
 
 class NoRows(InputError):
@@ -151,13 +178,8 @@ class NoRows(InputError):
 class AmbiguousInput(InputError):
     """A table has data of several kinds, or in several columns."""
 
-
-class Chunk(NamedTuple):
-    values: Array
-    #: Where each row stands in the file.
-    places: Sequence[int]
-    weights: Array = None
-    labels: list[str] | None = None
+    #: The columns of items that may be the samples.
+    columns: Sequence[str] = ()
 
 
 def reading_notes(readings: Sequence[Reading]) -> list[str]:
@@ -165,7 +187,7 @@ def reading_notes(readings: Sequence[Reading]) -> list[str]:
     said: set[str] = set()
     notes: list[str] = []
     for reading in readings:
-        for line in [*_column_notes(reading), *reading.notes]:
+        for line in [*_column_notes(reading), *reading.notes, *reading.use.notes]:
             if line not in said or line.startswith("passed over"):
                 said.add(line)
                 notes.append(f"{reading.name}: " + line)
@@ -173,15 +195,16 @@ def reading_notes(readings: Sequence[Reading]) -> list[str]:
 
 
 def _column_notes(reading: Reading) -> list[str]:
-    if not reading.used:
+    use = reading.use
+    if not use.used:
         return []
     by_reason: dict[str, list[str]] = {}
     for name, reason in reading.left_out.items():
         by_reason.setdefault(reason, []).append(name)
     left_out = "; ".join(f"{listing(names)} ({reason})" for reason, names in by_reason.items())
-    used = f"used {len(reading.used):,} columns: {listing(reading.used, 12)}"
-    if len(reading.used) == 1:
-        used = f"used the {'array' if reading.shape else 'column'} {listing(reading.used)}"
+    used = f"used {len(use.used):,} columns: {listing(use.used, 12)}"
+    if len(use.used) == 1:
+        used = f"used the {'array' if use.shape else 'column'} {listing(use.used)}"
     return [used, f"left out {left_out}"] if left_out else [used]
 
 
@@ -212,8 +235,10 @@ def naming(name: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        kind = AmbiguousInput if isinstance(error, AmbiguousInput) else InputError
-        raise kind(f"{name}: " + message_of(error)) from None
+        if isinstance(error, AmbiguousInput):
+            error.args = (f"{name}: " + message_of(error),)
+            raise
+        raise InputError(f"{name}: " + message_of(error)) from None
     except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, NotImplementedError):
         raise InputError(damaged) from None
     except RecursionError:

@@ -11,12 +11,14 @@ from diversa._core import _checks, _progress
 from diversa._core._arrays import Array, cast, densify, slices
 from diversa._core._display import Tabular, TextTable, data_frame, fields_for_json
 from diversa._core._errors import InputError, argument
-from diversa._core._labels import check_alignment
 from diversa._core._locks import importing
-from diversa._datasets import accepts_datasets, with_tables_read
+from diversa.data.dataset._binding import (
+    bind,
+    together,
+)
 from diversa.explain import _texts
 from diversa.explain._factor import factor
-from diversa.explain._pooling import bind_on_host, bind_with_other
+from diversa.explain._pooling import similarity_on_host, similarity_with_other
 from diversa.kernels._resolve import KernelLike
 from diversa.kernels._samples import first_copies
 from diversa.kernels._similarity import Features, Similarity
@@ -142,30 +144,24 @@ def clusters(
     """
     k = None if k is None else _checks.whole(k, argument("k", "-k"))
     generator = _checks.generator(rng)
-    given = {"samples": samples, "reference": reference, "kernel": kernel, "weights": weights}
-    read = with_tables_read(given)
-    samples, reference = read["samples"], read["reference"]
-    sets = [samples] if reference is None else [samples, reference]
-    parts = [_texts.contents_of(samples, kernel, weights=weights)]
+    sets = {"samples": bind(samples, kernel, weights=weights)}
     if reference is not None:
-        parts.append(_texts.contents_of(reference, kernel))
-    texts = _texts.all_texts(sets, parts)
-    similarity, p = _bound(samples, reference, kernel, weights)
+        sets["reference"] = bind(reference, kernel, aside=sets["samples"].columns)
+    with together(sets) as (values, chosen):
+        similarity, p = _with_shares(values, chosen, sets["samples"].weights)
+    texts = _texts.all_texts(sets.values())
     by_words = kernel is None and similarity.kernel.sample_kind == TEXT
     return _clusters(similarity, p, k, texts, by_words, generator)
 
 
-@accepts_datasets
-def _bound(
-    samples: Any, reference: Any, kernel: KernelLike, weights: Any
-) -> tuple[Similarity, Array]:
-    """The similarity of the samples and then the reference, and the samples' proportions."""
+def _with_shares(sets: list[Any], kernel: KernelLike, weights: Any) -> tuple[Similarity, Array]:
+    """The similarity of the samples and any reference, and the proportions of the samples."""
+    samples, reference = (*sets, None)[:2]
     if reference is None:
-        similarity = bind_on_host(kernel, samples, weights)
+        similarity = similarity_on_host(kernel, samples, weights)
         p, similarity.weights = similarity.proportions(), None  # a run of rows may have no weight
         return similarity, p
-    check_alignment(samples, weights, "weights")
-    similarity, n = bind_with_other(kernel, samples, reference, argument("reference"))
+    similarity, n = similarity_with_other(kernel, samples, reference, argument("reference"))
     given = np.ones(n) if weights is None else _checks.sample_weights(weights, n, np.ones(1))
     return similarity, _checks.proportions(given, "weights")
 

@@ -21,7 +21,11 @@ from diversa._core._display import (
     span,
 )
 from diversa._core._errors import InputError, argument
-from diversa._datasets import accepts_datasets, reference_name
+from diversa.data.dataset._binding import (
+    Bound,
+    bind_named,
+    together,
+)
 from diversa.explain._paired import GroupScores, members_by_dataset, paired
 from diversa.explain._pooling import JointSamples
 from diversa.explain._reference import Copies, Fidelity, copies, fidelities
@@ -217,7 +221,6 @@ def _group_dict(group: GroupScores) -> dict[str, Any]:
     return group._asdict() | {"label": label_for_json(group.label), "scores": scores}
 
 
-@accepts_datasets
 def compare(
     datasets: Mapping[Any, Any],
     *,
@@ -269,17 +272,22 @@ def compare(
     resamples = _checks.whole(resamples, argument("resamples"), 5)
     if sample_size is not None:
         sample_size = _checks.whole(sample_size, argument("sample_size"), 2)
-    sets, joint = _joined(datasets, reference, kernel)
-    # With two or more datasets, the joined samples end in a reference that is not among the sets.
-    sizes = dict(zip(sets, joint.sizes, strict=False))
-    members = None if groups is None else members_by_dataset(groups, sets, sizes)
-    for name, n in sizes.items():
-        check_size(None if members else sample_size, n, str(name))
-    limits = [n if members else max(_MOST_HELD, 2 * (sample_size or 0)) for n in joint.sizes]
-    if reference is not None:
-        check_size(None, joint.sizes[-1], "reference")
-        limits[-1] = joint.sizes[-1]  # any of its rows may have been copied
-    parts = dict(zip(sets, joint.bind(limits, rng), strict=False))
+    calls = _bound(datasets, reference, kernel, groups)
+    # With two or more datasets, the calls end in a reference that is not among the sets.
+    sets = list(calls)[: max(len(datasets), 2)]
+    names = [*map(str, datasets), "reference"][: len(calls)]
+    with together({str(name): call for name, call in calls.items()}) as (values, kernel):
+        joint = JointSamples(list(zip(names, values, strict=True)), kernel)
+        sizes = dict(zip(sets, joint.sizes, strict=False))
+        labels = {name: calls[name].groups for name in sets}
+        members = None if groups is None else members_by_dataset(labels, sizes)
+        for name, n in sizes.items():
+            check_size(None if members else sample_size, n, str(name))
+        limits = [n if members else max(_MOST_HELD, 2 * (sample_size or 0)) for n in joint.sizes]
+        if reference is not None:
+            check_size(None, joint.sizes[-1], "reference")
+            limits[-1] = joint.sizes[-1]  # any of its rows may have been copied
+        parts = dict(zip(sets, joint.similarities(limits, rng), strict=False))
     if members:
         comparison = _by_groups(parts, sizes, members, sample_size, request, rng)
     else:
@@ -293,10 +301,8 @@ def compare(
     )
 
 
-def _joined(
-    datasets: Any, reference: Any, kernel: KernelLike
-) -> tuple[dict[Any, Any], JointSamples]:
-    """The sets to compare by name, and all the samples, with the reference's last."""
+def _bound(datasets: Any, reference: Any, kernel: KernelLike, groups: Any) -> dict[Any, Bound]:
+    """Each set by its name, with any reference last."""
     if not isinstance(datasets, Mapping) or len(datasets) < (2 if reference is None else 1):
         raise InputError(
             'datasets must name two or more sets of samples, as in {"a": a, "b": b}, '
@@ -305,12 +311,13 @@ def _joined(
     if reference is not None and resolve(kernel).takes_matrix:
         raise InputError("precomputed matrices do not compare samples with a reference. Drop one.")
     sets = dict(datasets)
-    given = [(str(name), samples) for name, samples in datasets.items()]
     if reference is not None:
-        given.append(("reference", reference))
-    if len(sets) == 1:
-        sets[reference_name(sets)] = reference
-    return sets, JointSamples(given, kernel)
+        sets["the reference" if "reference" in sets else "reference"] = reference
+    by_name = groups if isinstance(groups, Mapping) else dict.fromkeys(sets, groups)
+    return {
+        name: bind_named(str(name), samples, kernel, groups=by_name.get(name))
+        for name, samples in sets.items()
+    }
 
 
 def _by_subsets(

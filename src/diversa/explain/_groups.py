@@ -18,12 +18,13 @@ from diversa._core._display import (
     span,
 )
 from diversa._core._errors import EstimateWarning, InputError, argument, message, warn
-from diversa._core._labels import check_alignment
-from diversa._datasets import accepts_datasets
-from diversa.explain._pooling import bind_on_host, members_of
+from diversa.data.dataset._binding import (
+    bind,
+)
+from diversa.explain._pooling import members_of, similarity_on_host
 from diversa.explain._resampling import RESAMPLES, check_unweighted, resampled
 from diversa.kernels._base import Kernel
-from diversa.kernels._resolve import KernelLike, bind
+from diversa.kernels._resolve import KernelLike, similarity_of
 from diversa.kernels._similarity import Similarity
 from diversa.spectral._choice import Request, solve
 from diversa.spectral._result import Spectrum
@@ -135,7 +136,6 @@ class Groups(Tabular):
         return [TextTable(caption, headings, rows)]
 
 
-@accepts_datasets
 def by_group(
     samples: Any,
     labels: Any,
@@ -184,16 +184,19 @@ def by_group(
     (4, True)
     """
     request = Request.checked(_checks.order(q), method, None, rtol, rng)
-    check_alignment(samples, labels, "labels")
-    if sample_size is not None:
-        whole = bind_on_host(kernel, samples, weights)
-        total = solve(whole, request, None, only_qs=True)
-        return at_common_size(whole, members_of(labels, whole.n), request, total, sample_size)[0]
-    whole = bind(kernel, samples, weights)
-    members = members_of(labels, whole.n)
-    # The whole comes first, so that an error counts rows as the user does.
-    total = solve(whole, request, samples, only_qs=True)
-    (groups,) = grouped(whole, members, request, total, samples)
+    with bind(samples, kernel, labels=labels, weights=weights) as call:
+        samples, kernel, labels, weights = call.values, call.kernel, call.labels, call.weights
+        if sample_size is not None:
+            whole = similarity_on_host(kernel, samples, weights)
+            total = solve(whole, request, None, only_qs=True)
+            return at_common_size(whole, members_of(labels, whole.n), request, total, sample_size)[
+                0
+            ]
+        whole = similarity_of(kernel, samples, weights)
+        members = members_of(labels, whole.n)
+        # The whole comes first, so that an error counts rows as the user does.
+        total = solve(whole, request, samples, only_qs=True)
+        (groups,) = grouped(whole, members, request, total, samples)
     if method == "auto" and not groups.exact and not total.kernel.approximates:
         warn(
             message(

@@ -8,9 +8,11 @@ import numpy as np
 from diversa._core import _checks
 from diversa._core._arrays import EPSILON, Array
 from diversa._core._display import Tabular, TextTable, data_frame, fields_for_json, figure
-from diversa._datasets import accepts_datasets
+from diversa.data.dataset._binding import (
+    bind,
+)
 from diversa.explain._factor import Eigenpairs, Factor, factor
-from diversa.explain._pooling import bind_on_host
+from diversa.explain._pooling import similarity_on_host
 from diversa.kernels._resolve import KernelLike
 
 # Tied eigenvalues beyond the last mode are looked at up to this many.
@@ -81,7 +83,6 @@ class Modes(Tabular):
         return [TextTable(caption, ["mode", "eigenvalue", "typical rows", "opposite rows"], rows)]
 
 
-@accepts_datasets
 def modes(
     samples: Any,
     k: int = 10,
@@ -114,8 +115,9 @@ def modes(
     (array([0.75, 0.25]), [array([1, 2, 3]), array([0])])
     """
     k, n_items = _checks.whole(k, "k"), _checks.whole(n_items, "n_items")
-    similarity = bind_on_host(kernel, samples, weights)
-    features, p = factor(similarity, method, rng).held(), similarity.proportions()
+    with bind(samples, kernel, weights=weights) as call:
+        similarity = similarity_on_host(call.kernel, call.values, call.weights)
+        features, p = factor(similarity, method, rng).held(), similarity.proportions()
     features.warn_if_chosen(method, "these modes are")
     return modes_of(features, p, features.axes(p), k, n_items)
 

@@ -5,7 +5,6 @@ log scores, at equal counts, and the interval is Student's for their mean.
 """
 
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,6 @@ from diversa._core import _checks, _progress
 from diversa._core._arrays import Array
 from diversa._core._display import count
 from diversa._core._errors import InputError, argument, message, warn
-from diversa._core._labels import check_alignment
 from diversa.explain._pooling import members_of
 from diversa.explain._resampling import ROUND_OFF, student, subset_scores
 from diversa.kernels._similarity import Similarity
@@ -81,17 +79,13 @@ class Paired(NamedTuple):
         ]
 
 
-def members_by_dataset(
-    groups: Any, sets: dict[Any, Any], sizes: dict[Any, int]
-) -> list[dict[Any, Array]]:
-    """Each dataset's rows by label. ``groups`` has labels by name, or one list for all."""
+def members_by_dataset(groups: dict[Any, Any], sizes: dict[Any, int]) -> list[dict[Any, Array]]:
+    """Each dataset's rows by label."""
     members = []
     for name, n in sizes.items():
-        labels = groups.get(name) if isinstance(groups, Mapping) else groups
-        if labels is None:
+        if (labels := groups[name]) is None:
             raise InputError(GROUPS + f" has no labels for {name!r}. Pass them for every dataset.")
         with _checks.about(str(name)):
-            check_alignment(sets[name], labels, "groups")
             members.append(members_of(labels, n, GROUPS))
     return members
 

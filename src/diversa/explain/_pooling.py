@@ -8,17 +8,17 @@ from diversa._core import _checks
 from diversa._core._arrays import Array, Joined, concatenated, has_device, to_numpy
 from diversa._core._errors import InputError, RowError
 from diversa._core._labels import group_rows, warn_of_spelling_variants
-from diversa.kernels._resolve import KernelLike, bind, resolve
+from diversa.kernels._resolve import KernelLike, resolve, similarity_of
 from diversa.kernels._samples import moved_to_host
 from diversa.kernels._similarity import Similarity
 from diversa.spectral._choice import Request, solve
 
 
-def bind_on_host(kernel: KernelLike, samples: Any, weights: Any = None) -> Similarity:
+def similarity_on_host(kernel: KernelLike, samples: Any, weights: Any = None) -> Similarity:
     """Every row is checked here, so that an error counts rows as the user does."""
     weights = to_numpy(weights) if has_device(weights) else weights
     samples = samples if callable(kernel) else moved_to_host(samples)
-    similarity = bind(kernel, samples, weights).on_host()
+    similarity = similarity_of(kernel, samples, weights).on_host()
     if similarity.from_user:  # only a solver finds negative eigenvalues
         solve(similarity, Request.auto(1, rtol=0.1), None)
     similarity.check_rows()
@@ -67,23 +67,23 @@ class JointSamples:
         self.whole: Similarity | None = None
         self.rows: list[Array] = []
 
-    def bind(self, limits: list[int], rng: "np.random.Generator") -> list[Similarity]:
+    def similarities(self, limits: list[int], rng: "np.random.Generator") -> list[Similarity]:
         """Each dataset's similarity. One with more samples than its limit is cut at random."""
         if resolve(self._kernel).takes_matrix:
-            return [bind_on_host(self._kernel, matrix) for matrix in self._parts]
+            return [similarity_on_host(self._kernel, matrix) for matrix in self._parts]
         counts = zip(self.sizes, limits, strict=True)
         drawn = [np.sort(rng.choice(n, min(n, most), replace=False)) for n, most in counts]
-        whole = self.bind_whole(drawn)
+        whole = self.joined_similarity(drawn)
         return [whole.subset(rows) for rows in self.rows]
 
-    def bind_whole(self, drawn: list[Array], *, in_place: bool = False) -> Similarity:
+    def joined_similarity(self, drawn: list[Array], *, in_place: bool = False) -> Similarity:
         """Join the ``drawn`` rows of each dataset, which must be in ascending order.
 
         ``in_place`` spares two large arrays a copy. Only searches for neighbours can use that.
         """
         starts = np.cumsum([0, *map(len, drawn)])
         try:
-            self.whole = bind_on_host(self._kernel, self._joined(drawn, in_place))
+            self.whole = similarity_on_host(self._kernel, self._joined(drawn, in_place))
         except RowError as error:
             i = int(np.searchsorted(starts, error.row, side="right")) - 1
             row = int(drawn[i][error.row - starts[i]])
@@ -117,7 +117,7 @@ class JointSamples:
         return concatenated(arrays)
 
 
-def bind_with_other(
+def similarity_with_other(
     kernel: KernelLike, samples: Any, other: Any, name: str
 ) -> tuple[Similarity, int]:
     """The similarity of the samples followed by the other set, and how many the samples are."""
@@ -128,7 +128,9 @@ def bind_with_other(
             + ", or pass the samples themselves."
         )
     joint = JointSamples([("samples", samples), (name, other)], kernel)
-    return joint.bind_whole([np.arange(n) for n in joint.sizes], in_place=True), joint.sizes[0]
+    return joint.joined_similarity([np.arange(n) for n in joint.sizes], in_place=True), joint.sizes[
+        0
+    ]
 
 
 def _shape(part: Any) -> str:

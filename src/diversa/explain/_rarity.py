@@ -27,11 +27,12 @@ from diversa._core._arrays import (
     trusted,
 )
 from diversa._core._errors import InputError, argument
-from diversa._core._labels import check_alignment
-from diversa._datasets import accepts_datasets
+from diversa.data.dataset._binding import (
+    bind,
+)
 from diversa.explain._factor import METHODS, Factor, factor
-from diversa.explain._pooling import bind_on_host, members_of
-from diversa.kernels._resolve import KernelLike, bind
+from diversa.explain._pooling import members_of, similarity_on_host
+from diversa.kernels._resolve import KernelLike, similarity_of
 from diversa.kernels._similarity import Features, Similarity
 
 #: The largest group that is solved in a batch.
@@ -88,7 +89,6 @@ def _log_rarities(xp: Any, matrices: Array) -> Array:
     return xp.reshape(-size * logs, (-1,))
 
 
-@accepts_datasets
 def rarity(
     samples: Any,
     *,
@@ -135,11 +135,12 @@ def rarity(
     >>> dv.rarity(["cat", "cat", "cat", "oak"], groups=[0, 0, 1, 1]).round(2)
     array([1., 1., 2., 2.])
     """
-    if groups is None:
-        values = _rarities(bind_on_host(kernel, samples, weights), method, rng)
-    else:
-        check_alignment(samples, groups, "groups")
-        values = _within_groups(samples, groups, kernel, weights, method, rng)
+    with bind(samples, kernel, groups=groups, weights=weights) as call:
+        samples, kernel, weights = call.values, call.kernel, call.weights
+        if groups is None:
+            values = _rarities(similarity_on_host(kernel, samples, weights), method, rng)
+        else:
+            values = _within_groups(samples, call.groups, kernel, weights, method, rng)
     return move_like(values, samples) if is_tensor(samples) else values
 
 
@@ -153,12 +154,12 @@ def _within_groups(
     samples: Any, groups: Any, kernel: KernelLike, weights: Any, method: str, rng: Any
 ) -> Array:
     method = _checks.one_of(method, argument("method"), METHODS)
-    similarity = bind(kernel, detached(samples), weights)
+    similarity = similarity_of(kernel, detached(samples), weights)
     members = members_of(groups, similarity.n, "groups")
     are_small = max(map(len, members.values())) <= LARGEST
     is_batched = are_small and weights is None and method != "nystrom"
     if similarity.from_user or not is_batched:
-        similarity = bind_on_host(kernel, samples, weights)
+        similarity = similarity_on_host(kernel, samples, weights)
     if is_batched:
         with no_autocast(samples):
             return detached(batched_rarities(similarity, members.values()))

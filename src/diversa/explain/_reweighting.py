@@ -11,9 +11,11 @@ from diversa._core import _checks, _progress
 from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, data_frame, fields_for_json, figure
 from diversa._core._errors import EstimateWarning, argument, message, warn
-from diversa._datasets import accepts_datasets
+from diversa.data.dataset._binding import (
+    bind,
+)
 from diversa.explain._factor import Eigenpairs, Factor, Residuals, factor
-from diversa.explain._pooling import bind_on_host
+from diversa.explain._pooling import similarity_on_host
 from diversa.explain._rarity import log_rarities, log_rarities_of_features
 from diversa.kernels._base import Kernel
 from diversa.kernels._resolve import KernelLike
@@ -86,7 +88,6 @@ class Reweighting(Tabular):
         return [TextTable(caption, ["", "value"], rows)]
 
 
-@accepts_datasets
 def reweight(
     samples: Any,
     *,
@@ -120,8 +121,9 @@ def reweight(
     array([0.25, 0.25, 0.5 ])
     """
     rtol = _checks.positive(rtol, argument("rtol"))
-    similarity = bind_on_host(kernel, samples)
-    features = factor(similarity, method, rng).held()
+    with bind(samples, kernel) as call:
+        similarity = similarity_on_host(call.kernel, call.values)
+        features = factor(similarity, method, rng).held()
     features.warn_if_chosen(method, "these weights and scores are")
     weights, logs, log_bound = _climb(features, math.log1p(rtol))
     score, original, bound = math.exp(max(logs)), math.exp(logs[0]), math.exp(log_bound)

@@ -4,27 +4,31 @@ The numbers are those of ``spectrum``, ``by_group`` and the relatives of ``vendi
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from diversa._core import _checks
 from diversa._core._arrays import on_device, scalar
 from diversa._core._display import order_for_json
 from diversa._core._errors import InputError, Message, argument, message, warn
-from diversa._datasets import Prepared, meant_for, prepared
-from diversa.data._shards import locating
-from diversa.data.dataset._dataset import Dataset
+from diversa.data.dataset._binding import (
+    Bound,
+    bind,
+)
+from diversa.data.dataset._dataset import Dataset, view_of
+from diversa.data.dataset._per_row import PerRow
 from diversa.explain._groups import Groups, at_common_size, grouped
-from diversa.explain._pooling import bind_on_host, members_of
+from diversa.explain._pooling import members_of, similarity_on_host
 from diversa.explain._resampling import RESAMPLES, check_size, check_unweighted, resampled
 from diversa.kernels._base import Kernel
-from diversa.kernels._resolve import KernelLike, bind
+from diversa.kernels._resolve import KernelLike, similarity_of
 from diversa.kernels._similarity import Similarity
-from diversa.measures._of_dataset import dataset_spectrum, doubt_of_units
+from diversa.measures._of_table import doubt_of_units, table_spectrum
 from diversa.measures._relatives import (
     Conditioned,
     Ratio,
-    bind_conditions,
     mean_quality,
+    similarity_of_conditions,
     within_conditions,
 )
 from diversa.spectral._choice import Request, solve
@@ -42,7 +46,7 @@ class Extras:
     sample_size: int | str | None = None
 
     @property
-    def columns(self) -> dict[str, str | None]:
+    def columns(self) -> dict[str, Any]:
         return {"labels": self.labels, "conditions": self.conditions, "quality": self.quality}
 
 
@@ -64,59 +68,47 @@ def summarize(
     checkpoint: str | None = None,
     device: str | None = None,
 ) -> Summary:
-    dataset = meant_for(dataset, kernel, weights=weights, **extras.columns)
-    if checkpoint or (extras == Extras() and not dataset._kind.suffixes):
-        spectrum = dataset_spectrum(
-            dataset, kernel, weights, request, checkpoint=checkpoint, device=device
-        )
-        summary = of_spectrum(spectrum, dataset, request)
-    else:
-        summary = _with_extras(dataset, kernel, weights, request, extras, device)
+    call = bind(dataset, kernel, weights=weights, **extras.columns)
+    assert call.view is not None
+    with call:
+        if checkpoint or (extras == Extras() and not call.view.kind.suffixes):
+            summary = of_spectrum(
+                table_spectrum(call, request, checkpoint, device), dataset, request
+            )
+        else:
+            scores = _at_size if extras.sample_size else partial(_whole, device=device)
+            result, used = scores(call, request, extras)
+            notes, facts = view_of(dataset).account()
+            summary = Summary(result | facts, used, notes)
     for row in summary.result["scores"]:
-        if doubt := doubt_of_units(dataset, kernel, row["q"], row["vendi"]):
+        if doubt := doubt_of_units(call, row["q"], row["vendi"]):
             summary.notes.append(doubt)
     return summary
 
 
-def _with_extras(
-    dataset: Dataset,
-    kernel: KernelLike,
-    weights: str | None,
-    request: Request,
-    extras: Extras,
-    device: str | None,
-) -> Summary:
-    data = prepared(dataset, kernel)
-    with locating(data.contents.where):
-        if extras.sample_size:
-            result, used = _at_size(data, data.kernel(kernel), weights, request, extras)
-        else:
-            result, used = _whole(data, data.kernel(kernel), weights, request, extras, device)
-    return Summary(result | dataset._facts(), used, dataset.notes)
-
-
 def of_spectrum(spectrum: Spectrum, dataset: Dataset, request: Request) -> Summary:
-    notes = dataset.notes
+    notes, facts = view_of(dataset).account()
     caveat = spectrum.kernel.caveat(spectrum.ceiling, spectrum.n_samples)
     if caveat and not request.truncate:
         notes.append("note: " + caveat)
-    return Summary(spectrum.to_dict(request.qs) | dataset._facts(), spectrum.kernel, notes)
+    return Summary(spectrum.to_dict(request.qs) | facts, spectrum.kernel, notes)
 
 
 def _whole(
-    data: Prepared,
-    kernel: Kernel,
-    weights: str | None,
+    call: Bound,
     request: Request,
     extras: Extras,
     device: str | None,
 ) -> tuple[dict[str, Any], Kernel]:
     """The scores of all the rows, and the kernel as it was used."""
-    values, labels = data.contents.values, _labels(data, request, extras)
-    quality = data.per_row("quality", extras.quality)
-    conditions = data.per_row("conditions", extras.conditions)
-    given = None if conditions is None else bind_conditions(conditions, extras.condition_kernel)
-    similarity = bind(kernel, on_device(values, device), data.per_row("weights", weights))
+    values, labels = call.values, _labels(call, request, extras)
+    quality, conditions = call.quality, call.conditions
+    given = (
+        None
+        if conditions is None
+        else similarity_of_conditions(conditions, extras.condition_kernel)
+    )
+    similarity = similarity_of(call.kernel, on_device(values, device), call.weights)
     spectrum = solve(similarity, request, None)
     result = spectrum.to_dict(request.qs)
     relatives: dict[str, Ratio] = {}
@@ -132,7 +124,7 @@ def _whole(
         row |= {name: ratio.to_dict(order) for name, ratio in relatives.items()}
     if labels is not None:
         groups = grouped(similarity, members_of(labels, similarity.n), request, spectrum, None)
-        result["by"] = _as_spelled(groups, data, extras)
+        result["by"] = _as_spelled(groups, call, extras)
     return result, spectrum.kernel
 
 
@@ -150,19 +142,17 @@ def _within(
     return within._asdict() | {"scores": scores}
 
 
-def _at_size(
-    data: Prepared, kernel: Kernel, weights: str | None, request: Request, extras: Extras
-) -> tuple[dict[str, Any], Kernel]:
+def _at_size(call: Bound, request: Request, extras: Extras) -> tuple[dict[str, Any], Kernel]:
     """The scores of random subsets of one size, and the kernel as it was used."""
-    values, labels = data.contents.values, _labels(data, request, extras)
-    whole = bind_on_host(kernel, values, data.per_row("weights", weights))
+    values, labels = call.values, _labels(call, request, extras)
+    whole = similarity_on_host(call.kernel, values, call.weights)
     check_unweighted(whole)
     size: Any = extras.sample_size
     result: dict[str, Any] = {}
     if labels is not None:
         total = solve(whole, request, None)
         groups = at_common_size(whole, members_of(labels, whole.n), request, total, size)
-        size, result["by"] = groups[0].sample_size, _as_spelled(groups, data, extras)
+        size, result["by"] = groups[0].sample_size, _as_spelled(groups, call, extras)
     elif size == "smallest":
         raise InputError(
             message(
@@ -187,17 +177,17 @@ def _at_size(
     return result, whole.kernel
 
 
-def _labels(data: Prepared, request: Request, extras: Extras) -> Any:
+def _labels(call: Bound, request: Request, extras: Extras) -> Any:
     """The labels asked for, or else the subfolders of images. A truncated score has no groups."""
     if request.truncate:
         return None
-    return data.per_row("labels", extras.labels) if extras.labels else data.subfolders()
+    return call.labels if extras.labels else call.subfolders()
 
 
-def _as_spelled(by_order: list[Groups], data: Prepared, extras: Extras) -> list[dict[str, Any]]:
+def _as_spelled(by_order: list[Groups], call: Bound, extras: Extras) -> list[dict[str, Any]]:
     """In the JSON, the labels of a file of text are strings, even those that spell numbers."""
     results = [groups.to_dict() for groups in by_order]
-    if extras.labels and data.column("labels", extras.labels).is_text:
+    if extras.labels and call.per_row("labels", PerRow.is_text):
         for result in results:
             for group in result["groups"]:
                 group["label"] = str(group["label"])

@@ -1,15 +1,15 @@
 """The texts behind some samples, and the words that set a part of them apart."""
 
+from collections.abc import Iterable
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
 from diversa._core._arrays import Array
 from diversa._core._locks import importing
-from diversa._datasets import prepared
-from diversa.data.dataset._contents import Contents
-from diversa.data.dataset._dataset import Dataset
+from diversa.data.dataset._binding import (
+    Bound,
+)
 from diversa.data.dataset._originals import originals
 from diversa.kinds.text import _tokens
 from diversa.kinds.text._kind import TEXT
@@ -20,15 +20,11 @@ _TOPICS = 200
 _MORE_STOP_WORDS = {"did", "does", "didn", "doesn", "don", "hasn", "haven", "isn", "wasn", "won"}
 
 
-def contents_of(samples: Any, kernel: Any = None, **per_row: Any) -> Contents | None:
-    """What a Dataset holds for a call with these arguments. None for other samples."""
-    return prepared(samples, kernel, **per_row).contents if isinstance(samples, Dataset) else None
-
-
-def all_texts(sets: list[Any], parts: list[Contents | None]) -> list[str] | None:
+def all_texts(sets: Iterable[Bound]) -> list[str] | None:
     """The texts of all these sets in turn, embedded or not. None if one has no texts."""
     texts: list[str] = []
-    for samples, contents in zip(sets, parts, strict=True):
+    for call in sets:
+        samples, contents = call.data, call.samples
         if contents is not None and contents.kind == TEXT:
             rows = range(len(contents.rows))
             kind, by_row = originals(contents, rows)

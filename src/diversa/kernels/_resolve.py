@@ -5,7 +5,6 @@ from typing import Any, TypeAlias
 
 from diversa._core._arrays import no_autocast
 from diversa._core._errors import InputError
-from diversa._core._labels import check_alignment
 from diversa.kernels._base import NAMED, Kernel
 from diversa.kernels._custom import Function
 from diversa.kernels._similarity import Similarity
@@ -15,9 +14,8 @@ from diversa.kinds._registry import kind_of
 KernelLike: TypeAlias = str | Kernel | Callable[[Any, Any], Any] | None
 
 
-def bind(kernel: KernelLike, samples: Any, weights: Any) -> Similarity:
+def similarity_of(kernel: KernelLike, samples: Any, weights: Any) -> Similarity:
     """Without a kernel, the samples' kind chooses one."""
-    check_alignment(samples, weights, "weights")
     if kernel is None:
         kernel = kind_of(samples).kernel
     with no_autocast(samples):

@@ -27,7 +27,10 @@ from diversa._core._display import (
     order_for_json,
 )
 from diversa._core._errors import InputError, message
-from diversa.data.dataset._dataset import Dataset
+from diversa.data.dataset._binding import bind
+from diversa.data.dataset._dataset import Dataset, view_of
+from diversa.data.dataset._samples import Numbers
+from diversa.data.dataset._view import abundances_of
 from diversa.measures._community import (
     Site,
     checked_counts,
@@ -260,17 +263,19 @@ def _opened(abundance: Any, similarity: Any) -> tuple[Any, Any, list[str] | None
         sites = [str(name) for name in abundance.index]
     if not isinstance(abundance, Dataset) and not isinstance(similarity, Dataset):
         return abundance, similarity, sites
-    from diversa.data.dataset._abundances import abundances_of, named_matrix
-
     species = species_of(abundance)
     if isinstance(abundance, Dataset):
-        abundance, sites, species = abundances_of(abundance)
+        abundance, sites, species = abundances_of(view_of(abundance))
     if isinstance(similarity, Dataset):
-        matrix, rows, columns = named_matrix(similarity)
-        try:
+        numbers = bind(similarity, "precomputed").samples
+        if not isinstance(numbers, Numbers):
+            raise InputError(
+                f"{view_of(similarity).files.name} is no whole matrix of similarities. "
+                "Read one without a kind."
+            )
+        (matrix, rows), columns = numbers.matrix(), numbers.use.used if numbers.use.named else None
+        with _checks.about(numbers.name):
             similarity = in_order_of(species, matrix, rows, columns)
-        except InputError as error:
-            raise InputError(f"{similarity._reader.files.name}: {error}") from None
     elif hasattr(similarity, "columns"):
         similarity = matched(similarity, species)
     return abundance, similarity, sites

@@ -16,9 +16,11 @@ from diversa._core import _checks
 from diversa._core._arrays import Array, converted_like, is_tensor, move_like, scalar, to_numpy
 from diversa._core._display import rounded
 from diversa._core._errors import EstimateWarning, InputError, argument, message, warn
-from diversa._core._labels import check_alignment, group_rows, warn_of_spelling_variants
-from diversa._datasets import accepts_datasets
-from diversa.kernels._resolve import KernelLike, bind
+from diversa._core._labels import group_rows, warn_of_spelling_variants
+from diversa.data.dataset._binding import (
+    bind,
+)
+from diversa.kernels._resolve import KernelLike, similarity_of
 from diversa.kernels._samples import first_copies
 from diversa.kernels._similarity import Product, Similarity
 from diversa.kinds.text._tokens import holds_text
@@ -150,7 +152,6 @@ class Conditioned:
         return spectrum if is_tensor(self._similarity.data) else replace(spectrum, _like=None)
 
 
-@accepts_datasets
 def conditional_vendi(
     samples: Any,
     conditions: Any,
@@ -195,20 +196,20 @@ def conditional_vendi(
     2.0
     """
     request = Request.checked(_checks.order(q), method, None, rtol, rng)
-    similarity = bind(kernel, samples, weights)
-    check_alignment(samples, conditions, "conditions")
-    given = bind_conditions(conditions, condition_kernel)
-    score = _number(Conditioned(similarity, given, request, samples).conditional(), request)
-    # Classes have no likeness to mislead, and a loss should not pay for the check at each step.
-    are_classes = condition_kernel is None and _single_numbers(conditions) is not None
-    if not (are_classes or similarity.differentiable or given.differentiable):
-        within = within_conditions(similarity, given, request)
-        if caveat := within and within.caveat(request.qs[0], scalar(score)):
-            warn(caveat, UserWarning)
-    return score
+    with bind(samples, kernel, weights=weights, conditions=conditions) as call:
+        samples, conditions = call.values, call.conditions
+        similarity = similarity_of(call.kernel, samples, call.weights)
+        given = similarity_of_conditions(conditions, condition_kernel)
+        score = _number(Conditioned(similarity, given, request, samples).conditional(), request)
+        # Classes have no likeness to mislead, and a loss should not pay for the check at each step.
+        are_classes = condition_kernel is None and _single_numbers(conditions) is not None
+        if not (are_classes or similarity.differentiable or given.differentiable):
+            within = within_conditions(similarity, given, request)
+            if caveat := within and within.caveat(request.qs[0], scalar(score)):
+                warn(caveat, UserWarning)
+        return score
 
 
-@accepts_datasets
 def information_vendi(
     samples: Any,
     conditions: Any,
@@ -241,13 +242,15 @@ def information_vendi(
     2.0
     """
     request = Request.checked(_checks.order(q), method, None, rtol, rng)
-    similarity = bind(kernel, samples, weights)
-    check_alignment(samples, conditions, "conditions")
-    both = Conditioned(similarity, bind_conditions(conditions, condition_kernel), request, samples)
-    return _number(both.information(), request)
+    with bind(samples, kernel, weights=weights, conditions=conditions) as call:
+        samples, conditions = call.values, call.conditions
+        similarity = similarity_of(call.kernel, samples, call.weights)
+        both = Conditioned(
+            similarity, similarity_of_conditions(conditions, condition_kernel), request, samples
+        )
+        return _number(both.information(), request)
 
 
-@accepts_datasets
 def quality_vendi(
     samples: Any,
     quality: Any,
@@ -280,10 +283,10 @@ def quality_vendi(
     1.4
     """
     request = Request.checked(_checks.order(q), method, None, rtol, rng)
-    similarity = bind(kernel, samples, weights)
-    check_alignment(samples, quality, "quality")
-    mean = mean_quality(quality, similarity.proportions())
-    spectrum = solve(similarity, request, samples, only_qs=True)
+    with bind(samples, kernel, weights=weights, quality=quality) as call:
+        similarity = similarity_of(call.kernel, call.values, call.weights)
+        mean = mean_quality(call.quality, similarity.proportions())
+        spectrum = solve(similarity, request, call.values, only_qs=True)
     mean = scalar(mean) if spectrum._like is None else converted_like(mean, spectrum._like)
     return _number(Ratio([(spectrum, 1)], mean), request)
 
@@ -302,14 +305,14 @@ def checked_quality(quality: Any, n: int) -> Array:
     return values
 
 
-def bind_conditions(conditions: Any, kernel: KernelLike) -> Similarity:
+def similarity_of_conditions(conditions: Any, kernel: KernelLike) -> Similarity:
     """The similarity of the conditions. Without a kernel, whole numbers name classes."""
     if kernel is None and (numbers := _single_numbers(conditions)) is not None:
         conditions = _one_hot(numbers)
     elif kernel is None and holds_text(conditions):
         warn_of_spelling_variants(conditions)
     with _checks.about(_CONDITIONS):
-        return bind(kernel, conditions, None)
+        return similarity_of(kernel, conditions, None)
 
 
 def _single_numbers(conditions: Any) -> Array | None:

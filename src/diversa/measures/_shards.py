@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Self
@@ -12,24 +12,48 @@ from typing import Any, Self
 import numpy as np
 
 from diversa._core import _checks, _progress
-from diversa._core._errors import InputError, argument, message
+from diversa._core._arrays import Array, on_device, precision_of
+from diversa._core._display import count
+from diversa._core._errors import InputError, RowError, argument, locating, message
 from diversa.data import _remote
 from diversa.data._files import Files
-from diversa.data._reading import Options, Reading, naming
-from diversa.data._shards import Columns, Shards, locating
+from diversa.data._reading import Options, Reading, naming, reading_notes
+from diversa.data.dataset._binding import Bound, is_name
+from diversa.data.dataset._samples import facts_of, saved_model
+from diversa.data.dataset._view import Account
+from diversa.data.meaning._numbers import Batch, FirstColumns, NumberPass
+from diversa.data.tables._table import Table
 from diversa.kernels._base import StreamingKernel
 from diversa.kernels._resolve import KernelLike, resolve
 from diversa.kernels._standardized import Moments
-from diversa.kinds._numbers import kind_of_columns
-from diversa.measures._stream import summed
+from diversa.kinds._numbers import NUMBERS, kind_of_columns
 from diversa.spectral import _accumulator
-from diversa.spectral._accumulator import State, state_spectrum
+from diversa.spectral._accumulator import State, batch_state, state_spectrum
 from diversa.spectral._choice import Request, truncated
 from diversa.spectral._result import Spectrum
 from diversa.storage._atomic import check_destination, writing
 
 # A checkpoint is saved after each shard, unless that would take over this share of the time.
 _SAVING = 0.05
+
+
+def summed(
+    batches: Iterable[Batch],
+    kernel: StreamingKernel,
+    request: Request,
+    device: Any,
+    origin: Array = None,
+) -> State:
+    """The sum over the batches. ``origin`` is the mean to subtract, for a kernel that centres."""
+    state = State()
+    for batch in batches:
+        precision = request.precision(precision_of(batch.values))
+        try:
+            values = on_device(batch.values, device)
+            state += batch_state(kernel, values, batch.weights, precision, origin)
+        except RowError as error:
+            raise RowError(batch.first_row + error.row, error.problem) from None
+    return state
 
 
 @dataclass(frozen=True)
@@ -72,35 +96,80 @@ class Job:
         kernel = resolve(kind_of_columns(names).kernel_for(len(names)))
         return replace(self, kernel=kernel.by_shard(), is_default=False)
 
-    def shard_moments(self, path: str, columns: Columns) -> Moments:
-        shards = Shards(Files([path]), self.options, columns)
-        with locating(shards.where):
-            batches = ((batch.first_row, batch.values, batch.weights) for batch in shards.batches())
+    def shard_moments(self, path: str, columns: FirstColumns) -> Moments:
+        run = self._pass([path], columns)
+        with locating(run.where):
+            batches = ((batch.first_row, batch.values, batch.weights) for batch in run.batches())
             moments: Moments = self.kernel.origin_of(batches)
         return moments
 
     def with_moments(self, parts: Sequence[Moments]) -> Self:
         return replace(self, moments=reduce(Moments.merged, parts))
 
-    def columns(self, paths: Sequence[str]) -> Columns:
+    def columns(self, paths: Sequence[str]) -> FirstColumns:
         """The columns of the first shard that has rows. Every other shard must have them too."""
-        shards = Shards(Files(paths), self.options)
-        next(shards.batches())
-        assert shards.columns is not None
-        return shards.columns
+        run = self._pass(paths, None)
+        next(run.batches())
+        assert run.first_columns is not None
+        return run.first_columns
 
-    def shard(self, path: str, columns: Columns) -> tuple[State, Reading]:
-        shards = Shards(Files([path]), self.options, columns)
+    def shard(self, path: str, columns: FirstColumns) -> tuple[State, Reading]:
+        run = self._pass([path], columns)
         device = _checks.solver_device(self.device)  # here, since a worker has its own devices
-        with locating(shards.where):
-            state = summed(shards.batches(), self.kernel, self.request, device, self.moments)
-        return state, shards.readings[0]
+        with locating(run.where):
+            state = summed(run.batches(), self.kernel, self.request, device, self.moments)
+        return state, run.readings[0]
 
     def spectrum(self, state: State) -> Spectrum:
         return truncated(state_spectrum(state, self.kernel), self.request.truncate)
 
+    def _pass(self, paths: Sequence[str], columns: FirstColumns | None) -> NumberPass:
+        table = Table(Files(paths), replace(self.options, kind=NUMBERS))
+        return NumberPass(table, self.options, columns)
 
-def resumable(
+
+def shard_job(call: Bound, request: Request, device: str | None) -> Job:
+    """Prepare to sum a dataset a shard at a time. No more than its first rows are read here."""
+    view, weights = call.view, call.arguments.get("weights")
+    assert view is not None
+    if weights is not None and not is_name(weights):
+        raise InputError("weights must name a column here. Add one to the data, and pass its name.")
+    options, named = view.options, view.options.kind
+    # Files that only a cluster can see are taken for numbers.
+    is_here = all(map(os.path.exists, view.files.local_paths[:1]))
+    is_raw = options.embeddings or options.skip_bad or (named and named.has_items)
+    if is_raw or not view.is_whole or (is_here and view.kind.has_items):
+        raise InputError(
+            f"only whole files of numbers go a shard at a time, and {view.files.name} holds raw "
+            "items, embeddings in memory or some of the rows. Save the embeddings, and read those."
+        )
+    saved_model(view.files.local_paths)  # which refuses shards of two models
+    kernel = named.kernel if call.given_kernel is None and named else call.given_kernel
+    options = replace(options, weights=weights and os.fspath(weights))
+    return Job.checked(kernel, request, options, device)
+
+
+def note_readings(
+    call: Bound, readings: list[Reading], resumed: int = 0, checkpoint: str | None = None
+) -> None:
+    """Let the dataset tell how its shards were read, without reading them again."""
+    assert call.view is not None
+    names = next((reading.use.columns for reading in readings if reading.use.used), None)
+    kind = call.view.options.kind or (call.view.kind if names is None else kind_of_columns(names))
+    notes = reading_notes(readings)
+    notes += [f"took {count(resumed, 'shard')} from {checkpoint}"] * bool(resumed)
+    call.view.contents.account = Account(notes, facts_of(readings, kind) | {"resumed": resumed})
+
+
+def checkpointed(call: Bound, request: Request, device: str | None, path: str) -> Spectrum:
+    assert call.view is not None
+    job = shard_job(call, request, device)
+    job, state, readings, resumed = _resumable(job, call.view.files.paths, path)
+    note_readings(call, readings, resumed, path)
+    return job.spectrum(state)
+
+
+def _resumable(
     job: Job, paths: Sequence[str], checkpoint: str
 ) -> tuple[Job, State, list[Reading], int]:
     """Sum the shards that the checkpoint lacks, and save the progress in it.
@@ -112,7 +181,7 @@ def resumable(
     signatures, columns = list(map(_signature, paths)), job.columns(paths)
     precision = job.request.precision("float32")
     # Tuples become lists on the way through JSON, as they are in what is loaded.
-    run = json.loads(json.dumps([_stored_options(job.options), precision, columns.reading.used]))
+    run = json.loads(json.dumps([_stored_options(job.options), precision, columns.use.used]))
     job, state, done = _load(checkpoint, job, columns, run, signatures)
     if job.kernel.needs_origin and job.moments is None:
         job = job.with_moments([job.shard_moments(path, columns) for path in paths])
@@ -183,14 +252,14 @@ def _signature(path: str) -> str:
 
 
 def _load(
-    path: str, job: Job, columns: Columns, run: Any, signatures: list[str]
+    path: str, job: Job, columns: FirstColumns, run: Any, signatures: list[str]
 ) -> tuple[Job, State, list[str]]:
     """The job as the checkpoint began it, its sum, and the signatures of the shards in that."""
     if not os.path.exists(path):
-        return job.for_columns(columns.reading.columns), State(), []
+        return job.for_columns(columns.use.columns), State(), []
     state, saved_kernel, header = _accumulator.load(path)
     if saved_kernel != job.kernel:  # or else it began under cosine, and goes on so
-        job = job.for_columns(columns.reading.columns)
+        job = job.for_columns(columns.use.columns)
     fix = "Name another checkpoint, or delete this one to start again."
     shards = header.get("shards")
     if not isinstance(shards, dict) or not isinstance(shards.get("done"), list):

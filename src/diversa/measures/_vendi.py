@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from diversa._core import _checks, _memory
-from diversa._core._errors import EstimateWarning, InputError, as_input_errors, warn
-from diversa._core._labels import check_alignment
-from diversa._datasets import is_table, meant_for
+from diversa._core._errors import EstimateWarning, InputError, warn
+from diversa.data.dataset._binding import (
+    Bound,
+    bind,
+)
 from diversa.data.dataset._dataset import Dataset
-from diversa.data.dataset._read import read
-from diversa.kernels._resolve import KernelLike, bind
+from diversa.kernels._resolve import KernelLike, similarity_of
+from diversa.measures._of_table import doubt_of_units, table_spectrum
 from diversa.spectral._choice import Request, solve
 from diversa.spectral._result import Spectrum
 
@@ -97,7 +99,8 @@ def vendi(
     1.8
     """
     request = Request.checked(_checks.order(q), method, truncate, rtol, rng, landmarks)
-    result = _solve(samples, kernel, weights, request, memory, checkpoint, device, only_qs=True)
+    call = bind(samples, kernel, weights=weights, skips_empty=True)
+    result = _solve(call, request, memory, checkpoint, device, only_qs=True)
     if method == "auto" and result._is_estimate(request.qs[0]):
         low, high = map(float, result.interval(q))
         warn(
@@ -107,11 +110,8 @@ def vendi(
             EstimateWarning,
         )
     score = result.vendi(q)
-    if isinstance(samples, Dataset):
-        from diversa.measures._of_dataset import doubt_of_units
-
-        if doubt := doubt_of_units(meant_for(samples, kernel, weights=weights), kernel, q, score):
-            warn(doubt, UserWarning)
+    if isinstance(samples, Dataset) and (doubt := doubt_of_units(call, q, score)):
+        warn(doubt, UserWarning)
     return score
 
 
@@ -154,39 +154,20 @@ def spectrum(
     ('covariance', True, 1.6)
     """
     request = Request.checked(qs, method, truncate, rtol, rng, landmarks)
-    return _solve(samples, kernel, weights, request, memory, checkpoint, device, only_qs=False)
+    call = bind(samples, kernel, weights=weights, skips_empty=True)
+    return _solve(call, request, memory, checkpoint, device, only_qs=False)
 
 
 def _solve(
-    samples: Any,
-    kernel: KernelLike,
-    weights: Any,
-    request: Request,
-    memory: Any,
-    checkpoint: Any,
-    device: Any,
-    *,
-    only_qs: bool,
+    call: Bound, request: Request, memory: Any, checkpoint: Any, device: Any, *, only_qs: bool
 ) -> Spectrum:
-    with _memory.budget(memory), as_input_errors():
-        if is_table(samples, kernel):
-            check_alignment(samples, weights, "weights")
-            samples = read(samples)
-        if isinstance(samples, Dataset):
-            from diversa.measures._of_dataset import dataset_spectrum
-
+    with _memory.budget(memory), call:
+        if call.view is not None:
             device = _checks.solver_device(device)
-            return dataset_spectrum(
-                samples,
-                kernel,
-                weights,
-                request,
-                checkpoint=checkpoint,
-                device=device,
-                only_qs=only_qs,
-            )
+            return table_spectrum(call, request, checkpoint, device, only_qs=only_qs)
         if checkpoint is not None:
             raise InputError("checkpoint is for shards in files. Open them with dv.read first.")
         if device is not None:
             raise InputError("device is for a Dataset. Pass other samples as a tensor on it.")
-        return solve(bind(kernel, samples, weights), request, samples, only_qs=only_qs)
+        similarity = similarity_of(call.kernel, call.values, call.weights)
+        return solve(similarity, request, call.values, only_qs=only_qs)

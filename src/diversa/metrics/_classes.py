@@ -8,11 +8,12 @@ from diversa._core import _checks
 from diversa._core._arrays import Array, first_true, slices
 from diversa._core._errors import InputError
 from diversa._core._labels import group_rows
-from diversa._datasets import accepts_datasets
+from diversa.data.dataset._binding import (
+    bind,
+)
 from diversa.metrics._input import features
 
 
-@accepts_datasets
 def inception_score(probabilities: Any, *, splits: int = 1) -> float:
     """``exp(mean KL(p(y|x) || p(y)))``, from any classifier's view of the samples.
 
@@ -39,16 +40,18 @@ def inception_score(probabilities: Any, *, splits: int = 1) -> float:
     from scipy.special import entr
 
     splits = _checks.whole(splits, "splits")
-    p = features(probabilities, "probabilities", splits)
+    call = bind(probabilities)
+    p = features(call.values, "probabilities", splits)
     scores, start = [], 0
-    for part in np.array_split(p, splits):
-        total, entropy = np.zeros(p.shape[1]), 0.0
-        for rows in slices(len(part), 4096):
-            block = _normalized(part[rows], start + rows.start)
-            total += block.sum(axis=0)
-            entropy += entr(block).sum()
-        scores.append(np.exp(entr(total / len(part)).sum() - entropy / len(part)))
-        start += len(part)
+    with call:
+        for part in np.array_split(p, splits):
+            total, entropy = np.zeros(p.shape[1]), 0.0
+            for rows in slices(len(part), 4096):
+                block = _normalized(part[rows], start + rows.start)
+                total += block.sum(axis=0)
+                entropy += entr(block).sum()
+            scores.append(np.exp(entr(total / len(part)).sum() - entropy / len(part)))
+            start += len(part)
     return float(np.mean(scores))
 
 
@@ -63,7 +66,6 @@ def _normalized(p: Array, first_row: int) -> Array:
     return p / sums[:, None]
 
 
-@accepts_datasets
 def mode_count(predictions: Any, *, min_count: int = 1) -> int:
     """The number of classes that the samples fall in.
 
@@ -86,6 +88,7 @@ def mode_count(predictions: Any, *, min_count: int = 1) -> int:
     2
     """
     min_count = _checks.whole(min_count, "min_count")
+    predictions = bind(predictions).values
     if _has_rows_of_scores(predictions):
         predictions = features(predictions, "predictions").argmax(axis=1)
     groups = group_rows(predictions, "predictions")

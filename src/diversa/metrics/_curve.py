@@ -11,7 +11,6 @@ from diversa._core import _checks
 from diversa._core._arrays import Array
 from diversa._core._display import data_frame, fields_for_json
 from diversa._core._locks import importing
-from diversa._datasets import accepts_datasets
 from diversa.metrics._input import pair
 
 _SLOPES = np.tan(np.linspace(1e-10, np.pi / 2 - 1e-10, 1001))
@@ -51,7 +50,6 @@ class PrecisionRecallCurve:
         return data_frame({"precision": self.precision, "recall": self.recall})
 
 
-@accepts_datasets
 def precision_recall_curve(
     real: Any,
     fake: Any,

@@ -5,6 +5,7 @@ from typing import Any
 from diversa._core import _checks
 from diversa._core._arrays import Array, to_numpy
 from diversa._core._errors import InputError, RowError
+from diversa.data.dataset._binding import bind, together
 
 
 def features(data: Any, name: str, least: int = 1) -> Array:
@@ -22,7 +23,9 @@ def features(data: Any, name: str, least: int = 1) -> Array:
 
 def pair(real: Any, fake: Any, least: int) -> tuple[Array, Array]:
     """The ``features`` of two sets, which must be equally wide."""
-    a, b = features(real, "real", least), features(fake, "fake", least)
+    sets = {"real": bind(real), "fake": bind(fake)}
+    with together(sets) as ((real, fake), _):
+        a, b = features(real, "real", least), features(fake, "fake", least)
     if a.shape[1] != b.shape[1]:
         raise InputError(
             f"real has {a.shape[1]:,} features, and fake has {b.shape[1]:,}. "

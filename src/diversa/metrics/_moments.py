@@ -7,15 +7,16 @@ import numpy as np
 from diversa._core import _memory, _threads
 from diversa._core._arrays import Array, densify, no_autocast, scalar, slices
 from diversa._core._errors import InputError
-from diversa._datasets import accepts_datasets
-from diversa.kernels._resolve import KernelLike, bind
+from diversa.data.dataset._binding import (
+    bind,
+)
+from diversa.kernels._resolve import KernelLike, similarity_of
 from diversa.kernels._similarity import Features, Similarity
 from diversa.metrics._input import features, pair
 
 _ROWS = 4096
 
 
-@accepts_datasets
 def intdiv(samples: Any, *, kernel: KernelLike = None, weights: Any = None) -> float:
     """One minus the mean similarity of all pairs, each sample with itself included.
 
@@ -35,8 +36,8 @@ def intdiv(samples: Any, *, kernel: KernelLike = None, weights: Any = None) -> f
     >>> dv.metrics.intdiv([[1, 0], [0, 1]])
     0.5
     """
-    with no_autocast(samples):
-        return 1 - mean_similarity(bind(kernel, samples, weights))
+    with bind(samples, kernel, weights=weights) as call, no_autocast(samples):
+        return 1 - mean_similarity(similarity_of(call.kernel, call.values, call.weights))
 
 
 def mean_similarity(similarity: Similarity, power: float = 1) -> float:
@@ -58,7 +59,6 @@ def mean_similarity(similarity: Similarity, power: float = 1) -> float:
     return sum(sums)
 
 
-@accepts_datasets
 def frechet_distance(real: Any, fake: Any) -> float:
     """The squared Fréchet distance between Gaussians fitted to two sets of features.
 
@@ -102,7 +102,6 @@ def _gaussian(x: Array) -> tuple[Array, Array]:
     return mean, (vectors * np.sqrt(np.maximum(values, 0))).T
 
 
-@accepts_datasets
 def rankme(embeddings: Any) -> float:
     """The effective rank: ``exp(-sum p ln p)``, where ``p = s / sum(s) + 1e-7``.
 
@@ -124,7 +123,7 @@ def rankme(embeddings: Any) -> float:
     >>> round(dv.metrics.rankme([[1, 0], [0, 1], [1, 0], [0, 1]]), 4)
     2.0
     """
-    x = features(embeddings, "embeddings")
+    x = features(bind(embeddings).values, "embeddings")
     x = x if len(x) >= x.shape[1] else x.T
     side = x.shape[1]
     _memory.require(64 * side**2, f"the singular values of {side:,} features", "Use fewer rows.")

@@ -13,7 +13,6 @@ import numpy as np
 from diversa._core import _checks, _threads
 from diversa._core._arrays import EPSILON, Array, slices
 from diversa._core._display import data_frame
-from diversa._datasets import accepts_datasets
 from diversa.metrics._input import pair
 
 _TILE = 1024
@@ -59,7 +58,6 @@ class PRDC:
         return data_frame({name: [value] for name, value in self.to_dict().items()})
 
 
-@accepts_datasets
 def prdc(real: Any, fake: Any, k: int = 5) -> PRDC:
     """Precision and recall (Kynkäänniemi et al. 2019), density and coverage (Naeem et al. 2020).
 

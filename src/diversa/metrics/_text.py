@@ -8,7 +8,9 @@ import numpy as np
 from diversa._core import _checks
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError
-from diversa._datasets import accepts_datasets
+from diversa.data.dataset._binding import (
+    bind,
+)
 from diversa.kinds.text import _tokens
 
 Tokenizer: TypeAlias = Callable[[str], Sequence[Any]]
@@ -16,7 +18,6 @@ Tokenizer: TypeAlias = Callable[[str], Sequence[Any]]
 _LONGEST = 100
 
 
-@accepts_datasets
 def distinct_n(texts: Any, n: int = 2, *, tokenizer: Tokenizer | None = None) -> float:
     """The number of different n-grams, over the number of all of them (Li et al. 2016).
 
@@ -43,13 +44,12 @@ def distinct_n(texts: Any, n: int = 2, *, tokenizer: Tokenizer | None = None) ->
     0.75
     """
     n = _checks.whole(n, "n")
-    *_, counts = corpus(texts, tokenizer, n).counts()
+    *_, counts = _corpus(texts, tokenizer, n).counts()
     if not counts.nnz:
         raise InputError(f"no text has {n} tokens, so there are no {n}-grams. Lower n.")
     return int(np.count_nonzero(np.bincount(counts.indices))) / int(counts.data.sum())
 
 
-@accepts_datasets
 def self_bleu(texts: Any, n: int = 4, *, tokenizer: Tokenizer | None = None) -> float:
     """The mean BLEU of each text, with all the others as its references (Zhu et al. 2018).
 
@@ -73,7 +73,7 @@ def self_bleu(texts: Any, n: int = 4, *, tokenizer: Tokenizer | None = None) -> 
     >>> dv.metrics.self_bleu(["the quick red fox", "the quick red fox"])
     1.0
     """
-    words = corpus(texts, tokenizer, _checks.whole(n, "n"))
+    words = _corpus(texts, tokenizer, _checks.whole(n, "n"))
     if len(words.lengths) < 2:
         raise InputError("texts has one text, so it has no references. Pass two or more.")
     lengths = np.sort(words.lengths)
@@ -126,3 +126,8 @@ def _matches_in_others(counts: Array) -> Array:
     alone = leads & (np.bincount(grams[leads], minlength=counts.shape[1])[grams] == 1)
     np.maximum.at(second, grams[~alone], in_text[~alone])
     return row_sums(counts, np.where(alone, second[grams], in_text))
+
+
+def _corpus(texts: Any, tokenizer: Tokenizer | None, n: int) -> Any:
+    with bind(texts) as call:
+        return corpus(call.texts(), tokenizer, n)

@@ -13,7 +13,8 @@ from diversa._core._display import count, rounded, shortened
 from diversa.data._reading import name_of
 from diversa.data._remote import file_name
 from diversa.data._source import suffix_of
-from diversa.data.dataset._dataset import Dataset
+from diversa.data.dataset._dataset import Dataset, view_of
+from diversa.data.dataset._view import View
 from diversa.explain._reference import Copies
 from diversa.kernels._base import NAMED, Kernel
 from diversa.kernels._resolve import KernelLike
@@ -28,21 +29,21 @@ _KERNEL_OPTIONS = ("bandwidth", "n_features", "center", "zero")
 
 class Commands:
     def __init__(self, samples: Any, kernel: KernelLike) -> None:
-        self._dataset = samples if isinstance(samples, Dataset) else None
+        self._view = view_of(samples) if isinstance(samples, Dataset) else None
         self._kernel, self._kernel_words = kernel, _kernel_words(kernel)
         #: None where no command could read these samples, or compare them so.
-        self.paths = None if self._kernel_words is None else _paths(samples)
+        self.paths = None if self._kernel_words is None else _paths(self._view)
 
     @property
     def is_dataset(self) -> bool:
-        return self._dataset is not None
+        return self._view is not None
 
     def command(self, name: str, *words: Any, inputs: list[str] | None = None) -> str | None:
         """``inputs`` are other files of the same sort, to take the place of the dataset's."""
-        if self._dataset is None or self.paths is None or self._kernel_words is None:
+        if self._view is None or self.paths is None or self._kernel_words is None:
             return None
         given = list(map(str, words))
-        options = [*_reading_words(self._dataset, given, inputs is None), *self._kernel_words]
+        options = [*_reading_words(self._view, given, inputs is None), *self._kernel_words]
         return shlex.join(["diversa", name, *(inputs or self.paths), *options, *given])
 
     def call(self, function: str, *arguments: str, samples: str | None = None) -> str:
@@ -53,9 +54,9 @@ class Commands:
 
     def output(self, stem: str) -> str:
         """A name for rows in the input's format, which no file has yet."""
-        if self._dataset is None or self._dataset._contents().file_names:
+        if self._view is None or self._view.samples().is_in_folder:
             return unused(stem, "")  # image files go to a folder
-        suffix = suffix_of(file_name(self._dataset._reader.files.paths[0]))
+        suffix = suffix_of(file_name(self._view.files.paths[0]))
         return unused(stem, suffix)
 
 
@@ -67,11 +68,11 @@ def unused(stem: str, suffix: str) -> str:
     return name
 
 
-def _paths(samples: Any) -> list[str] | None:
-    if not isinstance(samples, Dataset) or samples._taken:
+def _paths(view: View | None) -> list[str] | None:
+    if view is None or view.taken is not None:
         return None
-    sources = samples._reader.files.paths
-    is_by_function = samples._model is not None and callable(samples._model["model"])
+    sources = view.files.paths
+    is_by_function = view.model is not None and callable(view.model["model"])
     if is_by_function or any(hasattr(source, "table") for source in sources):
         return None
     if len(sources) > _MOST_PATHS or "-" in sources:
@@ -79,27 +80,26 @@ def _paths(samples: Any) -> list[str] | None:
     return [f"./{path}" if path.startswith("-") else str(name_of(path)) for path in sources]
 
 
-def _reading_words(dataset: Dataset, given: list[str], is_same_input: bool) -> Iterator[str]:
-    settings, model = dataset._reader.settings, dataset._model
-    options, contents = settings.options, dataset._contents()
+def _reading_words(view: View, given: list[str], is_same_input: bool) -> Iterator[str]:
+    options, model, contents = view.options, view.model, view.samples()
     # A column that the report's own options named is no sample in this command either.
-    named = [name for name in sorted(dataset._purpose.columns) if name not in given]
+    named = [name for name in options.beside if name not in given]
     values = {
         "--column": options.columns,
         "--exclude": [*options.exclude, *(() if contents.kind.has_items else named)],
-        "--kind": [settings.kind and settings.kind.name],
-        "--role": settings.roles,
+        "--kind": [options.kind and options.kind.name],
+        "--role": options.roles,
         "--encoding": [options.encoding],
         "--decimal": [options.decimal],
         "--sheet": [options.sheet],
         "--orient": [options.orient],
     }
-    if contents.kind.is_string and named and not options.columns and not settings.embeddings:
-        values["--column"] = contents.readings[0].used
+    if contents.kind.is_string and named and not options.columns and not options.embeddings:
+        values["--column"] = contents.use.used
     made_by = contents.embedding["model"] if contents.embedding else None
-    if settings.embeddings and is_same_input:
-        values["--embeddings"] = [settings.embeddings]
-    elif (model or settings.embeddings) and not contents.kind.is_fingerprinted:
+    if options.embeddings and is_same_input:
+        values["--embeddings"] = [options.embeddings]
+    elif (model or options.embeddings) and not contents.kind.is_fingerprinted:
         values["--embed"] = [(model and model["model"]) or made_by or "MODEL"]
         values["--revision"] = [model and model["revision"]]
     for flag, some in values.items():
@@ -107,7 +107,7 @@ def _reading_words(dataset: Dataset, given: list[str], is_same_input: bool) -> I
             yield from (flag, value)
     if options.header is not None:
         yield "--header" if options.header else "--no-header"
-    if settings.skip_bad:
+    if options.skip_bad:
         yield "--skip-bad"
 
 

@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from diversa import plot
-from diversa._datasets import meant_for, notes_on_several
-from diversa.data.dataset._dataset import Dataset
+from diversa.data.dataset._binding import (
+    bind,
+    notes_on_several,
+)
 from diversa.explain._comparison import Comparison, compare
 from diversa.kernels._resolve import KernelLike
 from diversa.pages._actions import drop_copies, fill
@@ -45,10 +47,8 @@ def with_samples(
     """The page, led by what each side has that the other lacks."""
 
     def side(name: Any, samples: Any) -> Side:
-        if isinstance(samples, Dataset):
-            labels = groups.get(name) if isinstance(groups, Mapping) else groups
-            samples = meant_for(samples, kernel, groups=labels)
-        return Side(str(name), samples)
+        labels = groups.get(name) if isinstance(groups, Mapping) else groups
+        return Side(str(name), bind(samples, kernel, groups=labels).data)
 
     sides = [side(name, samples) for name, samples in datasets.items()]
     first, others = sides[0], sides[1 : 1 + _MOST_OTHERS]

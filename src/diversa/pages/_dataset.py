@@ -7,19 +7,19 @@ from diversa import plot
 from diversa._core._arrays import Array, scalar
 from diversa._core._display import count, rounded, shortened
 from diversa._core._errors import InputError, argument
-from diversa._core._labels import check_alignment
-from diversa._datasets import is_name, notes_on_several, prepared, with_tables_read
 from diversa.curate._saturation import Saturation
 from diversa.curate.duplicates._find import check_threshold
-from diversa.data._shards import locating
-from diversa.data.dataset._dataset import Dataset
-from diversa.explain import _texts
+from diversa.data.dataset._binding import (
+    bind,
+    is_name,
+    notes_on_several,
+)
 from diversa.explain._groups import Groups
-from diversa.explain._pooling import bind_on_host
+from diversa.explain._pooling import similarity_on_host
 from diversa.kernels._resolve import KernelLike
 from diversa.kernels._similarity import Similarity
 from diversa.kinds.text._kind import TEXT
-from diversa.measures._of_dataset import doubt_of_units
+from diversa.measures._of_table import doubt_of_units
 from diversa.pages import _comparison, _originals, _overview, _samples
 from diversa.pages._actions import actions_for
 from diversa.pages._gaps import Side
@@ -43,11 +43,10 @@ def of_samples(
 ) -> tuple[Page, dict[str, Any]]:
     """The page, and its main figures for JSON."""
     check_threshold(threshold)
-    given = {"kernel": kernel, "weights": weights, "groups": groups}
-    read = with_tables_read(given | {"samples": samples, "reference": reference})
-    samples, reference = read["samples"], read["reference"]
-    subject = Subject(samples, kernel, weights, groups, sample_size, threshold)
-    subject, similarity = _bound(subject)
+    with bind(samples, kernel, weights=weights, groups=groups) as call:
+        labels = call.subfolders() if groups is None else call.groups
+        subject = Subject(call.data, kernel, call.weights, labels, sample_size, threshold)
+        similarity = similarity_on_host(call.kernel, call.values, subject.weights)
     label_column = str(groups) if is_name(groups) else None
     if groups is None and subject.labels is not None:
         label_column = "folder"
@@ -58,10 +57,11 @@ def of_samples(
             + argument("groups", "--by")
             + ", or drop it."
         )
-    contents = _texts.contents_of(subject.samples, kernel)
-    title = name or (contents.files.name if contents else "samples")
+    contents = call.samples
+    title = name or (contents.name if contents else "samples")
     against = None
     if reference is not None:
+        reference = bind(reference, kernel, aside=call.columns).data
         sides = Side("the data", subject.samples), Side("the reference", reference)
         against = _comparison.against_reference(*sides, kernel, subject.weights)
     overview = overview_of(subject, similarity)
@@ -70,9 +70,7 @@ def of_samples(
     if against:
         actions, sections = [*against.actions, *actions], [*against.sections, *sections]
     notes = notes_on_several([subject.samples, reference], kernel)
-    if contents and (
-        doubt := doubt_of_units(subject.samples, kernel, 1, overview.spectrum.vendi())
-    ):
+    if doubt := doubt_of_units(call, 1, overview.spectrum.vendi()):
         notes.append(doubt)
     method = how_scored(overview.spectrum)
     if contents and contents.are_pixels:
@@ -81,20 +79,6 @@ def of_samples(
     facts = overview.spectrum.to_dict() | (contents.facts() if contents else {})
     facts |= _facts(overview, contents.rows if contents else range(similarity.n))
     return page, facts | ({"comparison": against.comparison.to_dict()} if against else {})
-
-
-def _bound(subject: Subject) -> tuple[Subject, Similarity]:
-    """The subject with the values of the columns that it names, and its similarity."""
-    samples, kernel, weights, groups = subject[:4]
-    if not isinstance(samples, Dataset):
-        check_alignment(samples, groups, "groups")
-        return subject, bind_on_host(kernel, samples, weights)
-    data = prepared(samples, kernel, weights=weights, groups=groups)
-    values, weights = data.contents.values, data.per_row("weights", weights)
-    labels = data.subfolders() if groups is None else data.per_row("groups", groups)
-    with locating(data.contents.where):
-        similarity = bind_on_host(data.kernel(kernel), values, weights)
-    return subject._replace(samples=data.dataset, weights=weights, labels=labels), similarity
 
 
 def _facts(overview: Overview, rows: Sequence[int]) -> dict[str, Any]:

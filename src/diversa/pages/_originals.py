@@ -8,10 +8,11 @@ from PIL import Image
 
 from diversa._core._arrays import Array, densify, is_sparse, to_numpy
 from diversa._core._display import shortened
-from diversa._datasets import prepared
-from diversa.data.dataset._contents import Contents
-from diversa.data.dataset._dataset import Dataset
+from diversa.data.dataset._binding import (
+    bind,
+)
 from diversa.data.dataset._originals import originals
+from diversa.data.dataset._samples import Samples
 from diversa.kernels._resolve import KernelLike
 from diversa.kernels._samples import items_of
 from diversa.kinds import _molecules
@@ -73,14 +74,13 @@ class Originals(NamedTuple):
 
 
 def originals_of(samples: Any, kernel: KernelLike) -> Originals:
-    if isinstance(samples, Dataset):
-        return _of_contents(prepared(samples, kernel).contents)
-    return _of_samples(samples)
+    picked = bind(samples, kernel).samples
+    return _of_samples(samples) if picked is None else _of_table(picked)
 
 
-def _of_contents(contents: Contents) -> Originals:
+def _of_table(contents: Samples) -> Originals:
     def values(rows: Sequence[int]) -> KindAndValues:
-        shape = contents.readings[0].shape
+        shape = contents.use.shape
         if not contents.kind.has_items and is_picture(shape):
             return NUMBERS, {row: contents.values[row].reshape(shape) for row in rows}
         kind, items = originals(contents, rows)

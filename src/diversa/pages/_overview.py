@@ -12,6 +12,7 @@ from diversa._core._arrays import Array
 from diversa._core._locks import importing
 from diversa.curate._saturation import FEWEST_SAMPLES, Saturation, saturation_of
 from diversa.curate.duplicates._find import Duplicates, found_among
+from diversa.data.dataset._binding import bind
 from diversa.explain import _texts
 from diversa.explain._clusters import Clusters, clusters
 from diversa.explain._factor import factor
@@ -145,7 +146,7 @@ def overview_of(subject: Subject, similarity: Similarity) -> Overview:
         (groups,) = grouped(similarity, members, request, spectrum, None)
     rarity, is_rarity_exact = _rarity(similarity)
     samples, kernel = subject.samples, subject.kernel
-    copies = found_among(samples, subject.threshold, kernel, labels=subject.labels)
+    copies = found_among(bind(samples, kernel, labels=subject.labels), subject.threshold)
     if subject.labels is None:  # a page has no place for the other answers to a prompt
         copies = replace(copies, conflicts=copies.conflicts[:0])
     curve = None

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from diversa._core._errors import InputError, argument, as_input_errors, for_command
-from diversa.data.dataset._dataset import Dataset
-from diversa.data.dataset._read import read
+from diversa.data.dataset._dataset import Dataset, read, view_of
 from diversa.kernels._resolve import KernelLike
 from diversa.kinds._numbers import ABUNDANCE
 from diversa.storage._atomic import check_destination, replacing
@@ -126,7 +125,7 @@ def report(
     inputs = [name] if name else []
     for part in (*parts, reference):
         if isinstance(part, Dataset):
-            inputs.extend(part._paths)
+            inputs.extend(view_of(part).paths)
     if path is not None:
         check_path(path, inputs)
     options = {"kernel": kernel, "weights": weights, "groups": groups, "sample_size": sample_size}
@@ -172,7 +171,7 @@ def _page_of(
     if _results.is_result(subject):
         check_options(given, (), "a result")
         return _results.page(subject), {}
-    if isinstance(subject, Dataset) and subject._reader.settings.kind == ABUNDANCE:
+    if isinstance(subject, Dataset) and view_of(subject).options.kind == ABUNDANCE:
         check_options(given, (), "abundances")
         return _results.page(partition(subject))._replace(notes=subject.notes), {}
     if isinstance(subject, Mapping):

@@ -26,7 +26,12 @@ from diversa._core._arrays import (
 )
 from diversa._core._errors import InputError, RowError, as_input_errors
 from diversa._core._locks import process_lock
-from diversa._datasets import Stream, is_dataset, is_table, stream_of, with_tables_read
+from diversa.data.dataset._binding import (
+    Bound,
+    bind,
+    check_comparable,
+)
+from diversa.data.dataset._samples import Samples
 from diversa.embed._encoder import Provenance, check_one_model, is_provenance
 from diversa.kernels._base import StreamingKernel, saved_kernel
 from diversa.kernels._resolve import KernelLike, resolve
@@ -188,11 +193,12 @@ class Accumulator:
         >>> accumulator.spectrum().eigenvalues
         array([0.75, 0.25])
         """
-        if is_table(batch, self._kernel) and len(batch):
-            batch = with_tables_read({"samples": batch, "weights": weights})["samples"]
-        if is_dataset(batch):
-            self._update_from(stream_of(batch, self._kernel, weights))
+        is_empty = hasattr(type(batch), "columns") and not len(batch)
+        call = bind(None if is_empty else batch, self._kernel, weights=weights)
+        if call.samples is not None:
+            self._update_from(call, call.samples)
             return
+        weights = call.weights
         x = _checks.numbers(batch, "batch")
         if x.ndim and not x.shape[0]:
             return
@@ -301,16 +307,18 @@ class Accumulator:
         accumulator._state, accumulator._model = state, model
         return accumulator
 
-    def _update_from(self, stream: Stream) -> None:
+    def _update_from(self, call: Bound, samples: Samples) -> None:
+        check_comparable(self._kernel, samples.compared_as, samples.kind)
         state = State()
-        for first_row, rows, weights in stream.batches:
+        for rows, weights, first_row in call.batches():
             try:
                 state += batch_state(self._kernel, rows, weights, self._precision)
             except RowError as error:
-                where = stream.contents.where(first_row + error.row)
+                where = samples.where(first_row + error.row)
                 raise InputError(f"{where} " + error.problem) from None
         with _adding:
-            self._add(state, stream.columns, "the dataset", stream.contents.embedding)
+            columns = samples.use.used if samples.use.named else None
+            self._add(state, columns, "the dataset", samples.embedding)
 
     def _add(
         self, state: State, columns: list[Any] | None, name: str, model: Provenance | None = None

@@ -10,7 +10,7 @@ from diversa._core import _checks
 from diversa._core._arrays import no_autocast, precision_of
 from diversa._core._errors import InputError, RowError
 from diversa.kernels._cosine import Cosine, Directions
-from diversa.kernels._resolve import KernelLike, bind, resolve
+from diversa.kernels._resolve import KernelLike, resolve, similarity_of
 from diversa.spectral._choice import Request, solve
 
 #: Dead ReLUs make rows of zeros an ordinary thing in a network.
@@ -68,7 +68,7 @@ class VendiLoss(nn.Module):
         """
         _check_batch(embeddings, "embeddings")
         try:
-            similarity = bind(self.kernel, embeddings, None)
+            similarity = similarity_of(self.kernel, embeddings, None)
             request = Request.exactly(self.q)
             score: Tensor = solve(similarity, request, embeddings, only_qs=True).vendi(self.q)
         except RowError as error:

@@ -12,8 +12,6 @@ from diversa._core import _checks
 from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, count, data_frame, fields_for_json
 from diversa._core._errors import InputError, argument, message
-from diversa._core._labels import check_alignment
-from diversa._datasets import accepts_datasets, is_name, prepared, with_tables_read
 from diversa.curate.duplicates._dropping import clusters_of
 from diversa.curate.duplicates._neighbors import METHODS
 from diversa.curate.duplicates._review import (
@@ -26,10 +24,15 @@ from diversa.curate.duplicates._review import (
 )
 from diversa.curate.duplicates._searches import Search
 from diversa.curate.duplicates._subject import ByEvidence, ByKernel
-from diversa.data.dataset._contents import Contents
+from diversa.data.dataset._binding import (
+    Bound,
+    bind,
+    is_name,
+    together,
+)
 from diversa.data.dataset._dataset import Dataset
+from diversa.data.dataset._samples import Samples
 from diversa.explain._pooling import members_of
-from diversa.explain._texts import contents_of
 from diversa.kernels._resolve import KernelLike
 
 _LISTED = 8
@@ -213,42 +216,42 @@ def duplicates(
     >>> dv.duplicates(["Top up", "Where is my card?"], against=["where is my card"]).keep
     array([0])
     """
-    given = {"samples": samples, "against": against, "kernel": kernel, "labels": labels}
-    read = with_tables_read(given, every_text=against is None)
-    samples, against = read["samples"], read["against"]
+    theirs = None
+    if against is not None and labels is not None:
+        labels, theirs = _labels_of_both(labels, against)
+    call, other = bind(samples, kernel, labels=labels, every_text=against is None), None
+    if against is not None:
+        other = bind(against, kernel, aside=call.columns, labels=theirs)
     if kernel is None:
-        for part in (samples, against):
-            _check_whole_texts(contents_of(part, labels=labels))
-    return found_among(samples, threshold, kernel, against, labels, method, preview=preview)
+        for part in filter(None, (call, other)):
+            _check_whole_texts(part.samples)
+    return found_among(call, threshold, other, method, preview=preview)
 
 
 def found_among(
-    samples: Any,
+    call: Bound,
     threshold: float | None,
-    kernel: KernelLike,
-    against: Any = None,
-    labels: Any = None,
+    against: Bound | None = None,
     method: str = "exact",
     *,
     preview: bool = False,
 ) -> Duplicates:
-    """As ``duplicates``, to describe the samples. Those of a data frame must have been read."""
+    """As ``duplicates``, to describe the samples."""
     check_threshold(threshold)
     method = _checks.one_of(method, argument("method"), METHODS)
-    other_labels = None
-    if against is not None and labels is not None:
-        labels, other_labels = _labels_of_both(labels, against, kernel)
-    sets = [samples] if against is None else [samples, against]
-    parts = [contents_of(part, labels=labels) for part in sets] if kernel is None else None
-    return _duplicates(
-        samples, against, kernel, labels, other_labels, parts, threshold, method, preview
-    )
+    calls = {"samples": call} | ({"against": against} if against else {})
+    with together(calls) as (sets, kernel):
+        parts = [part.samples for part in calls.values()]
+        is_named = call.given_kernel is not None
+        subject = ByKernel(sets, kernel) if is_named else ByEvidence(sets, kernel, parts)
+        labels = call.labels, against and against.labels
+        return _duplicates(subject, *labels, threshold, method, preview)
 
 
-def _check_whole_texts(contents: Contents | None) -> None:
+def _check_whole_texts(contents: Samples | None) -> None:
     if contents and not contents.kind.has_items and (contents.embedding or {}).get("truncated"):
         raise InputError(
-            f"{contents.files.name} was embedded from the openings of texts, which cannot show "
+            f"{contents.name} was embedded from the openings of texts, which cannot show "
             + message("that two are copies. Pass the texts, with this file as {--embeddings}.")
         )
 
@@ -259,22 +262,14 @@ def check_threshold(threshold: float | None) -> None:
         raise InputError(option + f" is {threshold}, but it is a similarity. Pass at most 1.")
 
 
-@accepts_datasets
 def _duplicates(
-    samples: Any,
-    against: Any,
-    kernel: KernelLike,
+    subject: ByKernel,
     labels: Any,
     other_labels: Any,
-    parts: list[Contents | None] | None,
     threshold: float | None,
     method: str,
     preview: bool,
 ) -> Duplicates:
-    """``parts`` has the contents of the Datasets, and is None if the user named the kernel."""
-    check_alignment(samples, labels, "labels")
-    sets = [samples] if against is None else [samples, against]
-    subject = ByKernel(sets, kernel) if parts is None else ByEvidence(sets, kernel, parts)
     threshold = float(threshold or subject.threshold)
     search = subject.search(method, threshold, preview=preview)
     codes = None if labels is None else _codes(search, labels, other_labels)
@@ -305,23 +300,18 @@ def _duplicates(
     )
 
 
-def _labels_of_both(labels: Any, against: Any, kernel: KernelLike) -> tuple[Any, Any]:
-    mine, theirs = labels, labels
-    is_dict = isinstance(labels, Mapping) and set(labels) == {"samples", "against"}
-    if is_dict:
-        mine, theirs = labels["samples"], labels["against"]
-    is_one_file = not is_dict and is_name(labels) and os.path.isfile(labels)
-    if is_name(theirs) and isinstance(against, Dataset) and not is_one_file:
-        return mine, prepared(against, kernel, labels=theirs).per_row("labels", theirs)
-    if not is_dict:
+def _labels_of_both(labels: Any, against: Any) -> tuple[Any, Any]:
+    if isinstance(labels, Mapping) and set(labels) == {"samples", "against"}:
+        return labels["samples"], labels["against"]
+    is_table = isinstance(against, Dataset) or hasattr(against, "columns")
+    if not (is_name(labels) and is_table) or os.path.isfile(labels):
         raise InputError(
             message(
                 "with {--against}, both sets need labels. Name a column that both have, or pass "
                 'labels={{"samples": ..., "against": ...}}.'
             )
         )
-    check_alignment(against, theirs, "labels")
-    return mine, theirs
+    return labels, labels
 
 
 def _codes(search: Search, labels: Any, other_labels: Any) -> Array:

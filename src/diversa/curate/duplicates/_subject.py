@@ -11,10 +11,10 @@ from diversa._core._arrays import Array
 from diversa._core._errors import argument
 from diversa.curate.duplicates._review import lower_thresholds
 from diversa.curate.duplicates._searches import Against, Confirmed, Search, Within
-from diversa.data.dataset._contents import Contents
 from diversa.data.dataset._originals import items_of
+from diversa.data.dataset._samples import Samples
 from diversa.embed._encoder import are_pixels, is_fingerprint
-from diversa.explain._pooling import bind_on_host, bind_with_other
+from diversa.explain._pooling import similarity_on_host, similarity_with_other
 from diversa.kernels._cosine import Cosine
 from diversa.kernels._resolve import KernelLike
 from diversa.kernels._samples import first_copies, joinable
@@ -53,10 +53,10 @@ class ByKernel:
     def _bound(self) -> tuple[Similarity, int]:
         """The similarity of all rows, and how many of them are the samples."""
         if len(self._sets) == 1:
-            similarity = bind_on_host(self._kernel, self._sets[0])
+            similarity = similarity_on_host(self._kernel, self._sets[0])
             return similarity, similarity.n
         samples, against = self._sets
-        return bind_with_other(self._kernel, samples, against, argument("against"))
+        return similarity_with_other(self._kernel, samples, against, argument("against"))
 
     @cached_property
     def _same_values(self) -> Array:
@@ -66,7 +66,7 @@ class ByKernel:
 class ByEvidence(ByKernel):
     """For the default kernel, which only proposes. ``parts`` has each Dataset's contents."""
 
-    def __init__(self, sets: list[Any], kernel: KernelLike, parts: list[Contents | None]) -> None:
+    def __init__(self, sets: list[Any], kernel: KernelLike, parts: list[Samples | None]) -> None:
         self._given, self._parts = _checked(sets), parts
         kinds = [
             part.kind if part else kind_of(x) for part, x in zip(parts, self._given, strict=True)

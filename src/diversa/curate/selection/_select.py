@@ -10,13 +10,23 @@ import numpy as np
 from diversa._core import _checks
 from diversa._core._arrays import Array, concatenated, densify, slices, to_numpy
 from diversa._core._display import Tabular, TextTable, data_frame, fields_for_json, figure
-from diversa._core._errors import EstimateWarning, InputError, Message, argument, message, warn
-from diversa._core._labels import check_alignment
-from diversa._datasets import ChosenItems, accepts_datasets
+from diversa._core._errors import (
+    EstimateWarning,
+    InputError,
+    Message,
+    argument,
+    locating,
+    message,
+    warn,
+)
 from diversa.curate.selection import _coverage, _greedy, _pooled
 from diversa.curate.selection._rules import BARRED, Rules
-from diversa.data._shards import locating
-from diversa.explain._pooling import bind_on_host, members_of
+from diversa.data.dataset._binding import (
+    ChosenItems,
+    bind,
+)
+from diversa.data.dataset._per_row import PerRow
+from diversa.explain._pooling import members_of, similarity_on_host
 from diversa.kernels._base import Kernel
 from diversa.kernels._resolve import KernelLike
 from diversa.kernels._samples import first_copies
@@ -36,9 +46,9 @@ def joined(
     """
     kernel, n = similarity.kernel, similarity.n
     with locating(items.where):
-        bind_on_host(kernel, items.values)
+        similarity_on_host(kernel, items.values)
     are_strings = isinstance(samples, list)
-    whole = bind_on_host(
+    whole = similarity_on_host(
         kernel, samples + items.values if are_strings else concatenated([samples, items.values])
     )
     groups = np.full(whole.n, "", object)
@@ -181,7 +191,6 @@ class Selection(Tabular):
         return [TextTable(caption, ["pick", "row", "Vendi score"], rows)]
 
 
-@accepts_datasets
 def select(
     samples: Any,
     k: int,
@@ -248,9 +257,11 @@ def select(
                 "--quota needs --by. Name the groups, or drop the quota.",
             )
         )
-    for name, values in {"groups": groups, "quality": quality, "chosen": chosen}.items():
-        check_alignment(samples, values, name)
-    similarity = bind_on_host(kernel, samples)
+    with bind(samples, kernel, quality=quality, groups=groups, chosen=chosen) as call:
+        samples, groups, chosen = call.values, call.groups, call.chosen
+        # With a tradeoff it is rescaled, so it may be negative.
+        quality = call.quality if tradeoff is None else call.per_row("quality", PerRow.numbers)
+        similarity = similarity_on_host(call.kernel, samples)
     n = similarity.n
     quality = None if quality is None else _checked_quality(quality, n, tradeoff)
     members = None if groups is None else members_of(groups, n, "groups")

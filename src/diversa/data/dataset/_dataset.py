@@ -1,37 +1,33 @@
-"""The public ``Dataset``."""
+"""The public ``read`` and ``Dataset``."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from diversa._core._arrays import Array, densify, to_numpy
-from diversa._core._errors import InputError, message
-from diversa.data._reading import AmbiguousInput
-from diversa.data.dataset._contents import Contents, Taken
-from diversa.data.dataset._settings import Purpose
-from diversa.kinds._base import Kind, ModelChoice
+from diversa._core._errors import InputError, argument, message
+from diversa.data._files import Files
+from diversa.data._reading import Options, column_names
+from diversa.data._sources import sources_of
+from diversa.data.dataset import _embedding
+from diversa.data.dataset._per_row import decimal_of, typed
+from diversa.data.dataset._view import View
+from diversa.data.tables._conversations import ROLES, role_named
+from diversa.kinds._base import ModelChoice
 from diversa.kinds._numbers import ABUNDANCE
+from diversa.kinds._registry import kind_named
 from diversa.kinds.text._kind import TEXT
 
-if TYPE_CHECKING:
-    from diversa.data.dataset._numbers import Numbers
-    from diversa.data.dataset._reader import Reader
+Names = str | Sequence[str] | None
 
 
 class NoSuchColumn(InputError, KeyError):
     def __str__(self) -> str:
         return str(self.args[0])  # a KeyError would put it in quotes
-
-
-class _Rows(NamedTuple):
-    """Rows that were taken, and the contents whose samples they number."""
-
-    indices: Array
-    contents: Contents
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,17 +47,12 @@ class Dataset:
     ['a hen', 'red fox']
     """
 
-    _reader: "Reader"
-    _purpose: Purpose = Purpose()  # noqa: RUF009, it is frozen
-    #: Once embedded, the samples are settled, whatever the purpose.
-    _embedded: Contents | None = None
-    #: The arguments that it was embedded with.
-    _model: dict[str, Any] | None = None
-    _taken: _Rows | None = None
+    _view: View
 
     def __len__(self) -> int:
         """The number of samples. Empty rows and skipped items are not among them."""
-        return len(self._taken.indices if self._taken else self._numbered().rows)
+        view = self._view
+        return len(view.numbered().rows if view.taken is None else view.taken)
 
     def __iter__(self) -> Iterator[Any]:
         yield from self.samples
@@ -70,34 +61,28 @@ class Dataset:
         return np.array(densify(self.samples), dtype, copy=copy)
 
     def __repr__(self) -> str:
-        facts = [repr(self._reader.files.name)]
-        contents = self._embedded or self._reader.kept(self._purpose)
-        if contents or self._reader.files.local_paths:  # a repr downloads nothing
+        view = self._view
+        facts, known = [repr(view.files.name)], view.embedded or view.contents.known()
+        if view.contents.is_open or view.files.local_paths:  # a repr downloads nothing
             with suppress(InputError):
                 facts.append(f"kind={self.kind!r}")
-        size = len(self._taken.indices) if self._taken else contents and contents.known_size
-        if size is not None:
-            facts.append(f"n_samples={size}")
-        if contents and contents.embedding:
-            facts.append(f"embedding={contents.embedding['model']!r}")
+        if view.taken is not None or (known and known.table.known_size is not None):
+            facts.append(f"n_samples={len(self)}")
+        if known and known.embedding:
+            facts.append(f"embedding={known.embedding['model']!r}")
         return f"Dataset({', '.join(facts)})"
 
     def __getitem__(self, column: str) -> Any:
         """A column's value for each sample: an array of numbers or vectors, and else a list."""
-        from diversa.data.dataset._per_row import typed
-
         if not isinstance(column, str):
             raise InputError(
                 f"a Dataset is indexed by a column's name, not by {column!r}. For rows, use take()."
             )
+        samples = self._view.numbered()
         try:
-            contents = self._restricted(self._numbered())
-        except AmbiguousInput:
-            contents = self._for(Purpose(frozenset([column])))._contents()
-        try:
-            return typed(contents.cells(column), contents.options.decimal)
+            return typed(samples.cells(column), decimal_of(samples))
         except KeyError:
-            name, names = contents.readings[0].name, contents.column_names()
+            name, names = samples.table.first.reading.name, samples.column_names()
             raise NoSuchColumn(f"{name} has no column {column!r}. It has: {names}.") from None
 
     @property
@@ -106,21 +91,17 @@ class Dataset:
 
         Embedding does not change it.
         """
-        return self._kind.name
-
-    @property
-    def _kind(self) -> Kind:
-        return self._embedded.kind if self._embedded else self._reader.kind(self._purpose)
+        return self._view.kind.name
 
     @property
     def samples(self) -> Any:
         """What is scored, all in memory: a list of strings, or an array with a row per sample."""
-        return self._contents().values
+        return self._view.samples().values
 
     @property
     def notes(self) -> list[str]:
         """What was used, left out and passed over."""
-        return self._restricted(self._numbered()).notes()
+        return self._view.account().notes
 
     def embed(
         self,
@@ -161,36 +142,30 @@ class Dataset:
         >>> dv.read(pa.table({"smiles": ["CCO", "c1ccccc1"]})).embed().samples.shape
         (2, 2048)
         """
-        from diversa.data.dataset import _embedding
-
-        reader, purpose = self._reader, self._purpose | Purpose(kind=TEXT)
-        if reader.settings.embeddings:
+        view, contents = self._view, self._view.contents
+        options = replace(view.options, preferred=view.options.preferred or TEXT)
+        if options.embeddings:
             raise InputError(
                 _embedding.EMBED
                 + message(" makes embeddings, and {--embeddings} reads them. Drop one.")
             )
         path = None if path is None else os.fspath(path)
         if path is not None:
-            _embedding.check_path(path, reader.files)
-        items = None if reader.settings.kind == ABUNDANCE else reader.items(purpose)
-        if items is None or items.kind is None:
+            _embedding.check_path(path, view.files)
+        if (choice := contents.choice(options)) is None:
             raise InputError(
-                f"{reader.files.name} holds numbers, which need no embedding. "
+                f"{view.files.name} holds numbers, which need no embedding. "
                 + message("For texts or images in it, name their column with {--column}.")
             )
         function = model if callable(model) else None
         name = None if model is None or callable(model) else os.fspath(model)
-        choice = ModelChoice(name, revision, device, batch_size)
-        encoder = _embedding.model_encoder(items, items.kind, choice, function)
-        rows = None
-        if self._taken or self._embedded:
-            rows = self._for(purpose)._contents().rows
-        contents = _embedding.embedded(
-            reader.files,
-            reader.options(purpose),
-            items,
-            encoder,
-            skip_bad=reader.settings.skip_bad,
+        rows = None if view.is_whole else view.numbered().rows
+        items = _embedding.embedded(
+            contents.table,
+            choice,
+            options,
+            ModelChoice(name, revision, device, batch_size),
+            function,
             only_rows=None if rows is None else set(rows),
             path=path,
         )
@@ -200,10 +175,10 @@ class Dataset:
             "device": device,
             "batch_size": batch_size,
         }
-        embedded = Dataset(reader, self._purpose, contents, arguments)
+        embedded = Dataset(View(contents, view.options, items, arguments))
         if rows is None:
             return embedded
-        positions = {row: i for i, row in enumerate(contents.rows)}
+        positions = {row: i for i, row in enumerate(items.rows)}
         return embedded.take([positions[row] for row in rows if row in positions])
 
     def take(self, indices: Any) -> "Dataset":
@@ -226,14 +201,9 @@ class Dataset:
         >>> data.take(dv.duplicates(data).keep).samples
         ['red fox', 'a hen']
         """
-        contents, latest = self._numbered(), self._reader.latest
-        is_open = self._embedded is None and self._taken is None
-        if is_open and latest is not None and len(latest.rows) != len(contents.rows):
-            raise _renumbered(contents, latest)
-        positions = _positions(indices, len(self))
-        if self._taken:
-            positions = self._taken.indices[positions]
-        return replace(self, _taken=_Rows(positions, contents))
+        view, positions = self._view, _positions(indices, len(self))
+        taken = positions if view.taken is None else view.taken[positions]
+        return Dataset(replace(view, taken=taken))
 
     def write(self, path: "str | os.PathLike[str]") -> list[str]:
         """Write the samples' whole records in the source's format, and never over an input.
@@ -261,90 +231,128 @@ class Dataset:
         from diversa.data._output import write_picks
 
         path = os.fspath(path)
-        self._check_output(path)
-        contents = self._restricted(self._numbered())
-        picks = [contents.place(sample) for sample in range(len(contents.rows))]
-        return write_picks(contents.files, picks, path)
-
-    @property
-    def _paths(self) -> list[str]:
-        """The local files that it is read from, which no output may replace."""
-        embeddings = self._reader.settings.embeddings
-        return [*self._reader.files.local_paths, *([embeddings] if embeddings else [])]
-
-    def _check_output(self, path: str, other_inputs: Sequence[str] = ()) -> None:
-        """Refuse a path that will not do for ``write``, before any slow work."""
-        from diversa.data._output import output_format
-        from diversa.storage._atomic import check_distinct
-
-        check_distinct(path, [*other_inputs, *self._paths])
-        output_format(self._reader.files, self._reader.options(self._purpose), path)
-
-    def _facts(self) -> dict[str, Any]:
-        """What the notes say, ready for strict JSON."""
-        return self._restricted(self._numbered()).facts()
-
-    def _texts_of(self, samples: Sequence[int]) -> dict[int, str]:
-        """The text or the SMILES of each of these samples that has one."""
-        from diversa.data.dataset._originals import originals
-
-        items = {} if self._kind.suffixes else originals(self._contents(), samples)[1]
-        return {sample: item for sample, item in items.items() if isinstance(item, str)}
-
-    def _alike(self, path: str) -> "Dataset":
-        """Another file, read and embedded in the same way."""
-        other = Dataset(self._reader.of_other_file(path), self._purpose)
-        return other if self._model is None else other.embed(**self._model)
-
-    def _as_matrix(self) -> "Dataset":
-        return self._for(Purpose(is_matrix=True))
-
-    def _for(self, purpose: Purpose) -> "Dataset":
-        return replace(self, _purpose=self._purpose | purpose)
-
-    def _contents(self) -> Contents:
-        return self._restricted(self._embedded or self._reader.contents(self._purpose))
-
-    def _given_to_call(self) -> Contents:
-        """The same. The call's result will number the samples as these contents do."""
-        if self._embedded is None:
-            self._reader.latest = self._reader.contents(self._purpose)
-        return self._contents()
-
-    def _shards_of_numbers(self) -> "Numbers | None":
-        """The contents, if they are all the rows of files of numbers."""
-        if self._embedded or self._taken:
-            return None
-        return self._reader.numbers(self._purpose)
-
-    def _numbered(self) -> Contents:
-        """The contents whose samples are counted and taken.
-
-        Where only a call's arguments made the choice of samples clear, they are that call's.
-        """
-        if self._taken:
-            return self._taken.contents
-        try:
-            return self._embedded or self._reader.contents(self._purpose)
-        except AmbiguousInput:
-            if self._reader.latest is None:
-                raise
-            return self._reader.latest
-
-    def _restricted(self, contents: Contents) -> Contents:
-        if self._taken is None:
-            return contents
-        if len(contents.rows) != len(self._taken.contents.rows):
-            raise _renumbered(self._taken.contents, contents)
-        return Taken(contents, self._taken.indices)
+        self._view.check_output(path)
+        samples = self._view.numbered()
+        readings = {reading.shard: reading for reading in reversed(samples.readings)}
+        places = map(samples.place, range(len(samples.rows)))
+        rows = [(readings[reading.shard], place) for reading, place in places]
+        return write_picks(self._view.files, rows, path)
 
 
-def _renumbered(first: Contents, second: Contents) -> InputError:
-    return InputError(
-        f"{first.files.name} has {len(first.rows):,} samples as {first.kind}, and "
-        f"{len(second.rows):,} as another call read it, so the numbers of its rows are unclear. "
-        + message("Say which are the samples with {--column}.")
+def view_of(dataset: Dataset) -> View:
+    return dataset._view
+
+
+def read(
+    source: Any,
+    *,
+    column: Names = None,
+    exclude: Names = None,
+    kind: str | None = None,
+    role: Names = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    decimal: Literal[".", ","] | None = None,
+    sheet: str | None = None,
+    orient: Literal["columns", "index"] | None = None,
+    embeddings: "str | os.PathLike[str] | None" = None,
+    skip_bad: bool = False,
+    transpose: bool = False,
+) -> Dataset:
+    """Open a dataset, as the commands do. Its rows are read only when they are needed.
+
+    Where two readings are plausible, the first use raises an error that gives the option for each.
+
+    Parameters
+    ----------
+    source
+        A path, URL or pattern; a list of them, which are the shards of one dataset; a pandas or
+        polars frame, an Arrow table, or a Hugging Face dataset.
+    column, exclude
+        The columns or arrays that are the samples, and those that are not. Each is a name or a
+        pattern such as ``"dim_*"``, or a list of them. Dots reach into nested records.
+    kind
+        ``"text"``, ``"images"``, ``"molecules"``, ``"sequences"``, ``"measurements"`` for columns
+        in their own units, ``"numbers"`` for rows to take as they are, such as embeddings, or
+        ``"abundance"`` for ``hill`` and ``partition``.
+    role
+        The turns of chat records to use: ``"user"``, ``"assistant"``, ``"system"`` or ``"tool"``.
+    encoding
+        The encoding of text files, such as ``"shift_jis"``. By default it is detected.
+    header, decimal, sheet
+        Whether a table has a header row, its decimal mark, and the sheet of a workbook.
+    orient
+        Whether the keys of a JSON object name ``"columns"`` or the ``"index"``.
+    embeddings
+        A file with a vector for each row, as ``Dataset.embed`` saves them.
+    skip_bad
+        Go on past images and molecules that cannot be read, and count them in the notes.
+    transpose
+        For abundances: the rows are species, and the columns are sites.
+
+    Returns
+    -------
+    Dataset
+        The samples and their other columns, for any function that takes samples.
+
+    Examples
+    --------
+    >>> import diversa as dv, pyarrow as pa
+    >>> data = dv.read(pa.table({"text": ["red fox", "red fox", "a hen"], "count": [1, 1, 2]}))
+    >>> round(dv.vendi(data, weights="count"), 6)
+    2.0
+    """
+    dataset = opened(
+        source,
+        column=column,
+        exclude=exclude,
+        kind=kind,
+        role=role,
+        encoding=encoding,
+        header=header,
+        decimal=decimal,
+        sheet=sheet,
+        orient=orient,
+        embeddings=embeddings,
+        skip_bad=skip_bad,
+        transpose=transpose,
     )
+    view_of(dataset).files.check_exist()
+    return dataset
+
+
+def opened(
+    source: Any,
+    *,
+    column: Names = None,
+    exclude: Names = None,
+    kind: str | None = None,
+    role: Names = None,
+    embeddings: "str | os.PathLike[str] | None" = None,
+    **others: Any,
+) -> Dataset:
+    """As ``read``, but the files may be ones that only a cluster's workers can see."""
+    if isinstance(source, Dataset):
+        raise InputError("source is a Dataset already. Use it as it is.")
+    named = None if kind is None else kind_named(kind)
+    if others.get("transpose") and named != ABUNDANCE:
+        raise InputError(message("{--transpose:True} needs {--kind:abundance}. Add it."))
+    options = Options(
+        column_names(column, "column"),
+        column_names(exclude, "exclude"),
+        named,
+        _roles(role),
+        embeddings=None if embeddings is None else os.fspath(embeddings),
+        **others,
+    )
+    return Dataset(View.of(Files(sources_of(source)), options))
+
+
+def _roles(given: Names) -> tuple[str, ...]:
+    roles = [role_named(name) for name in column_names(given, "role")]
+    if None in roles:
+        raise InputError(argument("role") + f" must be one of {', '.join(ROLES)}.")
+    return tuple(filter(None, roles))
 
 
 def _positions(indices: Any, size: int) -> Array:

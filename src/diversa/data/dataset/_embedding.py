@@ -1,4 +1,4 @@
-"""Raw items as rows of numbers: made by an encoder, saved, and read again."""
+"""Raw items as rows of numbers: made by a model, saved, and read again."""
 
 from collections.abc import Callable, Container
 from dataclasses import replace
@@ -9,34 +9,22 @@ import numpy as np
 from diversa._core import _checks
 from diversa._core._errors import InputError, Message, argument
 from diversa.data._files import Files
-from diversa.data._reading import AmbiguousInput, Options
-from diversa.data._shards import Shards
-from diversa.data.dataset._detection import detected
-from diversa.data.dataset._gathering import gather
-from diversa.data.dataset._numbers import whole_rows
-from diversa.data.dataset._per_row import aligned, check_order
-from diversa.data.dataset._raw import RawItems, kept_fields
-from diversa.data.dataset._settings import Settings
-from diversa.data.meaning._conversations import ROLES
-from diversa.data.meaning._items import Items
-from diversa.embed._encoder import Encoder, FunctionEncoder
-from diversa.kinds._base import Kind, ModelChoice
+from diversa.data._reading import Options
+from diversa.data.dataset._items import Items, filled_items, gather
+from diversa.data.dataset._per_row import matched
+from diversa.data.dataset._samples import Numbers, picked
+from diversa.data.meaning._item_columns import Choice
+from diversa.data.tables._conversations import ROLES
+from diversa.data.tables._table import Table
+from diversa.embed._encoder import FunctionEncoder
+from diversa.kinds._base import ModelChoice
+from diversa.kinds._numbers import NUMBERS
 from diversa.kinds._registry import kind_named
 from diversa.storage import _embeddings
 from diversa.storage._atomic import check_destination
+from diversa.storage._embeddings import Saved
 
 EMBED = Message("embed()", "--embed")
-
-
-def model_encoder(
-    items: Items, kind: Kind, model: ModelChoice, function: Callable[[list[Any]], Any] | None
-) -> Encoder:
-    _checks.whole(model.batch_size, argument("batch_size"))
-    if function is None:
-        return kind.model_encoder(model, items.values())
-    if model.device:
-        raise InputError("device is for a model's name. A function chooses its own. Drop it.")
-    return FunctionEncoder(function, kind.decoded, model.revision, model.batch_size)
 
 
 def check_path(path: str, files: Files) -> None:
@@ -45,90 +33,93 @@ def check_path(path: str, files: Files) -> None:
 
 
 def embedded(
-    files: Files,
+    table: Table,
+    choice: Choice,
     options: Options,
-    items: Items,
-    encoder: Encoder,
+    model: ModelChoice,
+    function: Callable[[list[Any]], Any] | None,
     *,
-    skip_bad: bool,
     only_rows: Container[int] | None,
     path: str | None,
-) -> RawItems:
+) -> Items:
     """With a path, finished parts are kept beside it until all is saved there."""
+    _checks.whole(model.batch_size, argument("batch_size"))
+    if function is None:
+        encoder = choice.kind.model_encoder(model, filled_items(table, choice, options))
+    elif model.device:
+        raise InputError("device is for a model's name. A function chooses its own. Drop it.")
+    else:
+        encoder = FunctionEncoder(function, choice.kind.decoded, model.revision, model.batch_size)
     parts = None if path is None else _embeddings.Parts(path)
-    fields = kept_fields(options)
-    gathered = gather(items, fields, encoder, skip_bad=skip_bad, parts=parts, only_rows=only_rows)
-    contents = RawItems(files, options, items, gathered)
+    gathered = gather(
+        table, choice, options, encoder, parts=parts, only_rows=only_rows, with_digest=bool(path)
+    )
+    items = Items(table, options, choice, gathered)
     if path is not None and parts is not None:
         made_from = {
-            "kind": str(items.kind),
+            "kind": str(choice.kind),
             "columns": list(options.columns),
             "exclude": list(options.exclude),
             "header": options.header,
             "sheet": options.sheet,
             "encoding": options.encoding,
-            "roles": items.roles if items.is_chat else [],
+            "roles": items.roles,
             "digest": gathered.digest,
         }
         header = {"embedding": gathered.embedding, "input": made_from}
-        rows = np.array(gathered.numbers)
-        _embeddings.save(path, _embeddings.Saved(gathered.values, rows, header))
-        contents.resumed = parts.reused
+        # Its rows count the items that are not empty, so that blank lines may come and go.
+        rows = gathered.rows - np.searchsorted(gathered.empty, gathered.rows)
+        _embeddings.save(path, Saved(gathered.vectors, rows, header))
+        gathered.resumed = parts.reused
         parts.remove()
-    return contents
+    return items
 
 
-def with_saved_embeddings(files: Files, options: Options, settings: Settings) -> RawItems:
-    """The rows of the input, with vectors from another file."""
-    path = str(settings.embeddings)
-    saved = _embeddings.load(path)
-    if saved is None:
-        return _with_foreign_embeddings(files, options, settings, path)
+def as_saved(options: Options, saved: Saved) -> Options:
+    """With what the input was read by when these embeddings were made."""
     made_from = saved.header["input"]
-    options = replace(
+    # The default roles were not asked for, so a system prompt is still a field.
+    roles = () if made_from["roles"] == [*ROLES[1:]] else tuple(made_from["roles"])
+    return replace(
         options,
+        kind=kind_named(made_from["kind"]),
+        roles=options.roles or roles,
         columns=options.columns or tuple(made_from["columns"]),
         exclude=options.exclude or tuple(made_from["exclude"]),
         header=made_from["header"] if options.header is None else options.header,
         sheet=options.sheet or made_from["sheet"],
         encoding=options.encoding or made_from["encoding"],
     )
-    # The default roles were not asked for, so a system prompt is still a field.
-    roles = settings.roles or (
-        () if made_from["roles"] == [*ROLES[1:]] else tuple(made_from["roles"])
-    )
-    kind = kind_named(made_from["kind"])
-    items = detected(files, options, replace(settings, kind=kind, roles=roles), None)
-    gathered = gather(items, kept_fields(options))
-    if gathered.digest != made_from["digest"] or saved.rows.max() >= len(gathered.items):
+
+
+def with_saved_embeddings(table: Table, choice: Choice, options: Options, saved: Saved) -> Items:
+    found = gather(table, choice, options, with_digest=True)
+    if found.digest != saved.header["input"]["digest"] or saved.rows.max() >= len(found.rows):
         raise InputError(
-            f"{path} was made from other {made_from['kind']}, or from these in another order. Pass "
-            "the inputs and options that it was made with, or embed them again."
+            f"{options.embeddings} was made from other {choice.kind}, or from these in another "
+            "order. Pass the inputs and options that it was made with, or embed them again."
         )
-    # Its rows count the items that are not empty, so that blank lines may come and go.
-    for skipped in np.setdiff1d(np.arange(len(gathered.items)), saved.rows):
-        gathered.bad.append(f"{gathered.items[skipped].where} was skipped when it was embedded")
-    gathered.keep(saved.rows)
-    gathered.values, gathered.embedding = saved.values, saved.header["embedding"]
-    return RawItems(files, options, items, gathered)
-
-
-def _with_foreign_embeddings(
-    files: Files, options: Options, settings: Settings, path: str
-) -> RawItems:
-    try:
-        items = detected(files, options, settings, None)
-    except AmbiguousInput:
-        items = Items(files, options, None, ())
-    items.rows_only = items.kind is None
-    gathered = gather(items, kept_fields(options))
-    contents, name = RawItems(files, options, items, gathered), argument("embeddings") + f" {path}"
-    check_order(contents.file_names, name)
-    vectors = Shards(Files([path]), Options())
-    values, _ = whole_rows(vectors.batches(whole=True))
-    gathered.values = aligned(values, contents, name)
-    contents.readings.extend(vectors.readings)
-    contents.further_notes.append(
-        f"{path} does not say what it was made from, so its rows are matched by position"
+    skipped = np.delete(found.rows, saved.rows)
+    gathered = replace(
+        found,
+        rows=picked(found.rows, saved.rows),
+        strings=found.strings and picked(found.strings, saved.rows),
+        vectors=saved.values,
+        embedding=saved.header["embedding"],
+        bad=[f"{table.where(row)} was skipped when it was embedded" for row in skipped],
     )
-    return contents
+    return Items(table, options, choice, gathered)
+
+
+def with_foreign_embeddings(items: Items, path: str) -> Items:
+    """Vectors that another program made."""
+    vectors = Numbers(Table(Files([path]), Options(kind=NUMBERS)), Options())
+    subject = argument("embeddings") + f" {path}"
+    values, key = matched(vectors.values, vectors.table, vectors.use.used, items, subject)
+    readings = vectors.readings
+    how = f"its rows are matched by {key}"
+    if not key:
+        how = "it has no ids, nor a record of its input, so its rows are matched by position"
+    readings[0].use.notes.append(how)
+    gathered = replace(items.gathered, vectors=values, readings=readings)
+    return Items(items.table, items.options, items.choice, gathered)

@@ -1,6 +1,7 @@
 """Values that go with the samples: weights, quality, labels and conditions.
 
-They are a column of the input, or a file with one value per row.
+They are a column of the input, or a file with one value per row. Such a file is joined to the
+samples by their key, and by position only if they have none in common.
 """
 
 import os
@@ -15,11 +16,13 @@ from diversa._core._arrays import Array, first_true
 from diversa._core._errors import InputError, RowError
 from diversa.data import _cells
 from diversa.data._files import Files
+from diversa.data._names import role
 from diversa.data._reading import Options, listing
-from diversa.data._shards import Shards
-from diversa.data.dataset._contents import Contents, picked
-from diversa.data.meaning._items import Items
-from diversa.data.tables._frame import read_frame
+from diversa.data.dataset._samples import Numbers, Samples, picked
+from diversa.data.meaning._items import choice_of, items_in, open_table
+from diversa.data.tables._keys import check_no_gaps, join, keyed, keyed_by_index
+from diversa.data.tables._table import Table
+from diversa.kinds._numbers import NUMBERS
 
 _TRUE, _FALSE = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no", "")
 # Whole numbers that are written in just one way, so that reading them as numbers merges none.
@@ -30,13 +33,11 @@ _DECIMAL_SAMPLE = 1000
 
 
 class PerRow:
-    """``name`` is the column or the file, and ``argument`` what an error calls it."""
+    """A cell for each of the samples. ``argument`` is what an error calls them."""
 
-    def __init__(self, contents: Contents, name: str, argument: str) -> None:
-        self._contents, self._name, self._argument = contents, name, argument
-        self._cells = self._read()
+    def __init__(self, cells: Sequence[Any], samples: Samples, argument: str) -> None:
+        self._cells, self._samples, self._argument = cells, samples, argument
 
-    @property
     def is_text(self) -> bool:
         return all(isinstance(cell, str) for cell in self._cells)
 
@@ -55,8 +56,9 @@ class PerRow:
         return values
 
     def numbers(self) -> Array:
-        decimal = _cells.decimal_mark(self._cells[:_DECIMAL_SAMPLE], None)
-        decimal = self._contents.options.decimal or decimal
+        decimal = decimal_of(self._samples) or _cells.decimal_mark(
+            self._cells[:_DECIMAL_SAMPLE], None
+        )
         try:
             return _cells.numbers(self._cells, decimal)
         except RowError as error:
@@ -72,7 +74,7 @@ class PerRow:
         for i, cell in enumerate(self._cells):
             if _is_missing(cell):
                 raise InputError(
-                    f"{self._contents.where(i)} has no value for "
+                    f"{self._samples.where(i)} has no value for "
                     + self._argument
                     + ". Fill it in, or remove the row."
                 )
@@ -90,29 +92,69 @@ class PerRow:
             values = np.array([_cells.parse(c, ".", is_vector="vector" in kinds) for c in cells])
         except ValueError:
             raise InputError(
-                self._argument + f" {self._name} has uneven or missing numbers. Correct them."
+                self._argument + " has uneven or missing numbers. Correct them."
             ) from None
         are_classes = values.ndim == 1 and (values % 1 == 0).all()
         return values.astype(int) if are_classes else values
 
     def _fault(self, sample: int, problem: str) -> InputError:
         return InputError(
-            f"{self._contents.where(sample)}: its " + self._argument + " " + problem + "."
+            f"{self._samples.where(sample)}: its " + self._argument + " " + problem + "."
         )
 
-    def _read(self) -> Sequence[Any]:
-        subject = self._argument + f" {self._name}"
-        if os.path.isfile(self._name):
-            check_order(self._contents.file_names, subject)
-            cells: Sequence[Any] = aligned(_values_in(self._name), self._contents, subject)
-            return cells
-        try:
-            return self._contents.cells(self._name)
-        except KeyError:
-            names = self._contents.column_names()
-            raise InputError(
-                subject + f" is no file, nor a column of the input, which has: {names}."
-            ) from None
+
+def cells_named(name: Any, samples: Samples, option: str) -> Sequence[Any]:
+    """The cells of the column or the file, for each of the samples."""
+    if os.path.isfile(name) and name in samples.table.first.shown:
+        raise InputError(
+            option + f" {name} is both a column of {samples.name} and a file. Pass ./{name} for "
+            "the file. For the column, move the file, or work in another folder."
+        )
+    if os.path.isfile(name) or isinstance(name, os.PathLike):
+        return _side_file(os.fspath(name), samples, option + f" {os.fspath(name)}")
+    try:
+        return samples.cells(name)
+    except KeyError:
+        names = samples.column_names()
+        raise InputError(
+            option + f" {name} is no file, nor a column of the input, which has: {names}."
+        ) from None
+
+
+def by_index(values: Any, name: str, given: Any, samples: Samples | None) -> Any:
+    """A pandas object's values or a table's samples, in the order of the ``given`` samples."""
+    is_table = isinstance(values, Samples)
+    if not is_table and hasattr(given, "iloc") and given.index.equals(values.index):
+        return values
+    ours = keyed_by_index("samples", given)
+    if samples is not None:
+        columns = keyed(samples.table, cells=samples.cells).columns
+        ours = ours._replace(columns=ours.columns + columns)
+    if not is_table:
+        found = join(ours, keyed_by_index(name, values))
+        return values if found is None else values.iloc[found.rows]
+    found = join(ours, keyed(values.table, values.use.used, values.cells))
+    return _as_column(values.values if found is None else picked(values.values, found.rows))
+
+
+def matched(
+    values: Any, table: Table, spared: Sequence[str], samples: Samples, subject: str
+) -> tuple[Any, str]:
+    """The values of a table's rows for each sample, and the key that joined them, if any."""
+    theirs = keyed(table, spared)
+    found = theirs.columns and join(keyed(samples.table, cells=samples.cells), theirs)
+    if found:
+        return picked(values, found.rows), listing(found.theirs)
+    check_no_gaps(table)
+    if samples.is_in_folder:
+        _check_order([samples.place(i)[1] for i in range(len(samples.rows))], subject)
+    return _by_position(values, samples, subject), ""
+
+
+def decimal_of(samples: Samples) -> str | None:
+    """The decimal mark that the user named, or that the samples' own numbers have shown."""
+    has_commas = samples.table.first.reading.anatomy.decimal == ","
+    return samples.options.decimal or ("," if has_commas else None)
 
 
 def typed(cells: Sequence[Any], decimal: str | None) -> Any:
@@ -139,7 +181,7 @@ def typed(cells: Sequence[Any], decimal: str | None) -> Any:
         return list(cells)
 
 
-def check_order(files: Sequence[str], subject: str) -> None:
+def _check_order(files: Sequence[str], subject: str) -> None:
     """Rows from elsewhere may follow the files by name or by number, and a guess could be wrong."""
 
     def by_number(name: str) -> list[str]:
@@ -154,10 +196,10 @@ def check_order(files: Sequence[str], subject: str) -> None:
             )
 
 
-def aligned(values: Any, contents: Contents, subject: str) -> Any:
+def _by_position(values: Any, samples: Samples, subject: str) -> Any:
     """Values for the samples, from those for all the input's rows or for the samples alone."""
     size = values.shape[0] if hasattr(values, "shape") else len(values)
-    rows, total = contents.rows, contents.total
+    rows, total = samples.rows, samples.total
     if size == total and not np.array_equal(rows, np.arange(total)):
         return picked(values, rows)
     if size == len(rows):
@@ -176,21 +218,45 @@ def _are_plain_integers(cells: Sequence[Any]) -> bool:
     return all(isinstance(cell, str) and _PLAIN_INTEGER.fullmatch(cell) for cell in cells)
 
 
-def _values_in(path: str) -> Any:
-    files = Files([path])
-    items = Items(files, Options(), None, ())
-    items.detect()
-    if items.kind and not items.kind.suffixes:
-        texts = [item.value for item in items]
-        while texts and texts[-1] is None:
-            texts.pop()
-        return texts
-    frame = read_frame(files, Options())
-    names = [name for name in frame.cells if name not in frame.index]
-    if len(names) == 1:
-        values = np.array(frame.labels(names[0]))
-    elif items.kind is None:
-        values, _ = Shards(files, Options()).table()
-    else:
-        raise InputError(f"{path} has the columns {listing(names)}. Give a file with one.")
-    return values[:, 0] if values.shape[1:] == (1,) else values
+def _as_column(values: Any) -> Any:
+    return values[:, 0] if getattr(values, "shape", ())[1:] == (1,) else values
+
+
+def _side_file(path: str, samples: Samples, subject: str) -> Sequence[Any]:
+    table = open_table(Files([path]), Options())
+    if table.options.kind == NUMBERS:
+        table = Table(table.files, Options(kind=NUMBERS, holds_labels=True))
+    shard, known = table.first, {name.lower() for name in samples.table.first.shown}
+    names = [n for n in shard.shown if n not in shard.index and role(n) not in ("id", "index")]
+    names = names or shard.shown[-1:]
+    # What the samples have too may be the key, unless nothing else is left.
+    names = [name for name in names if name.lower() not in known or not shard.named] or names[-1:]
+    values = _values_in(table, shard.shown[:1] if shard.has_items else names)
+    cells: Sequence[Any] = matched(values, table, names, samples, subject)[0]
+    return cells
+
+
+def _values_in(table: Table, names: list[str]) -> Any:
+    """One column, or the texts of several, or else several columns of numbers as vectors."""
+    shard, options = table.first, Options()
+    if table.options.kind != NUMBERS:
+        is_plain = not names[1:] and not shard.has_items
+        choice = choice_of(table, Options(columns=tuple(names)) if is_plain else options)
+        if choice and not choice.kind.suffixes:
+            texts = list(items_in(table, choice, options))
+            while texts and texts[-1] is None and not shard.shown[1:]:
+                texts.pop()
+            return texts
+    if not names[1:]:
+        cells = table.cells(names[0])
+        if isinstance(cells, np.ndarray):
+            return cells.ravel() if cells.ndim == 2 and 1 in cells.shape else cells
+        words = [_cells.word(cell) if isinstance(cell, str) else cell for cell in cells]
+        separator = shard.reading.anatomy.separator
+        return typed(words, _cells.decimal_mark(words[:_DECIMAL_SAMPLE], separator))
+    if any(c.shown in names and c.kind == "text" for c in shard.columns):
+        raise InputError(
+            f"{table.files.name} has the columns {listing(names)}. Give a file with one, beside "
+            "any key."
+        )
+    return _as_column(Numbers(table, options).matrix()[0])

@@ -21,7 +21,6 @@ _FEW_ROWS = 200
 
 
 def _read(source: Source, reading: Reading) -> Records:
-    import pyarrow as pa
 
     def rows() -> Iterator[Row]:
         # Most callers stop within the first rows, and a wide file is slow to open again.
@@ -30,20 +29,13 @@ def _read(source: Source, reading: Reading) -> Records:
             yield from _rows(start, batch)
 
     def blocks(wanted: Wanted) -> Iterator[Row | Block]:
-        names = [wanted.names[i] for i in (*wanted.numbers, *wanted.empty)]
+        names = [wanted.names[i] for i in (*wanted.numbers, *wanted.empty, *wanted.cells)]
         for start, batch in _batches(source, reading, first, names):
             block = block_of(batch, start, wanted)
             yield from [block] if block else _rows(start, batch)
 
-    def columns(names: list[str]) -> list[Any] | None:
-        flat = _flat(pa.concat_tables(batch for _, batch in _batches(source, reading, first)))
-        if not flat.keys() >= set(names):
-            return None
-        arrays = {name: _numbers(flat[name]) for name in names}
-        return [_python(flat[name]) if array is None else array for name, array in arrays.items()]
-
     first = _first_batch(source, reading)
-    return Records(rows, blocks, marked_index=_pandas_index(first), columns=columns)
+    return Records(rows, blocks, marked_index=_pandas_index(first))
 
 
 def block_of(table: Any, start: int, wanted: Wanted) -> Block | None:
@@ -54,7 +46,11 @@ def block_of(table: Any, start: int, wanted: Wanted) -> Block | None:
     are_empty = all(column is not None and column.null_count == len(table) for column in empty)
     if not are_empty or any(array is None for array in arrays) or flat.keys() - wanted.names:
         return None
-    return Block(range(start, start + len(table)), arrays)
+    kept = [flat.get(wanted.names[i]) for i in wanted.cells]
+    if any(column is None for column in kept):
+        return None
+    cells = [_python(c) if (array := _numbers(c)) is None else array for c in kept]
+    return Block(range(start, start + len(table)), arrays, cells)
 
 
 def _first_batch(source: Source, reading: Reading) -> Any:
@@ -103,7 +99,7 @@ def _parquet_batches(
         stored, size, done = file.schema_arrow.names, _FEW_ROWS, 0
         # Pictures and long texts beside the numbers are not even decoded.
         are_plain = names and set(names) <= set(stored) and len(set(stored)) == len(stored)
-        columns = names if are_plain else None
+        columns = list(dict.fromkeys(names or ())) if are_plain else None
         if first is not None:
             size = _rows_at_a_time(first.select(columns) if columns else first)
         for batch in file.iter_batches(size, columns=columns):

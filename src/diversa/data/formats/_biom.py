@@ -44,9 +44,12 @@ def _parsed(source: Source) -> tuple[dict[str, Any], list[str], list[str], Any]:
 
 def _read(source: Source, reading: Reading) -> Arrays:
     _, samples, taxa, matrix = _parsed(source)
-    reading.used, reading.named, reading.label = taxa, True, "sample"
     reading.unit = "sample {} (counting from 0)"
-    return {"": StoredArray(matrix.shape, matrix.dtype, lambda _: iter([matrix]), samples)}
+    names = np.array(samples, str)
+    return {
+        "": StoredArray(matrix.shape, matrix.dtype, lambda _: iter([matrix]), taxa),
+        "sample": StoredArray(names.shape, names.dtype, lambda _: iter([names])),
+    }
 
 
 def _write(picks: Picks, file: IO[bytes]) -> None:

@@ -28,13 +28,18 @@ class Wanted(NamedTuple):
     #: In a grid: the place of the first row of data, and the header, which may come again.
     start: int = 0
     header: Sequence[str] | None = None
+    #: The positions of the columns that are wanted as they stand.
+    cells: tuple[int, ...] = ()
+    #: Whether all rows will be held together, so that one block is best.
+    whole: bool = False
 
 
 class Block(NamedTuple):
-    """Ordinary rows, as an array for each of ``Wanted.numbers``."""
+    """Ordinary rows, as an array for each of ``Wanted.numbers``, and the cells that are wanted."""
 
     places: range
     columns: list[Array] | Array
+    cells: Sequence[Sequence[Any]] = ()
 
 
 #: Each call starts at the top.
@@ -61,8 +66,6 @@ class Records(NamedTuple):
     named: bool = True
     #: Columns that the file itself marks as an index.
     marked_index: tuple[str, ...] = ()
-    #: For formats stored by column: the named columns whole, or None if it cannot give them.
-    columns: Callable[[list[str]], list[Any] | None] = lambda _: None
 
 
 class Entries(NamedTuple):

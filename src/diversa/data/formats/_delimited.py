@@ -115,6 +115,8 @@ class _Parser:
                 self._count += 1
                 if line == skipped:
                     skipped = None
+                elif line == '""':  # as pandas writes a missing value in a table of one column
+                    yield Row(self._count, [None])
                 elif line == cornered:
                     yield Row(self._count, ["", *self._dialect.split(line)])
                 else:
@@ -163,6 +165,8 @@ class _Parser:
         import pyarrow.csv
 
         separator = self._dialect.separator
+        if not wanted.numbers or not {*wanted.numbers, *wanted.empty}.isdisjoint(wanted.cells):
+            return None  # only numbers prove that a line is data, and a column has one type
         if '"' in text and text.count('"') % 2:
             return None
         if wanted.header and separator.join(wanted.header) + "\n" in text:
@@ -170,6 +174,7 @@ class _Parser:
         names = [str(i) for i in range(len(wanted.names))]
         types = {names[i]: pa.float64() for i in wanted.numbers}
         types |= {names[i]: pa.null() for i in wanted.empty}
+        types |= {names[i]: pa.string() for i in wanted.cells}
         block_size = max(2**22, 4 * text.index("\n"))
         try:
             table = pyarrow.csv.read_csv(
@@ -186,7 +191,8 @@ class _Parser:
             return None
         if len(table) != text.count("\n") or not np.isfinite(values).all():
             return None
-        return Block(range(self._count + 1, self._count + 1 + len(table)), values.T)
+        cells = [table[names[i]].to_pylist() for i in wanted.cells]
+        return Block(range(self._count + 1, self._count + 1 + len(table)), values.T, cells)
 
 
 def _write(picks: Picks, file: IO[bytes]) -> None:

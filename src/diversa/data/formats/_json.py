@@ -94,7 +94,8 @@ class _Samples:
 
     def blocks(self, wanted: Wanted) -> Iterator[Row | Block]:
         """Stretches of JSON Lines go through Arrow's parser, if it can take them whole."""
-        if self._text or self.table is not None:
+        # Arrow would turn some cells into dates, and some integers into floats.
+        if self._text or self.table is not None or wanted.cells:
             yield from (Row(place, value) for place, value, _ in self)
             return
         line = 1

@@ -49,7 +49,7 @@ def _write(picks: Picks, file: IO[bytes]) -> None:
     def cut(source: Source, reading: Reading, places: list[int]) -> dict[str, Array]:
         arrays, rows = _read(source, reading), {}
         for name, array in arrays.items():
-            if array.shape[:1] != arrays[reading.used[0]].shape[:1]:
+            if array.shape[:1] != arrays[reading.use.used[0]].shape[:1]:
                 continue
             if array.dtype.hasobject:
                 picks.notes.append(

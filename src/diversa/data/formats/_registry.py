@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 
 from diversa._core._errors import InputError, message
-from diversa.data._reading import Options, Reading
+from diversa.data._reading import Options
 from diversa.data._source import Source
-from diversa.data.formats._content import Content, Format
+from diversa.data.formats._content import Format
 
 # The modules' FORMATS are asked in this order, and the last takes any text.
 _BINARY = ("_arrow", "_media", "_npy", "_idx", "_safetensors", "_npz", "_workbook")
@@ -34,14 +33,6 @@ _SPANNING = re.compile(
     rb"LOCUS {3}|ID {3}\w+;|# STOCKHOLM|CLUSTAL |#NEXUS|@HD\tVN|##fileformat=VCF|HEADER {4}|<\?xml"
     rb"|(#.*\n|\s)*+@<TRIPOS>"
 )
-
-
-@contextmanager
-def opened(source: Source, reading: Reading) -> Iterator[Content]:
-    yield format_of(source, reading.options).read(source, reading)
-    if source.text.is_guessed:
-        guess = "read as {name} text. If it is not, name its {--encoding}"
-        reading.note(message(guess, name=source.text.encoding))
 
 
 def format_of(source: Source, options: Options) -> Format:

@@ -101,7 +101,7 @@ def _write(picks: Picks, file: IO[bytes]) -> None:
 def _cut(source: Source, reading: Reading, places: list[int]) -> tuple[Any, dict[str, Array]]:
     """The index, and the chosen rows as bytes, whatever their type."""
     index, rows = _index(source), {}
-    n = index[reading.used[0]]["shape"][0]
+    n = index[reading.use.used[0]]["shape"][0]
     for name, entry in index.items():
         if name != _METADATA and entry["shape"][:1] == [n]:
             if len(entry["span"]) % n:

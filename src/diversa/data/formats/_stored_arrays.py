@@ -10,10 +10,10 @@ from typing import IO, Literal, NamedTuple
 import numpy as np
 
 from diversa._core import _memory
-from diversa._core._arrays import Array
+from diversa._core._arrays import Array, densify
 from diversa._core._errors import InputError
 from diversa.data import _reading
-from diversa.data._reading import Reading
+from diversa.data._reading import NoRows, Reading
 from diversa.data._source import Source
 from diversa.data.formats._picks import Changed, Picks
 
@@ -23,8 +23,8 @@ class StoredArray(NamedTuple):
     dtype: np.dtype[np.generic]
     #: Its rows, some at a time. The argument says that all will be held, so that one block is best.
     blocks: Callable[[bool], Iterator[Array]]
-    #: The names of its rows, if the file has them.
-    labels: list[str] | None = None
+    #: The names of its columns, if the file has them.
+    columns: list[str] | None = None
 
     def numbers(self, whole: bool, *, or_words: bool = False) -> Iterator[Array]:
         if self.dtype.kind not in (
@@ -87,6 +87,21 @@ def blocks_of(file: IO[bytes], header: Header, *, mapped: bool, whole: bool) -> 
         yield values
     if mapped:
         file.seek(start + header.nbytes)
+
+
+def whole_array(array: StoredArray) -> Array:
+    """Dense, of numbers or words."""
+    parts: list[Array] = []
+    for block in array.numbers(whole=True, or_words=True):
+        if not isinstance(block, np.ndarray):
+            size = 8 * math.prod(block.shape)
+            _memory.require(size, "filling in its zeros", "Save it as a plain .npy.")
+        parts.append(densify(block))
+        if len(parts) > 1:
+            _memory.require(sum(p.nbytes for p in parts), "unpacking it", "Save it as plain .npy.")
+    if not parts:
+        raise NoRows
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def rows_at(array: StoredArray, places: list[int]) -> Array:

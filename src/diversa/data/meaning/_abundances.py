@@ -8,7 +8,7 @@ import numpy as np
 
 from diversa._core._arrays import Array, is_sparse
 from diversa._core._errors import InputError, message
-from diversa.data._reading import Reading, listing
+from diversa.data._reading import Options, Use, listing
 
 # The name of a column that names species, and of one that QIIME or mothur puts beside that.
 _NAMES_SPECIES = re.compile(
@@ -35,31 +35,31 @@ class Community(NamedTuple):
     species_are_rows: bool
 
 
-def community(table: Array, rows: list[str] | None, reading: Reading, transpose: bool) -> Community:
-    """``rows`` are the names of the table's rows, and ``reading`` has those of its columns."""
-    columns = reading.used if reading.named else None
-    if transpose or table.shape[1] == 1 or _are_species(rows, reading):
-        _check_species(rows or [], reading)
-        reading.note("the rows are read as species")
+def community(table: Array, rows: list[str] | None, use: Use, options: Options) -> Community:
+    """``rows`` are the names of the table's rows, and ``use`` has those of its columns."""
+    columns = use.used if use.named else None
+    if options.transpose or table.shape[1] == 1 or _are_species(rows, use):
+        _check_species(rows or [], use)
+        use.notes.append("the rows are read as species")
         return Community(table.T, columns, rows, True)
-    if "numOtus" in reading.left_out and rows and len(set(rows)) < len(rows):
+    if "numOtus" in use.left_out and rows and len(set(rows)) < len(rows):
         raise InputError(
             "it has each group once for each of mothur's labels. Keep the rows of one label."
         )
-    if columns and not reading.options.columns:
-        table = _without_habitat(table, reading)
-        _check_alike(table, reading)
+    if columns and not options.columns:
+        table = _without_habitat(table, use)
+        _check_alike(table, use)
     if not _are_taxa(columns):
         advice = message("If they are species, pass {--transpose:True}")
-        reading.note("the rows are read as sites. " + advice)
-    return Community(table, rows, reading.used if reading.named else None, False)
+        use.notes.append("the rows are read as sites. " + advice)
+    return Community(table, rows, use.used if use.named else None, False)
 
 
-def _are_species(rows: list[str] | None, reading: Reading) -> bool:
-    if _are_taxa(reading.used):
+def _are_species(rows: list[str] | None, use: Use) -> bool:
+    if _are_taxa(use.used):
         return False
-    has_lineages = any(map(_LINEAGE.search, reading.left_out))
-    return bool(_NAMES_SPECIES.search(reading.label or "")) or has_lineages or _are_taxa(rows)
+    has_lineages = any(map(_LINEAGE.search, use.left_out))
+    return bool(_NAMES_SPECIES.search(use.label or "")) or has_lineages or _are_taxa(rows)
 
 
 def _are_taxa(names: Sequence[str] | None) -> bool:
@@ -67,8 +67,8 @@ def _are_taxa(names: Sequence[str] | None) -> bool:
     return 2 * sum(bool(_TAXON.fullmatch(name)) for name in names) > len(names)
 
 
-def _check_species(species: list[str], reading: Reading) -> None:
-    has_ranks = "taxlevel" in (*reading.used, *reading.left_out)
+def _check_species(species: list[str], use: Use) -> None:
+    has_ranks = "taxlevel" in (*use.used, *use.left_out)
     if has_ranks or not {name.rpartition("|")[0] for name in species}.isdisjoint(
         filter(None, species)
     ):
@@ -78,37 +78,37 @@ def _check_species(species: list[str], reading: Reading) -> None:
         )
     if len(set(species)) < len(species):
         raise InputError(
-            f"names repeat in the column {reading.label!r}, so it looks like a list of records. "
+            f"names repeat in the column {use.label!r}, so it looks like a list of records. "
             "Pivot it to a row per site and a column per species."
         )
 
 
-def _without_habitat(table: Array, reading: Reading) -> Array:
+def _without_habitat(table: Array, use: Use) -> Array:
     def is_habitat(name: str) -> bool:
         words = re.findall(r"[a-z\d]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).lower())
         return bool(_HABITAT.search(" ".join(words)))
 
-    habitat = np.array([is_habitat(name) for name in reading.used])
+    habitat = np.array([is_habitat(name) for name in use.used])
     if habitat.all() or not habitat.any():
         return table
-    names = np.array(reading.used)
-    reading.left_out |= dict.fromkeys(names[habitat].tolist(), "habitat")
-    reading.used = names[~habitat].tolist()
+    names = np.array(use.used)
+    use.left_out |= dict.fromkeys(names[habitat].tolist(), "habitat")
+    use.used = names[~habitat].tolist()
     return table[:, ~habitat]
 
 
-def _check_alike(table: Array, reading: Reading) -> None:
+def _check_alike(table: Array, use: Use) -> None:
     """Ask about columns that are unlike the rest in their names, or fractions beside counts."""
     odd = []
-    if _are_taxa(reading.used):
-        odd = [name for name in reading.used if not _TAXON.fullmatch(name)]
+    if _are_taxa(use.used):
+        odd = [name for name in use.used if not _TAXON.fullmatch(name)]
         odd = [name for name in odd if not re.match("other|un|rare", name, re.IGNORECASE)]
     elif not is_sparse(table) and table.shape[0] > 1:
         are_whole = (table % 1 == 0).all(axis=0)
         are_measures = ~are_whole & (table != 0).all(axis=0)
         # Among covers or masses, a few species have whole numbers by chance.
         if (are_whole | are_measures).all() and 3 * are_whole.sum() >= max(len(are_whole), 6):
-            odd = [reading.used[i] for i in np.flatnonzero(are_measures)]
+            odd = [use.used[i] for i in np.flatnonzero(are_measures)]
     if odd:
         raise InputError(
             f"some columns are unlike its counts, and may describe the sites: {listing(odd)}. "

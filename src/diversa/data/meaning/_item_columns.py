@@ -1,5 +1,6 @@
 """Whether a table's data is text, images or molecules rather than numbers, and in which column."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -9,14 +10,45 @@ from typing import Any, Literal, NamedTuple
 from diversa._core._errors import message
 from diversa.data._names import ANSWER_NAMES, TEXT_NAMES, UNSPACED, role
 from diversa.data._reading import AmbiguousInput, Options, listing
-from diversa.data.meaning import _conversations as _chat
-from diversa.data.meaning._media_paths import kind_of_paths
-from diversa.data.tables._columns import Column, columns_of, index_columns, matching
+from diversa.data._remote import file_name, is_url
+from diversa.data.formats import _media
+from diversa.data.tables import _conversations as _chat
 from diversa.data.tables._records import leaves
-from diversa.data.tables._table import Table
+from diversa.data.tables._shard import Column, Shard, matching
 from diversa.kinds._base import Kind
 from diversa.kinds._registry import KINDS, file_kinds
 from diversa.kinds.text._kind import TEXT
+
+
+def kind_of_paths(texts: Sequence[str], asked: Kind | None) -> Kind | None:
+    """The kind of the files that most of these texts name, if they do."""
+    names = [file_name(text.strip()).lower() for text in texts]
+    for kind in file_kinds(asked):
+        if 2 * sum(name.endswith(kind.suffixes) for name in names) > len(names):
+            return kind
+    return None
+
+
+def file_at(path: str, table: str) -> bytes:
+    """A relative path is taken from the table's folder, or else from the working one."""
+    return _media.read_file(_found(path, table) or "")
+
+
+def check_reachable(paths: Sequence[str], table: str, kind: Kind) -> None:
+    """One missing file is a bad item. If all of these are, the paths may not be meant so."""
+    if not any(_found(path, table) for path in paths):
+        remedy = "Download them first" if is_url(paths[0]) else "Give paths from its own folder"
+        raise AmbiguousInput(
+            f"it names {kind}, such as {paths[0]!r}, that are not on this disk. {remedy}. "
+            + message("To compare the names themselves, pass {--kind:text}.")
+        )
+
+
+def _found(path: str, table: str) -> str | None:
+    path = os.path.expanduser(path.strip())
+    places = os.path.join(os.path.dirname(table), path), path
+    return next(filter(os.path.isfile, places), None)
+
 
 # With this many columns of numbers, they are the data, and any prose describes them.
 _FEATURES = 8
@@ -28,19 +60,22 @@ class Choice(NamedTuple):
     names: list[str]
     #: How the columns make a conversation, if they do.
     chat: Literal["turns", "alpaca", "turn"] | None = None
+    #: Whether only the look of the texts says what kind they are.
+    is_inferred: bool = False
 
 
-def choose(table: Table, options: Options, roles: Sequence[str]) -> Choice | None:
+def item_columns(shard: Shard, options: Options) -> Choice | None:
     """None leaves the table to the reader of numbers."""
-    columns, kind = columns_of(table), options.kind
+    columns, kind = shard.columns, options.kind
+    if shard.reading.options.columns and not options.columns:  # where an API's replies stand
+        options, kind = shard.reading.options, shard.reading.options.kind
     if options.columns:
         wanted = [_stored_file(pattern, columns) for pattern in options.columns]
         return _named(matching(columns, wanted, "column"), kind)
-    aside = {
-        *matching(columns, options.exclude, "exclude"),
-        *index_columns(columns, table.marked_index),
-    }
-    columns = [c for c in columns if c not in aside and c.name not in options.beside]
+    excluded, aside = matching(columns, options.exclude, "exclude"), {*shard.index, *options.beside}
+    columns = [c for c in columns if c not in excluded and c.shown not in aside]
+    if kind and kind.is_string and not shard.named and [c.kind for c in columns] == ["number"]:
+        return Choice(kind, [columns[0].shown])  # such as answers that are all numbers
     numbers = [c for c in columns if c.kind in ("number", "vector") and not _is_key(c)]
     found = _structured(columns, kind)
     if kind and kind.is_fingerprinted and not found and _are_features(numbers, surely=False):
@@ -50,7 +85,7 @@ def choose(table: Table, options: Options, roles: Sequence[str]) -> Choice | Non
     if _are_features(numbers, surely=bool(found) or _describe_text(numbers, columns + listed)):
         return None
     if found:
-        found, numbers = _with_roles(found, columns, roles), []
+        found, numbers = _with_roles(found, columns, options.roles), []
     else:
         found = _plain(columns + listed, kind, len(numbers))
     is_sure = not found or not numbers
@@ -67,10 +102,12 @@ def choose(table: Table, options: Options, roles: Sequence[str]) -> Choice | Non
         shown = listing([name.removesuffix(".bytes") for name in names])
         both = f", and numbers ({listing([c.name for c in numbers])})" if numbers else ""
         kinds = " and ".join(dict.fromkeys(choice.kind.name for choice in found))
-        raise AmbiguousInput(
+        error = AmbiguousInput(
             f"the samples are unclear: it has {kinds} ({shown}){both}. "
             + message("Say which to score with {--column}.")
         )
+        error.columns = names
+        raise error
     return found[0] if found else None
 
 

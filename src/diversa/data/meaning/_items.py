@@ -1,25 +1,34 @@
-"""A dataset of texts, images, molecules or sequences, in one or more files or folders."""
+"""Whether a source holds texts, images, molecules or sequences, and those in its table's rows."""
 
-import copy
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
-from diversa._core import _progress
-from diversa._core._errors import InputError, message
+from diversa._core._display import count
+from diversa._core._errors import InputError, argument, message
+from diversa.data import _cells
 from diversa.data._files import Files
-from diversa.data._reading import AmbiguousInput, NoRows, Options, Reading, name_of, naming
-from diversa.data._source import Source
-from diversa.data.formats._content import Content, Entries, Grid
-from diversa.data.formats._registry import opened
-from diversa.data.meaning._conversations import ROLES
-from diversa.data.meaning._media_paths import check_reachable, file_at, kind_of_paths
-from diversa.data.meaning._table_items import TableItems
+from diversa.data._names import ANSWER_NAMES
+from diversa.data._reading import AmbiguousInput, Options, Use, naming
+from diversa.data.formats._content import Row
+from diversa.data.meaning._item_columns import (
+    Choice,
+    check_reachable,
+    file_at,
+    item_columns,
+    joined,
+    kind_of_paths,
+    roles_in,
+)
+from diversa.data.tables import _conversations as _chat
+from diversa.data.tables._shard import Shard
+from diversa.data.tables._table import Table
 from diversa.kinds._base import Kind, mostly_match
+from diversa.kinds._numbers import NUMBERS
 from diversa.kinds._registry import TEXTS_LOOKED_AT, kind_of_texts
-from diversa.kinds.text._kind import TEXT
+from diversa.kinds.text._kind import TEXT, with_fields
 
 # Texts that only stand for the samples.
 _STAND_INS = {
@@ -27,147 +36,104 @@ _STAND_INS = {
     "images in base64": re.compile(r"(data:image/|iVBORw0KGgo|/9j/4).*", re.S),
     "an API's whole replies": re.compile(r"""\{.*["'](choices|candidates)["']: ?\[\{.*""", re.S),
 }
-#: An item's place, its value and the other fields of its row.
-_Entry = tuple[Any, Any, Mapping[str, Any]]
 
 
-class Item(NamedTuple):
-    #: Text, a molecule as text, or an image file's bytes. None for a row with nothing in it.
-    value: Any
-    #: The row's other values by name. A conversation also has one per role.
-    fields: Mapping[str, Any]
-    reading: Reading
-    place: Any
+def open_table(files: Files, options: Options) -> Table:
+    """Tables of words and of numbers are found by different rules, so this decides which it is."""
+    tried: dict[Kind | None, Table] = {}
 
-    @property
-    def where(self) -> str:
-        return self.reading.where(self.place)
-
-
-class Items:
-    """After ``detect``, ``kind`` is None where the data is numbers, which ``Shards`` then reads."""
-
-    def __init__(
-        self, files: Files, options: Options, kind: Kind | None, roles: Sequence[str]
-    ) -> None:
-        files.check_unchanged()
-        self._files, self._options, self._roles = files, replace(options, kind=kind), roles
-        self.roles, self.is_chat = list(roles or ROLES[1:]), False
-        self.readings: list[Reading] = []
-        #: Set it to read a table's rows for their other values, with no column as the items.
-        self.rows_only = False
-        self.kind: Kind | None = None
-        #: Whether only the look of the texts says what kind they are.
-        self._is_inferred = False
-
-    @property
-    def _are_files(self) -> bool:
-        return bool(self.kind and self.kind.suffixes)
-
-    def detect(self) -> None:
-        """By the first shard that has rows."""
-        asked = self._options.kind
-        for shard, path in enumerate(self._files.paths):
-            with naming(name_of(path)):
-                source = self._files.source(shard, self._options.encoding)
-                has_more = shard + 1 < len(self._files.paths)
-                if has_more and source.is_empty:
-                    continue
-                try:
-                    with opened(source, reading := Reading(path, options=self._options)) as content:
-                        self.kind = self._kind_of(content, source, reading)
-                except InputError as error:
-                    if has_more and isinstance(error, NoRows):
-                        continue
-                    # The reader of numbers knows more of what may be wrong with them.
-                    if asked or isinstance(error, AmbiguousInput) or not _may_be_numbers(source):
-                        raise
-                if asked and self.kind != asked:
-                    advice = message("Check the file, or name a {--column}.")
-                    raise InputError(f"it holds no {asked}. " + advice)
-                return
-
-    def __iter__(self) -> Iterator[Item]:
-        self.readings, paths = [], self._files.paths
-        options = replace(self._options, kind=self.kind or TEXT)
-        for shard, path in enumerate(paths):
-            self.readings.append(reading := Reading(name_of(path), shard=shard, options=options))
-            if self._is_inferred and not shard:
-                advice = message("If they are words, pass {--kind:text}")
-                reading.note(f"read as {self.kind}, which the texts look like. " + advice)
-            with naming(reading.name):
-                for number, (place, value, fields) in enumerate(self._read(shard, reading)):
-                    if isinstance(value, str) and not value.strip():
-                        value = None
-                    elif isinstance(value, str) and self._are_files:
-                        value = file_at(value, path)
-                    yield Item(value, fields, reading, place)
-                    if number % 16 == 0:
-                        job = f"Reading {self.kind or 'rows'}"
-                        _progress.report(job, shard + reading.done, len(paths))
-
-    def values(self) -> Iterator[Any]:
-        """The items, by a pass of its own, which may run in the midst of another."""
-        yield from (item.value for item in copy.copy(self) if item.value is not None)
-
-    def _kind_of(self, content: Content, source: Source, reading: Reading) -> Kind | None:
-        asked, columns = self._options.kind, self._options.columns
-        if isinstance(content, dict) or (isinstance(content, Grid) and content.is_numeric):
-            return None
-        if isinstance(content, Entries):
-            if content.kind != TEXT:
-                return content.kind
-            texts = _texts([value for _, value, _ in islice(content.items(), TEXTS_LOOKED_AT)])
-            kind = kind_of_paths(texts, asked) or (asked if asked and asked.is_string else TEXT)
-        else:
-            table = TableItems(content, reading, self._roles)
-            if (choice := table.choice()) is None:
-                return None
-            self.is_chat = bool(choice.chat)
-            kind, texts = choice.kind, _texts(table.first_cells(choice)[:TEXTS_LOOKED_AT])
-            columns = tuple(choice.names)
-        if kind.suffixes and texts:
-            check_reachable(texts, source.name, kind)
-        if kind == TEXT and not asked:
-            _refuse_stand_ins(texts)
-            kind = TEXT if self.is_chat or len(columns) > 1 else kind_of_texts(texts)
-            if kind != TEXT:  # whose own rules might choose another column
-                self._is_inferred, self._options = True, replace(self._options, columns=columns)
-        return kind
-
-    def _read(self, shard: int, reading: Reading) -> Iterator[_Entry]:
-        source = self._files.source(shard, self._options.encoding)
+    def choice_as(kind: Kind | None) -> Choice | None:
+        table = tried.setdefault(kind, Table(files, replace(options, kind=kind)))
         try:
-            if source.is_empty and not self._are_files:
-                raise NoRows
-            with opened(source, reading) as content:
-                yield from self._entries(content, reading)
-        except NoRows:
-            reading.note("passed over, since it has no rows")
+            return _choice(table, replace(options, kind=kind))
+        except InputError as error:
+            # The reader of numbers knows more of what may be wrong with them.
+            if kind or isinstance(error, AmbiguousInput) or not _may_be_numbers(files):
+                raise
+            return None
 
-    def _entries(self, content: Content, reading: Reading) -> Iterator[_Entry]:
-        if isinstance(content, dict) or (isinstance(content, Grid) and content.is_numeric):
-            raise InputError(
-                f"it holds numbers, unlike the first input's {self.kind}. Score it alone."
-            )
-        if isinstance(content, Entries) and content.kind in (self.kind, TEXT):
-            return content.items()
-        if not isinstance(content, Entries):
-            table = TableItems(content, reading, self._roles)
-            choice = None if self.rows_only else table.choice()
-            if choice or self.rows_only:
-                return table.items(choice, self.readings[0].used)
-        raise InputError(f"it holds no {self.kind}, unlike the first input. Score it alone.")
-
-
-def _may_be_numbers(source: Source) -> bool:
-    digits = sum(map(source.head.count, b"0123456789"))
-    is_prose = b"\0\0\0\0" not in source.head and b"\n" in source.head.strip()
-    return bool(source.head) and (digits > 0.1 * len(source.head) or not is_prose)
+    try:
+        choice = _preferring(options, choice_as)
+    except AmbiguousInput:
+        return Table(files, replace(options, kind=options.kind or TEXT), tried[options.kind].first)
+    if choice is None:
+        return Table(files, replace(options, kind=NUMBERS))
+    first = (tried.get(choice.kind) or tried[None]).first
+    is_read_so = first.kind in (None, choice.kind)
+    table = Table(files, replace(options, kind=choice.kind), first if is_read_so else None)
+    if choice.is_inferred:
+        advice = message("If they are words, pass {--kind:text}")
+        table.first.reading.note(f"read as {choice.kind}, which the texts look like. " + advice)
+    return table
 
 
-def _texts(cells: Sequence[Any]) -> list[str]:
-    return [cell.strip() for cell in cells if isinstance(cell, str) and cell.strip()]
+def choice_of(table: Table, options: Options) -> Choice | None:
+    """The columns that hold the items. None where the samples are numbers."""
+    return _preferring(options, lambda kind: _choice(table, replace(options, kind=kind)))
+
+
+def _preferring(
+    options: Options, choice_as: Callable[[Kind | None], Choice | None]
+) -> Choice | None:
+    """The kind that is preferred settles what the files leave open."""
+    named, choice, unclear = options.kind, None, None
+    preferred = None if named else options.preferred or (TEXT if options.roles else None)
+    if named.has_items if named else not options.labeled:
+        try:
+            choice = choice_as(named)
+        except AmbiguousInput as error:
+            unclear = error
+        if preferred and (choice is None or choice.kind == TEXT):
+            try:
+                choice, unclear = choice_as(preferred), None
+            except InputError as error:
+                if isinstance(error, AmbiguousInput) and preferred == TEXT:
+                    raise
+    if unclear:
+        raise unclear
+    if options.roles and not (choice and choice.chat):
+        raise InputError(
+            argument("role") + " picks the turns of chat records, and the input has none. Drop it."
+        )
+    return choice
+
+
+def _choice(table: Table, options: Options) -> Choice | None:
+    """By the first shard that has rows."""
+    shard, asked = table.first, options.kind
+    with naming(shard.reading.name):
+        choice = _in_shard(shard, options)
+        if choice and shard.kind in (None, TEXT):
+            cells = shard.columns[shard.shown.index(choice.names[0])].cells[:TEXTS_LOOKED_AT]
+            texts = [cell.strip() for cell in cells if isinstance(cell, str) and cell.strip()]
+            if shard.kind:
+                kind = kind_of_paths(texts, asked) or (asked if asked and asked.is_string else TEXT)
+                choice = choice._replace(kind=kind)
+            if choice.kind.suffixes and texts:
+                check_reachable(texts, table.files.paths[shard.reading.shard], choice.kind)
+            if choice.kind == TEXT and not asked:
+                _refuse_stand_ins(texts)
+                kind = TEXT if choice.chat or len(choice.names) > 1 else kind_of_texts(texts)
+                choice = choice._replace(kind=kind, is_inferred=kind != TEXT)
+        if asked and not (choice and choice.kind == asked):
+            advice = message("Check the file, or name a {--column}.")
+            raise InputError(f"it holds no {asked}. " + advice)
+    return choice
+
+
+def _in_shard(shard: Shard, options: Options) -> Choice | None:
+    if shard.kind is None:
+        return item_columns(shard, options)
+    return Choice(shard.kind, shard.shown[:1]) if shard.kind.has_items else None
+
+
+def _may_be_numbers(files: Files) -> bool:
+    with suppress(InputError, OSError, EOFError):
+        head = files.source(0, None).head
+        digits = sum(map(head.count, b"0123456789"))
+        is_prose = b"\0\0\0\0" not in head and b"\n" in head.strip()
+        return bool(head) and (digits > 0.1 * len(head) or not is_prose)
+    return False
 
 
 def _refuse_stand_ins(texts: list[str]) -> None:
@@ -177,3 +143,132 @@ def _refuse_stand_ins(texts: list[str]) -> None:
                 f"its texts are {what}. Pass what they hold, or embeddings of that. "
                 + message("To compare them as they are written, pass {--kind:text}.")
             )
+
+
+def use_of_items(shard: Shard, choice: Choice, options: Options) -> Use:
+    if shard.kind:
+        return Use()
+    others = [name for name in shard.shown if name not in (*choice.names, *options.beside)]
+    return Use(choice.names, dict.fromkeys(others, f"beside the {choice.kind}"))
+
+
+def items_in(
+    table: Table, choice: Choice, options: Options, keep: Collection[str] = ()
+) -> Iterator[Any]:
+    """For each row: a text, a molecule as text, a file's bytes, or None if it is empty."""
+
+    def of_shard(shard: Shard) -> Iterator[Any]:
+        own = choice
+        if shard.kind == NUMBERS:
+            raise InputError(
+                f"it holds numbers, unlike the first input's {choice.kind}. Score it alone."
+            )
+        if shard.kind or not set(choice.names) <= set(shard.shown):
+            own = _in_shard(shard, replace(options, kind=choice.kind))  # type: ignore[assignment]
+        if own is None or own.kind not in (choice.kind, TEXT):
+            raise InputError(f"it holds no {choice.kind}, unlike the first input. Score it alone.")
+        path = table.files.paths[shard.reading.shard]
+        for value in _RowReader(shard, own, options.roles).values():
+            if isinstance(value, str) and not value.strip():
+                yield None
+            else:
+                is_path = isinstance(value, str) and choice.kind.suffixes
+                yield file_at(value, path) if is_path else value
+
+    return table.scan(of_shard, keep)
+
+
+def said_in(table: Table, choice: Choice, role: str) -> list[Any]:
+    """A conversation has a column for each role, with what that one said."""
+
+    def of_shard(shard: Shard) -> Iterator[Any]:
+        reader = _RowReader(shard, choice, ())
+        for fields in map(reader.fields, reader.rows()):
+            prompt, turns = reader.turns(fields)
+            yield _chat.said_by(prompt + turns, [role]) or fields.get(role)
+
+    return list(table.scan(of_shard))
+
+
+class _RowReader:
+    """``roles`` are those that the user asked for."""
+
+    def __init__(self, shard: Shard, choice: Choice, roles: Sequence[str]) -> None:
+        self._shard, self._choice, self._roles = shard, choice, roles
+        columns = shard.columns if choice.chat == "turns" else []
+        self._speakers = {column.shown: roles_in(column.cells) for column in columns}
+
+    def rows(self) -> Iterator[Row]:
+        return (piece for piece in self._shard.pieces(None) if isinstance(piece, Row))
+
+    def fields(self, row: Row) -> dict[str, Any]:
+        return dict(zip(self._shard.shown, row.cells, strict=False))
+
+    def values(self) -> Iterator[Any]:
+        if self._shard.kind:
+            yield from (row.cells[0] for row in self.rows())
+            return
+        reading, failed = self._shard.reading, 0
+        for row in self.rows():
+            fields = self.fields(row)
+            try:
+                value = self._value(fields)
+            except ValueError as error:
+                raise InputError(f"{reading.place(row.place)} {error}. Correct it.") from None
+            failed += not value and _chat.has_failed(fields)
+            yield value
+        if failed:
+            reading.note(f"{count(failed, 'request')} failed, with no reply to score")
+
+    def turns(self, fields: dict[str, Any]) -> tuple[_chat.Turns, _chat.Turns]:
+        """Any prompt that stands in another column, and the conversation's own turns."""
+        choice = self._choice
+        if choice.chat != "turns":
+            return [], (_chat.alpaca_turns if choice.chat == "alpaca" else _chat.turns)(fields)
+        own, prompt = self._speakers[choice.names[0]], []
+        turns = _chat.turns(fields.get(choice.names[0]))
+        others = (name for name, roles in self._speakers.items() if roles - own - {"assistant"})
+        if "user" not in own and (other := next(others, None)):
+            prompt = [turn for turn in _chat.turns(fields[other]) if turn[0] not in own]
+        return prompt, turns
+
+    def _value(self, fields: dict[str, Any]) -> Any:
+        choice = self._choice
+        cells = [fields.get(name) for name in choice.names]
+        if choice.kind.suffixes:
+            return cells[0] if isinstance(cells[0], bytes | str) else b""
+        if choice.chat == "turn" and not any(cells) and _chat.has_failed(fields):
+            return None
+        if choice.chat and not all(map(_cells.is_blank, fields.values())):
+            return self._said(fields)
+        if len(cells) == 1 and isinstance(cells[0], str):
+            return cells[0]
+        if isinstance(cells[0], list) and len(cells[0]) > 1 and isinstance(cells[0][0], str):
+            advice = "For a sample per string, pass {--column} '{name}.*'"
+            note = "a list is one text. " + message(advice, name=choice.names[0])
+            self._shard.reading.note(note)
+        texts = [None if cell is None or cell != cell else _text(cell) for cell in cells]
+        answer_last = sorted(
+            zip(choice.names, texts, strict=True),
+            key=lambda field: field[0].lower() in ANSWER_NAMES,
+        )
+        whole = "\n".join(text for text in texts if text is not None)
+        return with_fields(whole, [text or "" for _, text in answer_last])
+
+    def _said(self, fields: dict[str, Any]) -> str:
+        prompt, turns = self.turns(fields)
+        is_listed = self._choice.chat == "turns"
+        attached = _chat.attachments(fields.get(self._choice.names[0])) if is_listed else []
+        roles = self._roles or _chat.ROLES
+        said = [text for role, text in prompt + turns if role in roles and text.strip()]
+        text = "\n".join(said) if self._roles else _chat.said_by(turns, _chat.ROLES[1:])
+        return with_fields(text, attached + said)
+
+
+def _text(cell: Any) -> str:
+    cell = joined(cell)
+    if isinstance(cell, list) and (text := _chat.text_of(cell)):
+        return text  # the parts of a turn
+    if isinstance(cell, list | dict | bytes):
+        raise ValueError("holds a list, an object or bytes where text should be")
+    return str(cell)

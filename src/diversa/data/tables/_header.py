@@ -4,32 +4,134 @@ A row is never passed over if it could be damaged data: it stays, and fails with
 """
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
 from statistics import median_high
-from typing import Any
+from typing import Any, NamedTuple
 
 from diversa._core._errors import InputError, message
 from diversa.data import _cells
+from diversa.data._names import role
 from diversa.data._reading import Reading
 from diversa.data.formats._content import Row
-from diversa.data.tables._numbered_header import is_numbered, rising_steps
-from diversa.data.tables._profile import Profile, is_comment
-from diversa.data.tables._table import describe, filled
+from diversa.data.tables._shard import describe, filled
+
+
+class _Agreement(NamedTuple):
+    """In how many of the columns of values a row has such a value, and in how many another."""
+
+    values: int
+    others: int
+
+
+class RowShape:
+    """The width, and the columns that hold values, judged by the rows richest in values."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        kinds = [list(map(_cells.kind, row.cells)) for row in rows]
+        counts = [sum(map(row.count, _cells.VALUES)) for row in kinds]
+        typical = median_high([count for count in counts if count] or [-1])
+        rich = [row for row, count in zip(kinds, counts, strict=True) if 2 * count > typical]
+        self.width = Counter(map(len, rich)).most_common(1)[0][0]
+        full = [row for row in rich if len(row) == self.width]
+        usual = map(_usual_kind, zip(*(full[1:] or full), strict=True))  # full[0] may be a header
+        self.columns = {i: kind for i, kind in enumerate(usual) if kind in _cells.VALUES}
+
+    def fit(self, cells: Sequence[Any]) -> _Agreement:
+        values = others = 0
+        for i, expected in self.columns.items():
+            kind = _cells.kind(cells[i]) if i < len(cells) else "missing"
+            if kind == expected:
+                values += 1
+            elif kind != "missing":
+                others += 1
+        return _Agreement(values, others)
+
+    def is_mostly_data(self, cells: Sequence[Any]) -> bool:
+        return 2 * self.fit(cells).values > len(self.columns)
+
+
+@lru_cache(64)  # the columns of a wide table are mostly alike
+def _usual_kind(kinds: tuple[str, ...]) -> str:
+    """Of equally common kinds, the lowest row's."""
+    present = Counter(kind for kind in reversed(kinds) if kind != "missing")
+    return present.most_common(1)[0][0] if present else "missing"
+
+
+def is_comment(row: Row) -> bool:
+    first = row.cells[0]
+    return isinstance(first, str) and re.match(r"#[\s#]|//|```", first) is not None
+
+
+_YEARS = range(1800, 2200)
+
+
+def rising_steps(cells: Sequence[Any]) -> list[float] | None:
+    """The steps between these cells, if they are at least three rising numbers."""
+    try:
+        steps = [float(b) - float(a) for a, b in pairwise(cells)]
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return steps if len(steps) > 1 and min(steps) > 0 else None
+
+
+def is_numbered(rows: list[Row], shape: RowShape) -> bool | None:
+    """Whether the first row is a header of numbers, such as pandas' 0, 1, 2, or years.
+
+    None means that it cannot be told from data.
+    """
+    cells = rows[0].cells
+    spots = [i for i, cell in enumerate(cells) if _cells.kind(cell) in _cells.VALUES]
+    numbers = [n for i in spots if (n := _cells.whole_number(cells[i])) is not None]
+    below = [row.cells[i] for row in rows[1:20] for i in spots if i < len(row.cells)]
+    if len(numbers) < len(spots) or not numbers:
+        even = [_is_even(row, spots) for row in rows[:2]]
+        return None if even == [True, False] else False
+    counting = all(b - a == 1 for a, b in pairwise(numbers))
+    if len(rows) < 2:
+        return counting and numbers[0] == 0 and len(numbers) >= 4
+    if len(set(numbers)) < len(numbers):
+        return False
+    fractions = sum(_cells.whole_number(cell) is None for cell in below) / max(len(below), 1)
+    if numbers == sorted(numbers):
+        if any(isinstance(cell, str) and role(cell) for cell in cells):
+            return True
+        years = all(n in _YEARS for n in numbers) and len(numbers) > 1
+        if years and not any(_cells.whole_number(cell) in _YEARS for cell in below):
+            return True
+    if counting and numbers[0] in (0, 1) and shape.fit(cells).others:
+        return True
+    if counting and numbers[0] == 0:
+        if len(numbers) == 1:
+            return fractions == 1
+        return True if fractions > 0.5 or len(numbers) >= 4 else None
+    if counting and len(numbers) >= (3 if fractions == 1 else 8) and not _is_even(rows[1], spots):
+        return True
+    return None if fractions == 1 and len(numbers) >= 3 else False
+
+
+def _is_even(row: Row, spots: list[int]) -> bool:
+    """Whether at least four numbers rise by equal steps."""
+    steps = rising_steps([row.cells[i] for i in spots if i < len(row.cells)])
+    return steps is not None and len(steps) >= 3 and max(steps) - min(steps) < 1e-6 * min(steps)
+
 
 _FAULT = re.compile(r"^#|\berr|fail|invalid", re.IGNORECASE)
 
 
 def find_header(
-    rows: list[Row], after_gap: set[int], profile: Profile, reading: Reading
+    rows: list[Row], after_gap: set[int], shape: RowShape, reading: Reading
 ) -> tuple[Row | None, int]:
     """The header among these non-empty rows, if any, and the index at which the data starts.
 
     ``after_gap`` holds the places of the rows that follow an empty one.
     """
     told = reading.options.header
-    if not profile.columns:
+    if not shape.columns:
         return _among_words(rows, told)
-    first = next((i for i, row in enumerate(rows) if profile.is_mostly_data(row.cells)), 0)
+    first = next((i for i, row in enumerate(rows) if shape.is_mostly_data(row.cells)), 0)
 
     def gap_between(above: int, below: int) -> bool:
         return any(row.place in after_gap for row in rows[above + 1 : below + 1])
@@ -39,15 +141,15 @@ def find_header(
         # Under a header of several rows, pandas gives the index's name a row of its own.
         names_index = 0 < cornered < len(rows) - 2 and filled(rows[start]) == [rows[start].cells[0]]
         return rows[cornered], start + names_index
-    numbered = told is not False and is_numbered(rows[first:], profile)
-    worded = [i for i in range(first) if told is not False and _is_worded(rows[i], profile)]
-    worded = [i for i in worded if len(rows[i].cells) >= profile.width or not gap_between(i, i + 1)]
+    numbered = told is not False and is_numbered(rows[first:], shape)
+    worded = [i for i in range(first) if told is not False and _is_worded(rows[i], shape)]
+    worded = [i for i in worded if len(rows[i].cells) >= shape.width or not gap_between(i, i + 1)]
     if worded:
         # Group names above the header, and units below it, repeat themselves or have gaps.
         block = [i for i in worded if not gap_between(i, worded[-1])]
         best = max(block, key=lambda i: (_distinct_names(rows[i]), i))
         start = best + 1
-        while start < first and _is_subheading(rows[start], profile, len(block)):
+        while start < first and _is_subheading(rows[start], shape, len(block)):
             start += 1
         if not (numbered is not False and start == first and gap_between(best, first)):
             return rows[best], start
@@ -98,18 +200,18 @@ def header_names(header: Row, body: list[Row], width: int) -> list[str]:
     return names
 
 
-def _is_worded(row: Row, profile: Profile) -> bool:
-    if is_comment(row) and len(row.cells) != profile.width:
+def _is_worded(row: Row, shape: RowShape) -> bool:
+    if is_comment(row) and len(row.cells) != shape.width:
         return False
-    if len(row.cells) < profile.width - 1 or any(map(_cells.is_fraction, row.cells)):
+    if len(row.cells) < shape.width - 1 or any(map(_cells.is_fraction, row.cells)):
         return False
-    names_enough = len(filled(row)) > 1 or len(profile.columns) == 1
-    return names_enough and 2 * profile.fit(_uncommented(row)).others >= len(profile.columns)
+    names_enough = len(filled(row)) > 1 or len(shape.columns) == 1
+    return names_enough and 2 * shape.fit(_uncommented(row)).others >= len(shape.columns)
 
 
-def _is_subheading(row: Row, profile: Profile, headings: int) -> bool:
+def _is_subheading(row: Row, shape: RowShape, headings: int) -> bool:
     """Units under the header, or the name of the index under a header of several rows."""
-    values, others = profile.fit(row.cells)
+    values, others = shape.fit(row.cells)
     cells = filled(row)
     if values or any(_FAULT.search(str(cell)) for cell in cells):
         return False

@@ -7,10 +7,9 @@ from typing import Any
 
 from diversa._core._errors import InputError, message
 from diversa.data import _cells
-from diversa.data._names import role
 from diversa.data._reading import Reading
 from diversa.data.formats._content import Block, Records, Row, Wanted
-from diversa.data.tables._table import Table, take_sample
+from diversa.data.tables._shard import Shard, take_sample
 
 _MANY_KEYS = 1000
 _LONGEST_PATH = 1000
@@ -20,7 +19,7 @@ Record = dict[str, Any]
 IsWhole = Callable[[Record, str], bool]
 
 
-def table_of_records(records: Records, reading: Reading, is_whole: IsWhole) -> Table:
+def shard_of_records(records: Records, reading: Reading, is_whole: IsWhole) -> Shard:
     flattener = _Flattener(reading, is_whole)
 
     def flat_sample() -> list[Row]:
@@ -34,19 +33,20 @@ def table_of_records(records: Records, reading: Reading, is_whole: IsWhole) -> T
     known = set(names)
 
     def pieces(wanted: Wanted | None) -> Iterator[Row | Block]:
-        for piece in records.blocks(wanted) if wanted and records.blocks else records.rows():
+        blocks = None if wanted and flattener.may_spread and not wanted.numbers else records.blocks
+        for piece in blocks(wanted) if wanted and blocks else records.rows():
             if isinstance(piece, Block):
                 yield piece
                 continue
             for place, record in flattener.rows(piece):
                 for name in record.keys() - known:
                     if record[name] is not None:
-                        _leave_out(name, record[name], place, reading)
-                        known.add(name)
+                        is_number = _cells.kind(record[name]) == "number"
+                        reading.late_keys.setdefault(name, place if is_number else None)
                 yield Row(place, [record.get(name) for name in names])
 
     cells = [Row(place, [record.get(name) for name in names]) for place, record in sample]
-    return Table(names, records.named, cells, pieces, records.marked_index)
+    return Shard(reading, names, records.named, cells, pieces, records.marked_index)
 
 
 def leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
@@ -71,6 +71,8 @@ class _Flattener:
         paths = [name.lower() for name in reading.options.columns]
         self._on_the_way = {path[:i] for path in paths for i in range(len(path)) if path[i] == "."}
         self._spread = {path.removesuffix(".*") for path in paths if path.endswith(".*")}
+        #: Whether a record may give several rows.
+        self.may_spread = bool(self._on_the_way)
 
     def rows(self, row: Row) -> Iterator[Row]:
         if not isinstance(row.cells, dict):
@@ -126,14 +128,3 @@ def _names(records: list[Record], reading: Reading) -> list[str]:
     if names := [name for name, n in counts.items() if 10 * n > len(records) or name in asked]:
         return names
     raise InputError("its records have few keys in common. Give them all the same keys.")
-
-
-def _leave_out(name: str, value: Any, place: int, reading: Reading) -> None:
-    """A key that the first records lack, which must not be one more of the features."""
-    has_features = (reading.named or reading.options.holds_labels) and not role(name)
-    if has_features and not reading.options.columns and _cells.kind(value) == "number":
-        raise InputError(
-            f"{reading.place(place)} has a number under {name!r}, which most records lack. "
-            + message("Give them all the same keys, or choose with {--column}.")
-        )
-    reading.left_out[name] = "not in the first records"

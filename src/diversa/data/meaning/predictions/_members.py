@@ -45,8 +45,8 @@ def member_of(frame: Frame, names: list[str], stem: str, y: Array) -> Member:
     kept = vectors or [n for n in numbers if y.ndim > 1 or not _PREDICTED_LABEL.fullmatch(n)]
     if len(vectors) > 1 or (not vectors and len(kept) < 2):
         raise refusal(frame, "choose its predictions with {--column}: {a}.", a=listing(names))
-    frame.reading.left_out |= {n: "beside the probabilities" for n in names if n not in kept}
-    frame.reading.used = kept if frame.named else []
+    frame.reading.use.left_out |= {n: "beside the probabilities" for n in names if n not in kept}
+    frame.reading.use.used = kept if frame.named else []
     if vectors:
         return _member(frame, vectors[0], stem, y)
     return Member(stem, frame.matrix(kept), kept if frame.named else [])

@@ -111,8 +111,10 @@ def prediction_columns(
 
 def _note(frame: Frame, reasons: dict[str, str]) -> None:
     if frame.named:
-        frame.reading.used = [name for name in frame.cells if name not in reasons]
-        frame.reading.left_out = {name: reasons[name] for name in frame.cells if name in reasons}
+        frame.reading.use.used = [name for name in frame.cells if name not in reasons]
+        frame.reading.use.left_out = {
+            name: reasons[name] for name in frame.cells if name in reasons
+        }
 
 
 def _matching(frame: Frame, patterns: Sequence[str]) -> set[str]:

@@ -1,17 +1,19 @@
-"""Which columns of a table are data. The choice is made on its first rows, and always reported."""
+"""Which columns hold the numbers. The choice is made on the first rows, and always reported."""
 
+import math
 import re
 from collections import Counter
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from itertools import pairwise
 
-from diversa._core._errors import InputError, message
+from diversa._core._errors import InputError, argument, message
 from diversa.data import _cells
 from diversa.data._names import role
-from diversa.data._reading import Reading, listing
-from diversa.data.tables._columns import Column, columns_of, index_columns, matching
+from diversa.data._reading import Options, Use, listing
+from diversa.data.formats._content import Arrays
 from diversa.data.tables._records import leaves
-from diversa.data.tables._table import Table
+from diversa.data.tables._shard import Column, Shard, matching
 
 # In a table of abundances: columns that describe a site, sum its species, or hold the only counts.
 _SITE_NAMES = {"year", "month", "date", "quadrat", "transect", "station", "numotus"}
@@ -23,10 +25,10 @@ _PATTERN = 8
 
 @dataclass
 class Plan:
+    use: Use
     #: One column of vectors, or any number of plain ones.
     used: list[Column]
     weights: Column | None
-    label: Column | None
     #: Columns left out as empty, where a number further down must not pass unseen.
     watched: list[Column]
 
@@ -35,8 +37,8 @@ class Plan:
         return self.used[0].kind == "vector"
 
 
-def choose(table: Table, reading: Reading) -> Plan:
-    columns, options = columns_of(table), reading.options
+def plan_of(shard: Shard, options: Options) -> Plan:
+    columns = shard.columns
     reasons = {c: "beside the data" for c in columns if c.name in options.beside}
     reasons |= dict.fromkeys(matching(columns, options.exclude, "exclude"), "excluded")
     weights = matching(columns, [options.weights], "weights")[0] if options.weights else None
@@ -46,22 +48,63 @@ def choose(table: Table, reading: Reading) -> Plan:
         wanted = set(matching(columns, options.columns, "column"))
         reasons = {c: "not chosen" for c in columns if c not in wanted} | reasons
     else:
-        reasons = dict.fromkeys(index_columns(columns, table.marked_index), "index") | reasons
+        reasons = {c: "index" for c in columns if c.shown in shard.index} | reasons
         rest = [c for c in columns if c not in reasons]
         _refuse_listed_vectors(rest)
-        reasons |= _not_data(rest, table.named, options.labeled, len(rest) == len(columns))
+        reasons |= _not_data(rest, shard.named, options.labeled, len(rest) == len(columns))
     used = [c for c in columns if c not in reasons]
     _check(used, columns, reasons)
     label = _row_names(columns, reasons) if options.labeled else None
-    plan = Plan(used, weights, label, [c for c in columns if reasons.get(c) == "empty"])
-    reading.used, reading.named = [c.shown for c in used], table.named and not plan.is_vector
-    reading.columns = [] if plan.is_vector else reading.used
-    reading.label = None if label is None else label.name
+    names, is_vector = [c.shown for c in used], used[0].kind == "vector"
     worth_naming = (c for c in columns if c in reasons and (c.name or c.kind != "missing"))
-    reading.left_out = {column.shown: reasons[column] for column in worth_naming}
-    if not (options.columns or options.labeled):
-        _note_whole_numbers(used, reading)
-    return plan
+    use = Use(
+        names,
+        {column.shown: reasons[column] for column in worth_naming},
+        named=shard.named and not is_vector,
+        columns=[] if is_vector else names,
+        label=label.shown if label else None,
+        notes=[] if options.columns or options.labeled else _on_whole_numbers(used),
+    )
+    return Plan(use, used, weights, [c for c in columns if reasons.get(c) == "empty"])
+
+
+def array_of(arrays: Arrays, options: Options) -> Use:
+    """The one array of samples among those in a file. One without a name is not in ``used``."""
+    everything = listing([f"{name} {array.shape}" for name, array in arrays.items()])
+    if options.weights and options.weights not in arrays:
+        why = "and an array has no named columns"
+        why = why if "" in arrays else f"nor one of its arrays: {everything}"
+        raise InputError(argument("weights") + f" {options.weights} is no file, {why}.")
+    if "" in arrays and (options.columns or options.exclude):
+        raise InputError(
+            message("it is one array, with no named columns. Drop {--column} and {--exclude}.")
+        )
+    names = [name for name in arrays if name not in (options.weights, *options.beside)]
+    names = [name for name in names if not any(fnmatchcase(name, p) for p in options.exclude)]
+    if options.columns:
+        names = [n for n in names if any(n == p or fnmatchcase(n, p) for p in options.columns)]
+    elif len(names) > 1:
+        numeric = [n for n in names if arrays[n].dtype.kind in "biuf" and arrays[n].shape]
+        names = [name for name in numeric if math.prod(arrays[name].shape[1:]) > 1] or numeric
+    if len(names) != 1:
+        raise InputError(
+            message("choose one of its arrays with {--column}. ")
+            + f"It holds: {everything or 'none'}."
+        )
+    array, others = arrays[names[0]], [name for name in arrays if name not in names]
+    use = Use(shape=array.shape[1:])
+    if array.columns:
+        use.used, use.named, use.label = array.columns, True, others[0]
+    elif names[0]:
+        use.used = names
+        use.left_out = {
+            name: "weights" if name == options.weights else f"shape {arrays[name].shape}"
+            for name in others
+        }
+    if len(use.shape) > 1:
+        shape, size = " x ".join(map(str, use.shape)), math.prod(use.shape)
+        use.notes.append(f"each {shape} sample is flattened to {size:,} numbers")
+    return use
 
 
 def _refuse_listed_vectors(columns: list[Column]) -> None:
@@ -154,10 +197,9 @@ def _check(used: list[Column], columns: list[Column], reasons: dict[Column, str]
         )
 
 
-def _note_whole_numbers(used: list[Column], reading: Reading) -> None:
+def _on_whole_numbers(used: list[Column]) -> list[str]:
     whole = [c.shown for c in used if c.integers is not None]
-    if 0 < len(whole) <= min(3, len(used) / 3):
-        reading.notes.append(
-            f"used as data, though whole numbers only: {listing(whole)}. "
-            + message("If that is a label or an id, leave it out with {--exclude}")
-        )
+    if not 0 < len(whole) <= min(3, len(used) / 3):
+        return []
+    advice = message("If that is a label or an id, leave it out with {--exclude}")
+    return [f"used as data, though whole numbers only: {listing(whole)}. " + advice]

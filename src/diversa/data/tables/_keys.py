@@ -1,0 +1,217 @@
+"""The key that tells a source's rows apart, and the join of two sources by it."""
+
+import datetime as dt
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError
+from diversa.data import _cells
+from diversa.data._names import role
+from diversa.data._reading import listing
+from diversa.data.tables._shard import kind_of
+from diversa.data.tables._table import Table
+
+_PATHS = re.compile(r"(file|image|img)?[ _]?(name|path)|file|fname")
+_LOOKED_AT = 200
+
+
+class KeyColumn:
+    """A column that may be a key, or a part of one. It is read only if a join needs it."""
+
+    def __init__(
+        self,
+        name: str,
+        head: Sequence[Any],
+        cells: Callable[[], Sequence[Any]],
+        is_index: bool,
+        in_memory: bool = False,
+    ) -> None:
+        self.name, self._cells, self.is_index, self.in_memory = name, cells, is_index, in_memory
+        self._head = list(map(_cells.word, head[:_LOOKED_AT]))
+        #: Whether its name says that it is a key, and not only its values.
+        self.is_named = is_index or role(name) in ("index", "id")
+        self.is_named |= bool(_PATHS.fullmatch(name.lower()))
+        self._is_text = kind_of(self._head) == "text"
+
+    @cached_property
+    def values(self) -> list[str]:
+        return list(map(_spelled, self._cells()))
+
+    @cached_property
+    def counts_rows(self) -> bool:
+        def counts(values: list[str]) -> bool:
+            return any(values == list(map(str, range(i, i + len(values)))) for i in (0, 1))
+
+        return counts(self._head) and counts(self.values)
+
+    @property
+    def is_bare(self) -> bool:
+        """An index that only counts the rows may be no key at all."""
+        is_counter = self.is_index or self.name.lower() in ("index", "row")
+        is_unnamed = not self.is_index or role(self.name) != "id"
+        return is_counter and is_unnamed and self.counts_rows
+
+    @property
+    def may_stand_alone(self) -> bool:
+        """Whether it could be the key of a source that calls its key otherwise."""
+        is_likely = self.is_named or (self._is_text and _are_distinct(self._head))
+        return is_likely and _are_distinct(self.values)
+
+
+class Keyed(NamedTuple):
+    """A source's name, and its columns that may make up a key."""
+
+    name: str
+    columns: list[KeyColumn]
+
+
+class Join(NamedTuple):
+    #: For each of our rows, theirs with the same key.
+    rows: Array
+    #: The names of the key's columns on each side.
+    ours: list[str]
+    theirs: list[str]
+
+    @property
+    def is_in_order(self) -> bool:
+        return bool(np.array_equal(self.rows, np.arange(len(self.rows))))
+
+
+def keyed(
+    table: Table,
+    spared: Collection[str] = (),
+    cells: Callable[[str], Sequence[Any]] | None = None,
+) -> Keyed:
+    """``spared`` columns hold values. ``cells`` gives a column, if only some rows count."""
+    shard, read = table.first, cells or table.cells
+    if shard.arrays is not None:
+        names = [n for n, a in shard.arrays.items() if len(a.shape) == 1 and role(n) == "id"]
+        heads = {name: table.cells(name) for name in names}
+    else:
+        plain = [c for c in shard.columns if c.kind in ("text", "number") and _is_plain(c.cells)]
+        heads = {c.shown: c.cells for c in plain if shard.named or c.shown in shard.index}
+
+    def column(name: str) -> KeyColumn:
+        return KeyColumn(name, heads[name], lambda: read(name), name in shard.index)
+
+    return Keyed(table.files.name, [column(name) for name in heads if name not in spared])
+
+
+def keyed_by_index(name: str, data: Any) -> Keyed:
+    """A pandas Series or DataFrame. Anything else has no key."""
+    if not hasattr(data, "iloc"):
+        return Keyed(name, [])
+
+    def level(i: int) -> KeyColumn:
+        values = data.index.get_level_values(i)
+        title = f"__index_level_{i}__" if values.name is None else str(values.name)
+        return KeyColumn(title, values[:_LOOKED_AT].tolist(), values.tolist, True, True)
+
+    return Keyed(name, [level(i) for i in range(data.index.nlevels)])
+
+
+def join(ours: Keyed, theirs: Keyed) -> Join | None:
+    """None where they have no key in common, so that only their positions can match."""
+    pairs = _named_alike(ours, theirs) or _valued_alike(ours, theirs)
+    if not pairs:
+        return None
+    wanted, given = (_key(side) for side in zip(*pairs, strict=True))
+    names = [a.name for a, _ in pairs], [b.name for _, b in pairs]
+    if wanted == given:
+        return Join(np.arange(len(wanted)), *names)
+    rows = {key: row for row, key in enumerate(given)}
+    if len(rows) < len(given):
+        key = Counter(given).most_common(1)[0][0]
+        raise InputError(
+            f"{theirs.name}: the id {key!r} repeats, so its rows cannot be matched. "
+            "Give each row its own id."
+        )
+    if absent := [key for key in wanted if key not in rows]:
+        raise InputError(
+            f"{theirs.name} lacks {len(absent):,} of the ids in {ours.name}, such as "
+            f"{absent[0]!r}. Give it a row for each, or remove its {listing(names[1])} to match "
+            "the rows by position."
+        )
+    return Join(np.array([rows[key] for key in wanted], int), *names)
+
+
+def check_no_gaps(table: Table) -> None:
+    """For rows that are matched by position, where passing over one would shift the rest."""
+    for reading in table.readings:
+        if gaps := reading.anatomy.gaps:
+            raise InputError(
+                f"{reading.where(min(gaps))} has no value, and its rows are matched by position. "
+                "Fill it in or remove it, or give every file an id column."
+            )
+
+
+_Pairs = list[tuple[KeyColumn, KeyColumn]]
+
+
+def _named_alike(ours: Keyed, theirs: Keyed) -> _Pairs:
+    """Of the columns that both have, ids first and then from the left, as few as make a key."""
+    by_name = {column.name.lower(): column for column in theirs.columns}
+    shared = [(a, by_name[a.name.lower()]) for a in ours.columns if a.name.lower() in by_name]
+    # Two files that were each numbered as they were written say nothing by that.
+    shared = [(a, b) for a, b in shared if not (a.is_bare or b.is_bare)]
+    shared = [(a, b) for a, b in shared if not (a.counts_rows and b.counts_rows)]
+    shared.sort(key=lambda pair: not pair[0].is_named)
+    for size in range(1, len(shared) + 1):
+        wanted, given = (_key(side) for side in zip(*shared[:size], strict=True))
+        if _are_distinct(given):
+            is_key = shared[0][0].is_named or 2 * len(set(wanted) & set(given)) > len(set(wanted))
+            return shared[:size] if is_key else []
+    return [pair for pair in shared if pair[0].is_named]
+
+
+def _valued_alike(ours: Keyed, theirs: Keyed) -> _Pairs:
+    """Two columns with the same values. Failing that, two ids, which then cannot be joined."""
+    singles = [column for column in theirs.columns if column.may_stand_alone]
+    doubtful, is_unclear = _Pairs(), False
+    for a, b in product(ours.columns, singles):
+        if not a.may_stand_alone:
+            continue
+        # pandas itself pairs a Series with the rows that its index names.
+        is_label = b.in_memory and not b.is_bare and set(a.values) <= set(b.values)
+        if (a.is_bare or b.is_bare) and not (is_label and a.is_index):
+            is_unclear |= set(a.values) == set(b.values) and a.values != b.values
+        elif set(a.values) <= set(b.values) and not (a.counts_rows and b.counts_rows):
+            return [(a, b)]
+        elif a.is_named and b.is_named and a.counts_rows == b.counts_rows:
+            doubtful.append((a, b))
+    if is_unclear:
+        raise InputError(
+            f"{ours.name} and {theirs.name} number their rows in different orders, so they may "
+            "match by index or by position. Name both columns id, or save both without their index."
+        )
+    return doubtful[:1]
+
+
+def _key(columns: Sequence[KeyColumn]) -> list[str]:
+    if len(columns) == 1:
+        return columns[0].values
+    return list(map("|".join, zip(*(column.values for column in columns), strict=True)))
+
+
+def _are_distinct(values: Sequence[str]) -> bool:
+    return len(set(values)) == len(values)
+
+
+def _is_plain(cells: Sequence[Any]) -> bool:
+    """Fractions are measures, and lists and files are contents."""
+    words = (cell if isinstance(cell, list | dict | bytes) else _cells.word(cell) for cell in cells)
+    return all(isinstance(word, str) and not _cells.is_fraction(word) for word in words)
+
+
+def _spelled(cell: Any) -> str:
+    """One format holds a day as text, and another as its midnight."""
+    if isinstance(cell, dt.datetime) and cell.time() == dt.time():
+        return cell.date().isoformat()
+    return _cells.word(cell)

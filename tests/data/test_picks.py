@@ -204,13 +204,9 @@ def test_memory_follows_the_picks():
 def test_npz_cuts_every_array_with_a_row_per_sample():
     names = np.array([f"n{i}" for i in range(30)])
     for path, part in ("a.npz", slice(8)), ("b.npz", slice(8, 30)):
-        objects = names[part].astype(object)
-        np.savez_compressed(path, x=X[part], file_=names[part], classes=[4, 5], objects=objects)
+        np.savez_compressed(path, x=X[part], file_=names[part], classes=[4, 5])
     notes = select("a.npz b.npz", "out.npz.gz")
-    assert notes == [
-        "left out 'objects', since it is a pickle, which is never opened",
-        "copied whole from a.npz: classes",
-    ]
+    assert notes == ["copied whole from a.npz: classes"]
     found = {
         k: v.tolist() for k, v in np.load(io.BytesIO(gzip.decompress(got("out.npz.gz")))).items()
     }

@@ -45,7 +45,7 @@ def write_picks(files: Files, rows: Sequence[Pick], output: str) -> list[str]:
 def output_format(files: Files, options: Options, output: str) -> Format:
     """It refuses an output that will not do, and is cheap enough to call before the slow work."""
     files.check_unchanged()
-    form, suffix, name = _common_format(files, options), suffix_of(output), _named(output)
+    form, suffix, name = _common_format(files, options, output), suffix_of(output), _named(output)
     is_promise = suffix in known_suffixes() or suffix in _OTHER_SUFFIXES
     if output in ("", "-"):
         raise InputError(f"the output must be a file, not {output!r}. Pass the name of one.")
@@ -69,13 +69,14 @@ def output_format(files: Files, options: Options, output: str) -> Format:
     return form
 
 
-def _common_format(files: Files, options: Options) -> Format:
+def _common_format(files: Files, options: Options, output: str) -> Format:
     common, first = None, ""
     for shard, name in enumerate(map(name_of, files.paths)):
         with naming(name):
             if (source := files.source(shard, options.encoding)).is_empty:
                 continue
             form = format_of(source, options)
+            form.check_writable(source, options, suffix_of(output))
         if common is None:
             common, first = form, name
         suffixes = tuple(suffix for suffix in common.suffixes if suffix in form.suffixes)

@@ -87,6 +87,8 @@ class Format(NamedTuple):
     recognises: Callable[[Source, Options], bool]
     read: Callable[[Source, Reading], Content]
     write: Callable[[Picks, IO[bytes]], None]
+    #: Refuses a source that an output with this suffix would not keep whole, where that is cheap.
+    check_writable: Callable[[Source, Options, str], None] = lambda *_: None
 
 
 def starts_with(*magic: bytes) -> Callable[[Source, Options], bool]:

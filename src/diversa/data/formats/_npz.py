@@ -10,7 +10,7 @@ import numpy as np
 from diversa._core import _memory
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError
-from diversa.data._reading import Reading, listing
+from diversa.data._reading import Options, Reading, listing
 from diversa.data._source import Source
 from diversa.data.formats import _stored_arrays as stored
 from diversa.data.formats._content import Arrays, Format
@@ -19,6 +19,7 @@ from diversa.data.formats._picks import Picks
 from diversa.data.formats._zip import member_names, open_archive
 
 _SPARSE_MEMBERS = {"format.npy", "shape.npy", "data.npy"}
+_SPARSE_ARRAYS = {"indices", "indptr", "row", "col", "coords", "offsets", "_is_array"}
 
 
 def _read(source: Source, _: Reading) -> Arrays:
@@ -47,16 +48,9 @@ def _write(picks: Picks, file: IO[bytes]) -> None:
     """Every array with a row per sample is cut, and the others are copied from the first shard."""
 
     def cut(source: Source, reading: Reading, places: list[int]) -> dict[str, Array]:
-        arrays, rows = _read(source, reading), {}
-        for name, array in arrays.items():
-            if array.shape[:1] != arrays[reading.use.used[0]].shape[:1]:
-                continue
-            if array.dtype.hasobject:
-                picks.notes.append(
-                    f"left out {name!r}, since it is a pickle, which is never opened"
-                )
-            rows[f"{name}.npy"] = None if array.dtype.hasobject else stored.rows_at(array, places)
-        return rows
+        arrays = _read(source, reading)
+        per_sample = _per_sample(arrays, reading.use.used[0])
+        return {f"{name}.npy": stored.rows_at(arrays[name], places) for name in per_sample}
 
     parts = picks.parts(cut)
     picks.require_same("arrays with a row per sample", (part.keys() for part in parts))
@@ -71,9 +65,38 @@ def _write(picks: Picks, file: IO[bytes]) -> None:
                 if name not in parts[0]:
                     _memory.require(2 * entry.file_size, f"copying {name}", "Save it apart.")
                     new.writestr(copy, old.read(entry))
-                elif all(part[name] is not None for part in parts):
+                else:
                     with new.open(copy, "w", force_zip64=True) as member:
                         np.save(member, stored.joined(picks, [part[name] for part in parts]))
+
+
+def _per_sample(arrays: Arrays, samples: str) -> list[str]:
+    """The names of the arrays with a row per sample, all of which must be possible to cut."""
+    names = [name for name in arrays if arrays[name].shape[:1] == arrays[samples].shape[:1]]
+    if objects := [name for name in names if arrays[name].dtype.hasobject]:
+        raise InputError(
+            f"its array {objects[0]!r} holds Python objects, which NumPy saves as a pickle. A "
+            "pickle is never opened, so those rows cannot be kept. Save the array with "
+            ".astype(str), or save the table as Parquet."
+        )
+    return names
+
+
+def _check_writable(source: Source, options: Options, _: str) -> None:
+    arrays = _read(source, Reading(source.name))
+    matrices = [name for name in arrays if arrays[name].shape[1:] and name not in options.exclude]
+    samples = [name for name in options.columns or matrices if name in arrays]
+    if len(samples) == 1 and not arrays[samples[0]].dtype.hasobject:
+        _per_sample(arrays, samples[0])
+
+
+def _check_sparse_writable(source: Source, *_: Any) -> None:
+    names = {name.removesuffix(".npy") for name in set(member_names(source)) - _SPARSE_MEMBERS}
+    if others := sorted(names - _SPARSE_ARRAYS):
+        raise InputError(
+            f"a sparse matrix is written alone, so {listing(others)} would be lost. Save the "
+            "matrix with scipy.sparse.save_npz, or all of it dense with numpy.savez."
+        )
 
 
 def _read_sparse(source: Source, reading: Reading) -> Arrays:
@@ -119,6 +142,7 @@ FORMATS = (
         lambda source, _: set(member_names(source)) >= _SPARSE_MEMBERS,
         _read_sparse,
         _write_sparse,
+        _check_sparse_writable,
     ),
     Format(
         "npz",
@@ -126,5 +150,6 @@ FORMATS = (
         lambda source, _: any(name.endswith(".npy") for name in member_names(source)),
         _read,
         _write,
+        _check_writable,
     ),
 )

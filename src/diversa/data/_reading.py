@@ -52,7 +52,8 @@ class Options:
     labeled: bool = False
     #: Whether several columns of text are the fields of one sample, where none was named.
     every_text: bool = False
-    #: Whether it is read for values that go with samples, where a word is a label and no text.
+    #: Whether it is read for values that go with samples. A word is then a label and no text, and
+    #: classes that are stored as numbers stay numbers, since predictions go by those.
     holds_labels: bool = False
 
     def __post_init__(self) -> None:

@@ -3,8 +3,10 @@
 import json
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from diversa._core._errors import InputError
 from diversa.data._reading import listing, naming
@@ -17,14 +19,21 @@ class InMemory(str):
     table: Any
 
 
+class Partition(str):
+    """The path of a Parquet file whose folders, such as ``year=2024``, stand for columns."""
+
+    #: An Arrow scalar for each of those columns.
+    partition_keys: dict[str, Any]
+
+
 def sources_of(source: Any) -> list[str]:
-    """Patterns and saved Hugging Face datasets stand for their files."""
+    """Patterns, folders of Parquet and saved Hugging Face datasets stand for their files."""
     parts = source if isinstance(source, list | tuple) else [source]
     if not parts:
         raise InputError("the list of sources is empty. Pass at least one path or table.")
     paths: list[str] = []
     for part in parts:
-        if isinstance(part, InMemory):
+        if isinstance(part, InMemory | Partition):
             paths.append(part)
         elif isinstance(part, str | os.PathLike):
             paths += [file for path in expanded([os.fsdecode(part)]) for file in _files_of(path)]
@@ -40,13 +49,58 @@ def _files_of(path: str) -> list[str]:
         splits = sorted(str(state.parent) for state in folder.glob("*/state.json"))
         raise InputError(f"{path} holds the splits of a dataset. Pass one: {listing(splits)}.")
     if not all(os.path.isfile(folder / name) for name in ("state.json", "dataset_info.json")):
-        return [path]
+        return [*_partitions(path)] or [path]
     with naming(path):
         try:
             listed = json.loads((folder / "state.json").read_bytes())["_data_files"]
             return [str(folder / entry["filename"]) for entry in listed]
         except (ValueError, LookupError, TypeError):
             raise EOFError from None
+
+
+def _partitions(root: str) -> list[Partition]:
+    """The files of a folder as Hive, Spark and Dask write it. Any other folder has none."""
+    # A Delta table keeps the files of its earlier versions too.
+    if not os.path.isdir(root) or os.path.isdir(os.path.join(root, "_delta_log")):
+        return []
+    keys: dict[Partition, dict[str, str]] = {}
+    with naming(root):
+        for path in _data_files(root):
+            folders = [name.partition("=") for name in Path(path).relative_to(root).parts[:-1]]
+            if not all(is_key for _, is_key, _ in folders) or not _is_parquet(path):
+                return []
+            keys[Partition(path)] = {unquote(name): unquote(value) for name, _, value in folders}
+    names = dict.fromkeys(name for of_file in keys.values() for name in of_file)
+    columns = {name: _typed([of_file.get(name) for of_file in keys.values()]) for name in names}
+    for i, partition in enumerate(keys):
+        partition.partition_keys = {name: column[i] for name, column in columns.items()}
+    return list(keys)
+
+
+def _data_files(folder: str) -> Iterator[str]:
+    """Sorted, and without markers and checksums such as ``_SUCCESS``."""
+    for name in sorted(os.listdir(folder)):
+        if name.startswith(".") or (name.startswith("_") and "=" not in name):
+            continue
+        path = os.path.join(folder, name)
+        yield from _data_files(path) if os.path.isdir(path) else [path]
+
+
+def _is_parquet(path: str) -> bool:
+    """Hive's own files have no extension."""
+    if (suffix := Path(path).suffix.lower()) or not os.path.isfile(path):
+        return suffix in (".parquet", ".pq")
+    with open(path, "rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def _typed(spellings: list[str | None]) -> Any:
+    """Integers only where no spelling is lost, so that 007 stays as it is."""
+    import pyarrow as pa
+
+    values = [None if value == "__HIVE_DEFAULT_PARTITION__" else value for value in spellings]
+    are_integers = all(v is None or re.fullmatch(r"0|-?[1-9][0-9]{0,17}", v) for v in values)
+    return pa.array(values, pa.string()).cast(pa.int64() if are_integers else pa.string())
 
 
 def _is_cache(path: str) -> bool:

@@ -1,9 +1,10 @@
 """Parquet, Arrow's file and stream formats, and tables in memory. Arrow is loaded late."""
 
+import io
 import json
 from bisect import bisect_left
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import IO, Any
 
@@ -12,12 +13,13 @@ import numpy as np
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError
 from diversa.data import _reading
-from diversa.data._reading import NoRows, Reading
+from diversa.data._reading import NoRows, Options, Reading
 from diversa.data._source import Source
 from diversa.data.formats._content import Block, Format, Records, Row, Wanted, starts_with
 from diversa.data.formats._picks import Changed, Picks
 
 _FEW_ROWS = 200
+_UNNAMED_INDEX = "__index_level_0__"
 
 
 def _read(source: Source, reading: Reading) -> Records:
@@ -62,7 +64,15 @@ def _first_batch(source: Source, reading: Reading) -> Any:
 def _batches(
     source: Source, reading: Reading, first: Any = None, names: list[str] | None = None
 ) -> Iterator[tuple[int, Any]]:
-    """Tables of at least the named columns, each with the number of its first row.
+    """Tables of at least the named columns, each with the number of its first row."""
+    for start, batch in _stored_batches(source, reading, first, names):
+        yield start, batch if reading.options.holds_labels else _with_class_names(batch)
+
+
+def _stored_batches(
+    source: Source, reading: Reading, first: Any, names: list[str] | None = None
+) -> Iterator[tuple[int, Any]]:
+    """The values as they are stored, with the columns that the metadata or the path stand for.
 
     Parquet is decoded a few rows at a time, unless the ``first`` batch shows how many would fit.
     """
@@ -74,10 +84,17 @@ def _batches(
         stored = _parquet_batches(source, reading, first, names)
     else:
         stored = _ipc_batches(source, reading)
-    start = 0
+    start, index, keys = 0, None, getattr(source.name, "partition_keys", {})
     try:
-        for batch in filter(len, stored):
-            yield start, pa.table(batch)
+        for batch in map(pa.table, filter(len, stored)):
+            if not start:
+                index = _range_index(batch, source)
+            for name in (name for name in keys if name not in batch.column_names):
+                batch = batch.append_column(name, pa.repeat(keys[name], len(batch)))
+            if index:
+                index_name, ids = index
+                batch = _with_index(batch, index_name, ids[start : start + len(batch)])
+            yield start, batch
             start += len(batch)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeDecodeError):
         raise EOFError from None
@@ -129,11 +146,81 @@ def _rows_at_a_time(table: Any) -> int:
     return max(1, int(_reading.CHUNK_BYTES / 4 / (row_bytes + 8)))
 
 
-def _pandas_index(table: Any) -> tuple[str, ...]:
+def _metadata(table: Any, library: bytes) -> dict[str, Any]:
+    """What pandas or Hugging Face noted in the schema."""
     try:
-        return tuple(table.schema.pandas_metadata["index_columns"])
+        return dict(json.loads(table.schema.metadata[library]))
     except (TypeError, KeyError, ValueError):
-        return ()
+        return {}
+
+
+def _pandas_index(table: Any) -> tuple[str, ...]:
+    levels = _metadata(table, b"pandas").get("index_columns") or ()
+    return tuple(level for level in levels if isinstance(level, str))
+
+
+def _range_index(table: Any, source: Source) -> tuple[Any, range] | None:
+    """The name and ids of an index that pandas stored as a range, with no column.
+
+    An unnamed 0, 1, 2, ... only counts the rows.
+    """
+    try:
+        (level,) = _metadata(table, b"pandas")["index_columns"]
+        name, ids = level["name"], range(level["start"], level["stop"], level["step"])
+    except (TypeError, KeyError, ValueError):
+        return None
+    if name is None and (ids.start, ids.step) == (0, 1):
+        return None
+    # Metadata outlives a filter, so pandas too ignores a range of another length.
+    return (name, ids) if len(ids) == _row_count(source) else None
+
+
+def _row_count(source: Source) -> int:
+    import pyarrow.parquet
+
+    if source.table is not None:
+        return len(source.table)
+    if source.head.startswith(b"PAR1"):
+        return int(pyarrow.parquet.read_metadata(source.path()).num_rows)
+    return sum(map(len, _ipc_batches(source, Reading(source.name))))
+
+
+def _with_index(table: Any, name: Any, ids: Sequence[int]) -> Any:
+    """With the ids as a column, as pandas stores any other index."""
+    import pyarrow as pa
+
+    field = _UNNAMED_INDEX if name is None or str(name) in table.column_names else str(name)
+    types = {"pandas_type": "int64", "numpy_type": "int64", "metadata": None}
+    described = [*_metadata(table, b"pandas").get("columns", ())]
+    described.append({"name": name, "field_name": field, **types})
+    table = table.append_column(field, pa.array(ids, pa.int64()))
+    return _noting_for_pandas(table, index_columns=[field], columns=described)
+
+
+def _noting_for_pandas(table: Any, **entries: Any) -> Any:
+    noted = json.dumps(_metadata(table, b"pandas") | entries)
+    return table.replace_schema_metadata(table.schema.metadata | {b"pandas": noted})
+
+
+def _with_class_names(table: Any) -> Any:
+    """Hugging Face stores a ``ClassLabel`` as a number, and -1 for a row that has none."""
+    import pyarrow as pa
+
+    try:
+        features = _metadata(table, b"huggingface")["info"]["features"].items()
+        classes = {
+            name: dict(enumerate(map(str, feature["names"])))
+            for name, feature in features
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        }
+    except (TypeError, KeyError, AttributeError):
+        return table
+    for i, field in enumerate(table.schema if classes else ()):
+        if field.name in classes and pa.types.is_integer(field.type):
+            names = classes[field.name] | {None: None}
+            spelled = [names.get(number, str(number)) for number in table[i].to_pylist()]
+            table = table.set_column(i, field.name, pa.array(spelled, pa.string()))
+    return table
 
 
 def _by_name(table: Any) -> dict[str, Any]:
@@ -142,7 +229,8 @@ def _by_name(table: Any) -> dict[str, Any]:
         while name in columns:
             name += "'"
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        columns[name] = getattr(column, "storage", column)  # tensor types wrap lists
+        # Tensor types wrap lists.
+        columns[name] = column if _is_json(column.type) else getattr(column, "storage", column)
     return columns
 
 
@@ -171,7 +259,26 @@ def _python(column: Any) -> list[Any]:
     except (ValueError, OverflowError, LookupError):
         # Times in nanoseconds or in strange zones have no Python value.
         values = [column.slice(i, 1).to_string().strip("[] \n") for i in range(len(column))]
+        return values
+    if "arrow.json" in str(column.type):
+        return [_decoded(value, column.type) for value in values]
     return values
+
+
+def _is_json(kind: Any) -> bool:
+    return getattr(kind, "extension_name", None) == "arrow.json"
+
+
+def _decoded(value: Any, kind: Any) -> Any:
+    """Records that differ in their keys, such as a chat's turns, are stored as JSON text."""
+    if isinstance(value, str) and _is_json(kind):
+        with suppress(ValueError):
+            return json.loads(value)
+    if isinstance(value, dict):
+        return {field.name: _decoded(value[field.name], field.type) for field in kind}
+    if isinstance(value, list) and hasattr(kind, "value_type"):
+        return [_decoded(element, kind.value_type) for element in value]
+    return value
 
 
 def _numbers(column: Any) -> Array:
@@ -214,19 +321,59 @@ def _write_ipc(picks: Picks, file: IO[bytes]) -> None:
 
 def _write_by_name(picks: Picks, file: IO[bytes]) -> None:
     """A table in memory has no format of its own, so the output's name decides."""
-    import pyarrow.csv
-
     if picks.suffix in _IPC.suffixes:
         _write_ipc(picks, file)
-    elif picks.suffix == ".csv":
-        with _picked(picks) as table:
-            pyarrow.csv.write_csv(table, file)
-    elif picks.suffix == ".jsonl":
-        with _picked(picks) as table:
-            lines = (json.dumps(row, default=_json_value) + "\n" for row in table.to_pylist())
-            file.writelines(map(str.encode, lines))
-    else:
-        _write_parquet(picks, file)
+        return
+    with _picked(picks) as table:
+        _write_as(picks.suffix, table, file)
+
+
+def _check_writable(source: Source, _: Options, suffix: str) -> None:
+    """A trial with one row shows whether CSV or JSON can hold the columns' types."""
+    import pyarrow as pa
+
+    if suffix in (".csv", ".jsonl"):
+        try:
+            _write_as(suffix, source.table.slice(0, 1), io.BytesIO())
+        except pa.ArrowException as error:
+            raise InputError(
+                f"a {suffix} file cannot hold all its columns ({_cause(error)}). "
+                "End the output's name in .parquet."
+            ) from None
+
+
+def _write_as(suffix: str, table: Any, file: IO[bytes]) -> None:
+    import pyarrow as pa
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    if suffix == ".jsonl":
+        for row in _rows(0, table):
+            file.write(json.dumps(row.cells, default=_json_value).encode() + b"\n")
+        return
+    plain = pa.schema(map(_without_views, table.schema), table.schema.metadata)
+    write = pyarrow.csv.write_csv if suffix == ".csv" else pyarrow.parquet.write_table
+    write(table.cast(plain), file)
+
+
+def _without_views(field: Any) -> Any:
+    """Polars holds its strings as views, which not all of Arrow's writers take."""
+    import pyarrow as pa
+
+    kind = field.type
+    if pa.types.is_string_view(kind):
+        kind = pa.large_string()
+    elif pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
+        kind = pa.dictionary(kind.index_type, pa.large_string(), kind.ordered)
+    elif pa.types.is_large_list(kind):
+        kind = pa.large_list(_without_views(kind.value_field))
+    elif pa.types.is_struct(kind):
+        kind = pa.struct(map(_without_views, kind))
+    return field.with_type(kind)
+
+
+def _cause(error: Exception) -> str:
+    return str(error).partition("\n")[0][:200]
 
 
 def _json_value(value: Any) -> str:
@@ -241,7 +388,7 @@ def _picked(picks: Picks) -> Iterator[Any]:
     import pyarrow as pa
 
     try:
-        parts = picks.parts(_part)
+        parts = _indexed_alike(picks.parts(_part), picks)
         picks.require_same("columns", (sorted(part.schema.names) for part in parts))
         are_alike = all(part.schema.equals(parts[0].schema) for part in parts)
         table = pa.concat_tables(parts, promote_options="none" if are_alike else "permissive")
@@ -250,18 +397,32 @@ def _picked(picks: Picks) -> Iterator[Any]:
         yield _take(table, picks.order()).unify_dictionaries().combine_chunks()
     except (pa.ArrowException, UnicodeDecodeError) as error:
         names = ", ".join(reading.name for reading in picks.readings.values())
-        cause = str(error).partition("\n")[0][:200]
         raise InputError(
-            f"{names}: the rows cannot be copied ({cause}). Give every shard the same types, and "
-            "write lists and bytes to Parquet."
+            f"{names}: the rows cannot be copied ({_cause(error)}). Give every shard the same "
+            "types, and write lists and bytes to Parquet."
         ) from None
+
+
+def _indexed_alike(parts: list[Any], picks: Picks) -> list[Any]:
+    """A range that is left in the metadata would give the picks the numbers of other rows."""
+    # Of the slices of one frame, the first has the default index and the others have ids.
+    has_ids = any(_pandas_index(part) == (_UNNAMED_INDEX,) for part in parts)
+    alike = []
+    for part, places in zip(parts, picks.places.values(), strict=True):
+        if _metadata(part, b"pandas").get("index_columns") and not _pandas_index(part):
+            if has_ids:
+                part = _with_index(part, None, places)
+            else:
+                part = _noting_for_pandas(part, index_columns=[])
+        alike.append(part)
+    return alike
 
 
 def _part(source: Source, reading: Reading, places: list[int]) -> Any:
     import pyarrow as pa
 
     taken = []
-    for start, batch in _batches(source, reading, _first_batch(source, reading)):
+    for start, batch in _stored_batches(source, reading, _first_batch(source, reading)):
         end = start + len(batch)
         inside = places[bisect_left(places, start) : bisect_left(places, end)]
         if inside:
@@ -281,6 +442,10 @@ def _take(table: Any, rows: list[int]) -> Any:
             # Views, which Polars writes. A slice of one would carry every row's bytes along.
             return pa.array([column[row].as_py() for row in rows], column.type)
 
+    # Categories of views can be neither taken from a list nor built again.
+    fields = [_without_views(f) if "dictionary<" in str(f.type) else f for f in table.schema]
+    if fields != list(table.schema):
+        table = table.cast(pa.schema(fields, table.schema.metadata))
     return pa.Table.from_arrays(list(map(taken, table.columns)), schema=table.schema)
 
 
@@ -300,5 +465,6 @@ FORMATS = (
         lambda source, _: source.table is not None,
         _read,
         _write_by_name,
+        _check_writable,
     ),
 )

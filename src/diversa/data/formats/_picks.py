@@ -34,7 +34,8 @@ class Picks:
         places = defaultdict(set)
         for shard, place in self.rows:
             places[shard].add(place)
-        self._places = {shard: sorted(places[shard]) for shard in self.readings}
+        #: By shard, in rising order.
+        self.places = {shard: sorted(places[shard]) for shard in self.readings}
 
     def first_source(self) -> Source:
         return self._source(self.first)
@@ -44,12 +45,12 @@ class Picks:
         parts = []
         for shard, reading in self.readings.items():
             with naming(reading.name):
-                parts.append(take(self._source(reading), reading, self._places[shard]))
+                parts.append(take(self._source(reading), reading, self.places[shard]))
         return parts
 
     def order(self) -> list[int]:
         """Each pick's position among the rows of all parts, put end to end."""
-        stored = ((shard, place) for shard, places in self._places.items() for place in places)
+        stored = ((shard, place) for shard, places in self.places.items() for place in places)
         position = {pick: i for i, pick in enumerate(stored)}
         return [position[pick] for pick in self.rows]
 

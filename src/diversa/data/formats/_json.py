@@ -11,7 +11,7 @@ import numpy as np
 from diversa._core import _memory
 from diversa._core._errors import InputError
 from diversa.data import _reading
-from diversa.data._reading import Options, Reading
+from diversa.data._reading import Options, Reading, listing
 from diversa.data._source import Source
 from diversa.data._text import MARK
 from diversa.data.formats import _verbatim
@@ -169,10 +169,14 @@ def _write_lines(picks: Picks, file: IO[bytes]) -> None:
 
 def _write_document(picks: Picks, file: IO[bytes]) -> None:
     """An object keeps its layout. From several files, the samples make one array."""
+
+    def cut(source: Source, reading: Reading, _: list[int]) -> dict[str, Any] | None:
+        table = _Samples(source, reading).table
+        return None if table is None else table.cut([place for _, place in picks.rows])
+
     if len(picks.readings) == 1:
-        (table,) = picks.parts(lambda source, reading, _: _Samples(source, reading).table)
-        if table is not None:
-            document = table.cut([place for _, place in picks.rows])
+        (document,) = picks.parts(cut)
+        if document is not None:
             text = json.dumps(document, ensure_ascii=False) + "\n"
             file.write(text.encode("utf-8", "backslashreplace"))  # a lone surrogate stays an escape
             return
@@ -189,6 +193,11 @@ def _spellings(picks: Picks) -> list[str]:
         wanted, spellings = {*reading.anatomy.heading, *places}, {}
         samples = _Samples(source, reading)
         if samples.table is not None:
+            if beside := samples.table.beside():
+                raise InputError(
+                    f"its rows would be written as a list of records, without {listing(beside)}. "
+                    "Select from this file alone, under a name that ends in .json."
+                )
             picks.notes.append("the rows of the JSON objects are written as a list of records")
         for place, value, spelling in samples:
             if place > places[-1]:

@@ -1,6 +1,9 @@
 """The rows in a JSON document that is one object, as in pandas' layouts and API replies."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
+from functools import reduce
+from operator import getitem
 from typing import Any, NamedTuple
 
 from diversa._core._errors import InputError, message
@@ -15,6 +18,8 @@ class ObjectTable(NamedTuple):
     rows: list[Any]
     #: The document with only the rows of these numbers.
     cut: Callable[[list[int]], Document]
+    #: What belongs to the rows, and is not in them.
+    beside: Callable[[], list[str]] = list
 
 
 def table_in(document: Document, reading: Reading) -> ObjectTable | None:
@@ -114,18 +119,68 @@ def _by_columns(document: Document, columns: dict[str, list[Any]]) -> ObjectTabl
 
 
 def _along_lists(document: Document, keys: list[str], rows: list[Any]) -> ObjectTable:
-    def cut(numbers: list[int]) -> Document:
-        return document | {key: [document[key][i] for i in numbers] for key in keys}
+    rest = {key: value for key, value in document.items() if key not in keys}
 
-    return ObjectTable(rows, cut)
+    def cut(numbers: list[int]) -> Document:
+        picked = {key: [document[key][i] for i in numbers] for key in keys}
+        return document | _cut_beside(rest, rows, numbers) | picked
+
+    return ObjectTable(rows, cut, lambda: [".".join(path) for path in _per_row(rest, rows)])
 
 
 def _along_keys(document: Document, keys: list[str], rows: list[Any]) -> ObjectTable:
-    def cut(numbers: list[int]) -> Document:
-        kept = [*sorted(document.keys() - set(keys)), *(keys[i] for i in numbers)]
-        return {key: document[key] for key in kept}
+    rest = {key: document[key] for key in sorted(document.keys() - set(keys))}
 
-    return ObjectTable(rows, cut)
+    def cut(numbers: list[int]) -> Document:
+        picked = {keys[i]: document[keys[i]] for i in numbers}
+        return _cut_beside(rest, rows, list(dict.fromkeys(numbers))) | picked
+
+    return ObjectTable(rows, cut, lambda: [] if isinstance(rows[0], dict) else ["its keys"])
+
+
+def _cut_beside(rest: Document, rows: list[Any], numbers: list[int]) -> Document:
+    cut = deepcopy(rest)
+    for path in _per_row(rest, rows):
+        entries: Any = reduce(getitem, path, cut)
+        entries[:] = [entries[i] for i in numbers]
+    return cut
+
+
+def _per_row(rest: Document, rows: list[Any]) -> Iterator[tuple[str, ...]]:
+    """The paths of the lists with an entry per row, in what stands beside the rows."""
+    size, fields = len(rows), rows[0] if isinstance(rows[0], dict) else {"": rows[0]}
+    # Where a row is as long as the table, a list may as well describe its columns.
+    wide = (x for x in fields.values() if isinstance(x, list) and _cells.kind(x) == "vector")
+    is_square = any(isinstance(x, list) and len(x) == size for x in (*wide, rest.get("columns")))
+
+    def search(value: Any, path: tuple[str, ...], is_doubtful: bool) -> Iterator[tuple[str, ...]]:
+        if not isinstance(value, list | dict) or _describes(value, fields):
+            return
+        is_list = isinstance(value, list)
+        if len(value) == size and (is_list or list(value) == list(map(str, range(size)))):
+            if is_doubtful or not is_list:
+                raise InputError(
+                    f"it is unclear whether {'.'.join(path)} has an entry for each row, so it can "
+                    "be neither cut nor kept. Move it into the records, or remove it."
+                )
+            yield path
+            return
+        for key, inner in enumerate(value) if isinstance(value, list) else value.items():
+            yield from search(inner, (*path, str(key)), is_doubtful or is_list)
+
+    if size > 1:
+        for key, value in rest.items():
+            yield from search(value, (key,), is_square)
+
+
+def _describes(value: Any, fields: Document) -> bool:
+    """Whether it lists the rows' fields, as pandas does under "columns" and "schema"."""
+    if isinstance(value, dict):
+        return "fields" in value and _describes(value["fields"], fields)
+    if not isinstance(value, list) or not value:
+        return False
+    names = (entry.get("name") if isinstance(entry, dict) else entry for entry in value)
+    return {*map(str, names), "index"} == {*fields, "index"}
 
 
 def _indexed(keys: Iterable[Any], rows: list[Document]) -> list[Document]:

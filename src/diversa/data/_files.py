@@ -18,7 +18,7 @@ class Files:
             for path in paths
             if not hasattr(path, "table") and path != "-" and not is_url(path)
         ]
-        self._versions = {path: _version(path) for path in self.local_paths}
+        self._versions = {path: version_of(path) for path in self.local_paths}
         self._kept: dict[int, Source] = {}
 
     @property
@@ -45,11 +45,11 @@ class Files:
     def check_unchanged(self) -> None:
         """Rows are known by their place, so those of a changed file would be the wrong ones."""
         for path, version in self._versions.items():
-            if _version(path) != version:
+            if version_of(path) != version:
                 raise InputError(f"{path} has changed or moved since it was opened. Read it again.")
 
 
-def _version(path: str) -> tuple[int, int] | None:
+def version_of(path: str) -> tuple[int, int] | None:
     if not os.path.isfile(path):
         return None
     status = os.stat(path)

@@ -47,6 +47,8 @@ class Source:
         #: The Arrow table of a source in memory.
         self.table: Any = getattr(name, "table", None)
         self.is_folder = self.table is None and os.path.isdir(name)
+        #: The size and time of each file in a folder, when it was first read.
+        self.versions: dict[str, tuple[int, int] | None] = {}
         is_file = self.table is None and not self.is_folder
         file = _File(self._local_file(name) if is_file else os.devnull)
         self.open, self.done, self.gzipped = file.open, file.done, file.gzipped

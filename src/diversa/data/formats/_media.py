@@ -1,20 +1,28 @@
 """Files that are one sample each, such as images. Picks are copied, or their paths are listed."""
 
+import io
 import os
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 from diversa._core._errors import InputError
+from diversa.data._files import Files, version_of
 from diversa.data._reading import Options, Reading, listing, naming
 from diversa.data._source import Source
-from diversa.data.formats._content import Entries, Format
+from diversa.data.formats._content import Content, Entries, Format, Grid, Records
 from diversa.data.formats._picks import Picks
+from diversa.data.formats._registry import format_of
 from diversa.kinds._base import Kind
+from diversa.kinds._numbers import NUMBERS
 from diversa.kinds._registry import file_kinds
 
 _LARGEST_FILE = 2**30
+# Hugging Face's tables of what goes with the files in a folder, and their columns of paths.
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+_PATH_COLUMNS = ("file_name", "file_names")
 
 
 def read_file(path: str) -> bytes:
@@ -52,7 +60,9 @@ def _read(source: Source, reading: Reading) -> Entries:
         for number, path in enumerate(files):
             reading.done = number / len(files)
             folder = path.split(os.sep)[0] if os.sep in path else "."
-            yield path, read_file(os.path.join(source.name, path)), {"folder": folder}
+            whole_path = os.path.join(source.name, path)
+            source.versions.setdefault(path, version_of(whole_path))
+            yield path, read_file(whole_path), {"folder": folder}
 
     return Entries(kind, items)
 
@@ -98,18 +108,35 @@ def check_folder(inputs: Sequence[str], output: str, name: str) -> None:
 
 def write_folder(picks: Picks, inputs: Sequence[str], output: str) -> None:
     """Below the folder that all inputs share, so that no two copies have one name."""
-    paths = map(os.path.abspath, inputs)
-    root = os.path.commonpath([p if os.path.isdir(p) else os.path.dirname(p) for p in paths])
+    inputs = list(map(os.path.abspath, inputs))
+    root = os.path.commonpath([p if os.path.isdir(p) else os.path.dirname(p) for p in inputs])
+    chosen = set(map(os.path.abspath, _paths(picks)))
+    inside, around = _neighbours(inputs, root)
+    suffixes = tuple(suffix for kind in file_kinds() for suffix in kind.suffixes)
+    samples = {path for path in inside | around if path.lower().endswith(suffixes)}
+    samples |= set(filter(os.path.isfile, inputs))
+    others = (inside | around) - samples
+    tables = {path for path in others if os.path.basename(path).lower() in _METADATA}
+    owners = _owners(others - tables, samples)
+    if strays := sorted(os.path.relpath(p, root) for p in (inside & others) - tables - set(owners)):
+        picks.notes.append(f"not copied, since they go with no one image: {listing(strays)}")
     target = Path(os.path.realpath(output))
     temporary = target.with_name(f".{os.urandom(8).hex()}.part")
+
+    def save(path: str, content: bytes) -> None:
+        copy = temporary / os.path.relpath(path, root)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(content)
+
     temporary.mkdir()
     try:
-        for path in _paths(picks):
-            copy = temporary / os.path.relpath(path, root)
-            copy.parent.mkdir(parents=True, exist_ok=True)
+        for path in sorted(tables):
+            if content := _cut_metadata(path, samples, chosen):
+                save(path, content)
+        for path in sorted(chosen | {path for path in owners if owners[path] & chosen}):
             with naming(path):
                 content = Path(path).read_bytes()
-            copy.write_bytes(content)
+            save(path, content)
         if target.exists():
             shutil.copymode(target, temporary)
             target.rmdir()  # it is empty, and Windows renames onto no folder
@@ -118,9 +145,100 @@ def write_folder(picks: Picks, inputs: Sequence[str], output: str) -> None:
         shutil.rmtree(temporary, ignore_errors=True)
 
 
+def _neighbours(inputs: Sequence[str], root: str) -> tuple[set[str], set[str]]:
+    """The files in the input folders, and those in the folders from each input up to the root."""
+    inside = set()
+    for folder in filter(os.path.isdir, inputs):
+        inside |= {os.path.join(folder, p) for p in _walk(folder, "", {os.path.realpath(folder)})}
+    parents = {Path(path).parent for path in inputs}
+    above = {folder for p in parents for folder in (p, *p.parents) if folder.is_relative_to(root)}
+    around = {str(path) for folder in above for path in folder.iterdir() if path.is_file()}
+    return inside, around
+
+
+def _owners(others: set[str], samples: set[str]) -> dict[str, set[str]]:
+    """The samples that each caption or annotation is named after, in the most similar folder.
+
+    So ``a.txt``, ``a.png.json`` and ``labels/a.txt`` all go with ``a.png``.
+    """
+    by_name: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for sample in samples:
+        folder, name = os.path.split(sample)
+        by_name[name][folder].add(sample)
+        by_name[os.path.splitext(name)[0]][folder].add(sample)
+    owners = {}
+    for path in others:
+        folder, name = os.path.split(path)
+        while name not in by_name and "." in name:
+            name = name.rpartition(".")[0]
+        if namesakes := by_name.get(name):
+            nearest = [folder] if folder in namesakes else _most_similar(folder, [*namesakes])
+            owners[path] = {sample for near in nearest for sample in namesakes[near]}
+    return owners
+
+
+def _most_similar(folder: str, folders: list[str]) -> list[str]:
+    steps = set(folder.split(os.sep))
+    distances = {other: len(steps ^ set(other.split(os.sep))) for other in folders}
+    least = min(distances.values())
+    return [other for other in folders if distances[other] == least]
+
+
+def _cut_metadata(path: str, samples: set[str], chosen: set[str]) -> bytes:
+    """The table with the rows of the chosen files, or nothing if it has none of them."""
+    files, kept, names_any = Files([path]), [], False
+    reading = Reading(path, options=Options(header=True, kind=NUMBERS, holds_labels=True))
+    with naming(path):
+        source = files.source(0, None)
+        form = format_of(source, reading.options)
+        for place, record in _records(form.read(source, reading), reading):
+            named = _named_files(record, os.path.dirname(path))
+            names_any |= not named.isdisjoint(samples)
+            if named & chosen and (lacking := named - chosen):
+                raise InputError(
+                    f"{reading.place(place)} names several files, and {min(lacking)} is not among "
+                    "the chosen. End the output's name in .txt for a list of the paths."
+                )
+            if named & chosen:
+                kept.append((reading, place))
+        if not names_any:
+            raise InputError(
+                "it cannot be cut to the chosen images. Give it a column file_name with their "
+                "paths from its folder, or end the output's name in .txt for a list of the paths."
+            )
+    content = io.BytesIO()
+    if kept:
+        form.write(Picks(files, kept, source.suffix), content)
+    return content.getvalue()
+
+
+def _records(content: Content, reading: Reading) -> Iterator[tuple[int, Any]]:
+    if isinstance(content, Records):
+        yield from (row for row in content.rows() if isinstance(row.cells, dict))
+    elif isinstance(content, Grid):
+        rows = (row for row in content.rows() if any(row.cells))
+        if header := next(rows, None):
+            reading.anatomy.heading.append(header.place)
+            for place, cells in rows:
+                yield place, dict(zip(map(str, header.cells), cells, strict=False))
+
+
+def _named_files(record: dict[str, Any], folder: str) -> set[str]:
+    cells = [cell for name, cell in record.items() if name.endswith(_PATH_COLUMNS) and cell]
+    paths = (path for cell in cells for path in (cell if isinstance(cell, list) else [cell]))
+    return {os.path.normpath(os.path.join(folder, str(p).replace("\\", "/"))) for p in paths}
+
+
 def _paths(picks: Picks) -> list[str]:
+    picks.parts(_check_unchanged)
     places = ((picks.readings[shard].name, place) for shard, place in picks.rows)
     return [os.path.join(path, place) if os.path.isdir(path) else path for path, place in places]
+
+
+def _check_unchanged(source: Source, _: Reading, places: list[Any]) -> None:
+    for place in sorted(source.versions.keys() & places):
+        if version_of(os.path.join(source.name, place)) != source.versions[place]:
+            raise InputError(f"{place} has changed or moved since it was read. Read it again.")
 
 
 FILES = Format("image files", (".txt",), _recognises, _read, _write_paths)

@@ -1,27 +1,32 @@
-"""Excel workbooks. Rows are written back as values of the types that they had."""
+"""Excel workbooks. calamine reads them fast, and openpyxl writes them back with their styles."""
 
-import datetime as dt
 import io
 import re
+import warnings
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from copy import copy
+from typing import IO, Any, NamedTuple
 
+from diversa._core import _memory
 from diversa._core._errors import InputError, message
 from diversa.data import _cells
 from diversa.data._reading import NoRows, Options, Reading, listing
 from diversa.data._source import Source
 from diversa.data.formats._content import Format, Grid, Row
-from diversa.data.formats._picks import Changed, Picks
-from diversa.data.formats._workbook_guard import guarded
-from diversa.data.formats._zip import member_names
+from diversa.data.formats._picks import Picks
+from diversa.data.formats._workbook_guard import check_writable, guarded, has_formulas
+from diversa.data.formats._zip import member_names, open_archive
 
-_TIMES = {
-    dt.datetime: "yyyy-mm-dd hh:mm:ss",
-    dt.date: "yyyy-mm-dd",
-    dt.time: "hh:mm:ss",
-    dt.timedelta: "[h]:mm:ss",
-}
+_STYLES = ("number_format", "font", "fill", "border", "alignment", "protection")
+
+
+class _SheetRow(NamedTuple):
+    sheet: Any
+    place: int
+    #: openpyxl's cells, by the number of their column.
+    cells: dict[int, Any]
 
 
 def _recognises(source: Source, _: Options) -> bool:
@@ -51,8 +56,8 @@ def _read(source: Source, reading: Reading) -> Grid:
 
 
 def _sheets(source: Source, only: str | None) -> tuple[list[str], dict[str, Any], dict[str, int]]:
-    """All names, and for one sheet or all: its cells, and its count of formulas without a value."""
-    from python_calamine import CalamineWorkbook
+    """All names, and for one sheet or the visible ones: the cells, and the uncomputed formulas."""
+    from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
     with _parsing():
         content, uncomputed = guarded(source, only)
@@ -62,9 +67,11 @@ def _sheets(source: Source, only: str | None) -> tuple[list[str], dict[str, Any]
                 raise InputError(f"{only!r} is none of its sheets: {listing(names)}. Choose one.")
             wanted = names if only is None else [only]
             grids = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in wanted}
+            shown = {s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible}
     if not grids:
         raise NoRows
-    return names, grids, uncomputed
+    visible = {name: grid for name, grid in grids.items() if grid and name in shown}
+    return names, visible or grids, uncomputed
 
 
 @contextmanager
@@ -93,45 +100,119 @@ def _has_numbers(grid: list[list[Any]]) -> bool:
     return len(rows) >= 2
 
 
-class _Exact(float):
-    """XlsxWriter keeps 16 digits, and a float can need 17."""
-
-    def __format__(self, _: str) -> str:
-        return repr(float(self)).removesuffix(".0").upper()
-
-
 def _write(picks: Picks, file: IO[bytes]) -> None:
-    import xlsxwriter
-
-    rows = picks.under_heading(picks.parts(_rows))
-    with xlsxwriter.Workbook(packed := io.BytesIO(), {"in_memory": True}) as workbook:
-        name = re.sub(r"[][:*?/\\\x00-\x1f]", "_", picks.first.anatomy.sheet or "")
-        sheet = workbook.add_worksheet(name[:31].strip("'") or None)
-        styles = {kind: workbook.add_format({"num_format": code}) for kind, code in _TIMES.items()}
-        for i, row in enumerate(rows):
-            for j, cell in enumerate(row):
-                _write_cell(sheet, i, j, cell, styles)
+    """The first workbook, with the heading and the picks in place of its sheet of data."""
+    sheets = picks.parts(_editable)
+    picks.require_same("other sheets", map(_other_sheets, sheets))
+    rows = picks.under_heading(list(map(_filled_rows, sheets)))
+    old, book = sheets[0], sheets[0].parent
+    new = book.create_sheet(index=book.index(old))
+    _copy_rows(rows, new)
+    for letter, column in old.column_dimensions.items():
+        for setting in ("min", "max", "width", "hidden"):
+            setattr(new.column_dimensions[letter], setting, getattr(column, setting))
+    if old.freeze_panes and picks.first.anatomy.heading:
+        new.freeze_panes = f"A{len(picks.first.anatomy.heading) + 1}"
+    book.remove(old)
+    new.title, new.sheet_state = old.title, old.sheet_state
+    moved = {place: row for row, (sheet, place, _) in enumerate(rows, 1) if sheet is old}
+    if _redirect(book, old.title, moved) or any(map(_has_ranges, sheets)):
+        picks.notes.append(
+            f"left out filters, rules, names or links that refer to former rows of {old.title!r}"
+        )
+    if any(picks.parts(lambda source, *_: has_formulas(source))):
+        picks.notes.append("formulas are replaced by their saved values, since their rows moved")
+    for cell in (cell for sheet in book.worksheets for cell in _cells_of(sheet)):
+        if cell.data_type == "n" and cell.value is not None:
+            # openpyxl would keep 16 digits, and a float can need 17.
+            cell.value, cell.data_type = repr(cell.value), "n"
+    book.save(packed := io.BytesIO())
     file.write(packed.getvalue())
 
 
-def _rows(source: Source, reading: Reading, places: list[int]) -> dict[int, list[Any]]:
-    (grid,) = _sheets(source, reading.anatomy.sheet)[1].values()
-    if places[-1] > len(grid):
-        raise Changed
-    return {place: grid[place - 1] for place in [*reading.anatomy.heading, *places]}
+def _editable(source: Source, reading: Reading, _: list[int]) -> Any:
+    """The sheet of data in its workbook, where formulas are their values."""
+    import openpyxl
+
+    with open_archive(source) as old, zipfile.ZipFile(content := io.BytesIO(), "w") as new:
+        size = sum(member.file_size for member in old.infolist())
+        _memory.require(20 * size, "copying the workbook", "Save the sheet as CSV, which streams.")
+        for name in old.namelist():
+            # openpyxl deletes this escape of an underscore, and does not write it again.
+            escape = b"xx005F_005F_" if name.endswith("sharedStrings.xml") else b"x005F_"
+            new.writestr(name, old.read(name).replace(b"x005F_", escape))
+    with _parsing(), warnings.catch_warnings(action="ignore"):
+        try:
+            return openpyxl.load_workbook(content, data_only=True)[reading.anatomy.sheet]
+        except (TypeError, AttributeError):  # what it raises for a style that it does not know
+            raise InputError(
+                "its styles cannot be copied. Open it in a spreadsheet and save it again."
+            ) from None
 
 
-def _write_cell(sheet: Any, i: int, j: int, cell: Any, styles: dict[type, Any]) -> None:
-    if isinstance(cell, bool):
-        sheet.write_boolean(i, j, cell)
-    elif isinstance(cell, int | float) and abs(cell) < float("inf"):
-        sheet.write_number(i, j, _Exact(cell))
-    elif type(cell) in styles:
-        sheet.write_datetime(i, j, cell, styles[type(cell)])
-    elif (text := str(cell)).startswith("<r>") and text.endswith("</r>"):
-        sheet.write_rich_string(i, j, text[0], text[1], text[2:])  # else it is taken for markup
-    elif text:
-        sheet.write_string(i, j, text)
+def _cells_of(sheet: Any) -> list[Any]:
+    """openpyxl's own iterators would fill the rectangle up to the last styled cell."""
+    return list(sheet._cells.values())
 
 
-FORMATS = (Format("a workbook", (".xlsx",), _recognises, _read, _write),)
+def _other_sheets(sheet: Any) -> dict[tuple[str, str], Any]:
+    others = (other for other in sheet.parent.worksheets if other is not sheet)
+    cells = (cell for other in others for cell in _cells_of(other) if cell.value is not None)
+    return {(cell.parent.title, cell.coordinate): cell.value for cell in cells}
+
+
+def _filled_rows(sheet: Any) -> dict[int, _SheetRow]:
+    """A cell that is merged over several rows belongs to each of them."""
+    rows: dict[int, _SheetRow] = {}
+
+    def put(place: int, cell: Any) -> None:
+        rows.setdefault(place, _SheetRow(sheet, place, {})).cells[cell.column] = cell
+
+    for cell in _cells_of(sheet):
+        put(cell.row, cell)
+    for merged in sheet.merged_cells.ranges:
+        for place in range(merged.min_row, merged.max_row + 1):
+            put(place, merged.start_cell)
+    return rows
+
+
+def _copy_rows(rows: list[_SheetRow], new: Any) -> None:
+    styles: dict[tuple[Any, int], Any] = {}
+    for row, (sheet, place, cells) in enumerate(rows, 1):
+        if place in sheet.row_dimensions:
+            new.row_dimensions[row].height = sheet.row_dimensions[place].height
+        for column, old in cells.items():
+            cell = new.cell(row, column)
+            cell.hyperlink, cell.comment = copy(old.hyperlink), copy(old.comment)
+            # With its type, since text that starts with = would become a formula.
+            cell.value, cell.data_type = old.value, old.data_type
+            if (key := (sheet, old.style_id)) not in styles:  # copying a style is slow
+                for part in _STYLES:
+                    setattr(cell, part, copy(getattr(old, part)))
+                styles[key] = cell._style
+            cell._style = styles[key]
+
+
+def _redirect(book: Any, title: str, moved: dict[int, int]) -> bool:
+    """Links into a sheet follow their rows. True if a link or a name had to be removed."""
+    quoted = re.escape(title.replace("'", "''"))
+    reference = re.compile(rf"(?<![\w.])('?{quoted}'?!\$?[A-Z]+\$?)(\d+)", re.IGNORECASE)
+    is_any_removed = False
+    for cell in (cell for sheet in book.worksheets for cell in _cells_of(sheet)):
+        if cell.hyperlink and (match := reference.search(cell.hyperlink.location or "")):
+            if row := moved.get(int(match[2])):
+                cell.hyperlink.location = f"{match[1]}{row}"
+            else:
+                cell.hyperlink, is_any_removed = None, True
+    for name in [name for name, it in book.defined_names.items() if reference.search(it.value)]:
+        del book.defined_names[name]
+        is_any_removed = True
+    return is_any_removed
+
+
+def _has_ranges(sheet: Any) -> bool:
+    rules = sheet.conditional_formatting, sheet.data_validations.dataValidation
+    return any((*rules, sheet.tables, sheet.auto_filter.ref, sheet.defined_names))
+
+
+FORMATS = (Format("a workbook", (".xlsx",), _recognises, _read, _write, check_writable),)

@@ -1,15 +1,18 @@
-"""Make a workbook safe for calamine, which parses it.
+"""Make a workbook safe for calamine, which parses it, and for openpyxl, which copies it.
 
 calamine aborts the process where memory runs out, and one stray cell far out makes a sheet huge.
-It also reads an error, such as #DIV/0!, as an empty cell.
+It also reads an error, such as #DIV/0!, as an empty cell. openpyxl drops what it does not know.
 """
 
 import io
 import re
 import zipfile
+from collections.abc import Iterator
+from typing import Any
 from xml.etree import ElementTree
 
 from diversa._core import _memory
+from diversa._core._errors import InputError
 from diversa.data._source import Source
 from diversa.data.formats._zip import open_archive
 
@@ -24,6 +27,17 @@ _ROW_OF_BARE_CELLS = re.compile(
 _SHARED_STRING = re.compile(rb"""t=["']s["'][^<>]*+>\s*<v>\s*(\d+)""")
 _UNCOMPUTED = re.compile(rb'<c\b(?![^<>]*t="str")[^<>]*+><f\b[^<>]*(?:/>|>[^<]*</f>)(?!\s*<v>[^<])')
 _ERROR_TYPE = re.compile(rb"""(<(?:\w+:)?c\s[^<>]*?\bt=["'])e(?=["'])""")
+_FORMULA = re.compile(rb"<f[\s>/]")
+_RANGE = re.compile(rb"""<(?:mergeCell|hyperlink)\s[^<>]*?\bref=["']([A-Z]+\d+:[A-Z]+\d+)""")
+# What a copy would lose, by the name of a part and what it holds.
+_LOST = {
+    "charts, pictures or shapes": (r"xl/drawings/[^/]*\.xml", rb"Anchor"),
+    "pictures or embedded files": (r"xl/(media|embeddings)/.", rb""),
+    "pivot tables": (r"xl/pivottables/.", rb""),
+    "macros": (r"xl/vbaproject", rb""),
+    "binary sheets": (r"xl/workbook\.bin", rb""),
+    "links that are made by formulas": (r"xl/worksheets/", rb"HYPERLINK("),
+}
 
 
 def guarded(source: Source, only: str | None) -> tuple[io.BytesIO, dict[str, int]]:
@@ -53,6 +67,42 @@ def guarded(source: Source, only: str | None) -> tuple[io.BytesIO, dict[str, int
             copy.writestr(name, parts[key])
     content.seek(0)
     return content, uncomputed
+
+
+def check_writable(source: Source, *_: Any) -> None:
+    """Refuse a workbook that a copy of its cells would not keep whole."""
+    from openpyxl.worksheet.cell_range import CellRange
+
+    for name, part in _parts(source):
+        for what, (pattern, sign) in _LOST.items():
+            if re.match(pattern, name) and sign in part:
+                raise InputError(
+                    f"it has {what}, which cannot be copied with the chosen rows. Save the sheet "
+                    "as CSV, or the workbook as .xlsx without them."
+                )
+        if name.startswith("xl/worksheets/") and b"<f" in part and _UNCOMPUTED.search(part):
+            raise InputError(
+                "it has formulas that were saved without a value, and only values can go with "
+                "the chosen rows. To compute them, open the workbook in a spreadsheet and save it."
+            )
+        try:
+            sizes = [CellRange(span.decode()).size for span in _RANGE.findall(part)]
+        except ValueError:
+            raise EOFError from None
+        cells = sum(size["rows"] * size["columns"] for size in sizes)
+        _memory.require(5 * _BYTES_PER_CELL * cells, "its merged and linked cells", _REMEDY)
+
+
+def has_formulas(source: Source) -> bool:
+    sheets = (part for name, part in _parts(source) if name.startswith("xl/worksheets/"))
+    return any(map(_FORMULA.search, sheets))
+
+
+def _parts(source: Source) -> Iterator[tuple[str, bytes]]:
+    with open_archive(source) as archive:
+        _memory.require(8 * sum(m.file_size for m in archive.infolist()), "the workbook", _REMEDY)
+        for name in archive.namelist():
+            yield name.lower().replace("\\", "/"), _without_prefixes(archive.read(name))
 
 
 def _sheet_parts(parts: dict[str, bytes]) -> dict[str, str]:

@@ -54,7 +54,7 @@ def test_minilm_at_any_batch_size_counts_what_it_takes_in_windows(
     assert cli.score(output) == (5, pytest.approx(oracle(expected), rel=1e-5))
     folder = _models.locate(text_model, None).folder
     local = cli.json("score", path, "--column", "text", "--embed", folder)
-    assert (local["scores"], local["embedding"]["revision"][:7]) == (result["scores"], "sha256:")
+    assert (local["scores"], local["embedding"]) == (result["scores"], made)
 
 
 @pytest.mark.parametrize("name", ["embeddings-v1.npz", "embeddings-v1.npy"])

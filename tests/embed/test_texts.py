@@ -160,3 +160,9 @@ def test_a_text_with_half_of_a_character_is_named_or_skipped(cli, whole, tmp_pat
     (path := tmp_path / "a.jsonl").write_text('{"text": "my card"}\n{"text": "my \\ud83d pin"}\n')
     assert "2 has half of a character" in cli.error("score", path, "--embed", whole)
     assert cli.json("score", path, "--embed", whole, "--skip-bad")["n_samples"] == 1
+
+
+def test_the_callers_autocast_changes_no_row(whole):
+    model, expected = encoder(whole), mean_of_tokens(whole, TEXTS)
+    with torch.autocast("cpu"):
+        np.testing.assert_allclose(model.encode(TEXTS), expected, atol=1e-6)

@@ -77,5 +77,6 @@ def test_a_model_is_pooled_as_its_authors_do(tmp_path, rng, name, settings, feat
     with torch.no_grad():
         expected = features(model, torch.tensor(pictures / 127.5 - 1).float().permute(0, 3, 1, 2))
     encoder = VisionModel(str(tmp_path), None, "cpu", 2)
-    rows = encoder.encode([encoder.prepare(Image.fromarray(picture)) for picture in pictures])
+    with torch.autocast("cpu"):  # the caller may be training
+        rows = encoder.encode([encoder.prepare(Image.fromarray(picture)) for picture in pictures])
     np.testing.assert_allclose(rows, expected, atol=1e-4)

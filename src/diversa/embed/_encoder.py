@@ -36,7 +36,9 @@ def is_fingerprint(provenance: Provenance | None) -> bool:
 
 def same_model(first: Provenance, second: Provenance) -> bool:
     """Whether both made rows in the same way, so that their rows may be compared."""
-    return _identity(first) == _identity(second)
+    steps, others = first["preprocessing"], second["preprocessing"]
+    are_used_alike = all(steps.get(name) == others.get(name) for name in _CHOICES)
+    return are_used_alike and not _identities(first).isdisjoint(_identities(second))
 
 
 def check_one_model(models: Sequence[tuple[str, Provenance]]) -> None:
@@ -78,11 +80,11 @@ def preprocessing_notes(provenance: Provenance, size: int) -> list[str]:
     return notes
 
 
-def _identity(provenance: Provenance) -> tuple[Any, ...]:
-    # The same files are the same model, whatever their folder is called.
-    revision = str(provenance["revision"])
-    model = revision if _FILES_REVISION.fullmatch(revision) else provenance["model"]
-    return model, *(provenance["preprocessing"].get(name) for name in _CHOICES)
+def _identities(provenance: Provenance) -> set[str]:
+    """The same files are the same model, whatever their folder is called."""
+    # In earlier files, a folder of the hub's cache has its commit as its name.
+    names = [str(provenance.get(key)) for key in ("model", "revision", "digest")]
+    return set(filter(_FILES_REVISION.fullmatch, names)) or {names[0]}
 
 
 class BadItem(ValueError):

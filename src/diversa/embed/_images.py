@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diversa._core import _checks
-from diversa._core._arrays import Array, slices, to_numpy
+from diversa._core._arrays import Array, no_autocast, slices, to_numpy
 from diversa.embed import _models
 from diversa.embed._encoder import BadItem, Encoder
 
@@ -51,7 +51,7 @@ def eight_bits(levels: Array, judge: Judge = alone) -> Array:
     return np.round(levels * (255 / white)).astype(np.uint8)
 
 
-def with_low_bytes(image: Any, reopen: Callable[[], Any], judge: Judge) -> Any:
+def with_low_bytes(image: Any, content: bytes, judge: Judge) -> Any:
     """Restore the low bytes that Pillow drops, if an image has 16-bit colours that are all dark.
 
     The image must be newly opened. Any other is returned as it is.
@@ -69,9 +69,9 @@ def with_low_bytes(image: Any, reopen: Callable[[], Any], judge: Judge) -> Any:
         judge(DEPTHS[-1])
         return image
     if layout == _GREY_AND_ALPHA:  # it has no other order, but its four bytes can be read as such
-        low = _read_as(reopen(), "RGBA")[..., [1, 1, 1, 3]]
+        low = _read_as(opened(content), "RGBA")[..., [1, 1, 1, 3]]
     else:
-        low = _read_as(reopen(), layout[:-4] + _OTHER_ORDER[layout[-4:]])
+        low = _read_as(opened(content), layout[:-4] + _OTHER_ORDER[layout[-4:]])
     levels = high.astype(np.uint16) * 256 + low
     channels = [eight_bits(levels[..., :3], judge)]
     if image.mode == "RGBA":
@@ -165,8 +165,6 @@ RECOMMENDED = "facebook/dinov2-small"
 #: Decoding this many takes about a gigabyte.
 MOST_PIXELS = 80_000_000
 SIDE = 32
-# Pillow knows more formats, but hands some of them to other programs.
-_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG2000")
 _DECODING = (
     "upright by EXIF, first frame, RGB of 8 bits from the least of 8, 10, 12 and 16 that hold "
     "the dataset's values, transparency on white, or on black under a light figure"
@@ -175,22 +173,29 @@ _DECODING = (
 _LIGHT = 224
 
 
+def opened(content: bytes) -> Any:
+    """Pillow's image, of which only the header is read yet."""
+    from PIL import Image
+
+    Image.init()
+    # Its other formats are documents and videos, and it hands PostScript to another program. One
+    # without a signature would be tried on any bytes.
+    pictures = (name for name, media in Image.MIME.items() if media.startswith("image/"))
+    formats = [name for name in pictures if name in Image.OPEN and Image.OPEN[name][1]]
+    return Image.open(io.BytesIO(content), formats=formats)
+
+
 def decoded(content: bytes, judge: Judge = alone, mode: str = "RGB") -> Any:
     """An image file's bytes as an upright image, in RGB or in RGBA. Raises BadItem."""
     from PIL import Image, ImageOps
 
-    def opened() -> Any:
-        formats = [name for name in _FORMATS if name in Image.OPEN]
-        return Image.open(io.BytesIO(content), formats=formats)
-
-    Image.init()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of size, which is checked below, and of odd metadata
-            image = opened()
+            image = opened(content)
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
-            image = ImageOps.exif_transpose(with_low_bytes(image, opened, judge))
+            image = ImageOps.exif_transpose(with_low_bytes(image, content, judge))
             return as_rgb(image, judge) if mode == "RGB" else _of_bytes(image, judge).convert(mode)
     except Image.DecompressionBombError:
         raise BadItem(f"has over {MOST_PIXELS:,} pixels, which is the limit") from None
@@ -281,16 +286,12 @@ class VisionModel(Encoder):
             self._processor = _processor(files.folder)
             self._network = load(files)
         self._network.model.float().eval().to(self._device)
-        settings = self._processor.to_json_string()
-        self.provenance = {
-            "model": files.name,
-            "revision": files.revision,
-            "preprocessing": {
-                "decoding": _DECODING,
-                "processor": json.loads(settings),
-                "output": self._network.description,
-            },
+        steps = {
+            "decoding": _DECODING,
+            "processor": json.loads(self._processor.to_json_string()),
+            "output": self._network.description,
         }
+        self.provenance = files.provenance(steps)
 
     def prepare(self, item: Any) -> Array:
         image = decoded(item, self._judge) if isinstance(item, bytes) else as_rgb(item)
@@ -309,7 +310,8 @@ class VisionModel(Encoder):
         with torch.inference_mode(), _models.loading(self._files, "images"):
             for batch in slices(len(prepared), self._batch_size if is_one_size else 1):
                 pixels = torch.cat(prepared[batch]).to(self._device)
-                rows.append(to_numpy(self._network.features(pixels)))
+                with no_autocast(pixels):
+                    rows.append(to_numpy(self._network.features(pixels)))
         return np.concatenate(rows)
 
 

@@ -61,16 +61,9 @@ class MiniLM(TextEncoder):
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self.limit, self.unknown = _MAX_TOKENS, self._tokenizer.token_to_id("[UNK]")
-        self.provenance = {
-            "model": files.name,
-            "revision": files.revision,
-            "preprocessing": {
-                "max_tokens": _MAX_TOKENS,
-                "long_texts": self.LONG_TEXTS,
-                "prompt": "",
-                "modules": ["Transformer", "Pooling", "Normalize"],
-            },
-        }
+        steps = {"max_tokens": _MAX_TOKENS, "long_texts": self.LONG_TEXTS, "prompt": ""}
+        modules = ["Transformer", "Pooling", "Normalize"]
+        self.provenance = files.provenance(steps | {"modules": modules})
 
     def embed(self, texts: list[str]) -> Array:
         tokens = self.tokens(texts)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,13 +16,24 @@ INSTALL = "pip install sentence-transformers"
 SAFELY = {"trust_remote_code": False, "local_files_only": True, "use_safetensors": True}
 _FILES = ("*.json", "*.txt", "*.model", "*.safetensors", "*.jinja")
 _EXPORTS = ("onnx/*", "openvino/*", "coreml/*")
+# In the hub's cache, a folder is named for its commit, and a large file links to its SHA-256.
+_SNAPSHOT = re.compile(r".*/models--([^/]+)/snapshots/([0-9a-f]{40})")
+_BLOB = re.compile(r".*/blobs/([0-9a-f]{64})")
 
 
 class Model(NamedTuple):
     name: str
     folder: str
-    #: A hub model's commit, or a digest of a folder's files.
-    revision: str
+    #: Of the hub, where that is known.
+    commit: str | None
+
+    def provenance(self, preprocessing: dict[str, Any]) -> dict[str, Any]:
+        """The digest tells a copy of the folder, and the commit a download with other extras."""
+        folder = Path(self.folder)
+        paths = {path for pattern in _FILES for path in folder.rglob(pattern)}
+        files = f"sha256:{digest(folder, paths)}"
+        names = {"model": self.name, "revision": self.commit or files, "digest": files}
+        return names | {"preprocessing": preprocessing}
 
 
 def transformers() -> Any:
@@ -63,8 +75,10 @@ def locate(name: str, revision: str | None, owner: str = "") -> Model:
             raise InputError(
                 named(name) + message(" is a folder, which has no revisions. Drop {--revision}.")
             )
-        paths = {path for pattern in _FILES for path in Path(folder).rglob(pattern)}
-        model = Model(Path(folder).resolve().name, folder, f"sha256:{digest(Path(folder), paths)}")
+        path = Path(folder).resolve()
+        model = Model(path.name, folder, None)
+        if cached := _SNAPSHOT.fullmatch(path.as_posix()):
+            model = Model(cached[1].replace("--", "/"), folder, cached[2])
     else:
         names = [name] if "/" in name or not owner else [f"{owner}/{name}", name]
         model = _download(names, revision)
@@ -96,10 +110,15 @@ def digest(folder: Path, paths: Iterable[Path]) -> str:
     whole = hashlib.sha256()
     for path in sorted(paths):
         if not any(part.startswith(".") for part in path.relative_to(folder).parts):
-            with path.open("rb") as file:
-                whole.update(path.relative_to(folder).as_posix().encode())
-                whole.update(hashlib.file_digest(file, "sha256").digest())
+            whole.update(path.relative_to(folder).as_posix().encode() + _sha256(path))
     return whole.hexdigest()
+
+
+def _sha256(path: Path) -> bytes:
+    if blob := _BLOB.fullmatch(path.resolve().as_posix()):
+        return bytes.fromhex(blob[1])
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _refuse_code(model: Model) -> None:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diversa._core import _checks
-from diversa._core._arrays import Array
+from diversa._core._arrays import Array, no_autocast
 from diversa._core._errors import InputError, needing
 from diversa.embed import _models
 from diversa.embed._encoder import Encoder
@@ -110,16 +110,13 @@ class TextModel(TextEncoder):
         if callable(self._tokenizer):  # a table of static vectors takes any length
             self.limit = limit if isinstance(limit, int) and limit < 10**9 else None
             self.unknown = self._tokenizer.unk_token_id
-        self.provenance = {
-            "model": files.name,
-            "revision": files.revision,
-            "preprocessing": {
-                "max_tokens": self.limit,
-                "long_texts": self.LONG_TEXTS,
-                "prompt": self._prefix.text,
-                "modules": [type(module).__name__ for module in model],
-            },
+        steps = {
+            "max_tokens": self.limit,
+            "long_texts": self.LONG_TEXTS,
+            "prompt": self._prefix.text,
+            "modules": [type(module).__name__ for module in model],
         }
+        self.provenance = files.provenance(steps)
 
     def embed(self, texts: list[str]) -> Array:
         # The model is told its prefix, since some leave those tokens out of the mean.
@@ -141,7 +138,7 @@ class TextModel(TextEncoder):
         return ids
 
     def _encode(self, texts: list[str], prefix: str) -> Array:
-        with _models.loading(self._files, "text"):
+        with _models.loading(self._files, "text"), no_autocast(next(self._model.parameters())):
             return self._model.encode(
                 texts, prompt=prefix, batch_size=self._batch_size, show_progress_bar=False
             )
@@ -170,10 +167,7 @@ def _check_modules(files: _models.Model, model: Any) -> None:
 
 def _names(files: _models.Model) -> list[str]:
     """What the model is called. A copy's folder may have any name, but it keeps its card."""
-    folder = Path(files.folder).resolve()
     names = [files.name]
-    if folder.parent.name == "snapshots":  # in the hub's cache, a folder is named for its commit
-        names.append(folder.parent.parent.name)
-    if (card := folder / "README.md").is_file():
+    if (card := Path(files.folder, "README.md")).is_file():
         names += re.findall(r"^#+ (.*)", card.read_text("latin-1"), re.MULTILINE)[:1]
     return names

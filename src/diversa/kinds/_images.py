@@ -3,6 +3,7 @@
 import hashlib
 import io
 import re
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,6 +14,8 @@ from diversa.embed._encoder import BadItem, Encoder, Provenance, are_pixels
 from diversa.kinds._base import Evidence, Kind, ModelChoice, Rows, image_uri
 
 _THUMBNAIL = 160
+# Netpbm's header is text. That of any other image has a zero byte, which text lacks.
+_NOT_TEXT = re.compile(rb"P[1-6]\r?\n(#.*\n)*\d+ \d+\s|[^\0]{0,256}\0")
 
 
 class Images(Kind):
@@ -20,11 +23,26 @@ class Images(Kind):
     # Some of these cannot be decoded. They are pictures all the same, and must not go unmentioned.
     suffixes = (
         *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
-        *(".ppm", ".pgm", ".pbm", ".avif", ".jp2", ".heic", ".heif", ".jxl"),
+        *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx"),
+        *(".avif", ".heic", ".heif", ".jxl"),
     )
+    # These are known even if they are damaged, or only their start is at hand.
     magic = re.compile(
         rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|BM....\0{4}", re.S
     )
+
+    def is_file(self, content: object) -> bool:
+        if super().is_file(content):
+            return True
+        if not (isinstance(content, bytes) and _NOT_TEXT.match(content)):
+            return False
+        from diversa.embed._images import opened
+
+        try:
+            with warnings.catch_warnings(action="ignore"), opened(content):
+                return True
+        except Exception:  # each decoder has its own ways to fail
+            return False
 
     def decoded(self, item: bytes) -> Any:
         from diversa.embed._images import decoded

@@ -16,7 +16,7 @@ from scipy.optimize import least_squares
 
 from diversa._core._arrays import Array
 from diversa.embed._encoder import BadItem
-from diversa.embed._images import DEPTHS, with_depth
+from diversa.embed._images import DEPTHS, opened, with_depth
 from diversa.kinds._base import ALMOST, Confirmation, Rows
 
 _THRESHOLD = 0.95
@@ -102,7 +102,7 @@ class SamePicture(Confirmation):
 
 
 def _step(content: bytes) -> float:
-    with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(content)) as image:
+    with warnings.catch_warnings(action="ignore"), opened(content) as image:
         if tables := getattr(image, "quantization", None):
             return float(np.mean(tables[min(tables)]))
         return _USUAL_STEP if image.format in _LOSSY else 0

@@ -10,7 +10,7 @@ from diversa.data._source import Source
 from diversa.data.formats._content import Format
 
 # The modules' FORMATS are asked in this order, and the last takes any text.
-_BINARY = ("_arrow", "_media", "_npy", "_idx", "_safetensors", "_npz", "_workbook")
+_BINARY = ("_arrow", "_npy", "_idx", "_safetensors", "_npz", "_workbook", "_media")
 _TEXT = ("_molecules", "_sequences", "_biom", "_json", "_delimited", "_lines")
 
 _READABLE = "npy, npz, safetensors, IDX, Parquet, Arrow, CSV, TSV, JSON, JSON Lines or xlsx"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from rdkit import Chem, DataStructs
-from rdkit.Chem import rdFingerprintGenerator
+from rdkit.Chem import rdFingerprintGenerator, rdMolDescriptors
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
@@ -44,3 +44,37 @@ def test_an_invalid_molecule_is_named(bad, capfd):
     with pytest.raises(dv.InputError, match="row 1 "):
         dv.vendi(["CCO", bad], kernel="tanimoto")
     assert not capfd.readouterr().err
+
+
+MORGAN = rdFingerprintGenerator.GetMorganGenerator(radius=2)
+CHAINS = [Chem.MolFromSmiles(smiles) for smiles in [*SMILES, "CCCCCCCCO", "CCCCCCCCCCCCO"]]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        MORGAN.GetCountFingerprint,
+        MORGAN.GetSparseCountFingerprint,
+        MORGAN.GetSparseFingerprint,
+        rdFingerprintGenerator.GetMorganGenerator(fpSize=16).GetCountFingerprint,
+        rdMolDescriptors.GetMACCSKeysFingerprint,
+    ],
+)
+def test_every_type_of_fingerprint_gets_rdkits_similarity(make):
+    vectors = list(map(make, CHAINS))
+    matrix = [[DataStructs.TanimotoSimilarity(a, b) for a in vectors] for b in vectors]
+    assert dv.vendi(vectors) == pytest.approx(dv.vendi(matrix, kernel="precomputed"))
+    assert dv.rarity(vectors) == pytest.approx(dv.rarity(matrix, kernel="precomputed"))
+
+
+def test_count_fingerprints_are_copies_only_with_the_same_counts():
+    vectors = list(map(MORGAN.GetSparseCountFingerprint, CHAINS))
+    assert dv.duplicates(vectors).match.tolist() == [-1, 0, -1, -1, -1, -1, -1, -1]
+    assert dv.duplicates(vectors[:2], against=vectors[:0:-1]).redundant == 2
+
+
+@pytest.mark.parametrize("other", [MORGAN.GetSparseCountFingerprint, MORGAN.GetFingerprint])
+@pytest.mark.parametrize("order", [1, -1])
+def test_fingerprints_of_two_types_are_refused(other, order):
+    with pytest.raises(dv.InputError, match="row 1 .* fingerprint"):
+        dv.vendi([MORGAN.GetCountFingerprint(CHAINS[0]), other(CHAINS[0])][::order])

@@ -31,8 +31,9 @@ from diversa.kinds.text import _tokens
 class Tanimoto(Kernel):
     """``a.b / (a.a + b.b - a.b)``: for bits, the share of those in either that are in both.
 
-    The samples are fingerprints, as rows or RDKit bit vectors. SMILES strings and RDKit molecules
-    become Morgan fingerprints of radius 2 and 2,048 bits. Empty fingerprints are alike.
+    The samples are fingerprints, as rows or RDKit's vectors. SMILES strings and RDKit molecules
+    become Morgan fingerprints of radius 2 and 2,048 bits. Empty fingerprints are alike. RDKit's
+    count vectors get RDKit's own similarity, ``sum(min(a, b)) / sum(max(a, b))``.
 
     Examples
     --------
@@ -54,7 +55,9 @@ class Tanimoto(Kernel):
         return _Overlaps(self, _checks.rows(samples), weights)
 
 
-def _fingerprints(items: Any) -> list[Array]:
+def _fingerprints(items: Any) -> Any:
+    if _molecules.is_sparse_vector(next(iter(items), None)):
+        return _tallies(list(items))
     rows = []
     for row, item in enumerate(items):
         try:
@@ -63,6 +66,27 @@ def _fingerprints(items: Any) -> list[Array]:
             raise RowError(row, f"{error}. Correct it, or remove it.") from None
         _progress.report("Making fingerprints", row, len(items))
     return rows
+
+
+def _tallies(vectors: list[Any]) -> Array:
+    """Sparse bits, c of them for a count of c. Two rows then share min(a, b) at each place."""
+    from scipy.sparse import csr_array
+
+    def length(vector: Any) -> int:
+        return int(vector.GetLength() if hasattr(vector, "GetLength") else vector.GetNumBits())
+
+    numbers: dict[tuple[int, int], int] = {}
+    columns, ends = [], [0]
+    for row, vector in enumerate(vectors):
+        if type(vector) is not type(vectors[0]) or length(vector) != length(vectors[0]):
+            raise RowError(row, "is no fingerprint of the first one's type and length. Remake it.")
+        for place, count in _molecules.counts_of(vector).items():
+            # As RDKit does, where the fingerprint of a reaction has negative counts.
+            columns += [numbers.setdefault((place, i), len(numbers)) for i in range(abs(count))]
+        ends.append(len(columns))
+        _progress.report("Reading fingerprints", row, len(vectors))
+    shape = len(vectors), max(len(numbers), 1)
+    return csr_array((np.ones(len(columns), np.float32), columns, ends), shape).sorted_indices()
 
 
 class _Overlaps(Similarity):

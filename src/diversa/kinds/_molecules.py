@@ -22,7 +22,7 @@ _SMILES = re.compile(r"(?=\S*[Cc])(Cl|Br|\[[\w@+-]+\]|[BCNOPSFIbcnops\d()=#/\\%.
 
 
 class Molecules(Kind):
-    """An item is a SMILES string, a mol block, or one of RDKit's molecules or bit vectors."""
+    """An item is a SMILES string, a mol block, or one of RDKit's molecules or fingerprints."""
 
     name = "molecules"
     is_word = is_fingerprinted = is_column_sure = True
@@ -65,9 +65,9 @@ class Molecules(Kind):
             return super().exhibit(item)
 
     def identity(self, item: Any) -> Hashable:
-        """Canonical SMILES, with stereochemistry and isotopes. A bit vector has only its bits."""
-        if hasattr(item, "ToBitString"):
-            return None
+        """Canonical SMILES, with stereochemistry and isotopes. A fingerprint has only itself."""
+        if is_fingerprint_vector(item):
+            return frozenset(counts_of(item).items())
         try:
             return smiles_of(_molecule(item))
         except ValueError:  # beside embeddings, it was never parsed
@@ -102,9 +102,27 @@ def is_from_rdkit(item: object) -> bool:
     return type(item).__module__.startswith("rdkit.")
 
 
+def is_fingerprint_vector(item: object) -> bool:
+    return hasattr(item, "GetOnBits") or hasattr(item, "GetNonzeroElements")
+
+
+def is_sparse_vector(item: object) -> bool:
+    """Whether it is a fingerprint that may have counts, or up to 2**64 places."""
+    return is_fingerprint_vector(item) and "Sparse" in type(item).__name__
+
+
+def counts_of(vector: Any) -> dict[int, int]:
+    """The places of a fingerprint that are not zero."""
+    if hasattr(vector, "GetOnBits"):
+        return dict.fromkeys(vector.GetOnBits(), 1)
+    return dict(vector.GetNonzeroElements())
+
+
 def fingerprint(item: Any) -> Array:
     """An item's bits. Raises ValueError with what is wrong with it."""
-    if hasattr(item, "ToBitString"):
+    if is_sparse_vector(item):
+        raise ValueError("is a sparse fingerprint, which is compared only with others of its type")
+    if is_fingerprint_vector(item):
         return np.frombuffer(item.ToBitString().encode(), np.uint8) - ord("0")
     return _generator().GetFingerprintAsNumPy(_molecule(item))
 

@@ -17,7 +17,7 @@ def frame(rng):
     return pd.DataFrame(rng.normal(size=(24, 3)) * [1, 5, 20], columns=list("xyz"))
 
 
-@pytest.mark.parametrize(("texts", "kernel"), [(SMILES, "tanimoto"), (DNA, "kmer")])
+@pytest.mark.parametrize(("texts", "kernel"), [(SMILES, "tanimoto"), (DNA, "canonical")])
 def test_texts_that_spell_another_kind_get_its_kernel(texts, kernel):
     assert dv.spectrum(texts).kernel.name == kernel
     assert dv.rarity(pd.DataFrame({"text": texts})) == pytest.approx(

@@ -119,5 +119,5 @@ def test_sequences_in_a_column_are_known_by_their_letters(cli, file):
         "id,sequence\n" + "".join(f"s{i},{s * 3}\n" for i, s in enumerate(SEQUENCES)), "a.csv"
     )
     assert dv.read(path, kind="sequences").samples == [s * 3 for s in SEQUENCES]
-    assert cli.json("score", path)["kernel"] == "kmer"
+    assert cli.json("score", path)["kernel"] == "canonical"
     assert cli.json("score", path, "--kind", "text")["kernel"] == "words"

@@ -6,6 +6,7 @@ import pytest
 
 import diversa as dv
 from diversa.kernels import KMer
+from diversa.kernels._kmer import CanonicalKMer
 
 PROTEIN = "ACDEFGHIKLMNPQRSTVWY"
 
@@ -18,11 +19,17 @@ def family(letters, n, length, seed=0):
     return ["".join(row[: rng.integers(length // 2, length + 1)]) for row in rows]
 
 
-def by_counting(sequences, k, letters):
+def opposite(sequence):
+    pairs = dict(zip("ACGTNRY", "TGCANYR", strict=True))
+    return "".join(pairs[letter] for letter in reversed(sequence))
+
+
+def by_counting(sequences, k, letters, spelt=str):
     counts = []
     for sequence in sequences:
         runs = [sequence[i : i + k] for i in range(len(sequence) - k + 1)]
-        counts.append(Counter([run for run in runs if set(run) <= set(letters)] or [sequence]))
+        runs = [run for run in runs if set(run) <= set(letters)] or [sequence]
+        counts.append(Counter(map(spelt, runs)))
     products = np.array([[sum(a[run] * b[run] for run in a) for b in counts] for a in counts])
     lengths = np.sqrt(products.diagonal())
     values = np.linalg.eigvalsh(products / np.outer(lengths, lengths) / len(sequences))
@@ -97,3 +104,29 @@ def test_a_read_with_one_error_is_a_duplicate():
     read, other = family("ACGT", 1, 300)[0], family("ACGT", 1, 300, seed=1)[0]
     changed = read[:70] + ("A" if read[70] != "A" else "C") + read[71:]
     assert dv.duplicates([read, other, changed], kernel="kmer").keep.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("k", [1, 4, 8, 15, 16, 31])
+def test_canonical_k_mers_count_with_their_reverse_complements(k):
+    reads = family("ACGT", 24, 90)
+    reads[3] = reads[3][:20] + "N" + reads[3][21:]
+    reads = [*reads[:12], *map(opposite, reads[12:]), "RNN", "NNY", "YNN"]
+    expected = by_counting(reads, k, "ACGT", lambda run: min(run, opposite(run)))
+    assert dv.vendi(reads, kernel=CanonicalKMer(k)) == pytest.approx(expected)
+
+
+def test_by_default_the_strand_counts_in_rna_and_not_in_dna():
+    dna = [read := family("ACGT", 1, 80)[0], opposite(read)]
+    rna = [strand.replace("T", "U") for strand in dna]
+    assert dv.vendi(dna) == pytest.approx(1)
+    assert dv.vendi(rna) == dv.vendi(dna, kernel="kmer") == pytest.approx(2, abs=0.01)
+    assert dv.vendi(rna, kernel=dv.spectrum(dna).kernel) == pytest.approx(1)
+    assert dv.spectrum(family(PROTEIN, 5, 80)).kernel == KMer(3, "protein")
+
+
+def test_a_reverse_complement_is_a_copy_only_on_request():
+    dna = [read := family("ACGT", 1, 80)[0], opposite(read), read.lower()]
+    assert dv.duplicates(dna).keep.tolist() == [0, 1]
+    assert dv.duplicates(dna[1:2], against=dna[:1]).redundant == 0
+    assert dv.duplicates(dna, threshold=0.99).keep.tolist() == [0]
+    assert dv.duplicates(dna, kernel="canonical", threshold=1).keep.tolist() == [0]

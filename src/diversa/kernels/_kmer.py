@@ -29,6 +29,7 @@ _ALPHABETS = {
     "protein": _Alphabet(b"ACDEFGHIKLMNPQRSTVWYUO", b"BZJX*", 3, 14),
 }
 _BASES = b"ACGTUN"
+_COMPLEMENT = bytes.maketrans(b"ACGTRYKMBVDH", b"TGCAYRMKVBHD")
 # The letters of the bases make up under a third of a typical protein.
 _NUCLEOTIDE_SHARE = 0.75
 # A protein of this length is all but never spelt with those letters alone.
@@ -45,7 +46,8 @@ class KMer(Kernel):
     Case, gaps (``-`` and ``.``) and white space are ignored, and among nucleotides U is T. A k-mer
     with an ambiguous letter (N or another IUPAC code; B, Z, J, X or ``*`` in a protein) is not
     counted. A sequence left with no k-mer, such as one shorter than k, is like its copies and
-    unlike all else. A strand and its reverse complement are different sequences.
+    unlike all else. A strand and its reverse complement are different sequences. Under
+    ``kernel="canonical"``, the default for sequences, they are one if they are DNA.
 
     Parameters
     ----------
@@ -91,18 +93,39 @@ class KMer(Kernel):
         sequences = list(map(letters, texts))
         name = self.alphabet or _alphabet_of(sequences)
         alphabet = _ALPHABETS[name]
+        joins_strands = name == "nucleotide" and self._joins_strands(sequences)
         if b"U" not in alphabet.letters:
             sequences = [sequence.replace(b"U", b"T") for sequence in sequences]
         _check_letters(sequences, name)
         k = self.k or alphabet.default_k
-        kernel = KMer(k, name)
-        return UnitRows(kernel, unit_rows(_counts(sequences, alphabet.letters, k), 1), weights)
+        kernel = CanonicalKMer(k, name) if joins_strands else KMer(k, name)
+        counts = _counts(sequences, alphabet.letters, k, joins_strands=joins_strands)
+        return UnitRows(kernel, unit_rows(counts, 1), weights)
 
     def compares(self, kind: Kind) -> bool:
         return kind.is_string
 
     def description(self) -> str:
-        return f"kmer kernel with k = {self.k}" if self.k else "kmer kernel"
+        return f"{self.name} kernel with k = {self.k}" if self.k else f"{self.name} kernel"
+
+    def _joins_strands(self, sequences: list[bytes]) -> bool:
+        return False
+
+
+@register
+class CanonicalKMer(KMer):
+    """``KMer``, but in DNA a k-mer and its reverse complement count as one.
+
+    A read comes from either strand by chance. RNA, which has more U than T, and proteins have one
+    strand, and get ``KMer`` itself.
+    """
+
+    name: ClassVar[str] = "canonical"
+
+    def _joins_strands(self, sequences: list[bytes]) -> bool:
+        if self.alphabet:  # it was fixed on other samples, and must mean the same on these
+            return True
+        return sum(one.count(b"U") - one.count(b"T") for one in sequences) <= 0
 
 
 def _alphabet_of(sequences: list[bytes]) -> Literal["nucleotide", "protein"]:
@@ -132,7 +155,7 @@ def _check_letters(sequences: list[bytes], name: str) -> None:
             )
 
 
-def _counts(sequences: list[bytes], letters: bytes, k: int) -> Array:
+def _counts(sequences: list[bytes], letters: bytes, k: int, *, joins_strands: bool) -> Array:
     """A sparse array of sequences x k-mers, in which every row has an entry."""
     from scipy.sparse import csr_array, hstack
 
@@ -140,6 +163,11 @@ def _counts(sequences: list[bytes], letters: bytes, k: int) -> Array:
     starts = np.cumsum([0] + [len(sequence) + 1 for sequence in sequences[:-1]])
     sizes = np.add.reduceat(is_counted, starts, dtype=np.int64)
     codes, width = codes[is_counted], len(letters) ** k
+    if joins_strands:
+        if width < len(codes):  # a table is then quicker
+            codes = _canonical(np.arange(width, dtype=codes.dtype), k)[codes]
+        else:
+            codes = _canonical(codes, k)
     if width > _DIRECT_COLUMNS:
         present, codes = np.unique(codes, return_inverse=True)
         width = len(present)
@@ -154,11 +182,22 @@ def _counts(sequences: list[bytes], letters: bytes, k: int) -> Array:
     if not len(without):
         return counts
     numbers: dict[bytes, int] = {}
-    columns = [numbers.setdefault(sequences[row], len(numbers)) for row in without]
+    words = [sequences[row] for row in without]
+    if joins_strands:
+        words = [min(word, word.translate(_COMPLEMENT)[::-1]) for word in words]
+    columns = [numbers.setdefault(word, len(numbers)) for word in words]
     wholes = csr_array(
         (np.ones(len(without), np.int32), (without, columns)), shape=(len(sequences), len(numbers))
     )
     return hstack([counts, wholes], format="csr")
+
+
+def _canonical(codes: Array, k: int) -> Array:
+    """The lesser of each k-mer's number and its reverse complement's. A, C, G and T are 0 to 3."""
+    opposite = np.zeros_like(codes)
+    for place in range(k):
+        opposite = 4 * opposite + 3 - (codes >> 2 * place & 3)
+    return np.minimum(codes, opposite)
 
 
 def _numbered(sequences: list[bytes], letters: bytes, k: int) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ class Sequences(Kind):
     name = "sequences"
     is_string = True
     column = re.compile(r"seq(uence)?$", re.IGNORECASE)
-    kernel = "kmer"
+    kernel = "canonical"
 
     def is_spelled_by(self, texts: Sequence[str]) -> bool:
         return mostly_match(_LETTERS, texts)
@@ -37,6 +37,7 @@ class Sequences(Kind):
         return TEXT.model_encoder(model, items)
 
     def identity(self, item: str) -> bytes:
+        """A reverse complement is no copy: in primers and transcripts, the strand matters."""
         sequence = letters(item)
         is_rna = not sequence.translate(None, b"ACGUN")  # in a protein, U and T are two residues
         return sequence.replace(b"U", b"T") if is_rna else sequence

@@ -50,8 +50,8 @@ def vendi(
         high orders count only common ones.
     kernel
         ``"cosine"`` (the default for numbers), ``"standardized"`` (for named measurements),
-        ``"words"`` (for text), ``"tanimoto"`` (for molecules), ``"kmer"`` (for sequences),
-        ``"ngram"``, ``"rbf"``, ``"laplacian"``, ``"precomputed"``, an object from
+        ``"words"`` (for text), ``"tanimoto"`` (for molecules), ``"canonical"`` (for sequences),
+        ``"ngram"``, ``"kmer"``, ``"rbf"``, ``"laplacian"``, ``"precomputed"``, an object from
         ``diversa.kernels``, or a function of two items.
     weights
         One non-negative number per sample. They are scaled to sum to 1, so counts work. With a

@@ -224,8 +224,8 @@ def test_plain_lines_are_sequences_on_request(tmp_path, cli):
     sequences = ["ACGTACGTAC", "ACGTACGTAC", "TTTTGGGGCC"]
     (path := tmp_path / "reads.txt").write_text("\n".join(sequences))
     result = cli.json("score", path, "--kind", "sequences")
-    assert (result["kind"], result["kernel"]) == ("sequences", "kmer")
-    assert result["scores"][0]["vendi"] == pytest.approx(dv.vendi(sequences, kernel="kmer"))
+    assert (result["kind"], result["kernel"]) == ("sequences", "canonical")
+    assert result["scores"][0]["vendi"] == pytest.approx(dv.vendi(sequences))
     assert dv.vendi(dv.read(path, kind="sequences")) == result["scores"][0]["vendi"]
 
 

@@ -133,10 +133,11 @@ class _Parser:
             ) from None
         if len(spanned) > 1:
             self._reading.anatomy.ends[place] = self._count
-            if self._dialect.is_lenient and self._swallows_rows(cells, spanned):
+            if self._swallows_rows(cells, spanned):
                 raise InputError(
-                    f"line {place} opens a quote that runs on over the rows below it. "
-                    'Close it, or write a quote within text as "".'
+                    f"line {place} opens a quote that runs on over the rows below it, to line "
+                    f'{self._count}. Close it, or put the cell in quotes and write its own as "". '
+                    "If those lines are one cell, save the table as JSON Lines or Parquet."
                 )
         return Row(place, cells)
 
@@ -150,14 +151,25 @@ class _Parser:
                 yield spanned[-1]
 
     def _swallows_rows(self, cells: list[str], spanned: list[str]) -> bool:
-        """Whether several of a record's lines would be rows like it, but for a stray quote."""
+        """Whether a record's lines would be rows like it, but for a stray quote."""
 
         def values(row: list[str]) -> int:
             return sum(_cells.kind(cell) in _cells.VALUES for cell in row)
 
-        rows = self._dialect.rows([line.replace('"', "") for line in spanned[:20]])
+        def shape(row: list[str]) -> list[tuple[int, bool]]:
+            """Code is indented, and a sentence's commas come before a space or end the line."""
+            return [(values([cell]), cell[:1] in ("", " ")) for cell in row]
+
+        lines = [line.replace('"', "") for line in spanned[:20]]
+        rows = [row for row in self._dialect.rows(lines) if len(row) == len(cells) > 1]
         least = max(values(cells), 1)
-        return sum(len(row) == len(cells) > 1 and values(row) >= least for row in rows) > 1
+        if self._dialect.is_lenient and sum(values(row) >= least for row in rows) > 1:
+            return True
+        # A text may hold line breaks and separators, but hardly a row's worth on every line.
+        if len(rows) < 0.9 * len(lines):
+            return False
+        alike = list(map(shape, rows)).count(shape(cells))
+        return alike > max(len(lines) / 2, 1 if self._dialect.separator == "\t" else 3)
 
     def _block(self, text: str, wanted: Wanted) -> Block | None:
         """These lines as numbers, if each is one complete and ordinary row."""

@@ -121,6 +121,8 @@ class TestImagePaths:
         ("cp1251", ["Сегодня хорошая погода", "Где находится вокзал"]),
         ("cp1250", ["Dziś jest ładna pogoda", "Jestem studentką"]),
         ("cp1252", ["Temperature is 20°C", "costs 5 € only"]),
+        ("shift_jis", ["今日は天気がいいです", "駅はどこですか"]),
+        ("iso2022_jp", ["今日は天気がいいです", "駅はどこですか"]),
         ("cp1252", ["Zoë was here", "but not for long"]),
     ],
 )

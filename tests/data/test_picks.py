@@ -89,7 +89,7 @@ def test_texts_keep_their_line_breaks_and_formulas_get_one_note():
 def test_lines_of_text_come_from_a_pipe_and_keep_bad_bytes(monkeypatch):
     lines = b"the first line\n" * 5000 + b"a bad \xff byte\x0c here\nthe last line"
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(lines))))
-    select("-", "out.txt", [5001, 5000])
+    select("-", "out.txt", [5001, 5000], encoding="cp1252")
     assert got("out.txt") == b"the last line\na bad \xff byte\x0c here\n"
 
 

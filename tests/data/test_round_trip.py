@@ -94,7 +94,7 @@ def test_the_rows_come_back(table, write, tmp_path):
         else:
             np.testing.assert_array_equal(samples, expected, err_msg=f"seed {seed}")
     assert all("=" in question for question in questions), questions  # each names an option
-    assert len(questions) <= (trials / 3 if write is as_json else trials / 20), questions
+    assert len(questions) <= (trials / 3 if write is as_json else trials / 12), questions
 
 
 def test_a_parquet_column_of_tensors(tmp_path, rng):

@@ -11,8 +11,9 @@ from diversa._core._errors import InputError, message
 
 LONGEST_LINE = 2**26
 MARK = "\N{ZERO WIDTH NO-BREAK SPACE}"
-_ASCII = bytes(set(range(1, 128)) - {27})  # UTF-16 has zeros, and ISO 2022 has escapes
-_FIRST_BLOCK, _SAMPLE = 2**16, 2**14
+_FIRST_BLOCK = 2**16
+# Below this confidence, the detector often takes Windows-1252 for something else.
+_SURE = 0.1
 
 
 class Decoded:
@@ -30,9 +31,7 @@ class Decoded:
 
     def sniffed(self, head: bytes) -> str:
         """The file's first bytes, to tell its format by. It may well be no text."""
-        if not self._told and _is_ascii(head):
-            return head.decode("ascii")
-        return head.decode(self._encoding_of(head), "ignore").lstrip(MARK)
+        return head.decode(self._announced(head) or "utf-8", "replace").lstrip(MARK)
 
     @cached_property
     def first_lines(self) -> list[str]:
@@ -65,37 +64,54 @@ class Decoded:
 
     def pieces(self, size: int = _FIRST_BLOCK) -> Iterator[str]:
         """The text, cut anywhere. The first piece is small, since many readers want no more."""
-        decoder, position = None, 0
         with self._opener() as file:
+            raw = file.read(min(size, _FIRST_BLOCK))
+            encoding = self.encoding = self.encoding or self._announced(raw)
+            decoder = codecs.getincrementaldecoder(encoding or "utf-8")()
             while True:
-                raw = file.read(size if position else min(size, _FIRST_BLOCK))
-                if decoder is None and (self._told or not _is_ascii(raw)):
-                    raw += file.read(_SAMPLE)
-                    self.encoding = self.encoding or self._encoding_of(raw)
-                    decoder = codecs.getincrementaldecoder(self.encoding)()
                 try:
-                    yield decoder.decode(raw, final=not raw) if decoder else raw.decode("ascii")
+                    text = decoder.decode(raw, final=not raw)
                 except UnicodeDecodeError as error:
-                    raise self._undecodable(error, position) from None
+                    position = file.tell() - len(error.object) + error.start
+                    raw = error.object + file.read(_FIRST_BLOCK) + file.readline(_FIRST_BLOCK)
+                    # A file that has had a line of UTF-8 is a damaged one, and no other encoding.
+                    if encoding or not raw[: error.start].rpartition(b"\n")[0].isascii():
+                        raise self._undecodable(position, encoding or "utf-8") from None
+                    if not (encoding := _legacy_encoding(raw)):
+                        raise self._undecodable(position, "utf-8") from None
+                    self.encoding, decoder = encoding, codecs.getincrementaldecoder(encoding)()
+                    continue
+                if not (encoding or text.isascii()):
+                    encoding = self.encoding = "utf-8"
+                yield text
                 if not raw:
                     return
-                position += len(raw)
+                raw = file.read(size)
 
-    def _encoding_of(self, raw: bytes) -> str:
-        """The name of a codec that leaves a byte-order mark in the text, for writers to copy."""
-        name = codecs.lookup(self._told or _detected(raw)).name.removesuffix("-sig")
+    def _announced(self, head: bytes) -> str | None:
+        """The user's encoding, or one that may pass for UTF-8: UTF-16, UTF-32 or ISO 2022.
+
+        Its codec leaves a byte-order mark in the text, for writers to copy.
+        """
+        if self._told:
+            name = codecs.lookup(self._told).name.removesuffix("-sig")
+        else:
+            has_mark = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            name = _detected(head)[0] if has_mark or b"\0" in head or b"\x1b$" in head else ""
+            if not name.startswith(("utf-16", "utf-32", "iso2022")):
+                return None
         if name in ("utf-16", "utf-32"):
-            name += "-be" if raw.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else "-le"
-        return "utf-8" if name == "ascii" and not self._told else name
+            name += "-be" if head.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else "-le"
+        return name
 
-    def _undecodable(self, error: UnicodeDecodeError, position: int) -> InputError:
+    def _undecodable(self, position: int, encoding: str) -> InputError:
         with self._opener() as file:
-            line = 1 + error.object[: error.start].count(b"\n")
-            for start in range(0, position, _FIRST_BLOCK):
-                line += file.read(min(_FIRST_BLOCK, position - start)).count(b"\n")
+            starts = range(0, position, _FIRST_BLOCK)
+            ends = sum(file.read(min(_FIRST_BLOCK, position - i)).count(b"\n") for i in starts)
+            byte = file.read(1)[0]
         return InputError(
-            f"line {line} has the byte {error.object[error.start]:#04x}, which is not "
-            + message("{name}. Correct it, or name the file's {--encoding}.", name=self.encoding)
+            f"line {ends + 1} has the byte {byte:#04x}, which is not {encoding}. Correct it, or "
+            + message("name the file's encoding, as in {--encoding:cp1252} for Windows.")
         )
 
 
@@ -104,17 +120,19 @@ def split_lines(block: str) -> list[str]:
     return block.replace(f"\n{MARK}", "\n").lstrip(MARK).split("\n")[:-1]
 
 
-def _is_ascii(raw: bytes) -> bool:
-    return raw.isascii() and b"\0" not in raw and b"\x1b" not in raw
+def _legacy_encoding(raw: bytes) -> str | None:
+    """The encoding of bytes that are not UTF-8. None if the user has to say."""
+    sample = b"\n".join(line for line in raw.splitlines() if not line.isascii())
+    name, confidence = _detected(sample)
+    foreign = set(sample.decode(name, "replace")) - set(sample.decode("cp1252", "replace"))
+    if confidence >= _SURE and foreign:
+        return name if len(foreign) > 1 else None  # one letter fits too many encodings
+    return "cp1252" if len(foreign) <= 1 else None
 
 
-def _detected(raw: bytes) -> str:
+def _detected(raw: bytes) -> tuple[str, float]:
     import chardet
 
-    plain = len(raw) - len(raw.lstrip(_ASCII))
-    start = max(plain - 100, 0) // 4 * 4  # so that no wide character is cut
-    guesses = chardet.detect_all(raw[start:][:_SAMPLE], ignore_threshold=True, prefer_superset=True)
-    # A few accented letters fit many encodings, of which Windows-1252 is by far the most common.
-    western = sum(guess["confidence"] for guess in guesses if guess["encoding"] == "Windows-1252")
-    is_sure = guesses[0]["confidence"] >= min(max(4 * western, 0.03), 0.2)
-    return (guesses[0]["encoding"] or "utf-8") if is_sure else "cp1252"
+    eras = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
+    guess = chardet.detect(raw, encoding_era=eras, prefer_superset=True)
+    return codecs.lookup(guess["encoding"] or "utf-8").name, guess["confidence"]

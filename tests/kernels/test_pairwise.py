@@ -168,3 +168,8 @@ def test_misuse_says_what_to_do(x):
         dv.Accumulator(Pairwise(gaussian))
     with pytest.raises(dv.InputError, match="no rows"):
         dv.vendi(x[:0], kernel=Pairwise(gaussian))
+
+
+def test_the_default_bandwidth_of_an_even_count_of_pairs_is_numpys_median():
+    bandwidth = dv.spectrum([0, 1, 3, 7], kernel="rbf").kernel.bandwidth
+    assert bandwidth == pytest.approx(np.median([1, 3, 7, 2, 6, 4]))

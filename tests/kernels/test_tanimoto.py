@@ -78,3 +78,10 @@ def test_count_fingerprints_are_copies_only_with_the_same_counts():
 def test_fingerprints_of_two_types_are_refused(other, order):
     with pytest.raises(dv.InputError, match="row 1 .* fingerprint"):
         dv.vendi([MORGAN.GetCountFingerprint(CHAINS[0]), other(CHAINS[0])][::order])
+
+
+def test_the_search_for_copies_reaches_exactly_as_far_as_the_threshold():
+    # Of all pairs with one Tanimoto, those of equal size have the least cosine.
+    bits = np.array([np.arange(105) < 100, np.arange(105) >= 5], float)
+    points, radius = dv.kernels.Tanimoto().bound_to(bits, None).vicinity(95 / 105)
+    assert radius == pytest.approx(np.linalg.norm(np.subtract(*points(slice(0, 2)))), rel=1e-3)

@@ -6,6 +6,7 @@ import pytest
 from scipy import sparse
 
 import diversa as dv
+from diversa.measures._effort import Census
 
 SITES = np.array(
     [
@@ -124,3 +125,11 @@ def test_a_sparse_file_stays_sparse(tmp_path, cli):
     assert sparse.issparse(dv.read(path, kind="abundance").samples)
     (scores,) = cli.json("hill", path, "--transpose", "-q", 0)["scores"]
     assert scores["site_hill"] == [14, 9, 6]
+
+
+@pytest.mark.parametrize("more", [0, 1, 50])
+def test_coverage_beyond_the_sample_is_chao_and_josts(more):
+    n, singletons, doubletons = SITES[0].sum(), 5, 3
+    miss = (n - 1) * singletons / ((n - 1) * singletons + 2 * doubletons)
+    expected = 1 - singletons / n * miss ** (more + 1)
+    assert Census(SITES[0]).coverage(n + more) == pytest.approx(expected, abs=1e-12)

@@ -142,3 +142,7 @@ def test_integer_names_are_matched_too():
     expected = pytest.approx(dv.hill([5, 1, 10], similarity=z.to_numpy()))
     assert dv.hill(counts, similarity=z) == expected
     assert dv.hill(counts.sort_index(), similarity=z.loc[[2, 0, 1], [2, 0, 1]]) == expected
+
+
+def test_a_vanishing_species_overflows_no_low_order():
+    assert dv.hill([1, 1e-320], q=0.01) == pytest.approx((1 + 1e-320**0.01) ** (1 / 0.99))

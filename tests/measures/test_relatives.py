@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from sklearn.metrics.pairwise import cosine_similarity, rbf_kernel
 
 import diversa as dv
+from diversa.measures._relatives import Ratio
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0.5, 1, 2]))
@@ -106,3 +107,11 @@ def test_a_single_float_per_sample_needs_a_kernel_since_cosine_finds_all_alike(s
         dv.conditional_vendi(np.eye(4), temperatures)
     score = dv.conditional_vendi(np.eye(4), temperatures, condition_kernel=dv.kernels.RBF(1))
     assert score == pytest.approx(2)
+
+
+def test_a_ratios_interval_spans_the_extremes_of_its_factors(rng):
+    above, below = (dv.spectrum(rng.normal(size=(300, 200)), method="lanczos", rng=0) for _ in "ab")
+    (low, high), (least, most) = above.interval(1), below.interval(1)
+    ratio = Ratio([(above, 1), (below, -1)]).to_dict(1)
+    assert least < most
+    assert (ratio["low"], ratio["high"]) == pytest.approx((low / most, high / least))

@@ -6,6 +6,8 @@ from scipy.spatial.distance import cdist
 
 import diversa as dv
 from diversa.kernels import RBF, RandomFourier
+from diversa.kernels._resolve import bind
+from diversa.spectral._nystrom import draw_landmarks
 
 N = 500
 X = np.random.default_rng(0).normal(size=(N, 6))
@@ -61,3 +63,9 @@ def test_fourier_features_hold_when_one_weight_dwarfs_the_rest(heaviest, dtype):
     kernel = RandomFourier(1.5, 256)
     low, high = dv.spectrum(X.astype(dtype), kernel=kernel, weights=weights).interval()
     assert low <= true_score(X, 1.5, weights) <= high
+
+
+def test_landmarks_are_drawn_in_proportion_to_their_weights(rng):
+    similarity = bind(RBF(1), X[:4], [6, 3, 1, 0])
+    firsts = [draw_landmarks(similarity, 2, rng)[0] for _ in range(2000)]
+    assert np.bincount(firsts) / 2000 == pytest.approx([0.6, 0.3, 0.1], abs=0.04)

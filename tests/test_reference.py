@@ -1,6 +1,7 @@
 """The API reference is built from the docstrings, so each public name must explain itself."""
 
 import dataclasses
+import doctest
 import importlib
 import inspect
 import re
@@ -93,6 +94,18 @@ def test_so_has_each_function_that_follows_vendi_score(name):
     ]
     assert names
     assert gaps_by_name(module, names) == {}
+
+
+def test_the_examples_of_methods_run_where_a_class_has_taken_its_public_module():
+    """pytest looks for them in that module, and passes over them since they are from another."""
+    module = pytest.importorskip("diversa.torch")
+    owners = [thing for thing in vars(module).values() if inspect.isclass(thing)]
+    runner = doctest.DocTestRunner()
+    for owner in (owner for owner in owners if owner.__module__ == module.__name__):
+        for test in doctest.DocTestFinder().find(owner, module=False):
+            runner.run(test)
+    assert runner.tries > 40
+    assert runner.failures == 0
 
 
 def test_no_docstring_has_a_sphinx_role_which_the_site_would_show_raw():

@@ -23,7 +23,7 @@ class Member:
 
 @dataclass(frozen=True)
 class Pool:
-    """Estimators that predict side by side. Pickles of ``diversa.sklearn`` name this class."""
+    """Estimators that predict side by side."""
 
     members: list[Member]
     #: The sorted labels, or None for regression.

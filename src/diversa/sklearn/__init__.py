@@ -15,9 +15,12 @@ from diversa import ensemble
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError, warn
 from diversa.ensemble import _estimators, _metrics, _votes, losses
-from diversa.ensemble._estimators import Pool
+from diversa.ensemble._estimators import Member, Pool
+from diversa.storage import _migrations
 
 __all__ = ["WeightedEnsembleClassifier", "WeightedEnsembleRegressor"]
+
+_migrations.restore_paths(__name__)
 
 
 class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
@@ -25,10 +28,11 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
     keep: int | None
     cv: Any
     random_state: Any
+    metric: Any
     _default: Any
-    # Estimators that an earlier release pickled lack these.
-    metric: Any = None
-    _hides_probabilities = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(_migrations.estimator_state(state))
 
     def _fit(self, X: Any, y: Any, groups: Any, loss: str) -> None:
         source, probabilities = self._seeded(), _takes_probabilities(loss)
@@ -55,10 +59,14 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
         self.weights_ = ensemble.prune(
             outputs, y[rows], keep, loss=loss, metric=self.metric, mask=mask, classes=classes
         )
-        self._pool = pool.only(np.flatnonzero(self.weights_))
-        self.estimators_ = [member.estimator for member in self._pool.members]
-        if losses.named(loss).combines == "votes":
-            self._hides_probabilities = _has_finer_probabilities(self._pool, x, len(y))
+        kept = pool.only(np.flatnonzero(self.weights_))
+        # A fitted estimator is pickled, so it holds plain data in place of the pool.
+        self.estimators_ = [member.estimator for member in kept.members]
+        self._columns = [member.features for member in kept.members]
+        self._are_encoded = kept.members[0].encoded
+        self._member_classes = kept.classes
+        votes = losses.named(loss).combines == "votes"
+        self._hides_probabilities = votes and _has_finer_probabilities(kept, x, len(y))
 
     def _source(self) -> Any:
         """The unfitted ensemble, or the list of unfitted members."""
@@ -105,7 +113,9 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
     def _outputs(self, X: Any, *, probabilities: bool = False) -> tuple[Array, Array]:
         """The weights and outputs of the members that were kept."""
         check_is_fitted(self, "weights_")
-        outputs = self._pool.predict(self._prepared(X, reset=False), probabilities=probabilities)
+        pairs = zip(self.estimators_, self._columns, strict=True)
+        pool = Pool([Member(*pair, self._are_encoded) for pair in pairs], self._member_classes)
+        outputs = pool.predict(self._prepared(X, reset=False), probabilities=probabilities)
         return self.weights_[self.weights_ > 0], outputs
 
     def __sklearn_tags__(self) -> Any:
@@ -239,6 +249,7 @@ class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: i
         >>> model.predict_proba(X[:1]).round(2)
         array([[1., 0., 0.]])
         """
+        check_is_fitted(self, "weights_")
         if self._hides_probabilities and not _takes_probabilities(self._loss()):
             warn(
                 "predict_proba gives the shares of the vote, which rank samples far worse than "

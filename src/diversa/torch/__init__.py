@@ -9,8 +9,8 @@ from diversa._core._errors import DivergenceError, needing
 with needing("torch", "pip install torch"):
     import torch as _  # noqa: F401
 
+from diversa.storage import _migrations
 from diversa.torch._losses import NeighborLoss, VendiLoss
-from diversa.torch.ensembles import _released_paths  # noqa: F401
 from diversa.torch.ensembles._ensemble import Ensemble, Prediction
 from diversa.torch.ensembles._fit import Fit
 from diversa.torch.ensembles._p2b import P2BLoss
@@ -32,3 +32,8 @@ __all__ = [
     "probe",
     "profile",
 ]
+
+# A pickle names a class by its module, and only this one is sure to stay.
+for _saved in (Ensemble, Fit, NeighborLoss, P2BLoss, Prediction, VendiLoss):
+    _saved.__module__ = __name__
+_migrations.restore_paths(__name__)

@@ -122,7 +122,20 @@ class Ensemble(nn.Module):
             is_safe = not obstacle and _members.has_source(models[0])
             vectorize = is_safe and _members.gains_from_batching(models)
         self._seed = seed
-        self.models = Stack(models) if vectorize else nn.ModuleList(models)
+        self.models = Stack.of(models) if vectorize else nn.ModuleList(models)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Store a stack as its parts, since its class is private."""
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        if isinstance(self.models, Stack):
+            state["_modules"] = self._modules | {"models": self.models.parts()}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if isinstance(parts := state["_modules"]["models"], tuple):
+            self.models = Stack(*parts)
+            self.models.training = self.training
 
     def __len__(self) -> int:
         return len(self.models)

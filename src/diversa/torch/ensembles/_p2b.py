@@ -64,6 +64,15 @@ class P2BLoss(nn.Module):
         if unlabeled_weight is not None:
             self.unlabeled_weight = checked_weight(unlabeled_weight, "unlabeled_weight")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the rule, whose class is private. It follows from ``loss``."""
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        return state | {"_rule": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._rule = losses.resolved(self.loss)
+
     @property
     def _weight_on_unlabeled(self) -> float:
         return self.weight if self.unlabeled_weight is None else self.unlabeled_weight

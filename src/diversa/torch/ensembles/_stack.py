@@ -19,20 +19,31 @@ class Stack(nn.Module):
     Its state dict is that of a ``ModuleList`` of the members, so either loads the other's.
     """
 
-    def __init__(self, members: list[nn.Module]) -> None:
+    def __init__(self, stacked: nn.Module, members: list[nn.Module], batchable: bool) -> None:
         super().__init__()
-        self.stacked = copy.deepcopy(members[0])
-        by_member = [named_tensors(member) for member in members]
-        for name, tensor in named_tensors(self.stacked).items():
-            tensor.data = torch.stack([tensors[name].detach() for tensors in by_member])
+        self.stacked = stacked
         self._members = members  # a plain list, which hides them from parameters()
-        self._batchable = True
+        self._batchable = batchable
         #: The fingerprint of the members when they were last handed out, to detect edits.
         self._lent: list[Any] | None = None
         self.register_state_dict_post_hook(_unstack)  # type: ignore[no-untyped-call]
         self.register_load_state_dict_pre_hook(_restack)  # type: ignore[no-untyped-call]
-        self.views()
-        self._lent = None
+
+    @classmethod
+    def of(cls, members: list[nn.Module]) -> "Stack":
+        stacked = copy.deepcopy(members[0])
+        by_member = [named_tensors(member) for member in members]
+        for name, tensor in named_tensors(stacked).items():
+            tensor.data = torch.stack([tensors[name].detach() for tensors in by_member])
+        stack = cls(stacked, members, batchable=True)
+        stack.views()
+        stack._lent = None
+        return stack
+
+    def parts(self) -> tuple[nn.Module, list[nn.Module], bool]:
+        """The arguments that make this stack again. Pickles of an ensemble store them."""
+        self._check_unedited()
+        return self.stacked, self._members, self._batchable
 
     def __len__(self) -> int:
         return len(self._members)

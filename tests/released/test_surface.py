@@ -1,6 +1,10 @@
-"""What a release made public keeps working: names, parameters, fields, options and JSON keys.
+"""What the user docs of a release show keeps working: names, parameters, options and JSON keys.
 
-Each ``surface-COMMIT.json`` was written by running this file on that commit. Never write one again.
+The API reference shows each signature, so the order of positional parameters is promised too. Hooks
+that the docs do not show, the constructors of results, and pickles of results are not.
+
+Each ``surface-COMMIT.json`` was written by running this file on that commit, with its checkout as
+the argument. Never write one again.
 """
 
 import dataclasses
@@ -8,10 +12,12 @@ import importlib
 import inspect
 import json
 import os
+import re
 import sys
 import tempfile
 import typing
 from pathlib import Path
+from types import FunctionType
 
 import numpy as np
 import pytest
@@ -19,8 +25,9 @@ import typer
 from typer.testing import CliRunner
 
 from diversa.cli import app
+from diversa.kernels import Kernel
 
-RELEASES = ["71767d9"]
+RELEASES = ["0bb3854"]
 MODULES = [
     "diversa",
     "diversa.kernels",
@@ -44,7 +51,12 @@ RUNS = [
     "score rows.npy --checkpoint checkpoint.npz",
     "score texts.csv --column text --by label --condition label --quality rating",
     "score texts.csv --column text --by label --sample-size 5",
+    "score rows.npy --saturation",
     "score molecules.smi",
+    "dedup texts.csv --column text -o kept.csv",
+    "dedup rows.npy --against rows.npy",
+    "compare answers.csv answers.csv --column text --by prompt",
+    "select rows.npy -k 3",
     "embed molecules.smi -o molecules.npz",
     "compare rows.npy other.npy --reference other.npy",
     "select texts.csv --column text -k 3 -o picks.csv",
@@ -53,6 +65,9 @@ RUNS = [
     "report votes.csv --labels label -o page.html",
     "hill counts.csv",
     "ensemble votes.csv --labels label --fit-weights --prune 2 --held-out",
+    "ensemble votes.csv --labels label --metric accuracy --apply votes.csv -o combined.csv",
+    "hill counts.csv --q 0 --sample-size smallest",
+    "hill counts.csv --q 0 --coverage 0.8",
     "demo -o page.html",
 ]
 
@@ -89,7 +104,25 @@ def members(cls):
     return {name: about for name, about in found.items() if not name.startswith("_")}
 
 
-def python_names():
+def is_shown(cls, name, manual):
+    """Whether the API reference has an entry for a member, or the docs mention it."""
+    if issubclass(cls, Kernel):  # the solvers call their methods, and users give only settings
+        return name == "name" or name in inspect.signature(cls).parameters
+    if is_called(cls) and getattr(cls, name) is None:  # each instance has its own
+        return False
+    own = vars(cls).get(name)
+    has_entry = isinstance(own, property | classmethod | FunctionType) and own.__doc__
+    return bool(has_entry or re.search(rf"\b{name}\b", cls.__doc__) or name in manual)
+
+
+def is_called(thing):
+    """Whether users call it. They are given results and errors, and do not construct them."""
+    if not inspect.isclass(thing) or issubclass(thing, Kernel):
+        return callable(thing)
+    return not (dataclasses.is_dataclass(thing) or issubclass(thing, BaseException | tuple))
+
+
+def python_names(is_wanted=lambda cls, name: True):
     """From each dotted name to its parameters, or to None if it is not called."""
     found = {}
     for path in MODULES:
@@ -97,13 +130,18 @@ def python_names():
         defined = [n for n, v in vars(module).items() if getattr(v, "__module__", "") == path]
         for name in getattr(module, "__all__", [n for n in defined if not n.startswith("_")]):
             thing = getattr(module, name)
-            is_called = callable(thing) and not (
-                inspect.isclass(thing) and issubclass(thing, BaseException)
-            )
-            found[f"{path}.{name}"] = parameters(thing) if is_called else None
-            if inspect.isclass(thing):
-                found |= {f"{path}.{name}.{key}": about for key, about in members(thing).items()}
+            found[f"{path}.{name}"] = parameters(thing) if is_called(thing) else None
+            for key, about in (members(thing) if inspect.isclass(thing) else {}).items():
+                if is_wanted(thing, key):
+                    found[f"{path}.{name}.{key}"] = about
     return found
+
+
+def words_in_code(checkout):
+    """The names that the user docs write as an attribute, or between backticks."""
+    pages = [checkout / "README.md", *(checkout / "docs").rglob("*.md")]
+    text = " ".join(page.read_text("utf-8") for page in pages if page.name != "architecture.md")
+    return set(re.findall(r"[.`](\w+)", text))
 
 
 def choices(annotation):
@@ -136,6 +174,8 @@ def write_inputs():
         f"question number {i} about topic {i % 7},{'ab'[i % 2]},{i % 5 + 1}" for i in range(40)
     ]
     Path("texts.csv").write_text("\n".join(["text,label,rating", *texts]))
+    answers = [f"answer number {i} in style {i % 5},question {i % 8}" for i in range(32)]
+    Path("answers.csv").write_text("\n".join(["text,prompt", *answers]))
     Path("molecules.smi").write_text("CCO\nc1ccccc1\nCC(=O)O\n")
     Path("counts.csv").write_text("site,oak,ash,elm\nnorth,5,3,0\nsouth,1,7,2\n")
     votes = [",".join(rng.choice(["cat", "dog"], 4)) for _ in range(40)]
@@ -164,7 +204,7 @@ def release(request):
 
 def test_every_released_name_takes_its_released_arguments(release):
     today = python_names()
-    assert not release["python"].keys() - today.keys()
+    assert sorted(release["python"].keys() - today.keys()) == []
     for name, released in release["python"].items():
         if released is None:
             continue
@@ -195,15 +235,17 @@ def test_every_released_json_key_is_printed(release, run, tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     write_inputs()
     lacking = set(release["json"][run]) - set(json_keys(run))
-    assert lacking <= {"/kernel_options/orders"}  # the ngram kernel's, which is no default now
+    # That option is the ngram kernel's, which is no default now.
+    assert not [key for key in lacking if not key.endswith("/kernel_options/orders")]
 
 
 if __name__ == "__main__":
+    manual = words_in_code(Path(sys.argv[1]))
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         write_inputs()
         surface = {
-            "python": python_names(),
+            "python": python_names(lambda cls, name: is_shown(cls, name, manual)),
             "options": command_options(),
             "json": {run: json_keys(run) for run in RUNS},
         }

@@ -56,7 +56,7 @@ class Prediction:
     mean: Tensor
     disagreement: Tensor
     entropy: Tensor | None
-    aleatoric: Tensor | None = None
+    aleatoric: Tensor | None
 
     @property
     def epistemic(self) -> Tensor:

@@ -85,15 +85,15 @@ def test_so_has_each_method_of_the_main_classes(name):
 
 
 @pytest.mark.parametrize("name", diversa.compat.__all__)
-def test_so_has_each_function_that_follows_vendi_score(name):
+def test_a_module_that_follows_vendi_score_has_an_example_and_a_line_for_each_function(name):
     module = getattr(diversa.compat, name)
-    names = [
-        member
+    lines = {
+        member: len((function.__doc__ or "").splitlines())
         for member, function in inspect.getmembers(module, inspect.isfunction)
-        if function.__module__ == module.__name__ and member[0] != "_" and parameters(function)
-    ]
-    assert names
-    assert gaps_by_name(module, names) == {}
+        if function.__module__ == module.__name__ and member[0] != "_"
+    }
+    assert ">>>" in module.__doc__
+    assert set(lines.values()) == {1}, lines
 
 
 def test_the_examples_of_methods_run_where_a_class_has_taken_its_public_module():

@@ -1,4 +1,13 @@
-"""Scores of Pillow images."""
+"""Scores of Pillow images.
+
+``resize`` is the side of the square that each image is resized to. With None, all must have one
+size. ``model`` is a PyTorch module that is on ``device`` already, and ``transform`` is a function
+from an image to its tensor. By default that has channels first, and values from 0 to 1.
+
+>>> from PIL import Image
+>>> print(round(pixel_vendi_score([Image.new("RGB", (8, 8), c) for c in ("red", "blue")]), 6))
+2.0
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,28 +24,7 @@ from diversa.kernels._resolve import similarity_of
 
 
 def get_pixel_vectors(images: Sequence[Any], resize: int | None = 32) -> Array:
-    """A row of pixels per image. Mixed modes, palettes and transparency become RGB first.
-
-    Parameters
-    ----------
-    images
-        Pillow images.
-    resize
-        The side of the square that each is resized to. With None, all must have one size.
-
-    Returns
-    -------
-    array
-        A row per image, with the channels of each pixel side by side.
-
-    Examples
-    --------
-    >>> from diversa.compat import image_utils
-    >>> from PIL import Image
-    >>> images = [Image.new("RGB", (8, 8), color) for color in ("red", "blue")]
-    >>> image_utils.get_pixel_vectors(images, 4).shape
-    (2, 48)
-    """
+    """A row of pixels per image. Mixed modes, palettes and transparency become RGB first."""
     if not len(images):
         raise InputError("images is empty. Pass at least one.")
     modes = {image.mode for image in images}
@@ -50,26 +38,7 @@ def get_pixel_vectors(images: Sequence[Any], resize: int | None = 32) -> Array:
 
 
 def pixel_vendi_score(images: Sequence[Any], resize: int | None = 32) -> float:
-    """The cosine Vendi score of the pixels. Black images count together as one item.
-
-    Parameters
-    ----------
-    images, resize
-        As for ``get_pixel_vectors``.
-
-    Returns
-    -------
-    float
-        The effective number of different samples.
-
-    Examples
-    --------
-    >>> from diversa.compat import image_utils
-    >>> from PIL import Image
-    >>> images = [Image.new("RGB", (8, 8), color) for color in ("red", "blue")]
-    >>> print(round(image_utils.pixel_vendi_score(images), 6))
-    2.0
-    """
+    """The cosine Vendi score of the pixels. Black images count together as one item."""
     return vendi._exact(
         similarity_of(Cosine(zero="together"), get_pixel_vectors(images, resize), None)
     )
@@ -82,34 +51,7 @@ def get_embeddings(
     batch_size: int = 64,
     device: Any = "cpu",
 ) -> Array:
-    """The model's output on each transformed image. Without a model, that of DINOv2-small.
-
-    Parameters
-    ----------
-    images
-        Pillow images.
-    model
-        A PyTorch module, on the device already.
-    transform
-        A function from an image to the model's tensor. By default that has channels first, and
-        values from 0 to 1.
-    batch_size, device
-        The number of images per call of the model, and where it runs.
-
-    Returns
-    -------
-    array
-        A row per image.
-
-    Examples
-    --------
-    >>> from diversa.compat import image_utils
-    >>> import torch
-    >>> from PIL import Image
-    >>> images = [Image.new("RGB", (8, 8), color) for color in ("red", "blue")]
-    >>> image_utils.get_embeddings(images, torch.nn.AdaptiveAvgPool2d(1)).tolist()
-    [[1.0, 0.0, 0.0], [0.0, 0.0, 1.0]]
-    """
+    """The model's output on each transformed image. Without a model, that of DINOv2-small."""
     images = list(images)
     if not images:
         raise InputError("images is empty. Pass at least one.")
@@ -142,27 +84,7 @@ def embedding_vendi_score(
     model: Any = None,
     transform: Callable[[Any], Any] | None = None,
 ) -> float:
-    """The cosine Vendi score of ``get_embeddings``.
-
-    Parameters
-    ----------
-    images, batch_size, device, model, transform
-        As for ``get_embeddings``.
-
-    Returns
-    -------
-    float
-        The effective number of different samples.
-
-    Examples
-    --------
-    >>> from diversa.compat import image_utils
-    >>> import torch
-    >>> from PIL import Image
-    >>> images = [Image.new("RGB", (8, 8), color) for color in ("red", "blue")]
-    >>> print(round(image_utils.embedding_vendi_score(images, model=torch.nn.Flatten()), 6))
-    2.0
-    """
+    """The cosine Vendi score of ``get_embeddings``."""
     return vendi.score_X(get_embeddings(images, model, transform, batch_size, device))
 
 

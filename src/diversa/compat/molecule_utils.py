@@ -1,4 +1,8 @@
-"""Tanimoto similarities between RDKit molecules."""
+"""Tanimoto similarities between RDKit molecules or SMILES strings.
+
+>>> get_tanimoto_K(["CCO", "c1ccccc1"]).tolist()
+[[1.0, 0.0], [0.0, 1.0]]
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,50 +23,14 @@ def enable_rdkit_log() -> None:
 
 
 def get_mol(smiles_or_mol: Any) -> Any:
-    """The molecule of a SMILES string, or None if it is not valid. A molecule passes through.
-
-    Parameters
-    ----------
-    smiles_or_mol
-        A SMILES string, or an RDKit molecule.
-
-    Returns
-    -------
-    rdkit.Chem.Mol or None
-        The molecule.
-
-    Examples
-    --------
-    >>> from diversa.compat import molecule_utils
-    >>> molecule_utils.get_mol("CCO").GetNumAtoms()
-    3
-    """
+    """The molecule of a SMILES string, or None if it is not valid. A molecule passes through."""
     if not isinstance(smiles_or_mol, str):
         return smiles_or_mol
     return _rdkit().Chem.MolFromSmiles(smiles_or_mol) if smiles_or_mol else None
 
 
 def get_tanimoto_K(mols: Sequence[Any], fp: str | Callable[[Any], Any] = "morgan") -> Array:
-    """The matrix for ``"morgan"`` (radius 2, 1,024 bits), ``"rdk"``, or a function to bits.
-
-    Parameters
-    ----------
-    mols
-        RDKit molecules or SMILES strings.
-    fp
-        The name of a fingerprint, or a function from a molecule to a bit vector.
-
-    Returns
-    -------
-    array
-        The Tanimoto similarity of every pair.
-
-    Examples
-    --------
-    >>> from diversa.compat import molecule_utils
-    >>> molecule_utils.get_tanimoto_K(["CCO", "c1ccccc1"]).tolist()
-    [[1.0, 0.0], [0.0, 1.0]]
-    """
+    """The matrix for ``"morgan"`` (radius 2, 1,024 bits), ``"rdk"``, or a function to bits."""
     chem = _rdkit().Chem
     morgan = chem.rdFingerprintGenerator.GetMorganGenerator(radius=2, fpSize=1024)
     named = {"morgan": morgan.GetFingerprint, "rdk": chem.RDKFingerprint}

@@ -1,4 +1,15 @@
-"""Scores of texts. As in ``vendi-score``, the default tokenizer is NLTK's."""
+"""Scores of texts. As in ``vendi-score``, the default tokenizer is NLTK's.
+
+``sents`` are the texts, and ``tokenizer`` is a function from a text to its tokens. ``n`` is the
+length of the n-grams, or their least and greatest length, and ``ns`` are several lengths. BLEU is
+over n-grams of up to 4 tokens, and lower is more diverse.
+
+For embeddings, ``model`` and ``tokenizer`` are those of ``transformers``, with the model on
+``device`` already. If ``model`` is None, both are loaded from ``model_path``, a hub name or folder.
+
+>>> ngram_diversity(["a red fox", "a red hen"], [2, 3], str.split)
+0.875
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -22,41 +33,13 @@ _SIMCSE = "princeton-nlp/unsup-simcse-roberta-base"
 
 
 def get_tokenizer(model: str = "roberta-base") -> Tokenizer:
-    """A function from a text to that model's tokens, its special ones included.
-
-    Parameters
-    ----------
-    model
-        A hub name or a folder.
-
-    Returns
-    -------
-    function
-        The tokenizer, to pass as ``tokenizer=``.
-
-    Examples
-    --------
-    >>> from diversa.compat import text_utils
-    >>> tokenizer = text_utils.get_tokenizer()  # doctest: +SKIP
-    """
+    """A function from a text to that model's tokens, its special ones included."""
     tokenizer = _models.transformers().AutoTokenizer.from_pretrained(model, trust_remote_code=False)
     return lambda text: tokenizer.convert_ids_to_tokens(tokenizer(text).input_ids)
 
 
 def sklearn_tokenizer() -> Tokenizer:
-    """A function from a text to its words of two or more characters.
-
-    Returns
-    -------
-    function
-        The tokenizer, to pass as ``tokenizer=``.
-
-    Examples
-    --------
-    >>> from diversa.compat import text_utils
-    >>> text_utils.sklearn_tokenizer()("a red fox")
-    ['red', 'fox']
-    """
+    """A function from a text to its words of two or more characters."""
     with importing:
         from sklearn.feature_extraction.text import CountVectorizer
 
@@ -72,32 +55,7 @@ def get_ngrams(
     lowercase: bool = False,
     **kwargs: Any,
 ) -> Any:
-    """Sparse counts of texts x n-grams. ``kwargs`` go to scikit-learn's ``CountVectorizer``.
-
-    Parameters
-    ----------
-    sents
-        The texts.
-    n
-        The length of the n-grams, or the least and the greatest length.
-    tokenizer
-        A function from a text to its tokens. By default it is NLTK's.
-    return_vectorizer
-        Whether to return the fitted vectorizer too.
-    lowercase, **kwargs
-        Options of the vectorizer.
-
-    Returns
-    -------
-    sparse matrix
-        The counts, or a pair of them and the vectorizer.
-
-    Examples
-    --------
-    >>> from diversa.compat import text_utils
-    >>> text_utils.get_ngrams(["a red fox", "a red hen"], 2, str.split).toarray().tolist()
-    [[1, 1, 0], [1, 0, 1]]
-    """
+    """Sparse counts of texts x n-grams. ``kwargs`` go to scikit-learn's ``CountVectorizer``."""
     with importing:
         from sklearn.feature_extraction.text import CountVectorizer
 
@@ -112,24 +70,7 @@ def get_ngrams(
 def single_ngram_diversity(
     sents: Iterable[str], n: int, tokenizer: Tokenizer | None = None, **kwargs: Any
 ) -> float:
-    """The number of different n-grams over the number of all.
-
-    Parameters
-    ----------
-    sents, n, tokenizer, **kwargs
-        As for ``get_ngrams``.
-
-    Returns
-    -------
-    float
-        A share of at most 1. Higher is more diverse.
-
-    Examples
-    --------
-    >>> from diversa.compat import text_utils
-    >>> text_utils.single_ngram_diversity(["a red fox", "a red hen"], 2, str.split)
-    0.75
-    """
+    """The number of different n-grams over the number of all."""
     counts = get_ngrams(sents, n, tokenizer, **kwargs)
     return float(counts.shape[1] / counts.sum())
 
@@ -140,51 +81,13 @@ def ngram_diversity(
     tokenizer: Tokenizer | None = None,
     **kwargs: Any,
 ) -> float:
-    """The mean of ``single_ngram_diversity`` over the orders.
-
-    Parameters
-    ----------
-    sents, tokenizer, **kwargs
-        As for ``get_ngrams``.
-    ns
-        The lengths of the n-grams.
-
-    Returns
-    -------
-    float
-        A share of at most 1. Higher is more diverse.
-
-    Examples
-    --------
-    >>> from diversa.compat import text_utils
-    >>> text_utils.ngram_diversity(["a red fox", "a red hen"], [2, 3], str.split)
-    0.875
-    """
+    """The mean of ``single_ngram_diversity`` over the orders."""
     tokenizer = tokenizer or _nltk()
     return float(np.mean([single_ngram_diversity(sents, n, tokenizer, **kwargs) for n in ns]))
 
 
 def bleu(hyps: Sequence[Any], refs: Sequence[Any], tokenizer: Tokenizer | None = None) -> float:
-    """The mean BLEU of the hypotheses, each against all the references.
-
-    Parameters
-    ----------
-    hyps, refs
-        Strings, or lists of tokens.
-    tokenizer
-        A function from a text to its tokens. By default it is NLTK's.
-
-    Returns
-    -------
-    float
-        From 0 to 1, over n-grams of up to 4 tokens.
-
-    Examples
-    --------
-    >>> from diversa.compat import text_utils
-    >>> text_utils.bleu(["the quick red fox"], ["the quick red fox", "a hen"], str.split)
-    1.0
-    """
+    """The mean BLEU of the hypotheses against all the references, as strings or token lists."""
     hyps = _tokens.texts(hyps, "hyps", tokenized=True)
     refs = _tokens.texts(refs, "refs", tokenized=True)
     if tokenizer is None and any(isinstance(text, str) for text in hyps + refs):
@@ -195,48 +98,12 @@ def bleu(hyps: Sequence[Any], refs: Sequence[Any], tokenizer: Tokenizer | None =
 
 
 def self_bleu(sents: Sequence[str], tokenizer: Tokenizer) -> float:
-    """The mean BLEU of each text against all the others together.
-
-    Parameters
-    ----------
-    sents
-        Two or more texts.
-    tokenizer
-        A function from a text to its tokens.
-
-    Returns
-    -------
-    float
-        From 0 to 1. Lower is more diverse.
-
-    Examples
-    --------
-    >>> from diversa.compat import text_utils
-    >>> text_utils.self_bleu(["the quick red fox", "the quick red fox"], str.split)
-    1.0
-    """
+    """The mean BLEU of each text against all the others together."""
     return metrics.self_bleu(sents, tokenizer=tokenizer)
 
 
 def pairwise_bleu(sents: Sequence[str], tokenizer: Tokenizer) -> float:
-    """The mean BLEU of each text against each other one.
-
-    Parameters
-    ----------
-    sents, tokenizer
-        As for ``self_bleu``.
-
-    Returns
-    -------
-    float
-        From 0 to 1. Lower is more diverse.
-
-    Examples
-    --------
-    >>> from diversa.compat import text_utils
-    >>> text_utils.pairwise_bleu(["red fox", "old oak"], str.split)
-    0.0
-    """
+    """The mean BLEU of each text against each other one."""
     words = _text.corpus(sents, tokenizer, 4)
     counts, n = list(words.counts()), len(words.lengths)
     if n < 2:
@@ -251,30 +118,7 @@ def ngram_vendi_score(
     tokenizer: Tokenizer | None = None,
     **kwargs: Any,
 ) -> float:
-    """The Vendi score under the n-gram kernel. Of the vectorizer's options, ``lowercase`` works.
-
-    Parameters
-    ----------
-    sents
-        The texts.
-    ns
-        The lengths of the n-grams.
-    tokenizer
-        A function from a text to its tokens. By default it is NLTK's.
-    **kwargs
-        Only ``lowercase``.
-
-    Returns
-    -------
-    float
-        The effective number of different samples.
-
-    Examples
-    --------
-    >>> from diversa.compat import text_utils
-    >>> print(round(text_utils.ngram_vendi_score(["red fox", "old oak"], [1, 2], str.split), 6))
-    2.0
-    """
+    """The Vendi score under the n-gram kernel. Of the vectorizer's options, ``lowercase`` works."""
     texts = _tokens.texts(sents, "sents")
     texts = [text.lower() for text in texts] if kwargs.pop("lowercase", False) else texts
     if kwargs:
@@ -290,29 +134,7 @@ def get_embeddings(
     device: Any = "cpu",
     model_path: str = _SIMCSE,
 ) -> Array:
-    """A ``transformers`` model's pooler output, or else its first token, on up to 512 tokens.
-
-    Parameters
-    ----------
-    sents
-        The texts.
-    model, tokenizer
-        A loaded model, on the device already, and its tokenizer.
-    batch_size, device
-        The number of texts per call of the model, and where it runs.
-    model_path
-        The hub name or folder to load both from, if ``model`` is None.
-
-    Returns
-    -------
-    array
-        A row per text.
-
-    Examples
-    --------
-    >>> from diversa.compat import text_utils
-    >>> rows = text_utils.get_embeddings(["red fox", "old oak"])  # doctest: +SKIP
-    """
+    """A ``transformers`` model's pooler output, or else its first token, on up to 512 tokens."""
     texts, library = _tokens.texts(sents, "sents"), _models.transformers()
     device = _checks.device(device)
     if model is None:
@@ -347,23 +169,7 @@ def embedding_vendi_score(
     device: Any = "cpu",
     model_path: str = _SIMCSE,
 ) -> float:
-    """The cosine Vendi score of ``get_embeddings``.
-
-    Parameters
-    ----------
-    sents, model, tokenizer, batch_size, device, model_path
-        As for ``get_embeddings``.
-
-    Returns
-    -------
-    float
-        The effective number of different samples.
-
-    Examples
-    --------
-    >>> from diversa.compat import text_utils
-    >>> score = text_utils.embedding_vendi_score(["red fox", "old oak"])  # doctest: +SKIP
-    """
+    """The cosine Vendi score of ``get_embeddings``."""
     return vendi.score_X(get_embeddings(sents, model, tokenizer, batch_size, device, model_path))
 
 

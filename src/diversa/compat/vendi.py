@@ -1,4 +1,14 @@
-"""Scores from a matrix, from features, or from a similarity function."""
+"""Scores from a matrix, from features, or from a similarity function.
+
+``K`` is a square matrix of similarities and ``X`` has a row of features per sample, dense or
+sparse. ``k`` is a function from two items to their similarity. ``p`` is a weight per sample, or
+None for equal ones, and is scaled to sum to 1. ``q`` is the order, from 0 to ``math.inf`` or
+``"inf"``. ``normalize`` scales ``K`` or ``k`` to ones on the diagonal, and the rows of ``X`` to
+length 1. Without it they must be so already.
+
+>>> print(round(score(["cat", "cat", "dog"], lambda a, b: a == b, q=2), 6))
+1.8
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -20,49 +30,13 @@ Function = Callable[[Any, Any], float]
 
 
 def weight_K(K: Any, p: Any = None) -> Array:
-    """``diag(sqrt p) K diag(sqrt p)``, with p scaled to sum to 1.
-
-    Parameters
-    ----------
-    K
-        A square matrix of similarities, dense or sparse.
-    p
-        A weight per sample, or None for equal ones. They are scaled to sum to 1.
-
-    Returns
-    -------
-    array
-        The matrix whose eigenvalues give the score.
-
-    Examples
-    --------
-    >>> from diversa.compat import vendi
-    >>> vendi.weight_K([[1, 0], [0, 1]], [3, 1]).diagonal().round(2)
-    array([0.75, 0.25])
-    """
+    """``diag(sqrt p) K diag(sqrt p)``, with p scaled to sum to 1."""
     K = _array(K, "K")
     return K / K.shape[0] if p is None else _scaled(K, np.sqrt(_shares(p, K)))
 
 
 def normalize_K(K: Any) -> Array:
-    """The matrix scaled to have ones on its diagonal.
-
-    Parameters
-    ----------
-    K
-        A square matrix of similarities, dense or sparse.
-
-    Returns
-    -------
-    array
-        Each entry over the root of the product of its two diagonal entries.
-
-    Examples
-    --------
-    >>> from diversa.compat import vendi
-    >>> vendi.normalize_K([[4, 1], [1, 1]]).tolist()
-    [[1.0, 0.5], [0.5, 1.0]]
-    """
+    """The matrix scaled to have ones on its diagonal."""
     K = _array(K, "K")
     if K.ndim != 2 or K.shape[0] != K.shape[1] or not (K.diagonal() > 0).all():
         raise InputError("K is not square, or its diagonal is not positive. Pass a kernel matrix.")
@@ -70,214 +44,50 @@ def normalize_K(K: Any) -> Array:
 
 
 def entropy_q(p: Any, q: float | str = 1) -> float:
-    """The Rényi entropy of the positive entries of p, scaled to sum to 1.
-
-    Parameters
-    ----------
-    p
-        Eigenvalues or probabilities.
-    q
-        The order, from 0 to ``math.inf`` or ``"inf"``.
-
-    Returns
-    -------
-    float
-        The entropy in nats.
-
-    Examples
-    --------
-    >>> from diversa.compat import vendi
-    >>> round(vendi.entropy_q([0.5, 0.5]), 4)
-    0.6931
-    """
+    """The Rényi entropy, in nats, of the positive entries of p, scaled to sum to 1."""
     p = _array(p, "p").astype(float)
     p = _checks.proportions(p[p > 0], "p")
     return math.log(effective_number(p, p, _checks.order(q)))
 
 
 def score_K(K: Any, q: float | str = 1, p: Any = None, normalize: bool = False) -> float:
-    """The Vendi score of a similarity matrix.
-
-    Parameters
-    ----------
-    K
-        A square matrix of similarities, dense or sparse.
-    q
-        The order, from 0 to ``math.inf`` or ``"inf"``.
-    p
-        A weight per sample, or None for equal ones. They are scaled to sum to 1.
-    normalize
-        Whether to apply ``normalize_K`` first.
-
-    Returns
-    -------
-    float
-        The effective number of different samples.
-
-    Examples
-    --------
-    >>> from diversa.compat import vendi
-    >>> print(round(vendi.score_K([[1, 0], [0, 1]]), 6))
-    2.0
-    """
+    """The Vendi score of a similarity matrix."""
     return _exact(
         similarity_of("precomputed", normalize_K(K) if normalize else _array(K, "K"), p), q
     )
 
 
 def score_X(X: Any, q: float | str = 1, p: Any = None, normalize: bool = True) -> float:
-    """The cosine Vendi score of rows of features.
-
-    Parameters
-    ----------
-    X
-        A row of features per sample, dense or sparse.
-    q
-        The order, from 0 to ``math.inf`` or ``"inf"``.
-    p
-        A weight per sample, or None for equal ones. They are scaled to sum to 1.
-    normalize
-        Whether to scale the rows to length 1. If not, they must have it already.
-
-    Returns
-    -------
-    float
-        The effective number of different samples.
-
-    Examples
-    --------
-    >>> from diversa.compat import vendi
-    >>> print(round(vendi.score_X([[1, 0], [2, 0], [0, 1], [0, 2]]), 6))
-    2.0
-    """
+    """The cosine Vendi score of rows of features."""
     return _exact(_cosines(X, p, normalize), q)
 
 
 def score_dual(X: Any, q: float | str = 1, normalize: bool = True) -> float:
-    """The same as ``score_X``. Both use the smaller of the two matrices.
-
-    Parameters
-    ----------
-    X, q, normalize
-        As for ``score_X``.
-
-    Returns
-    -------
-    float
-        The effective number of different samples.
-
-    Examples
-    --------
-    >>> from diversa.compat import vendi
-    >>> print(round(vendi.score_dual([[1, 0], [0, 1]]), 6))
-    2.0
-    """
+    """The same as ``score_X``. Both use the smaller of the two matrices."""
     return score_X(X, q, None, normalize)
 
 
 def score(
     samples: Sequence[Any], k: Function, q: float | str = 1, p: Any = None, normalize: bool = False
 ) -> float:
-    """The Vendi score of any items under the similarity function k.
-
-    Parameters
-    ----------
-    samples
-        A sequence of any items.
-    k
-        A function from two items to their similarity.
-    q, p, normalize
-        As for ``score_K``.
-
-    Returns
-    -------
-    float
-        The effective number of different samples.
-
-    Examples
-    --------
-    >>> from diversa.compat import vendi
-    >>> print(round(vendi.score(["cat", "cat", "dog"], lambda a, b: a == b, q=2), 6))
-    1.8
-    """
+    """The Vendi score of any items under the similarity function k."""
     return _exact(_pairs(samples, k, p, normalize), q)
 
 
 def intdiv_K(K: Any, q: float = 1, p: Any = None) -> float:
-    """One minus the weighted mean of the similarities, each to the power q.
-
-    Parameters
-    ----------
-    K
-        A square matrix of similarities, dense or sparse.
-    q
-        The power of the similarities.
-    p
-        A weight per sample, or None for equal ones. They are scaled to sum to 1.
-
-    Returns
-    -------
-    float
-        The internal diversity, which is 0 for identical samples.
-
-    Examples
-    --------
-    >>> from diversa.compat import vendi
-    >>> vendi.intdiv_K([[1, 0], [0, 1]])
-    0.5
-    """
+    """One minus the weighted mean of the similarities, each to the power q."""
     K = densify(_array(K, "K"))
     p = _shares(np.ones(len(K)) if p is None else p, K)
     return float(1 - p @ K**q @ p)
 
 
 def intdiv_X(X: Any, q: float = 1, p: Any = None, normalize: bool = True) -> float:
-    """``intdiv_K`` of the cosines between rows.
-
-    Parameters
-    ----------
-    X, p, normalize
-        As for ``score_X``.
-    q
-        The power of the similarities.
-
-    Returns
-    -------
-    float
-        The internal diversity, which is 0 for identical samples.
-
-    Examples
-    --------
-    >>> from diversa.compat import vendi
-    >>> vendi.intdiv_X([[1, 0], [0, 1]])
-    0.5
-    """
+    """``intdiv_K`` of the cosines between rows."""
     return 1 - mean_similarity(_cosines(X, p, normalize), q)
 
 
 def intdiv(elems: Sequence[Any], k: Function, q: float = 1, p: Any = None) -> float:
-    """``intdiv_K`` of any items under the similarity function k.
-
-    Parameters
-    ----------
-    elems
-        A sequence of any items.
-    k
-        A function from two items to their similarity.
-    q, p
-        As for ``intdiv_K``.
-
-    Returns
-    -------
-    float
-        The internal diversity, which is 0 for identical samples.
-
-    Examples
-    --------
-    >>> from diversa.compat import vendi
-    >>> vendi.intdiv(["cat", "dog"], lambda a, b: a == b)
-    0.5
-    """
+    """``intdiv_K`` of any items under the similarity function k."""
     return 1 - mean_similarity(_pairs(elems, k, p, False), q)
 
 

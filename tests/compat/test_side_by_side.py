@@ -200,3 +200,7 @@ def test_molecules(peer, kind):
             molecule_utils.get_tanimoto_K(molecules, Chem.RDKFingerprint), expected
         )
     assert molecule_utils.get_mol("C1CC") is molecule_utils.get_mol("") is None
+
+
+def test_the_tokenizer_of_scikit_learn_keeps_words_of_two_characters():
+    assert text_utils.sklearn_tokenizer()("a red fox") == ["red", "fox"]

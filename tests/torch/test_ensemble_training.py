@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from diversa import InputError
 from diversa.torch import Ensemble, P2BLoss
-from diversa.torch.ensembles import _verdict
+from diversa.torch.ensembles import _fit
 
 X = torch.randn(256, 4, generator=torch.Generator().manual_seed(0))
 Y = X @ torch.tensor([[1.0], [-2.0], [0.5], [0.0]])
@@ -166,13 +166,13 @@ def test_the_smallest_weight_within_a_standard_error_is_kept(rng, losses, expect
         return {"weight": weight, "loss": loss, "samples": samples} | about
 
     runs = list(map(run, (0, 0.5, 0.9, 1), losses))
-    result = _verdict.summary(runs, _verdict.chosen(runs, is_cautious=True), in_shares=True)
+    result = _fit.summary(runs, _fit.chosen(runs, is_cautious=True), in_shares=True)
     assert result.weight == expected
     assert text in result.verdict
 
 
 def test_the_ensemble_holds_the_chosen_run_and_not_the_best(monkeypatch):
-    monkeypatch.setattr(_verdict, "_standard_error", lambda *runs: 1e9)
+    monkeypatch.setattr(_fit, "_standard_error", lambda *runs: 1e9)
     # A small member cannot fit the square alone, so training them together is better.
     model, batches = members(), [(x, y.square()) for x, y in BATCHES]
     result = fit(model, batches, batches, weight="auto", epochs=15)

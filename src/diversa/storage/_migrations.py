@@ -20,6 +20,7 @@ _RETIRED = f"{__name__}:Retired"
 _STACK = "diversa.torch.ensembles._stack"
 
 #: By the package of the models, each private path that they have stored, and what is there now.
+#: The keys are in files that exist. When code moves, only the values may change.
 MIGRATIONS = {
     "diversa.sklearn": {
         "diversa.ensemble._estimators:Member": _RETIRED,

@@ -6,7 +6,7 @@ from typing import Any
 from diversa._core._errors import InputError, needing
 from diversa.torch._batches import check_reusable
 from diversa.torch.monitoring._callbacks import Recorder, checked_interval
-from diversa.torch.monitoring._layers import unwrapped
+from diversa.torch.monitoring._hooks import unwrapped
 from diversa.torch.monitoring._monitor import Monitor
 
 with needing("transformers", 'pip install "transformers[torch]"'):

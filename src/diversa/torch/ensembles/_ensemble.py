@@ -14,11 +14,16 @@ from diversa._core._arrays import no_autocast
 from diversa._core._errors import InputError, warn
 from diversa.torch._batches import InputAdapter, Unpack, unpacked
 from diversa.torch._isolation import undisturbed, with_new_workers
-from diversa.torch.ensembles import _members, losses
+from diversa.torch.ensembles import _losses, _members
 from diversa.torch.ensembles._fit import Fit
 from diversa.torch.ensembles._p2b import P2BLoss, checked_outputs
-from diversa.torch.ensembles._plan import DEFAULT_OPTIMIZER, TrainingPlan, is_auto, losses_to_try
-from diversa.torch.ensembles._precision import Precision
+from diversa.torch.ensembles._plan import (
+    DEFAULT_OPTIMIZER,
+    Precision,
+    TrainingPlan,
+    is_auto,
+    losses_to_try,
+)
 from diversa.torch.ensembles._search import search
 from diversa.torch.ensembles._stack import Stack, prediction
 
@@ -220,7 +225,7 @@ class Ensemble(nn.Module):
         >>> prediction.mean, prediction.disagreement
         (tensor([-1.,  2.]), tensor([1., 0.]))
         """
-        rule = loss._rule if isinstance(loss, P2BLoss) else losses.resolved(loss)
+        rule = loss._rule if isinstance(loss, P2BLoss) else _losses.resolved(loss)
         adapter = self._input_adapter()
 
         def fields(batch: Any) -> tuple[Tensor | None, ...]:

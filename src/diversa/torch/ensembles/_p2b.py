@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from diversa._core._arrays import no_autocast
 from diversa._core._errors import InputError
 from diversa.torch._batches import working_type
-from diversa.torch.ensembles import losses
+from diversa.torch.ensembles import _losses
 
 
 class P2BLoss(nn.Module):
@@ -56,7 +56,7 @@ class P2BLoss(nn.Module):
         unlabeled_weight: float | None = None,
     ) -> None:
         super().__init__()
-        self._rule = losses.resolved(loss)
+        self._rule = _losses.resolved(loss)
         self.loss = loss
         self.weight = checked_weight(weight, "weight")
         self.tight = bool(tight)
@@ -71,7 +71,7 @@ class P2BLoss(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._rule = losses.resolved(self.loss)
+        self._rule = _losses.resolved(self.loss)
 
     @property
     def _weight_on_unlabeled(self) -> float:

@@ -1,9 +1,12 @@
-"""Training at one weight, an epoch at a time."""
+"""Training at one weight, an epoch at a time: its steps, its figures and its symptoms.
+
+The manual states for users the rules by which training counts as having gone wrong.
+"""
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,10 +15,111 @@ from torch.optim import lr_scheduler
 
 from diversa._core._errors import DivergenceError, InputError, warn
 from diversa.torch import _isolation
-from diversa.torch.ensembles import _symptoms
-from diversa.torch.ensembles._evaluation import evaluate
+from diversa.torch.ensembles._losses import Terms
 from diversa.torch.ensembles._p2b import P2BLoss, checked_outputs
 from diversa.torch.ensembles._plan import TrainingPlan
+
+
+def _evaluate(
+    model: nn.Module, plan: TrainingPlan, loss: P2BLoss, name: str, random: dict[str, Any]
+) -> tuple[dict[str, Any], Tensor]:
+    """The figures for the history, and the ensemble's loss on each sample.
+
+    ``name`` is that of one of the plan's loaders. Every pass starts from the same ``random`` state,
+    so that two passes see the same samples.
+    """
+    loader, rule = getattr(plan, name), loss._rule
+    sums, vote_sums, samples = _Sums(), _Sums(), []
+    blind_sums = torch.zeros(())
+    with _isolation.undisturbed(model, *plan.loaders):
+        _isolation.restore_random(random, plan.loaders)
+        for batch in _isolation.with_new_workers(loader):
+            outputs, y = plan.outputs_and_labels(model, batch)
+            outputs = rule.for_evaluation(checked_outputs(outputs, "the members' output"))
+            y = rule.for_evaluation(y)
+            terms = Terms._make(term.cpu().double() for term in rule.terms(outputs, y, loss.tight))
+            sums.add(terms)
+            samples.append(terms.ensemble)
+            blind_sums = blind_sums + rule.blind_sums(outputs, y)
+            if (vote := rule.vote(outputs, y)) is not None:
+                vote_sums.add(vote)
+    if not samples:
+        raise InputError(f"{name.removesuffix('_eval')}_loader gave no batches. Check its dataset.")
+    figures = sums.figures(alpha=1, least=0.0 if rule.is_non_negative else -math.inf)
+    figures |= {"n_samples": sums.n, "blind_loss": rule.blind_loss(blind_sums / sums.n)}
+    if vote_sums.n:
+        figures["vote"] = vote_sums.figures(alpha=4, least=0.0)
+    return figures, torch.cat(samples)
+
+
+class _Sums:
+    def __init__(self) -> None:
+        self.n = 0
+        self._totals = [torch.zeros((), dtype=torch.float64)] * 3
+
+    def add(self, terms: Terms) -> None:
+        self.n += len(terms.ensemble)
+        self._totals = [total + t.sum(-1) for total, t in zip(self._totals, terms, strict=True)]
+
+    def figures(self, alpha: int, least: float) -> dict[str, Any]:
+        """The means, under the names of ``diversa.ensemble.Decomposition``."""
+        members = (self._totals[0] / self.n).tolist()
+        diversity, ensemble = (float(total) / self.n for total in self._totals[1:])
+        member = sum(members) / len(members)
+        return {
+            "ensemble_loss": ensemble,
+            "member_loss": member,
+            "diversity": diversity,
+            "bound": alpha * max(member - diversity, least),
+            "gap": member - ensemble / alpha,
+            "member_losses": members,
+        }
+
+
+Record = dict[str, Any]
+
+
+class Symptom(NamedTuple):
+    name: str
+    advice: str
+
+
+def _blown_up(record: Record, first_loss: float) -> bool:
+    """Whether the loss is not finite, or has run away, as it can long before it overflows."""
+    parts = [record[name] for name in ("train", "validation") if name in record]
+    finite = all(math.isfinite(p[k]) for p in parts for k in ("member_loss", "diversity"))
+    return not finite or record["train"]["member_loss"] > 1e6 * max(first_loss, 1)
+
+
+def _symptom(history: list[Record]) -> Symptom | None:
+    """What the last epoch shows: collusion, vanished diversity, or None."""
+    train, validation = history[-1]["train"], history[-1].get("validation")
+    members = train["member_loss"]
+    if members > 2 * train["ensemble_loss"]:
+        colluding = members > max(10 * train["ensemble_loss"], train["blind_loss"])
+        if validation is not None:
+            best = min(record["validation"]["ensemble_loss"] for record in history)
+            colluding |= members > best and validation["ensemble_loss"] > 1.2 * best
+        if colluding:
+            return Symptom(
+                "collusion",
+                f"the members collude: their own training loss is {members:.3g}, in errors that "
+                f"cancel to {train['ensemble_loss']:.3g} and need not cancel on new data. Lower "
+                'the weight, or choose it with weight="auto".',
+            )
+    if validation is None:
+        vanished = members < train["blind_loss"] / 200
+    else:
+        vanished = all(train[key] < validation[key] / 20 for key in ("member_loss", "diversity"))
+    if vanished:
+        return Symptom(
+            "vanished",
+            f"training diversity has vanished ({train['diversity']:.2g}): the members fit their "
+            "training data, so the weight has nothing to act on. Augment the data, or use smaller "
+            "members.",
+        )
+    return None
+
 
 # Looking at the loss makes a GPU wait, so it is checked only this often.
 _STEPS_BETWEEN_CHECKS = 50
@@ -89,9 +193,9 @@ class TrainingRun:
         record["train"], samples = self._evaluate("train_eval")
         if self.plan.validation is not None:
             record["validation"], samples = self._evaluate("validation")
-            if not self.history and _symptoms.blown_up(record, math.inf):
+            if not self.history and _blown_up(record, math.inf):
                 self._refuse_nan(self.plan.validation, "validation_loader")
-        if _symptoms.blown_up(record, self.first_loss or 0):
+        if _blown_up(record, self.first_loss or 0):
             raise self._diverged()
         judged = record.get("validation", record["train"])["ensemble_loss"]
         if self.scheduler is not None and self._plateau:
@@ -149,11 +253,11 @@ class TrainingRun:
                 raise InputError("unlabeled_loader gave no batches. Check its dataset.")
 
     def _evaluate(self, name: str) -> tuple[dict[str, Any], Tensor]:
-        return evaluate(self.model, self.plan, self.loss, name, self.random)
+        return _evaluate(self.model, self.plan, self.loss, name, self.random)
 
-    def symptom(self, history: list[dict[str, Any]]) -> _symptoms.Symptom | None:
+    def symptom(self, history: list[dict[str, Any]]) -> Symptom | None:
         """What is going wrong, if anything. The rules take ratios, so need a loss of 0 or more."""
-        return _symptoms.symptom(history) if self.loss._rule.is_non_negative else None
+        return _symptom(history) if self.loss._rule.is_non_negative else None
 
     def _diagnose(self, record: dict[str, Any]) -> None:
         symptom = self.symptom(self.history) if self.loss.weight else None

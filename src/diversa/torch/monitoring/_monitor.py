@@ -15,11 +15,11 @@ from diversa.spectral._result import Spectrum
 from diversa.storage._history import History, Record, as_columns, moment
 from diversa.torch._batches import Unpack, check_reusable
 from diversa.torch.monitoring import _collapse, _evaluation
+from diversa.torch.monitoring._evaluation import LayerStatistics
 from diversa.torch.monitoring._hooks import LayerHook, forget_compiled_code, watched_layers
 from diversa.torch.monitoring._pooling import PoolOption, warn_of_guess
 from diversa.torch.monitoring._probe import probe_all
 from diversa.torch.monitoring._processes import Processes
-from diversa.torch.monitoring._statistics import LayerStatistics
 from diversa.torch.monitoring._tracker import LayerTracker
 
 
@@ -151,7 +151,7 @@ class Monitor:
                 name: stack.enter_context(closing(LayerStatistics())) for name in self._trackers
             }
 
-            def add(features: _evaluation.Features) -> None:
+            def add(features: _evaluation.LayerBatch) -> None:
                 statistics[features.layer].add(features)
 
             _evaluation.run(self._layers, loader, self._unpack, add)

@@ -1,6 +1,11 @@
-"""What a layer still knows: the accuracy of a new linear head on its frozen features."""
+"""What a layer still knows: the accuracy of a new linear head on its frozen features.
+
+The head has the objective of scikit-learn's ``StandardScaler`` and ``LogisticRegression(C=1)``. It
+is fitted every epoch, so it runs on the features' device, and whitens them to need fewer steps.
+"""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,11 +16,66 @@ from diversa._core import _memory
 from diversa._core._arrays import no_autocast
 from diversa._core._errors import InputError, warn
 from diversa.torch._batches import Unpack
-from diversa.torch.monitoring import _evaluation, _linear
+from diversa.torch.monitoring import _evaluation
 from diversa.torch.monitoring._hooks import WatchedLayer, watched_layers
 from diversa.torch.monitoring._pooling import PoolOption
 from diversa.torch.monitoring._processes import ALONE, Processes
 from diversa.torch.monitoring._running_spectrum import WIDEST, nan_as_none
+
+_STEPS = 1000
+# On the gradient of the mean loss, with whitened features.
+_TOLERANCE = 2e-5
+
+
+def _fitted_head(x: Tensor, y: Tensor, classes: int) -> tuple[Callable[[Tensor], Tensor], bool]:
+    """Fit the head. Return a function from rows to classes, and whether the fit converged."""
+    n = len(x)
+    transform, stretch = _whitening(x)
+    z = transform(x).T.contiguous()
+    penalty = torch.cat([stretch**2 / n, stretch.new_zeros(1)]).to(z)
+    # The mean of z over each class's rows, times its share: all that the loss needs of the labels.
+    label_means = z.new_zeros(classes, len(z)).index_add_(0, y, z.T / n)
+    weights = torch.zeros_like(label_means)
+    optimizer = torch.optim.LBFGS(
+        [weights],
+        max_iter=_STEPS,
+        tolerance_grad=_TOLERANCE,
+        tolerance_change=1e-9,
+        history_size=20,
+        line_search_fn="strong_wolfe",
+    )
+
+    def loss() -> Tensor:
+        p = weights @ z  # the logits, which become the probabilities in place
+        top = p.amax(0)
+        p -= top
+        totals = p.clamp_(min=-60).exp_().sum(0)  # the floor keeps slow subnormal numbers out
+        p /= totals * n
+        weights.grad = p @ z.T - label_means + penalty * weights
+        rest = (weights * (penalty * weights / 2 - label_means)).sum(dtype=torch.float64)
+        return (top + totals.log()).mean(dtype=torch.float64) + rest
+
+    optimizer.step(loss)  # type: ignore[no-untyped-call]
+    converged = optimizer.state[weights]["func_evals"] < _STEPS
+    return lambda rows: (transform(rows) @ weights.T).argmax(1), converged
+
+
+def _whitening(x: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+    """The map to whitened features and a constant, and how far it stretches each direction."""
+    spread, mean = torch.std_mean(x, dim=0, correction=0)
+    # What varies by round-off alone is constant.
+    scale = torch.where(spread > 4 * torch.finfo(x.dtype).eps * mean.abs(), 1 / spread, 0)
+    scale = scale.nan_to_num(posinf=0)
+    standard = (x - mean) * scale
+    values, vectors = torch.linalg.eigh((standard.T @ standard).double() / len(x))
+    # In directions of no variance the penalty alone has curvature, and they are scaled by that.
+    stretch = (values.clamp(min=0) + 100 / len(x)).rsqrt()
+    matrix = (vectors * stretch).to(x)
+
+    def transform(rows: Tensor) -> Tensor:
+        return torch.nn.functional.pad(((rows - mean) * scale) @ matrix, (0, 1), value=1.0)
+
+    return transform, stretch
 
 
 @dataclass(frozen=True)
@@ -124,7 +184,7 @@ def _fit(layer: str, features: list[Tensor], truths: list[Tensor], classes: int)
     if not all(x.isfinite().all() for x in features):
         return Probe(math.nan, math.nan)
     with no_autocast(features[0]):
-        predict, converged = _linear.fit(features[0], truths[0].to(features[0].device), classes)
+        predict, converged = _fitted_head(features[0], truths[0].to(features[0].device), classes)
         right = [int((predict(x).cpu() == y).sum()) for x, y in zip(features, truths, strict=True)]
     if not converged:
         warn(f"the probe of layer {layer!r} did not converge, and may be too low.", RuntimeWarning)
@@ -137,7 +197,7 @@ def _collect(
     rows: dict[str, list[Tensor]] = {layer.name: [] for layer in layers}
     labels: list[Any] = []
 
-    def take(features: _evaluation.Features) -> None:
+    def take(features: _evaluation.LayerBatch) -> None:
         if features.labels is None:
             raise InputError(
                 f"{name} does not give one class per row of layer {features.layer!r}. A probe "

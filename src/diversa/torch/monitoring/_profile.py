@@ -14,12 +14,17 @@ from diversa._core._display import Tabular, TextTable, data_frame, rounded
 from diversa._core._errors import InputError
 from diversa.torch._batches import Unpack
 from diversa.torch.monitoring import _evaluation
-from diversa.torch.monitoring._hooks import LayerHook, WatchedLayer, watched_layers
-from diversa.torch.monitoring._layers import is_pattern, listed, matches
+from diversa.torch.monitoring._hooks import (
+    LayerHook,
+    WatchedLayer,
+    is_pattern,
+    listed,
+    matches,
+    watched_layers,
+)
 from diversa.torch.monitoring._pooling import PoolOption, is_guess, warn_of_guess
 from diversa.torch.monitoring._running_spectrum import check_width
-from diversa.torch.monitoring._stored_rows import StoredRows
-from diversa.torch.monitoring._variation import all_scores
+from diversa.torch.monitoring._variation import StoredRows, all_scores
 
 _SCORES = ("vendi", "centered", "standardized")
 

@@ -9,9 +9,9 @@ import numpy as np
 from diversa._core import _checks
 from diversa._core._errors import InputError, Message, argument
 from diversa.data._files import Files
-from diversa.data._reading import Options
+from diversa.data._reading import Options, listing
 from diversa.data.dataset._items import Items, filled_items, gather
-from diversa.data.dataset._per_row import matched
+from diversa.data.dataset._per_row import joined, matched
 from diversa.data.dataset._samples import Numbers, picked
 from diversa.data.meaning._item_columns import Choice
 from diversa.data.tables._conversations import ROLES
@@ -115,11 +115,10 @@ def with_foreign_embeddings(items: Items, path: str) -> Items:
     """Vectors that another program made."""
     vectors = Numbers(Table(Files([path]), Options(kind=NUMBERS)), Options())
     subject = argument("embeddings") + f" {path}"
-    values, key = matched(vectors.values, vectors.table, vectors.use.used, items, subject)
+    found = joined(items, vectors.table, vectors.use.used)
+    values = matched(vectors.values, vectors.table, found, items, subject)
+    how = listing(found.theirs) if found else "position, since it has no ids"
+    vectors.use.notes.append(f"its rows are matched by {how}")
     readings = vectors.readings
-    how = f"its rows are matched by {key}"
-    if not key:
-        how = "it has no ids, nor a record of its input, so its rows are matched by position"
-    readings[0].use.notes.append(how)
     gathered = replace(items.gathered, vectors=values, readings=readings)
     return Items(items.table, items.options, items.choice, gathered)

@@ -20,7 +20,15 @@ from diversa.data._names import role
 from diversa.data._reading import Options, listing
 from diversa.data.dataset._samples import Numbers, Samples, picked
 from diversa.data.meaning._items import choice_of, items_in, open_table
-from diversa.data.tables._keys import check_no_gaps, join, keyed, keyed_by_index
+from diversa.data.tables._keys import (
+    Join,
+    KeyColumn,
+    Keyed,
+    check_no_gaps,
+    join,
+    keyed,
+    keyed_by_index,
+)
 from diversa.data.tables._table import Table
 from diversa.kinds._numbers import NUMBERS
 
@@ -126,10 +134,7 @@ def by_index(values: Any, name: str, given: Any, samples: Samples | None) -> Any
     is_table = isinstance(values, Samples)
     if not is_table and hasattr(given, "iloc") and given.index.equals(values.index):
         return values
-    ours = keyed_by_index("samples", given)
-    if samples is not None:
-        columns = keyed(samples.table, cells=samples.cells).columns
-        ours = ours._replace(columns=ours.columns + columns)
+    ours = keyed_by_index("samples", given) if samples is None else _keyed(samples)
     if not is_table:
         found = join(ours, keyed_by_index(name, values))
         return values if found is None else values.iloc[found.rows]
@@ -137,18 +142,20 @@ def by_index(values: Any, name: str, given: Any, samples: Samples | None) -> Any
     return _as_column(values.values if found is None else picked(values.values, found.rows))
 
 
-def matched(
-    values: Any, table: Table, spared: Sequence[str], samples: Samples, subject: str
-) -> tuple[Any, str]:
-    """The values of a table's rows for each sample, and the key that joined them, if any."""
+def joined(samples: Samples, table: Table, spared: Sequence[str]) -> Join | None:
+    """Another table's row for each sample. Its ``spared`` columns hold the values."""
     theirs = keyed(table, spared)
-    found = theirs.columns and join(keyed(samples.table, cells=samples.cells), theirs)
+    return join(_keyed(samples), theirs) if theirs.columns else None
+
+
+def matched(values: Any, table: Table, found: Join | None, samples: Samples, subject: str) -> Any:
+    """The values of a table's rows for each sample: by their key, or without one by position."""
     if found:
-        return picked(values, found.rows), listing(found.theirs)
+        return picked(values, found.rows)
     check_no_gaps(table)
     if samples.is_in_folder:
         _check_order([samples.place(i)[1] for i in range(len(samples.rows))], subject)
-    return _by_position(values, samples, subject), ""
+    return _by_position(values, samples, subject)
 
 
 def decimal_of(samples: Samples) -> str | None:
@@ -218,6 +225,15 @@ def _are_plain_integers(cells: Sequence[Any]) -> bool:
     return all(isinstance(cell, str) and _PLAIN_INTEGER.fullmatch(cell) for cell in cells)
 
 
+def _keyed(samples: Samples) -> Keyed:
+    found = keyed(samples.table, cells=samples.cells)
+    source = samples.table.files.paths[0]
+    is_from_pandas = hasattr(source, "table") and source.table.schema.pandas_metadata
+    if is_from_pandas and not samples.table.first.index:  # its index is 0, 1, 2, ...
+        found.columns.append(KeyColumn("index", samples.rows, lambda: samples.rows, True))
+    return found
+
+
 def _as_column(values: Any) -> Any:
     return values[:, 0] if getattr(values, "shape", ())[1:] == (1,) else values
 
@@ -231,8 +247,10 @@ def _side_file(path: str, samples: Samples, subject: str) -> Sequence[Any]:
     names = names or shard.shown[-1:]
     # What the samples have too may be the key, unless nothing else is left.
     names = [name for name in names if name.lower() not in known or not shard.named] or names[-1:]
+    found = joined(samples, table, () if names[1:] else names)
+    names = [name for name in names if not (found and name in found.theirs)]
     values = _values_in(table, shard.shown[:1] if shard.has_items else names)
-    cells: Sequence[Any] = matched(values, table, names, samples, subject)[0]
+    cells: Sequence[Any] = matched(values, table, found, samples, subject)
     return cells
 
 

@@ -61,8 +61,11 @@ class KeyColumn:
     @property
     def may_stand_alone(self) -> bool:
         """Whether it could be the key of a source that calls its key otherwise."""
-        is_likely = self.is_named or (self._is_text and _are_distinct(self._head))
-        return is_likely and _are_distinct(self.values)
+        return self.is_named or (self._is_text and _are_distinct(self._head))
+
+    @cached_property
+    def is_distinct(self) -> bool:
+        return _are_distinct(self.values)
 
 
 class Keyed(NamedTuple):
@@ -173,19 +176,20 @@ def _named_alike(ours: Keyed, theirs: Keyed) -> _Pairs:
 
 def _valued_alike(ours: Keyed, theirs: Keyed) -> _Pairs:
     """Two columns with the same values. Failing that, two ids, which then cannot be joined."""
-    singles = [column for column in theirs.columns if column.may_stand_alone]
     doubtful, is_unclear = _Pairs(), False
-    for a, b in product(ours.columns, singles):
-        if not a.may_stand_alone:
+    for a, b in product(ours.columns, theirs.columns):
+        if not (a.may_stand_alone and b.may_stand_alone and a.is_distinct):
             continue
+        wanted, given = set(a.values), set(b.values)
         # pandas itself pairs a Series with the rows that its index names.
-        is_label = b.in_memory and not b.is_bare and set(a.values) <= set(b.values)
-        if (a.is_bare or b.is_bare) and not (is_label and a.is_index):
-            is_unclear |= set(a.values) == set(b.values) and a.values != b.values
-        elif set(a.values) <= set(b.values) and not (a.counts_rows and b.counts_rows):
+        is_label = a.is_index and b.in_memory and not b.is_bare and wanted <= given
+        if (a.is_bare or b.is_bare) and not is_label:
+            is_unclear |= wanted == given and a.values != b.values
+        elif wanted <= given and not (a.counts_rows and b.counts_rows):
             return [(a, b)]
         elif a.is_named and b.is_named and a.counts_rows == b.counts_rows:
-            doubtful.append((a, b))
+            is_group = not b.is_distinct and 2 * len(wanted & given) <= len(wanted)
+            doubtful += [] if is_group else [(a, b)]
     if is_unclear:
         raise InputError(
             f"{ours.name} and {theirs.name} number their rows in different orders, so they may "

@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 from scipy.special import rel_entr
 
 from diversa import InputError, ensemble
-from diversa.ensemble._bounds import pac_bayes
+from diversa.ensemble.weights._objectives import pac_bayes
 
 # The random cases are full of ties on purpose.
 pytestmark = pytest.mark.filterwarnings("ignore:the vote is tied")

@@ -18,7 +18,7 @@ def test_the_losses_are_the_means_over_subsets(draw, brute_loss, monkeypatch, lo
     assert (curve.sizes.tolist(), curve.exact) == ([1, 2, 3, 4, 5], True)
     assert curve.losses == pytest.approx(expected)
     assert curve.predict(curve.sizes) == pytest.approx(expected)
-    monkeypatch.setattr("diversa.ensemble._subsets._MOST_ROUNDS", 4)
+    monkeypatch.setattr("diversa.ensemble.losses._base._MOST_ROUNDS", 4)
     drawn = ensemble.size_curve(c.p.repeat(50, axis=1), c.y.repeat(50, axis=0), loss=loss)
     assert drawn.losses == pytest.approx(expected, rel=0.04)
     assert drawn.exact == (loss == "squared")

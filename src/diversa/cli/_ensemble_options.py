@@ -7,8 +7,8 @@ import typer
 
 from diversa._core._errors import InputError
 from diversa.cli import _options
-from diversa.ensemble._metrics import METRICS
 from diversa.ensemble.losses import LOSSES
+from diversa.ensemble.weights._metrics import METRICS
 
 WEIGHTS, _UNTIDY, _CERTIFICATE = "Weights and output", "Untidy predictions", "Certificate"
 

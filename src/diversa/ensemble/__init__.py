@@ -5,15 +5,14 @@ Network Ensembles" (AISTATS 2022).
 """
 
 from diversa.ensemble._certificate import Certificate, certify
-from diversa.ensemble._combining import combine
+from diversa.ensemble._combining import combine, fit_weights, prune
 from diversa.ensemble._decomposition import Decomposition, decompose
 from diversa.ensemble._estimators import predictions
 from diversa.ensemble._pairwise import disagreement, pairwise
-from diversa.ensemble._predictions import Predictions
-from diversa.ensemble._reading import read
 from diversa.ensemble._sizes import SizeCurve, size_curve
 from diversa.ensemble._validation import CrossValidation, cross_validate
-from diversa.ensemble._weights import fit_weights, prune
+from diversa.ensemble.files._predictions import Predictions
+from diversa.ensemble.files._reading import read
 
 __all__ = [
     "Certificate",

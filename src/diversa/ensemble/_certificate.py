@@ -10,11 +10,15 @@ from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, data_frame
 from diversa._core._errors import InputError, argument, message
 from diversa.ensemble import losses
-from diversa.ensemble._bounds import divergence_from_uniform, kl_upper, pac_bayes
-from diversa.ensemble._members import check_row_order
-from diversa.ensemble._pairs import pair_losses
-from diversa.ensemble._panel import Panel
+from diversa.ensemble.inputs._members import check_row_order
+from diversa.ensemble.inputs._task import Task
 from diversa.ensemble.losses._base import BoundedEvidence, Loss
+from diversa.ensemble.weights._objectives import (
+    divergence_from_uniform,
+    kl_upper,
+    pac_bayes,
+    pair_losses,
+)
 
 _BoundAtDelta = Callable[[float], float]
 
@@ -138,20 +142,20 @@ def certify(
     """
     rule = losses.named(loss)
     check_row_order(predictions, y=y, mask=mask)
-    panel = rule.checked(predictions, y, classes)
-    weights, mask = panel.weights(weights), panel.mask(mask)
+    task = rule.checked(predictions, y, classes)
+    weights, mask = task.weights(weights), task.mask(mask)
     delta = _checks.positive(delta, argument("delta"))
     if delta >= 1:
         raise InputError(
             argument("delta") + f" is {delta:g}, but it is a chance of failure, such as 0.05."
         )
-    bounded = rule.bounded(panel, _limit_of(rule, value_range=value_range, floor=floor))
+    bounded = rule.bounded(task, _limit_of(rule, value_range=value_range, floor=floor))
     bounds = _bounds_for_all_weights(rule, bounded, weights, mask)
     all_held_out = mask is None or bool(mask.all())
     if fixed_weights and all_held_out:
-        bounds["holdout"] = _holdout_bound(rule, bounded, weights, panel)
+        bounds["holdout"] = _holdout_bound(rule, bounded, weights, task)
     bound = min(at(delta / len(bounds)) for at in bounds.values())
-    guess = rule.of_best_constant(panel)
+    guess = rule.of_best_constant(task)
     return Certificate(
         loss=rule.name,
         bound=bound,
@@ -206,13 +210,11 @@ def _bounds_for_all_weights(
 
 
 def _holdout_bound(
-    loss: Loss, bounded: BoundedEvidence, weights: Array, panel: Panel
+    loss: Loss, bounded: BoundedEvidence, weights: Array, task: Task
 ) -> _BoundAtDelta:
     """The Chernoff bound for an ensemble that was fixed beforehand, as a function of delta."""
-    n = panel.members.n
-    total = sum(
-        loss.of_ensemble(bounded.evidence[:, rows], weights).sum() for rows in panel.parts()
-    )
+    n = task.members.n
+    total = sum(loss.of_ensemble(bounded.evidence[:, rows], weights).sum() for rows in task.parts())
     rate = float(total) / n / bounded.most
     return lambda delta: bounded.most * kl_upper(rate, -math.log(delta) / n)
 

@@ -2,19 +2,139 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from diversa._core import _threads
 from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, data_frame, figure, for_json
 from diversa._core._errors import InputError, argument, message, warn
 from diversa.ensemble import losses
-from diversa.ensemble._members import check_row_order
-from diversa.ensemble._panel import Panel, Probabilities
-from diversa.ensemble._summary import Summary, summarize
-from diversa.ensemble.losses._base import Loss
+from diversa.ensemble.inputs._members import check_row_order
+from diversa.ensemble.inputs._task import TaskBlock, Probabilities, Task
+from diversa.ensemble.losses._base import EnsembleLosses, Loss
+from diversa.ensemble.weights._combination import total, winner
 from diversa.measures._vendi import vendi
+
+
+class Figures(NamedTuple):
+    """The figures that add up over samples: a block's sums, or the means over all blocks."""
+
+    member_losses: Array
+    ensemble_loss: float
+    #: Member loss minus ensemble loss, on the samples where the ensemble's loss is finite.
+    gain: float
+    #: Per member, the ensemble's loss without it.
+    loss_without: Array
+    residual_products: Array
+    #: The samples on which the averaged probabilities pick the true class.
+    right: float
+    #: The samples with a tied vote, and those among them whose true class is in the tie.
+    tied: float
+    truth_tied: float
+    #: With abstentions: the samples on which each member votes, and those on which none does.
+    votes: Array
+    silent: float
+
+
+class Moments:
+    """The mean and variance of each column, a block of rows at a time (Chan, Golub and LeVeque)."""
+
+    def __init__(self) -> None:
+        self._n, self._mean, self._squares = 0.0, 0.0, 0.0
+
+    def add(self, rows: Array, counts: Array) -> None:
+        size = len(rows) if counts is None else counts.sum()
+        if not size:
+            return
+        n = self._n + size
+        mean = total(rows.T, counts) / size
+        shift = mean - self._mean
+        self._squares += total((rows - mean).T ** 2, counts) + shift**2 * (self._n * size / n)
+        self._mean = self._mean + shift * (size / n)
+        self._n = n
+
+    def mean(self) -> float:
+        return float(np.mean(self._mean))
+
+    def mean_variance(self) -> float:
+        return float(np.mean(self._squares) / self._n)
+
+
+class Summary(NamedTuple):
+    means: Figures
+    #: The moments, over samples, of the members' mean of the paper's f.
+    moments: Moments
+    sample_diversity: Array
+    diversity: float
+
+
+def summarize(task: Task, loss: Loss, weights: Array, counts: Array, tight: bool) -> Summary:
+    """Go through the task's blocks, in threads. ``counts`` are the samples' weights, or None."""
+    sample_diversity, moments = np.empty(task.members.n), Moments()
+    totals: list[Array] = [0] * len(Figures._fields)
+    has_probabilities = isinstance(task, Probabilities)
+
+    def work(rows: slice) -> tuple[Figures, Array, Array]:
+        block = task.block(rows)
+        block_counts = None if counts is None else counts[rows]
+        evidence = loss.evidence(block)
+        terms = loss.diversity_terms(block, evidence, weights, tight)
+        mean_terms, sample_diversity[rows] = loss.mean_and_variance(terms, weights)
+        sums = _block_sums(block, evidence, loss, weights, block_counts, has_probabilities)
+        return sums, mean_terms, block_counts
+
+    def collect(result: tuple[Figures, Array, Array]) -> None:
+        sums, mean_terms, block_counts = result
+        for i, addend in enumerate(sums):
+            totals[i] = totals[i] + addend
+        moments.add(mean_terms, block_counts)
+
+    _threads.for_each(work, task.parts(), collect, threaded=True, stage="Decomposing")
+    n = task.members.n if counts is None else counts.sum()
+    means = Figures._make(each / n for each in totals)
+    return Summary(means, moments, sample_diversity, float(total(sample_diversity, counts) / n))
+
+
+def _block_sums(
+    block: TaskBlock,
+    evidence: Array,
+    loss: Loss,
+    weights: Array,
+    counts: Array,
+    has_probabilities: bool,
+) -> Figures:
+    def summed(x: Array) -> Array:
+        return 0.0 if x is None else total(x, counts)
+
+    by_member, present = loss.of_members(evidence), weights > 0
+    if present.sum() > 1:
+        ensemble = loss.ensemble_losses(evidence, weights, counts)
+    else:
+        alone = loss.of_ensemble(evidence, weights)
+        ensemble = EnsembleLosses(alone, np.where(present, np.inf, summed(alone)))
+    member_sums = summed(by_member)
+    # Where the ensemble's loss is infinite, so is every member's: they agree, and gain nothing.
+    finite = np.isfinite(ensemble.losses)
+    finite_sums = member_sums if finite.all() else summed(np.where(finite, by_member, 0))
+    gain = weights[present] @ finite_sums[present] - summed(np.where(finite, ensemble.losses, 0))
+    is_right = None
+    if has_probabilities:
+        mean = np.tensordot(weights.astype(block.outputs.dtype), block.outputs, 1)
+        is_right = winner(mean) == block.truth
+    return Figures(
+        member_losses=member_sums,
+        ensemble_loss=summed(ensemble.losses),
+        gain=gain,
+        loss_without=ensemble.without,
+        residual_products=loss.residual_products(block, evidence, counts),
+        right=summed(is_right),
+        tied=summed(ensemble.is_tied),
+        truth_tied=summed(ensemble.is_truth_tied),
+        votes=summed(block.voting),
+        silent=summed(None if block.voting is None else ~block.voting[present].any(axis=0)),
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,16 +324,16 @@ def decompose(
     """
     rule = losses.named(loss).with_vote_rules(ties, abstain)
     check_row_order(predictions, y=y, sample_weight=sample_weight)
-    panel = rule.checked(predictions, y, classes)
+    task = rule.checked(predictions, y, classes)
     if tight and not rule.has_tight_form:
         raise InputError(f"{rule.name} loss has no tight form. Drop " + argument("tight") + ".")
     if floor is not None:
-        rule.smooth(panel, floor)
-    counts, weights = panel.counts(sample_weight), panel.weights(weights)
-    summary = summarize(panel, rule, weights, counts, tight)
-    parts = _decomposition(panel, rule, weights, summary)
+        rule.smooth(task, floor)
+    counts, weights = task.counts(sample_weight), task.weights(weights)
+    summary = summarize(task, rule, weights, counts, tight)
+    parts = _decomposition(task, rule, weights, summary)
     at_stake = float(summary.means.truth_tied)
-    sampling_noise = panel.members.n**-0.5
+    sampling_noise = task.members.n**-0.5
     if ties == "smallest" and at_stake > max(sampling_noise, parts.ensemble_loss / 10):
         warn(
             message(
@@ -228,7 +348,7 @@ def decompose(
     return parts
 
 
-def _decomposition(panel: Panel, loss: Loss, weights: Array, summary: Summary) -> Decomposition:
+def _decomposition(task: Task, loss: Loss, weights: Array, summary: Summary) -> Decomposition:
     means, moments = summary.means, summary.moments
     may_abstain = np.ndim(means.votes) > 0
     if may_abstain:
@@ -238,7 +358,7 @@ def _decomposition(panel: Panel, loss: Loss, weights: Array, summary: Summary) -
     else:
         member_losses = means.member_losses
         member_loss = float(weights[weights > 0] @ member_losses[weights > 0])
-    _report_infinite_losses(panel, loss, member_losses)
+    _report_infinite_losses(task, loss, member_losses)
     ensemble_loss, diversity = float(means.ensemble_loss), summary.diversity
     best = int(np.where(np.isnan(member_losses), np.inf, member_losses).argmin())
     bound = loss.alpha * max(member_loss - diversity, 0.0)
@@ -256,13 +376,13 @@ def _decomposition(panel: Panel, loss: Loss, weights: Array, summary: Summary) -
         effective_members=_effective_members(means.residual_products, weights),
         best_member=best,
         beats_best_condition=bool(bound < member_losses[best] * (1 - 1e-12)),
-        averaged_accuracy=float(means.right) if isinstance(panel, Probabilities) else None,
+        averaged_accuracy=float(means.right) if isinstance(task, Probabilities) else None,
         member_losses=member_losses,
         loss_without=means.loss_without,
         sample_diversity=summary.sample_diversity,
         tie_share=float(means.tied) if loss.combines == "votes" else None,
         abstention_share=float(means.silent) if may_abstain else None,
-        _keys=tuple(panel.members.keys or ()),
+        _keys=tuple(task.members.keys or ()),
     )
 
 
@@ -275,8 +395,8 @@ def _effective_members(products: Array, weights: Array) -> float:
     return float(vendi(cosines, kernel="precomputed", weights=weights, method="dense"))
 
 
-def _report_infinite_losses(panel: Panel, loss: Loss, member_losses: Array) -> None:
-    names = [panel.members.names[i] for i in np.flatnonzero(np.isinf(member_losses))]
+def _report_infinite_losses(task: Task, loss: Loss, member_losses: Array) -> None:
+    names = [task.members.names[i] for i in np.flatnonzero(np.isinf(member_losses))]
     if len(names) > 5:
         loss.report_infinite(f"{', '.join(names[:5])} and {len(names) - 5:,} more")
     elif names:

@@ -7,7 +7,7 @@ import numpy as np
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError
 from diversa.ensemble import losses
-from diversa.ensemble._members import check_row_order
+from diversa.ensemble.inputs._members import check_row_order
 
 
 def pairwise(
@@ -77,8 +77,8 @@ def disagreement(
     """
     rule = losses.named(loss)
     check_row_order(predictions)
-    panel = rule.unlabeled(predictions, None)
-    weights = panel.weights(weights)
-    parts = [rule.disagreement(panel.block(rows), weights) for rows in panel.parts()]
+    task = rule.unlabeled(predictions, None)
+    weights = task.weights(weights)
+    parts = [rule.disagreement(task.block(rows), weights) for rows in task.parts()]
     by_sample = np.concatenate(parts)
     return by_sample if per_sample else float(by_sample.mean())

@@ -11,9 +11,9 @@ from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, data_frame, figure, for_json, span
 from diversa._core._errors import InputError, message
 from diversa.ensemble import losses
-from diversa.ensemble._jackknife import jackknife_margin
-from diversa.ensemble._members import check_row_order
-from diversa.ensemble._subsets import subset_sizes
+from diversa.ensemble._validation import jackknife_margin
+from diversa.ensemble.inputs._members import check_row_order
+from diversa.ensemble.losses._base import subset_sizes
 
 # More members stop paying where doubling their number gains less than this share of the loss.
 _WORTHWHILE = 0.01
@@ -194,10 +194,10 @@ def size_curve(
     """
     rule = losses.named(loss)
     check_row_order(predictions, y=y)
-    panel = rule.checked(predictions, y, classes)
+    task = rule.checked(predictions, y, classes)
     if floor is not None:
-        rule.smooth(panel, floor)
-    evidence = rule.all_evidence(panel)
+        rule.smooth(task, floor)
+    evidence = rule.all_evidence(task)
     n_members = len(evidence)
     if n_members < 2:
         raise InputError("one member does not show what more would add. Pass at least two.")
@@ -211,11 +211,11 @@ def size_curve(
     sizes = subset_sizes(n_members)
     measured, exact = rule.by_size(evidence, sizes)
     larger = _larger_sizes(n_members)
-    predicted = np.maximum(rule.extrapolated(panel, evidence, larger), 0)
+    predicted = np.maximum(rule.extrapolated(task, evidence, larger), 0)
     margins = np.full(len(larger), np.inf)
     if n_members >= 4:
         groups = np.arange(n_members) % _GROUPS
-        without = [rule.extrapolated(panel, evidence[groups != g], larger) for g in set(groups)]
+        without = [rule.extrapolated(task, evidence[groups != g], larger) for g in set(groups)]
         margins = jackknife_margin(without)
     return SizeCurve(rule.name, sizes, measured, exact, larger, predicted, margins)
 

@@ -11,10 +11,8 @@ from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, data_frame, figure, for_json, span
 from diversa._core._errors import InputError, argument
 from diversa._core._labels import group_rows
-from diversa.ensemble._criteria import Criterion, checked_criterion
-from diversa.ensemble._jackknife import jackknife_margin
-from diversa.ensemble._members import check_row_order
-from diversa.ensemble._weights import best_weights
+from diversa.ensemble._combining import Criterion, best_weights, checked_criterion
+from diversa.ensemble.inputs._members import check_row_order
 
 _FOLDS = 5
 # The jackknife leaves out each of this many blocks of samples, or of groups.
@@ -261,3 +259,11 @@ def _held_out_outcomes(
         choice: [np.concatenate(x, axis=-1).take(back, axis=-1) for x in zip(*pairs, strict=True)]
         for choice, pairs in parts.items()
     }
+
+
+def jackknife_margin(left_out: Array) -> Array:
+    """Half of the interval. Row i of ``left_out`` is the statistic without the i-th block."""
+    from scipy.special import stdtrit
+
+    degrees = len(left_out) - 1
+    return stdtrit(degrees, 0.975) * np.sqrt(degrees * np.var(left_out, axis=0))

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from diversa._core._errors import InputError
 from diversa.ensemble import Decomposition, SizeCurve
-from diversa.ensemble._calibration import Reliability
+from diversa.ensemble.weights._combination import Reliability
 from diversa.plot._canvas import expect, legend, literal, log_axis, panel, panels, ranked_bars
 
 _PARTS = {"member_loss": "Member loss", "diversity": "Diversity", "ensemble_loss": "Ensemble loss"}

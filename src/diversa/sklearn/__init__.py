@@ -14,8 +14,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from diversa import ensemble
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError, warn
-from diversa.ensemble import _estimators, _metrics, _votes, losses
+from diversa.ensemble import _estimators, losses
 from diversa.ensemble._estimators import Member, Pool
+from diversa.ensemble.weights import _metrics
+from diversa.ensemble.weights._combination import tally, winner
 from diversa.storage import _migrations
 
 __all__ = ["WeightedEnsembleClassifier", "WeightedEnsembleRegressor"]
@@ -263,7 +265,7 @@ class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: i
         weights, outputs = self._outputs(X, probabilities=probabilities)
         if probabilities:
             return np.tensordot(weights, outputs, 1)
-        return _votes.tally(np.searchsorted(self.classes_, outputs), weights, len(self.classes_))
+        return tally(np.searchsorted(self.classes_, outputs), weights, len(self.classes_))
 
     def predict(self, X: Any) -> Array:
         """The class with the highest probability or the most votes. The smallest wins a tie.
@@ -287,7 +289,7 @@ class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: i
         >>> WeightedEnsembleClassifier([GaussianNB()]).fit(X, y).predict(X[[0, 149]])
         array([0, 2])
         """
-        chosen = _votes.winner(self._scores(X))
+        chosen = winner(self._scores(X))
         return self.classes_[chosen]
 
 

@@ -1,25 +1,33 @@
 """The interface of a loss. Every tool for ensembles is written once against it.
 
-A loss first reduces a block to its *evidence*: all that decides any weighted ensemble's loss, such
-as the residuals. It has members on the first axis and samples on the second.
+Predictions may not fit in memory, so a loss sees them a block at a time. It keeps only the
+*evidence*: what decides the ensemble's loss for any weights, such as the residuals. That has
+members on the first axis and samples on the second.
 
 Throughout, ``weights`` are the members' and sum to 1. ``counts`` are the samples' weights, or None.
 A ``mask`` is members x samples, true where the member did not train on the sample, or None.
 """
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from itertools import combinations
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from diversa._core._arrays import Array
+from diversa._core._arrays import Array, namespace, slices
 from diversa._core._errors import InputError, argument, message
-from diversa.ensemble import _diversity, _subsets
-from diversa.ensemble._blend import Blend, Kind
-from diversa.ensemble._members import Members, members_and_targets
-from diversa.ensemble._objectives import Objective
-from diversa.ensemble._panel import Block, Panel
-from diversa.ensemble._sums import gram, mix_of_others, total
+from diversa.ensemble.inputs._members import Members, members_and_targets
+from diversa.ensemble.inputs._task import TaskBlock, Task
+from diversa.ensemble.weights._combination import (
+    Combination,
+    OutputKind,
+    gram,
+    mix_of_others,
+    total,
+)
+from diversa.ensemble.weights._objectives import Objective
 
 
 class BoundingOption(NamedTuple):
@@ -65,17 +73,17 @@ class Loss(ABC):
     limit: ClassVar[BoundingOption | None] = None
     has_tight_form: ClassVar[bool] = False
     #: What the ensemble takes the weighted mean of.
-    combines: ClassVar[Kind]
+    combines: ClassVar[OutputKind]
     #: The metric that weights are fitted for by default. None stands for ``objective``.
     default_metric: str | None = None
     pairwise_measures: ClassVar[tuple[str, ...]] = ("covariance", "correlation")
 
-    def checked(self, predictions: Any, y: Any, classes: Any) -> Panel:
+    def checked(self, predictions: Any, y: Any, classes: Any) -> Task:
         """The user's arguments as this loss reads them."""
-        return self.panel(*members_and_targets(predictions, y), classes)
+        return self.task(*members_and_targets(predictions, y), classes)
 
-    def unlabeled(self, predictions: Any, classes: Any) -> Panel:
-        return self.panel(Members(predictions, None), None, classes)
+    def unlabeled(self, predictions: Any, classes: Any) -> Task:
+        return self.task(Members(predictions, None), None, classes)
 
     def with_vote_rules(self, ties: str, abstain: Any) -> "Loss":
         """This loss under these rules for ties and abstentions, which only a vote takes."""
@@ -89,28 +97,28 @@ class Loss(ABC):
             )
         return self
 
-    def smooth(self, panel: Panel, floor: Any) -> None:
-        """Make the panel's probabilities at least ``floor``."""
+    def smooth(self, task: Task, floor: Any) -> None:
+        """Make the task's probabilities at least ``floor``."""
         raise InputError(argument("floor") + f" does nothing for {self.name} loss. Drop it.")
 
     @abstractmethod
-    def combined(self, panel: Panel, rows: slice, weights: Array) -> Array:
+    def combined(self, task: Task, rows: slice, weights: Array) -> Array:
         """The ensemble's prediction for these samples, in the user's own terms."""
 
     @abstractmethod
-    def blend(self, panel: Panel) -> Blend:
+    def combination(self, task: Task) -> Combination:
         """The combined prediction as a function of the weights, for a metric to judge."""
 
     @abstractmethod
-    def panel(self, members: Members, y: Array, classes: Any) -> Panel:
-        """The kind of panel that this loss works on. ``y`` is None without labels."""
+    def task(self, members: Members, y: Array, classes: Any) -> Task:
+        """The kind of task that this loss works on. ``y`` is None without labels."""
 
     @abstractmethod
-    def evidence(self, block: Block) -> Array:
+    def evidence(self, block: TaskBlock) -> Array:
         """Reduce a block to what decides the loss of any weighted ensemble on it."""
 
-    def all_evidence(self, panel: Panel) -> Array:
-        return np.concatenate([self.evidence(panel.block(rows)) for rows in panel.parts()], axis=1)
+    def all_evidence(self, task: Task) -> Array:
+        return np.concatenate([self.evidence(task.block(rows)) for rows in task.parts()], axis=1)
 
     @abstractmethod
     def of_members(self, evidence: Array) -> Array:
@@ -121,7 +129,7 @@ class Loss(ABC):
         """The ensemble's loss on each sample. Weights are one per member, or members x samples."""
 
     @abstractmethod
-    def of_best_constant(self, panel: Panel) -> float:
+    def of_best_constant(self, task: Task) -> float:
         """The lowest mean loss of one prediction that is made for every sample."""
 
     def ensemble_losses(self, evidence: Array, weights: Array, counts: Array) -> EnsembleLosses:
@@ -131,9 +139,9 @@ class Loss(ABC):
 
     def by_size(self, evidence: Array, sizes: Array) -> tuple[Array, bool]:
         """The mean loss of the subsets of each size, and whether that is exact."""
-        return _subsets.mean_losses(self.of_ensemble, evidence, sizes)
+        return mean_losses(self.of_ensemble, evidence, sizes)
 
-    def extrapolated(self, panel: Panel, evidence: Array, sizes: Array) -> Array:
+    def extrapolated(self, task: Task, evidence: Array, sizes: Array) -> Array:
         """The expected loss of more members of the same kind, for a convex loss.
 
         It is a polynomial in 1 / (m + 1) through the larger subsets. The plain a + b/m bends too
@@ -156,24 +164,26 @@ class Loss(ABC):
         raise InputError(f"the {self.name} errors of {members} overflow. Scale the values down.")
 
     @abstractmethod
-    def diversity_terms(self, block: Block, evidence: Array, weights: Array, tight: bool) -> Array:
+    def diversity_terms(
+        self, block: TaskBlock, evidence: Array, weights: Array, tight: bool
+    ) -> Array:
         """The paper's f, whose variance is the diversity, as members x samples x outputs."""
 
     def mean_and_variance(self, terms: Array, weights: Array) -> tuple[Array, Array]:
         """The mean of those terms over the members, and their variance on each sample."""
-        return _diversity.mean_and_variance(terms, weights)
+        return mean_and_variance(terms, weights)
 
     @abstractmethod
-    def residual_products(self, block: Block, evidence: Array, counts: Array) -> Array:
+    def residual_products(self, block: TaskBlock, evidence: Array, counts: Array) -> Array:
         """For each pair of members, the inner product of their predictions minus the targets."""
 
     @abstractmethod
-    def disagreement(self, block: Block, weights: Array) -> Array:
+    def disagreement(self, block: TaskBlock, weights: Array) -> Array:
         """How much the members differ on each sample, without labels."""
 
-    def pairwise(self, panel: Panel, measure: str) -> Array:
+    def pairwise(self, task: Task, measure: str) -> Array:
         """One of ``pairwise_measures``, as a matrix of members x members."""
-        covariance = self._covariance(panel)
+        covariance = self._covariance(task)
         if measure == "covariance":
             return covariance
         scales = np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
@@ -188,16 +198,16 @@ class Loss(ABC):
         """What fitted weights minimise."""
 
     @abstractmethod
-    def bounded(self, panel: Panel, limit: Any) -> BoundedEvidence:
+    def bounded(self, task: Task, limit: Any) -> BoundedEvidence:
         """The evidence for a certificate. ``limit`` is the value of this loss's option."""
 
-    def _covariance(self, panel: Panel) -> Array:
-        weights, n = panel.weights(None), panel.members.n
+    def _covariance(self, task: Task) -> Array:
+        weights, n = task.weights(None), task.members.n
         origin: Array = None
         sums: Array = 0
         products: Array = 0
-        for rows in panel.parts():
-            block = panel.block(rows)
+        for rows in task.parts():
+            block = task.block(rows)
             terms = self.diversity_terms(block, self.evidence(block), weights, tight=False)
             if origin is None:
                 origin = terms[:, :1]  # near the mean, so that little cancels
@@ -217,7 +227,7 @@ def registered(loss: _LossClass) -> _LossClass:
     return loss
 
 
-def combining(kind: Kind) -> Loss:
+def combining(kind: OutputKind) -> Loss:
     """The usual loss for this kind of prediction."""
     return next(loss for loss in LOSSES.values() if loss.combines == kind)
 
@@ -226,3 +236,73 @@ def named(name: Any) -> Loss:
     if not isinstance(name, str) or name not in LOSSES:
         raise InputError(argument("loss") + f" must be one of {', '.join(LOSSES)}, not {name!r}.")
     return LOSSES[name]
+
+
+def mean_and_variance(f: Array, weights: Array) -> tuple[Array, Array]:
+    """The weighted mean of f over members, and its variance on each sample.
+
+    ``f`` is members x samples x outputs, and may be a tensor. The outputs' variances are averaged.
+    """
+    xp = namespace(f)
+    # Measured from one member, so that identical members give exactly 0.
+    anchor = xp.take(f, xp.argmax(weights)[None], axis=0)
+    offsets = f - anchor
+    mean = xp.tensordot(weights, offsets, axes=1)
+    variances = xp.tensordot(weights, (offsets - mean) ** 2, axes=1)
+    return anchor[0] + mean, xp.mean(variances, axis=1)
+
+
+def likelihood_scale(mean_ratio: Array, tight: bool) -> Array:
+    """The factor that turns p / max p into cross-entropy's f. ``mean_ratio`` is E p / max p."""
+    return curvature(mean_ratio) ** 0.5 if tight else 0.5**0.5
+
+
+def curvature(mean_ratio: Array) -> Array:
+    """The factor h of the tight cross-entropy form (Masegosa 2020), from x = E p / max p.
+
+    With u = 1 - x it is (ln x + u / x) / u^2. That cancels as u nears 0, where its series,
+    1/2 + 2u/3 + 3u^2/4 + ..., takes over.
+    """
+    xp = namespace(mean_ratio)
+    u = 1 - mean_ratio
+    series = sum((k - 1) / k * u ** (k - 2) for k in range(2, 14))
+    x = xp.where(u < 0.05, 0.5, mean_ratio)
+    return xp.where(u < 0.05, series, (xp.log(x) + (1 - x) / x) / (1 - x) ** 2)
+
+
+# About this many predictions are drawn for each size.
+_DRAWS = 2**24
+_MOST_ROUNDS = 256
+
+
+def subset_sizes(members: int) -> Array:
+    """Every size up to 16, and from there sizes that grow by a quarter or so."""
+    if members <= 16:
+        return np.arange(1, members + 1)
+    larger = np.geomspace(16, members, 2 + int(3 * math.log2(members / 16))).round()
+    return np.union1d(np.arange(1, 16), larger.astype(int))
+
+
+def mean_losses(
+    of_ensemble: Callable[[Array, Array], Array], evidence: Array, sizes: Array
+) -> tuple[Array, bool]:
+    """The mean loss of the subsets of each size, and whether every subset was tried."""
+    m, n = evidence.shape[:2]
+    rounds = min(max(_DRAWS // evidence.size, 1), _MOST_ROUNDS)
+
+    def loss(subset: Array) -> float:
+        equal = np.full(len(subset), 1 / len(subset))
+        parts = (of_ensemble(subset[:, rows], equal).sum() for rows in slices(n, 2**14))
+        return float(sum(parts) / n)
+
+    sums = np.zeros(len(sizes))
+    is_drawn = np.array([math.comb(m, size) > rounds for size in sizes])
+    for i in np.flatnonzero(~is_drawn):
+        sums[i] = np.mean([loss(evidence[[*kept]]) for kept in combinations(range(m), sizes[i])])
+    rng = np.random.default_rng(0)
+    for _ in range(rounds if is_drawn.any() else 0):
+        # Each sample draws members of its own, so that the luck of the draw averages out.
+        order = rng.permuted(np.broadcast_to(np.arange(m, dtype=np.int32), (n, m)), axis=1)
+        shuffled = evidence[order.T, np.arange(n)]
+        sums[is_drawn] += [loss(shuffled[:size]) / rounds for size in sizes[is_drawn]]
+    return sums, not is_drawn.any()

@@ -7,13 +7,17 @@ import numpy as np
 
 from diversa._core._arrays import Array
 from diversa._core._errors import message, warn
-from diversa.ensemble import _diversity
-from diversa.ensemble._blend import Blend
-from diversa.ensemble._members import Members
-from diversa.ensemble._objectives import Likelihood, Objective
-from diversa.ensemble._panel import Block, Panel, Probabilities
-from diversa.ensemble._sums import gram, mix
-from diversa.ensemble.losses._base import BoundedEvidence, BoundingOption, Loss, registered
+from diversa.ensemble.inputs._members import Members
+from diversa.ensemble.inputs._task import TaskBlock, Probabilities, Task
+from diversa.ensemble.losses._base import (
+    BoundedEvidence,
+    BoundingOption,
+    Loss,
+    likelihood_scale,
+    registered,
+)
+from diversa.ensemble.weights._combination import Combination, gram, mix
+from diversa.ensemble.weights._objectives import Likelihood, Objective
 
 
 @registered
@@ -33,27 +37,27 @@ class CrossEntropy(Loss):
         ),
     )
 
-    def panel(self, members: Members, y: Array, classes: Any) -> Panel:
+    def task(self, members: Members, y: Array, classes: Any) -> Task:
         return Probabilities(members, y, classes)
 
-    def smooth(self, panel: Panel, floor: Any) -> None:
-        assert isinstance(panel, Probabilities)
-        panel.floor = panel.checked_floor(floor)
+    def smooth(self, task: Task, floor: Any) -> None:
+        assert isinstance(task, Probabilities)
+        task.floor = task.checked_floor(floor)
 
-    def combined(self, panel: Panel, rows: slice, weights: Array) -> Array:
-        assert isinstance(panel, Probabilities)
-        return panel.as_given(np.minimum(mix(panel.block(rows).outputs, weights), 1))
+    def combined(self, task: Task, rows: slice, weights: Array) -> Array:
+        assert isinstance(task, Probabilities)
+        return task.as_given(np.minimum(mix(task.block(rows).outputs, weights), 1))
 
-    def blend(self, panel: Panel) -> Blend:
-        assert isinstance(panel, Probabilities)
+    def combination(self, task: Task) -> Combination:
+        assert isinstance(task, Probabilities)
 
         def combined(scores: Array) -> Array:
-            return panel.as_given(scores.T.clip(0, 1))
+            return task.as_given(scores.T.clip(0, 1))
 
-        outputs, y = panel.by_column(panel.free_columns), panel.classes[panel.y]
-        return Blend("probabilities", outputs, panel.y, panel.n_classes, y, combined)
+        outputs, y = task.by_column(task.free_columns), task.classes[task.y]
+        return Combination("probabilities", outputs, task.y, task.n_classes, y, combined)
 
-    def evidence(self, block: Block) -> Array:
+    def evidence(self, block: TaskBlock) -> Array:
         return block.outputs[:, np.arange(len(block.truth)), block.truth].astype(np.float64)
 
     def of_members(self, evidence: Array) -> Array:
@@ -63,8 +67,8 @@ class CrossEntropy(Loss):
     def of_ensemble(self, evidence: Array, weights: Array) -> Array:
         return self.of_members(mix(evidence, weights))
 
-    def of_best_constant(self, panel: Panel) -> float:
-        shares = panel.class_shares()
+    def of_best_constant(self, task: Task) -> float:
+        shares = task.class_shares()
         return float(shares @ self.of_members(shares))
 
     def report_infinite(self, members: str) -> None:
@@ -78,21 +82,23 @@ class CrossEntropy(Loss):
             RuntimeWarning,
         )
 
-    def diversity_terms(self, block: Block, evidence: Array, weights: Array, tight: bool) -> Array:
+    def diversity_terms(
+        self, block: TaskBlock, evidence: Array, weights: Array, tight: bool
+    ) -> Array:
         present = evidence * (weights > 0)[:, None]
         largest = present.max(axis=0)
         # Where every member gives 0 they are identical, as they are where all give the same.
         ratios = np.divide(present, largest, out=np.ones_like(present), where=largest > 0)
-        return (ratios * _diversity.likelihood_scale(weights @ ratios, tight))[:, :, None]
+        return (ratios * likelihood_scale(weights @ ratios, tight))[:, :, None]
 
-    def residual_products(self, block: Block, evidence: Array, counts: Array) -> Array:
+    def residual_products(self, block: TaskBlock, evidence: Array, counts: Array) -> Array:
         true_class = (slice(None), np.arange(len(block.truth)), block.truth)
         block.outputs[true_class] -= 1  # the block is our own copy, and another would cost a pass
         products = gram(block.outputs, counts)
         block.outputs[true_class] = evidence
         return products
 
-    def disagreement(self, block: Block, weights: Array) -> Array:
+    def disagreement(self, block: TaskBlock, weights: Array) -> Array:
         from scipy.special import entr
 
         p = block.outputs.astype(np.float64)
@@ -114,9 +120,9 @@ class CrossEntropy(Loss):
     def objective(self, evidence: Array, mask: Array, counts: Array) -> Objective:
         return Likelihood(evidence, mask, counts)
 
-    def bounded(self, panel: Panel, limit: Any) -> BoundedEvidence:
-        assert isinstance(panel, Probabilities)
-        floor, classes = panel.checked_floor(limit), panel.n_classes
-        smoothed = (1 - classes * floor) * self.all_evidence(panel) + floor
+    def bounded(self, task: Task, limit: Any) -> BoundedEvidence:
+        assert isinstance(task, Probabilities)
+        floor, classes = task.checked_floor(limit), task.n_classes
+        smoothed = (1 - classes * floor) * self.all_evidence(task) + floor
         assumption = f"every probability p is smoothed to (1 - {classes} * {floor:g}) p + {floor:g}"
         return BoundedEvidence(smoothed, 0, -math.log(floor), (assumption,))

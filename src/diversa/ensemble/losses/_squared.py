@@ -7,13 +7,16 @@ import numpy as np
 
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError, Message, argument, message
-from diversa.ensemble._blend import Blend
-from diversa.ensemble._members import Members
-from diversa.ensemble._objectives import LeastSquares, Objective
-from diversa.ensemble._pairs import pair_losses, residual_pair_sums
-from diversa.ensemble._panel import Block, Panel, Values
-from diversa.ensemble._sums import gram, mix
+from diversa.ensemble.inputs._members import Members
+from diversa.ensemble.inputs._task import TaskBlock, Task, Values
 from diversa.ensemble.losses._base import BoundedEvidence, BoundingOption, Loss, registered
+from diversa.ensemble.weights._combination import Combination, gram, mix
+from diversa.ensemble.weights._objectives import (
+    LeastSquares,
+    Objective,
+    pair_losses,
+    residual_pair_sums,
+)
 
 
 @registered
@@ -33,25 +36,25 @@ class Squared(Loss):
         ),
     )
 
-    def panel(self, members: Members, y: Array, classes: Any) -> Panel:
+    def task(self, members: Members, y: Array, classes: Any) -> Task:
         return Values(members, y)
 
-    def combined(self, panel: Panel, rows: slice, weights: Array) -> Array:
-        assert isinstance(panel, Values)
-        return panel.as_given(mix(panel.block(rows).outputs, weights))
+    def combined(self, task: Task, rows: slice, weights: Array) -> Array:
+        assert isinstance(task, Values)
+        return task.as_given(mix(task.block(rows).outputs, weights))
 
-    def blend(self, panel: Panel) -> Blend:
-        assert isinstance(panel, Values)
-        outputs = panel.by_column(lambda rows: panel.block(rows).outputs)
-        targets = panel.y.reshape(len(panel.y), -1).astype(np.float64)
-        y = panel.as_given(targets)  # a column against a row would broadcast in a user's metric
+    def combination(self, task: Task) -> Combination:
+        assert isinstance(task, Values)
+        outputs = task.by_column(lambda rows: task.block(rows).outputs)
+        targets = task.y.reshape(len(task.y), -1).astype(np.float64)
+        y = task.as_given(targets)  # a column against a row would broadcast in a user's metric
 
         def combined(scores: Array) -> Array:
-            return panel.as_given(scores.T)
+            return task.as_given(scores.T)
 
-        return Blend("values", outputs, targets.T, targets.shape[1], y, combined)
+        return Combination("values", outputs, targets.T, targets.shape[1], y, combined)
 
-    def evidence(self, block: Block) -> Array:
+    def evidence(self, block: TaskBlock) -> Array:
         return block.outputs - block.truth
 
     def of_members(self, evidence: Array) -> Array:
@@ -60,8 +63,8 @@ class Squared(Loss):
     def of_ensemble(self, evidence: Array, weights: Array) -> Array:
         return np.mean(mix(evidence, weights) ** 2, axis=1)
 
-    def of_best_constant(self, panel: Panel) -> float:
-        return float(np.var(panel.y, axis=0, dtype=np.float64).mean())
+    def of_best_constant(self, task: Task) -> float:
+        return float(np.var(task.y, axis=0, dtype=np.float64).mean())
 
     def by_size(self, evidence: Array, sizes: Array) -> tuple[Array, bool]:
         """The closed form: the loss falls as 1/m, at the rate of the unbiased diversity."""
@@ -70,16 +73,18 @@ class Squared(Loss):
         diversity = max(self.of_members(evidence).mean() - whole, 0) * n_members / (n_members - 1)
         return whole + diversity * (1 / sizes - 1 / n_members), True
 
-    def extrapolated(self, panel: Panel, evidence: Array, sizes: Array) -> Array:
+    def extrapolated(self, task: Task, evidence: Array, sizes: Array) -> Array:
         return self.by_size(evidence, sizes)[0]
 
-    def diversity_terms(self, block: Block, evidence: Array, weights: Array, tight: bool) -> Array:
+    def diversity_terms(
+        self, block: TaskBlock, evidence: Array, weights: Array, tight: bool
+    ) -> Array:
         return block.outputs
 
-    def residual_products(self, block: Block, evidence: Array, counts: Array) -> Array:
+    def residual_products(self, block: TaskBlock, evidence: Array, counts: Array) -> Array:
         return gram(evidence, counts)
 
-    def disagreement(self, block: Block, weights: Array) -> Array:
+    def disagreement(self, block: TaskBlock, weights: Array) -> Array:
         return self.mean_and_variance(block.outputs, weights)[1]
 
     def pair_sums(self, evidence: Array, mask: Array) -> Array:
@@ -88,20 +93,20 @@ class Squared(Loss):
     def objective(self, evidence: Array, mask: Array, counts: Array) -> Objective:
         return LeastSquares(pair_losses(self.pair_sums, evidence, mask, counts))
 
-    def bounded(self, panel: Panel, limit: Any) -> BoundedEvidence:
+    def bounded(self, task: Task, limit: Any) -> BoundedEvidence:
         low, high = _checked_range(limit)
         outside = f"outside the range {low:g} to {high:g}"
-        if panel.y.min() < low or panel.y.max() > high:
+        if task.y.min() < low or task.y.max() > high:
             raise InputError(
-                f"y runs from {panel.y.min():g} to {panel.y.max():g}, {outside}. Widen it."
+                f"y runs from {task.y.min():g} to {task.y.max():g}, {outside}. Widen it."
             )
         evidence = []
-        for rows in panel.parts():
-            block = panel.block(rows)
+        for rows in task.parts():
+            block = task.block(rows)
             is_outside = (block.outputs < low) | (block.outputs > high)
             if is_outside.any():
                 fix = f"That is {outside}. Widen it, or clip the predictions, here and in use."
-                raise panel.members.error_at(is_outside, block.outputs, rows, fix)
+                raise task.members.error_at(is_outside, block.outputs, rows, fix)
             evidence.append(self.evidence(block))
         most = (high - low) ** 2
         assumption = f"targets and predictions always lie from {low:g} to {high:g}"

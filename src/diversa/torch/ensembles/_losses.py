@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from diversa._core._errors import InputError
-from diversa.ensemble import _diversity
+from diversa.ensemble.losses._base import likelihood_scale, mean_and_variance
 
 
 class Terms(NamedTuple):
@@ -67,7 +67,7 @@ class TrainingLoss(ABC):
 
 def _variance(f: Tensor) -> Tensor:
     """The variance over equally weighted members, of f as members x batch x outputs."""
-    spread: Tensor = _diversity.mean_and_variance(f, f.new_full((len(f),), 1 / len(f)))[1]
+    spread: Tensor = mean_and_variance(f, f.new_full((len(f),), 1 / len(f)))[1]
     return spread
 
 
@@ -77,7 +77,7 @@ def _likelihood_terms(logs: Tensor, tight: bool) -> Terms:
     largest = logs.detach().amax(0)
     ratios = (logs - largest).exp()
     mean = ratios.detach().mean(0)
-    f = ratios * _diversity.likelihood_scale(mean, tight)
+    f = ratios * likelihood_scale(mean, tight)
     return Terms(-logs, _variance(f[:, :, None]), 0 - largest - mean.log())
 
 

@@ -1,7 +1,6 @@
-"""A panel is a checked table of members x samples, beside the truth, in the form a loss works on.
+"""The members beside the truth, checked for what a loss needs: values, votes or probabilities.
 
-Regression gives values, and classification gives labels as codes, or probabilities. Codes rise with
-the labels, so the smallest code is the smallest label.
+Labels become codes that rise with them, so the smallest code is the smallest label.
 """
 
 from collections.abc import Callable
@@ -12,9 +11,14 @@ import numpy as np
 from diversa._core import _checks
 from diversa._core._arrays import Array, first_true, precision_of, to_numpy
 from diversa._core._errors import InputError, argument, message
-from diversa.ensemble._members import Members, as_array, checked_weights
-from diversa.ensemble._numbering import check_numbering
-from diversa.ensemble._spellings import check_text_labels, other_spelling
+from diversa.ensemble.inputs._members import (
+    Members,
+    as_array,
+    check_numbering,
+    check_text_labels,
+    checked_weights,
+    other_spelling,
+)
 
 # Rounding to half precision, or to three decimals, leaves a sum this close to 1.
 _ROUGHLY = 0.02
@@ -22,8 +26,8 @@ _NOT_PROBABILITIES = "If these are logits, apply a softmax first, or a sigmoid t
 _HOLDS_TEXT = message(" holds text labels, and this loss needs numbers. Use {--loss:zero_one}.")
 
 
-class Block(NamedTuple):
-    """Some consecutive samples of a panel."""
+class TaskBlock(NamedTuple):
+    """Some consecutive samples of a task."""
 
     #: Values or probabilities (members x samples x columns), or codes (members x samples).
     outputs: Array
@@ -33,7 +37,7 @@ class Block(NamedTuple):
     voting: Array = None
 
 
-class Panel:
+class Task:
     """The members' predictions and y, which is None without labels, read a block at a time."""
 
     #: About how many numbers make a block.
@@ -45,7 +49,7 @@ class Panel:
     def parts(self) -> list[slice]:
         return self.members.parts(self.cells)
 
-    def block(self, rows: slice) -> Block:
+    def block(self, rows: slice) -> TaskBlock:
         raise NotImplementedError
 
     def class_shares(self) -> Array:
@@ -104,8 +108,8 @@ class Panel:
             raise InputError(self.members.names[kinds.index("U")] + _HOLDS_TEXT)
 
 
-class Values(Panel):
-    """A panel of regression outputs."""
+class Values(Task):
+    """Regression: each member gives one or several values per sample."""
 
     def __init__(self, members: Members, y: Array) -> None:
         super().__init__(members, y)
@@ -124,20 +128,20 @@ class Values(Panel):
                 + message("For probabilities, use {--loss:cross_entropy}.")
             )
 
-    def block(self, rows: slice) -> Block:
+    def block(self, rows: slice) -> TaskBlock:
         values = self.members.block(rows).astype(np.float64, copy=False)
         self.members.check_finite(values, rows)
         if self.y is None:
-            return Block(values, None)
-        return Block(values, self.y[rows].reshape(values.shape[1:]).astype(np.float64))
+            return TaskBlock(values, None)
+        return TaskBlock(values, self.y[rows].reshape(values.shape[1:]).astype(np.float64))
 
     def as_given(self, values: Array) -> Array:
         """Reshape samples x columns to the shape of a member's predictions."""
         return values.reshape(len(values), *self.members.arrays[0].shape[1:])
 
 
-class Labels(Panel):
-    """A panel of votes."""
+class Votes(Task):
+    """Classification in which each member gives a label."""
 
     cells = 2**21
     #: members x samples, false where a member abstains. None if none may.
@@ -164,21 +168,21 @@ class Labels(Panel):
         if y is not None:
             check_numbering(members, self.y, declared)
 
-    def block(self, rows: slice) -> Block:
+    def block(self, rows: slice) -> TaskBlock:
         labels = self.members.block(rows)[:, :, 0]
         self.members.check_finite(labels, rows)
         voting = None if self.voting is None else self.voting[:, rows]
         if self.y is None:
-            return Block(_codes(labels, labels[0])[0], None, voting)
-        return Block(*_codes(labels, self.y[rows]), voting)
+            return TaskBlock(_codes(labels, labels[0])[0], None, voting)
+        return TaskBlock(*_codes(labels, self.y[rows]), voting)
 
     def labels(self, rows: slice) -> Array:
         """The votes as they were given, members x samples."""
         return self.members.block(rows)[:, :, 0]
 
 
-class Probabilities(Panel):
-    """A panel of probabilities. Each row is scaled to sum to 1, with its classes sorted."""
+class Probabilities(Task):
+    """Classification by probabilities. Each row is scaled to sum to 1, with its classes sorted."""
 
     def __init__(self, members: Members, y: Array, classes: Any) -> None:
         super().__init__(members, y)
@@ -240,7 +244,7 @@ class Probabilities(Panel):
             raise self.members.error_at((p < 0) | (p > 1), p, rows, fix)
         return p
 
-    def block(self, rows: slice) -> Block:
+    def block(self, rows: slice) -> TaskBlock:
         p = self._in_range(rows)
         if self.members.width == 1:
             p = np.concatenate([1 - p.astype(np.float64), p], axis=2)
@@ -255,7 +259,7 @@ class Probabilities(Panel):
         p = p / sums[:, :, None]
         if self.floor:
             p = (1 - self.n_classes * self.floor) * p + self.floor
-        return Block(p, None if self.y is None else self.y[rows])
+        return TaskBlock(p, None if self.y is None else self.y[rows])
 
     def _named_columns(self, y: Array, classes: Any) -> Array:
         """The class of each column: as given, or else its index, or -1 and 1 if y has those."""

@@ -1,8 +1,8 @@
-"""An ensemble's predictions, read from files or from frames in memory."""
+"""An ensemble's predictions and labels: stacked, in one table, or in a source per member."""
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,25 @@ from diversa.data._files import Files
 from diversa.data._reading import Options, Reading, column_names, listing, reading_notes
 from diversa.data._remote import expanded
 from diversa.data._sources import sources_of
-from diversa.data.meaning.predictions._reader import Request, interpret
-from diversa.data.meaning.predictions._roles import FOLDS
 from diversa.data.tables._frame import Frame, read_frame
-from diversa.ensemble._matching import matched
-from diversa.ensemble._member_names import counterparts
-from diversa.ensemble._members import Members, as_array, check_row_order
-from diversa.ensemble._predictions import Predictions
+from diversa.ensemble.files._alignment import row_orders
+from diversa.ensemble.files._columns import (
+    FOLDS,
+    MemberColumns,
+    abstentions_as_nan,
+    by_class,
+    by_output,
+    fill_abstentions,
+    likely_targets,
+    member_of,
+    members_in,
+    prediction_columns,
+    refusal,
+    sums_to_one,
+    target_columns,
+)
+from diversa.ensemble.files._predictions import Headings, Predictions, counterparts
+from diversa.ensemble.inputs._members import Members, as_array, check_row_order
 
 
 def read(
@@ -111,11 +123,11 @@ def read(
     has_training_rows = any(map(_has_training_rows, all_frames))
     beside = {"sample_weight": sample_weight, "groups": groups}
     class_names = column_names(classes, "classes")
-    request = Request(options, label_columns, class_names, beside, abstain)
+    settings = ReadSettings(options, label_columns, class_names, beside, abstain)
     if like is not None:
         is_a_member = bool(counterparts(named, like.members)) and _is_path(named[first])
-        request = replace(request, like=like._headings, is_a_file_a_member=is_a_member)
-    fields = interpret(frames, truth, held_out, request)
+        settings = replace(settings, like=like._headings, is_a_file_a_member=is_a_member)
+    fields = interpret(frames, truth, held_out, settings)
     if not all(frame.ids for frame in all_frames):  # so some rows were matched by position
         check_row_order(named, labels=labels, mask=[mask])
     notes = reading_notes([frame.reading for frame in all_frames])
@@ -235,3 +247,178 @@ def _copies_of_the_labels(by_member: dict[str, Array], y: Array) -> list[str]:
         copies=listing(copies),
     )
     return [note]
+
+
+@dataclass(frozen=True)
+class ReadSettings:
+    options: Options
+    label_columns: Sequence[str]
+    classes: Sequence[str]
+    #: By field of the result, the column that it is to hold.
+    beside: dict[str, str | None]
+    abstain: Any
+    like: Headings | None = None
+    #: Whether even a single file is one member, named after it.
+    is_a_file_a_member: bool = False
+
+
+def interpret(
+    frames: dict[str, Frame], truth: Frame | None, mask: Frame | None, settings: ReadSettings
+) -> dict[str, Any]:
+    """Fields of ``Predictions``. ``frames`` go by members' names, and ``truth`` may be one."""
+    everyone = [frame for frame in dict.fromkeys([*frames.values(), truth, mask]) if frame]
+    like, options = settings.like or Headings([], [], [], {}, []), settings.options
+    likely = settings.label_columns or (likely_targets(truth) if truth else ())
+    orders = row_orders(everyone, likely, like.ids)
+
+    def ordered(values: Array, frame: Frame) -> Array:
+        return values[orders[frame]] if frame in orders else values
+
+    fields: dict[str, Any] = dict.fromkeys(settings.beside)
+    for field, name in settings.beside.items():
+        if name is not None:
+            holder = _holder_of(name, field, [truth, *everyone] if truth else everyone)
+            fields[field] = ordered(holder.labels(name), holder)
+    targets = target_columns(truth, settings.label_columns, options) if truth else []
+    labeled = truth or next(iter(frames.values()))
+    flags = like.flags or _flags(
+        labeled, targets or [n for n in labeled.cells if n not in labeled.ids]
+    )
+    # Without labels, those of the predictions that these are like still say what a class is.
+    y = ordered(_targets(truth, targets), truth) if truth else np.array(like.labels)[:0]
+    vocabulary, members = y if truth else np.array(like.labels), []
+    for stem, frame in frames.items():
+        if settings.abstain is not None:
+            fill_abstentions(frame, settings.abstain, [*frame.ids, *targets])
+        its_y = y[np.argsort(orders[frame])] if frame in orders and truth else y
+        holds_labels = truth in frames.values()
+        names = prediction_columns(
+            frame, options, its_y, vocabulary, targets, holds_labels=holds_labels
+        )
+        is_alone = len(frames) == 1 and not settings.is_a_file_a_member
+        new = members_in(frame, names, stem, y) if is_alone else [member_of(frame, names, stem, y)]
+        members += [member._replace(values=ordered(member.values, frame)) for member in new]
+    outputs = (targets if truth and truth.named else like.outputs) or _shared_columns(members)
+    if y.ndim == 1 if truth else like.labels or sums_to_one(members[0].values):
+        arrays, known, columns = by_class(members, vocabulary, settings.classes)
+        outputs = outputs if len(outputs) == 1 else []
+    else:
+        (arrays, outputs), known, columns = by_output(members, outputs), None, {}
+    if settings.abstain is not None:
+        arrays = {
+            name: abstentions_as_nan(votes, settings.abstain) for name, votes in arrays.items()
+        }
+    with_ids = next((frame for frame in everyone if frame.ids), None)
+    id_names, ids = _ids(with_ids) if with_ids else ([], None)
+    return fields | {
+        "by_member": arrays,
+        "y": y if truth else None,
+        "classes": known,
+        "ids": ordered(ids, with_ids) if with_ids else None,
+        "mask": ordered(_mask(mask, list(arrays)), mask).T if mask else None,
+        "_abstain": None if settings.abstain is None else np.nan,
+        "_headings": Headings(id_names, outputs, _distinct_labels(vocabulary), columns, flags),
+    }
+
+
+def _holder_of(name: str, option: str, frames: Sequence[Frame]) -> Frame:
+    for frame in frames:
+        if name in frame.cells:
+            return frame
+    raise InputError(argument(option) + f" {name} is no column of the labels or the predictions.")
+
+
+def _flags(frame: Frame, names: list[str]) -> list[Any]:
+    if not names or any(frame.kind(name) != "flag" for name in names):
+        return []
+    spelled = {str(cell).strip().lower(): cell for cell in frame.cells[names[0]]}
+    return [spelled.get("false", False), spelled.get("true", True)]
+
+
+def _shared_columns(members: list[MemberColumns]) -> list[str]:
+    first = members[0].columns
+    return first if all(member.columns == first for member in members) else []
+
+
+def _distinct_labels(y: Array) -> list[Any]:
+    return np.unique(y).tolist() if y.ndim == 1 and y.dtype.kind != "f" else []
+
+
+def _targets(frame: Frame, names: list[str]) -> Array:
+    y = frame.matrix(names) if len(names) > 1 else frame.labels(names[0])
+    return y.ravel() if y.ndim == 2 and 1 in y.shape else y
+
+
+def _ids(frame: Frame) -> tuple[list[str], Array]:
+    names = [name for name in frame.ids if name not in frame.index] or frame.ids
+    columns = [np.asarray(frame.cells[name]) for name in names]
+    headings = ["" if name.startswith("(column ") else name for name in names]
+    return headings, columns[0] if len(columns) == 1 else np.stack(columns, axis=1, dtype=object)
+
+
+def _mask(frame: Frame, members: list[str]) -> Array:
+    """samples x members, from a stacked array or a table with a column per member."""
+    if frame.named and set(members) <= set(frame.cells):
+        return frame.matrix(members)
+    if frame.named and frame.is_table:
+        raise refusal(frame, "a mask needs a column for each of {a}.", a=listing(members))
+    mask = frame.matrix(["mask"] if "mask" in frame.cells else list(frame.cells))
+    return mask[:, 0].T if mask.ndim == 3 else mask
+
+
+def matched(data: Predictions, like: Predictions, *, is_one_source: bool) -> Predictions:
+    """The new predictions, with the members and classes of ``like`` in its order.
+
+    A single table may have further columns, which are left out. A further file is an error.
+    """
+    names = counterparts(like.members, data.members)
+    extra = [name for name in data.members if name not in names.values()]
+    if missing := [name for name in like.members if name not in names]:
+        rename = f", or give that name to one of {listing(extra)}" if extra else ""
+        raise InputError(f"the new predictions lack member {missing[0]!r}. Add it{rename}.")
+    if extra and not is_one_source:
+        raise InputError(
+            f"member {extra[0]!r} is only among the new predictions, so it has no weight. Drop it."
+        )
+    notes = [f"{new} is taken to be member {name}" for name, new in names.items() if new != name]
+    if extra:
+        notes.append(
+            f"left out of the new predictions, since they are not members: {listing(extra)}"
+        )
+    by_member = {name: _in_order(data, names[name], like, name) for name in like.members}
+    paths = data._paths + like._paths
+    return replace(
+        data, by_member=by_member, classes=like.classes, notes=data.notes + notes, _paths=paths
+    )
+
+
+def _in_order(data: Predictions, new_name: str, like: Predictions, name: str) -> Array:
+    """One member's new predictions, with its columns in the order of the earlier ones."""
+    values, earlier = data.by_member[new_name], like.by_member[name]
+    classes, wanted = _classes(data, values), _classes(like, earlier)
+    # A class that a member's file lacks was filled with zeros, so look at the files' own columns.
+    in_new_file = data._headings.classes.get(new_name, classes)
+    in_earlier_file = like._headings.classes.get(name, wanted)
+    if absent := [label for label in in_earlier_file if label not in in_new_file]:
+        fix = "Add it."
+        if data.classes is None:
+            fix = message("Add it, or list the columns' classes in order with {--classes}.")
+        raise InputError(
+            f"the new predictions of {new_name!r} have no column for {absent[0]!r}. " + fix
+        )
+    if unknown := [c for c in classes if c not in wanted]:
+        raise InputError(
+            f"the new predictions have a column for {unknown[0]!r}, which the earlier ones lack. "
+            "Give both the same columns."
+        )
+    if not classes:
+        return values.reshape(len(values), *earlier.shape[1:])
+    return values if classes == wanted else values[:, [classes.index(c) for c in wanted]]
+
+
+def _classes(data: Predictions, values: Array) -> list[Any]:
+    """The class of each column, or else its position. The list is empty for a single column."""
+    width = values[:1].size
+    if width == 1:
+        return []
+    return data.classes or list(range(width))

@@ -1,15 +1,19 @@
-"""Which columns hold ids, which the labels, and which predictions."""
+"""What a file's columns hold: ids, labels, or members and their classes.
+
+Throughout, ``y`` is empty if there are no labels.
+"""
 
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError, message
 from diversa._core._labels import plain_spelling
+from diversa.data import _cells
 from diversa.data._names import role
 from diversa.data._reading import Options, listing
 from diversa.data.tables._frame import Frame
@@ -198,3 +202,188 @@ def _counts_rows(frame: Frame, name: str) -> bool:
         return bool((np.diff(np.array(frame.cells[name][:200], dtype=float)) == 1).all())
     except (ValueError, TypeError):
         return False
+
+
+_PREDICTED_LABEL = re.compile(r"\W?(y.?)?pred(icted|iction)?(.label|.class)?", re.IGNORECASE)
+
+
+class MemberColumns(NamedTuple):
+    name: str
+    values: Array
+    #: The names of its columns, if the file names them.
+    columns: list[str]
+
+
+def members_in(frame: Frame, names: list[str], stem: str, y: Array) -> list[MemberColumns]:
+    """The members in the only file: a stacked array, or a column or group of columns each."""
+    if frame.is_table and len(frame.cells[names[0]]) != len(y) == len(names):
+        raise refusal(frame, "its axes look swapped. A table has a row per sample.")
+    if frame.is_table and (groups := _groups_of_probabilities(frame, names, stem)):
+        return groups
+    members = [
+        _member(frame, name, name if frame.named or names[1:] else stem, y) for name in names
+    ]
+    _, values, columns = members[0]
+    is_one = len(y) in (0, len(values)) and (sums_to_one(values) or values.shape == y.shape)
+    if len(members) == 1 and values.ndim > 1 and not is_one:
+        return [MemberColumns(str(i), member, columns) for i, member in enumerate(values)]
+    return members
+
+
+def member_of(frame: Frame, names: list[str], stem: str, y: Array) -> MemberColumns:
+    """The one member in one of several files: a column, or a column per class or output."""
+    if len(names) == 1:
+        return _member(frame, names[0], stem, y, is_class=frame.named and frame.is_table)
+    vectors = [name for name in names if frame.kind(name) == "vector"]
+    numbers = [name for name in names if frame.kind(name) == "number"]
+    kept = vectors or [n for n in numbers if y.ndim > 1 or not _PREDICTED_LABEL.fullmatch(n)]
+    if len(vectors) > 1 or (not vectors and len(kept) < 2):
+        raise refusal(frame, "choose its predictions with {--column}: {a}.", a=listing(names))
+    frame.reading.use.left_out |= {n: "beside the probabilities" for n in names if n not in kept}
+    frame.reading.use.used = kept if frame.named else []
+    if vectors:
+        return _member(frame, vectors[0], stem, y)
+    return MemberColumns(stem, frame.matrix(kept), kept if frame.named else [])
+
+
+def sums_to_one(values: Array) -> bool:
+    if values.ndim != 2 or values.dtype.kind == "U" or values.shape[1] < 2:
+        return False
+    return bool((np.abs(values[:1000].sum(axis=1, dtype=float) - 1) < 0.02).all())
+
+
+def _member(
+    frame: Frame, column: str, name: str, y: Array, *, is_class: bool = False
+) -> MemberColumns:
+    """``is_class`` says that the column's name may be a class. An archive may list its classes."""
+    is_label = frame.kind(column) != "vector" and not frame.spells_fractions(column)
+    is_text = y.dtype.kind == "U" and frame.is_table and is_label
+    values = frame.texts(column) if is_text else frame.labels(column)
+    if "classes" in frame.cells and not frame.is_table:
+        return MemberColumns(name, values, frame.words("classes").tolist())
+    return MemberColumns(name, values, [column] if is_class and values.ndim == 1 else [])
+
+
+def _groups_of_probabilities(frame: Frame, names: list[str], stem: str) -> list[MemberColumns]:
+    """All columns as one member's classes, or rf_cat, rf_dog, nn_cat, nn_dog as two members'."""
+    if {*map(frame.kind, names)} != {"number"} or not any(map(frame.spells_fractions, names)):
+        return []
+    if sums_to_one(matrix := frame.matrix(names)):
+        return [MemberColumns(stem, matrix, names if frame.named else [])]
+    for pattern in (r"(.+)[_.:\- ](.+)", r"(.+?)[_.:\- ](.+)"):  # either name may have a separator
+        groups: dict[str, dict[str, str]] = {}
+        for name in names:
+            parts = re.fullmatch(pattern, name)
+            groups.setdefault(parts[1] if parts else name, {})[name] = parts[2] if parts else ""
+        members = [MemberColumns(k, frame.matrix([*g]), [*g.values()]) for k, g in groups.items()]
+        if all(sums_to_one(member.values) for member in members):
+            return members
+    return []
+
+
+_AFFIXES = re.compile(
+    r"^\.?(?:(?:y|of|pred(?:icted)?|prob(?:a|s|ability)?|p|class|label|score)"
+    r"(?:[_ .:=(-]+|(?=\d)))+|(?<![_ .-])[_ .-]+(?:prob(?:a|s|ability)?|score|pred|hat)$|\)$",
+    re.IGNORECASE,
+)
+
+
+def by_class(
+    members: list[MemberColumns], y: Array, given: Sequence[str]
+) -> tuple[dict[str, Array], list[Any] | None, dict[str, list[Any]]]:
+    """The members with their columns in one order, the classes of those, and each one's own.
+
+    ``given`` says what the positions 0, 1, ... stand for, whether in columns, votes or labels.
+    """
+    labels, positions = set(y.tolist()), [str(i) for i in range(len(given))]
+    is_text = y.dtype.kind == "U"
+    spellings = {plain_spelling(label): label for label in labels} if is_text else {}
+
+    def class_of(column: str) -> Any:
+        name = column if column in labels or column in given else _AFFIXES.sub("", column)
+        if is_text:
+            return (
+                name
+                if name in labels or name in given
+                else spellings.get(plain_spelling(name), name)
+            )
+        if re.fullmatch(r"[+-]?\d{1,18}(\.0)?", name):
+            return int(name.removesuffix(".0"))
+        if name in given and name.lower() not in ("false", "true"):
+            return given.index(name)
+        return {"false": 0, "true": 1}.get(name.lower(), name)
+
+    # pred_0 beside pred_1 may number the members, but p_spam names a class.
+    are_alike = is_text or all(member.columns == members[0].columns for member in members)
+    arrays, named = {}, {}
+    for name, values, columns in members:
+        classes = [*map(class_of, given if columns == positions else columns)]
+        is_one_of_two = len(classes) == 1 and len(labels) == 2 and classes[0] in labels
+        if is_one_of_two and values.dtype.kind == "f" and are_alike and not columns[0].isdigit():
+            classes, values = [*labels - {*classes}, *classes], np.stack([1 - values, values], 1)
+        elif (
+            is_text and given and values.ndim == 1 and {*map(str, values)} <= {*positions} - labels
+        ):
+            values = np.array(given)[values.astype(int)]
+        arrays[name] = values
+        if len(classes) > 1:
+            named[name] = classes
+    if not named:
+        return arrays, [*map(class_of, given)] or None, named
+    classes = sorted(set().union(*named.values()), key=lambda c: (isinstance(c, str), c))
+    for name, values in arrays.items():
+        columns = named.get(name) or [*map(class_of, given or map(str, range(values[0].size)))]
+        are_labels = not labels or all(isinstance(c, str) == is_text for c in columns)
+        is_whole = values.shape[1:] == (len(set(columns)),) and {*columns} <= {*classes}
+        if not (are_labels and is_whole and labels <= {*classes}):
+            raise InputError(
+                f"the columns of {name} ({listing([*map(str, columns)])}) do not name the labels "
+                f"({listing([*map(str, sorted(labels or {*classes}, key=str))])}). Rename them, "
+                + message(
+                    "list the classes in order with {--classes}, or drop some with {--exclude}."
+                )
+            )
+        if columns != classes:  # a class that the member never saw gets zeros
+            arrays[name] = np.zeros((len(values), len(classes)), values.dtype)
+            arrays[name][:, [*map(classes.index, columns)]] = values
+    return arrays, classes, named
+
+
+def by_output(
+    members: list[MemberColumns], targets: list[str]
+) -> tuple[dict[str, Array], list[str]]:
+    """Several outputs, in the targets' order if they share names, or else the first member's.
+
+    With them come the outputs' names: the targets', or else the first member's.
+    """
+    names = [[c if c in targets else _AFFIXES.sub("", c) for c in m.columns] for m in members]
+    arrays = {}
+    for (name, values, _), columns in zip(members, names, strict=True):
+        wanted = next((order for order in (targets, names[0]) if set(order) == set(columns)), None)
+        arrays[name] = (
+            values[:, [*map(columns.index, wanted)]] if columns[1:] and wanted else values
+        )
+    return arrays, targets or members[0].columns
+
+
+# While columns are told apart and parsed, an abstention is a label that suits text and numbers.
+_STAND_IN = -987_654_321
+
+
+def fill_abstentions(frame: Frame, mark: Any, spared: Sequence[str]) -> None:
+    marks = {str(mark), f"{mark}.0", "nan"}
+
+    def filled(cell: Any) -> Any:
+        return str(_STAND_IN) if _cells.is_blank(cell) or str(cell).strip() in marks else cell
+
+    for name, cells in frame.cells.items():
+        if name not in spared and not isinstance(cells, np.ndarray):
+            frame.replace(name, list(map(filled, cells)))
+
+
+def abstentions_as_nan(votes: Array, mark: Any) -> Array:
+    """Among text, NaN is "nan"."""
+    if votes.dtype.kind == "U":
+        return np.where(np.isin(votes, [str(_STAND_IN), str(mark)]), "nan", votes)
+    number = float(mark) if _cells.kind(str(mark)) == "number" else np.nan
+    return np.where((votes == _STAND_IN) | (votes == number), np.nan, votes)

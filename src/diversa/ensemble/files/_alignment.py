@@ -9,8 +9,8 @@ import numpy as np
 
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError
-from diversa.data.meaning.predictions._roles import is_named_id, may_be_id
 from diversa.data.tables._frame import Frame
+from diversa.ensemble.files._columns import is_named_id, may_be_id
 
 _MEMBER_KEYS = re.compile(r"(model|member|estimator|seed|run)([ _]?(id|name))?", re.IGNORECASE)
 

@@ -1,0 +1,1 @@
+"""Predictions read from files and frames, and the files that are written from them."""

@@ -1,0 +1,407 @@
+"""An ensemble's predictions as they were read, and the files that are made from them."""
+
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from diversa._core._arrays import Array, to_numpy
+from diversa._core._errors import InputError, argument, message
+from diversa.data._reading import listing
+from diversa.ensemble.files._columns import sums_to_one
+from diversa.ensemble.inputs._members import Members, checked_weights
+from diversa.ensemble.weights import _metrics
+from diversa.ensemble.weights._combination import OutputKind, winner
+from diversa.storage._atomic import FilePath, check_destination, replacing
+from diversa.storage._records import inert
+
+
+class Headings(NamedTuple):
+    """What the sources call things, for an output and for other predictions of these members."""
+
+    ids: list[str]
+    #: The targets' names, or else the name of the one column that all members' files have.
+    outputs: list[str]
+    #: The distinct labels, unless the targets are values.
+    labels: list[Any]
+    #: By member, the classes that it has a column for, where it names them.
+    classes: dict[str, list[Any]]
+    #: How false and true were written, if those are the labels. They are read as 0 and 1.
+    flags: list[Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictions:
+    """What ``read`` found, with the rows of every input in one order.
+
+    Attributes
+    ----------
+    by_member
+        Each member's predictions, under its name. Passed in place of ``predictions``, it saves a
+        copy, and results and errors name the members.
+    y
+        The labels or targets. None if none were given.
+    classes
+        The class of each column of probabilities. None if the inputs do not say.
+    ids
+        The samples' ids as they were written, with a column each if there are several kinds.
+        None if there are none.
+    mask
+        members x samples, if one was given.
+    sample_weight, groups
+        The columns that were named for them, or None.
+    has_training_rows
+        Whether a column such as ``split`` marks some rows as training data.
+    notes
+        What was used, what was left out, and how rows were matched.
+
+    Examples
+    --------
+    >>> from diversa import ensemble
+    >>> data = ensemble.read({"forest": [0, 1], "net": [0, 0]}, labels=[0, 1])
+    >>> data.members, data.predictions.shape
+    (['forest', 'net'], (2, 2))
+    """
+
+    by_member: dict[str, Array]
+    y: Array
+    classes: list[Any] | None
+    ids: Array
+    mask: Array
+    sample_weight: Array
+    groups: Array
+    has_training_rows: bool
+    notes: list[str]
+    _headings: Headings
+    #: NaN if it was read with abstentions.
+    _abstain: float | None
+    #: The files that it was read from, which no output may replace.
+    _paths: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        n = len(self.by_member[self.members[0]])
+        return f"Predictions({n:,} samples; members {listing(self.members)})"
+
+    @property
+    def members(self) -> list[str]:
+        """The members' names."""
+        return list(self.by_member)
+
+    @cached_property
+    def predictions(self) -> Array:
+        """One array of members x samples, or members x samples x classes or outputs."""
+        arrays = list(self.by_member.values())
+        return np.stack([array.reshape(arrays[0].shape) for array in arrays])
+
+    def infer_loss(self, metric: Any = None) -> tuple[str, str]:
+        """Work out which loss these predictions and labels are most likely meant for.
+
+        Parameters
+        ----------
+        metric
+            The metric that you will judge them by, as for ``fit_weights``. It settles some doubts:
+            under ``"mae"``, whole numbers are values and not labels.
+
+        Returns
+        -------
+        tuple of str
+            The name of the loss, and the reason for it.
+
+        Examples
+        --------
+        >>> from diversa import ensemble
+        >>> ensemble.read({"forest": [0, 1], "net": [0, 0]}, labels=[0, 1]).infer_loss()
+        ('zero_one', 'the members give labels')
+        """
+        kinds = () if metric is None else _metrics.named(metric).kinds
+        return _inferred_loss(self.by_member, self.y, kinds)
+
+    def write(self, combined: Any, path: FilePath, *, as_labels: bool = False) -> None:
+        """Save combined predictions beside the samples' ids. Probabilities get a column per class.
+
+        Parameters
+        ----------
+        combined
+            What ``combine`` gives for these predictions.
+        path
+            A .csv, .tsv or .parquet file, or a .npy file, which holds no ids.
+        as_labels
+            Save each sample's most likely class in place of its probabilities.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> from diversa import ensemble
+        >>> data = ensemble.read({"forest": [1.5, 2.0], "net": [2.5, 5.0]})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "combined.csv")
+        ...     data.write(ensemble.combine(data.by_member, loss="squared"), path)
+        ...     path.read_text().split()
+        ['prediction', '2.0', '3.5']
+        """
+        path, combined = os.fspath(path), to_numpy(combined)
+        check_destination(path, self._paths, COMBINED_SUFFIXES)
+        shape = self.by_member[self.members[0]].shape
+        if combined.shape not in (shape, shape[:1]):
+            raise InputError(
+                f"combined has shape {combined.shape}, but a member's predictions have {shape}. "
+                "Pass what ensemble.combine gives for these."
+            )
+        if as_labels:
+            combined = self._most_likely(combined)
+        if self._headings.flags and combined.dtype.kind in "iu":
+            combined = np.array(self._headings.flags)[combined]
+        id_columns = [] if self.ids is None else self.ids.reshape(shape[0], -1).T
+        named_ids = dict(zip(self._headings.ids, id_columns, strict=True))
+        _save_combined(path, named_ids, self._column_names(combined[:1].size), combined)
+
+    def _most_likely(self, combined: Array) -> Array:
+        """Turn probabilities into labels. A vote's labels are returned as they are."""
+        if combined.dtype.kind != "f" or np.isnan(combined).any():
+            return combined
+        p = combined.reshape(len(combined), -1)
+        p = np.hstack([1 - p, p]) if p.shape[1] == 1 else p
+        if p.min() < 0 or not np.allclose(p.sum(axis=1), 1, atol=0.02):
+            raise InputError(
+                argument("as_labels")
+                + " is for probabilities, but these are other values. Drop it."
+            )
+        classes = np.array(self.classes or self._headings.labels or range(p.shape[1]))
+        order = np.argsort(classes)  # so that the smallest label wins a tie
+        return classes[order][winner(p[:, order])]
+
+    def _column_names(self, width: int) -> list[str]:
+        if len(self._headings.outputs) == width:
+            return self._headings.outputs
+        return ["prediction"] if width == 1 else list(map(str, self.classes or range(width)))
+
+    def write_weights(self, weights: Any, path: FilePath) -> None:
+        """Save the members' weights, scaled to sum to 1.
+
+        Parameters
+        ----------
+        weights
+            One per member, in the order of ``members`` or as a dict by name.
+        path
+            A .csv, .tsv or .json file, or a .npy file, which holds no names.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> from diversa import ensemble
+        >>> data = ensemble.read({"forest": [0, 1], "net": [0, 0]})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "weights.csv")
+        ...     data.write_weights([3, 1], path)
+        ...     path.read_text().split()
+        ['member,weight', 'forest,0.75', 'net,0.25']
+        """
+        path = os.fspath(path)
+        check_destination(path, self._paths, WEIGHTS_SUFFIXES)
+        shares = checked_weights(weights, Members(self.by_member, None))
+        _save_weights(path, dict(zip(self.members, shares.tolist(), strict=True)))
+
+    def read_weights(self, path: FilePath) -> Array:
+        """Load saved weights for these members.
+
+        Parameters
+        ----------
+        path
+            A file that ``write_weights`` saved. Weights are matched to members by name, or in a
+            .npy file by position.
+
+        Returns
+        -------
+        numpy.ndarray
+            The weights in the order of ``members``, scaled to sum to 1.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> from diversa import ensemble
+        >>> data = ensemble.read({"forest": [0, 1], "net": [0, 0]})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "weights.json")
+        ...     data.write_weights({"net": 1, "forest": 3}, path)
+        ...     data.read_weights(path)
+        array([0.75, 0.25])
+        """
+        weights = _load_weights(os.fspath(path), self.members)
+        return checked_weights(weights, Members(self.by_member, None))
+
+
+def _inferred_loss(predictions: Any, y: Array, kinds: Sequence[OutputKind] = ()) -> tuple[str, str]:
+    """The loss's name, and the reason. ``kinds`` are the predictions that the metric can judge."""
+    members = Members(predictions, None if y is None else len(y))
+    if list(kinds) == ["values"]:
+        return "squared", "the metric is one of regression"
+    if y is None:
+        return _without_labels(members)
+    if y.dtype.kind == "f" and (y != np.round(y)).any():
+        return "squared", "the targets have fractions"
+    if y[0].size > 1:
+        if np.isin(y, (0, 1)).all():
+            raise InputError(
+                message("y looks one-hot. Give one label per sample, or pass {--loss:squared}.")
+            )
+        return "squared", "there are several targets per sample"
+    if members.width > 1:
+        return "cross_entropy", "the members give a probability per class"
+    if not members.has_fractions():
+        return "zero_one", "the members give labels"
+    if y.dtype.kind != "U" and len(np.unique(y)) > 2:
+        return "squared", "the members give fractions, and the targets take many values"
+    for name, member in zip(members.names, map(to_numpy, members.arrays), strict=True):
+        if member.dtype.kind == "f" and ((member < 0) | (member > 1)).any():
+            if list(kinds) == ["probabilities", "values"]:
+                return "squared", "the members give scores that are not probabilities"
+            raise InputError(
+                message(
+                    "there are two classes, but {name} has values outside 0 to 1. If they are "
+                    "logits, apply a sigmoid first. For regression, pass {--loss:squared}.",
+                    name=name,
+                )
+            )
+    return "cross_entropy", "the members give the probability of one of two classes"
+
+
+def _without_labels(members: Members) -> tuple[str, str]:
+    if sums_to_one(to_numpy(members.arrays[0])):
+        return "cross_entropy", "the members give a probability per class"
+    if members.width > 1 or members.has_fractions():
+        return "squared", "the members give values, or one probability, to average"
+    return "zero_one", "the members give labels"
+
+
+COMBINED_SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
+
+
+def _save_combined(path: str, ids: dict[str, Array], names: list[str], combined: Array) -> None:
+    """Write the ids, unless it is a .npy file, and ``combined`` under the headings ``names``."""
+    suffix = Path(path).suffix.lower()
+    headings = [*ids, *names]
+    columns = [column.tolist() for column in ids.values()]
+    columns += map(_cells, combined.reshape(len(combined), -1).T)
+    with replacing(path) as file:
+        if suffix == ".npy":
+            np.save(file, combined.astype(str) if combined.dtype.kind == "O" else combined)
+        elif suffix == ".parquet":
+            import pyarrow as pa
+            import pyarrow.parquet as pq
+
+            pq.write_table(pa.table(list(map(pa.array, columns)), names=headings), file)
+        else:
+            file.write(delimited([headings, *zip(*columns, strict=True)], suffix))
+
+
+def _cells(column: Array) -> list[object]:
+    """A column's cells: empty for a sample without a vote, with labels as whole numbers."""
+    is_missing = column != column
+    if not is_missing.any():
+        return list(column.tolist())
+    if column.dtype.kind == "f" and not (column[~is_missing] % 1).any():
+        column = np.where(is_missing, 0, column).astype(np.int64)
+    return list(np.where(is_missing, None, column.astype(object)))
+
+
+WEIGHTS_SUFFIXES = (".csv", ".tsv", ".json", ".npy")
+_HEADER = ["member", "weight"]
+
+
+def _save_weights(path: str, weights: dict[str, float]) -> None:
+    suffix = Path(path).suffix.lower()
+    with replacing(path) as file:
+        if suffix == ".npy":
+            np.save(file, np.array(list(weights.values())))
+        elif suffix == ".json":
+            file.write(json.dumps(weights, indent=1).encode() + b"\n")
+        else:
+            rows = [(inert(name), weight) for name, weight in weights.items()]
+            file.write(delimited([_HEADER, *rows], suffix))
+
+
+def _load_weights(path: str, members: list[str]) -> Any:
+    """The saved weights, in the order of ``members``. Other names must have a weight of 0."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in WEIGHTS_SUFFIXES:
+        raise InputError(f"{path}: a file of weights ends in one of {', '.join(WEIGHTS_SUFFIXES)}.")
+    try:
+        if suffix == ".npy":
+            return np.load(path, allow_pickle=False)
+        saved = _named_weights(Path(path).read_bytes().decode("utf-8-sig"), suffix)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check its name.") from None
+    except (ValueError, TypeError, EOFError, csv.Error):
+        raise InputError(
+            f"{path} is not a file of weights, or it is damaged. It should give each member's "
+            "name once, with a number."
+        ) from None
+    alike = counterparts(members, saved)
+    names = [inert(name) if inert(name) in saved else alike.get(name) for name in members]
+    for member, name in zip(members, names, strict=True):
+        if name not in saved:
+            raise InputError(f"{path} has no weight for member {member!r}. Add one, or drop it.")
+    for name, weight in saved.items():
+        if weight and name not in names:
+            raise InputError(f"{path} gives weight to {name!r}, which is not a member. Add it.")
+    return [saved[str(name)] for name in names]
+
+
+def _named_weights(text: str, suffix: str) -> dict[str, float]:
+    """The weights by name. A wrong header or a repeated name is a ValueError."""
+    if suffix == ".json":
+        rows = json.loads(text, object_pairs_hook=list)
+    else:
+        header, *rows = filter(None, csv.reader(io.StringIO(text), delimiter=DELIMITERS[suffix]))
+        if header != _HEADER:
+            raise ValueError
+    weights = {name: float(weight) for name, weight in rows}
+    if len(weights) < len(rows):
+        raise ValueError
+    return weights
+
+
+_SPLITS = re.compile(
+    r"oof|cv|val|valid|validation|holdout|dev|train|test|new|sub|submission"
+    r"|preds?|predictions?|probas?|probs"
+)
+
+
+def counterparts(names: Iterable[str], others: Iterable[str]) -> dict[str, str]:
+    """Match each name to the same name among the others, or else to the only one that is alike.
+
+    Two names are alike if they differ only in case, punctuation, and words for a split. A name
+    without a match is left out.
+    """
+    names, others = list(names), list(others)
+    pairs = {name: name for name in names if name in others}
+    cores = {name: _core(name) for name in names if name not in pairs}
+    other_cores = {other: _core(other) for other in others if other not in pairs}
+    for name, core in cores.items():
+        alike = [other for other, other_core in other_cores.items() if other_core == core]
+        if core and len(alike) == 1 and list(cores.values()).count(core) == 1:
+            pairs[name] = alike[0]
+    return pairs
+
+
+def _core(name: str) -> list[str]:
+    """The words of a name, without those for a split."""
+    words = re.findall(r"\d+\.\d+|[^\W_]+", name.lower())
+    return [word for word in words if not _SPLITS.fullmatch(word)]
+
+
+DELIMITERS = {".csv": ",", ".tsv": "\t"}
+
+
+def delimited(rows: Iterable[Iterable[object]], suffix: str) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, delimiter=DELIMITERS[suffix], lineterminator="\n").writerows(rows)
+    return text.getvalue().encode(errors="backslashreplace")

@@ -1,0 +1,1 @@
+"""The members' predictions and the labels in memory, checked once."""

@@ -48,15 +48,15 @@ def main(wines: Path, folder: Path) -> None:
     write_predictions(train, test, folder)
 
     seen = ensemble.read(folder / "oof_*.csv", labels=folder / "labels.csv")
-    print(ensemble.cross_validate(seen.by_member, seen.y, loss="squared", metric="mae"))
-    weights = ensemble.fit_weights(seen.by_member, seen.y, loss="squared", metric="mae")
+    print(ensemble.cross_validate(seen, loss="squared", metric="mae"))
+    weights = ensemble.fit_weights(seen, loss="squared", metric="mae")
     new = ensemble.read(folder / "test_*.csv", like=seen)
-    combined = ensemble.combine(new.by_member, loss="squared", weights=weights)
+    combined = ensemble.combine(new, loss="squared", weights=weights)
     new.write(combined, folder / "submission.csv")
     dv.report(seen, folder / "ensemble.html")
 
     # The organiser's part.
-    equal = ensemble.combine(new.by_member, loss="squared")
+    equal = ensemble.combine(new, loss="squared")
     submitted = pd.read_csv(folder / "submission.csv", index_col="id").loc[test.index]
     for name, predicted in (("equal", equal), ("fitted", submitted)):
         print(

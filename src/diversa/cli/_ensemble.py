@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
@@ -15,8 +16,7 @@ from diversa._core._errors import InputError, for_command
 from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions
 from diversa.cli._ensemble_options import WEIGHTS, EnsembleOptions
-from diversa.cli._output import print_tables, say
-from diversa.ensemble import Certificate, CrossValidation, Decomposition, Predictions, losses
+from diversa.ensemble import Certificate, CrossValidation, Decomposition, Predictions
 from diversa.ensemble.files._predictions import COMBINED_SUFFIXES, WEIGHTS_SUFFIXES
 from diversa.ensemble.losses import LOSSES
 from diversa.storage._atomic import check_destination
@@ -56,25 +56,25 @@ class Explained(NamedTuple):
 
     def print(self) -> None:
         members = count(len(self.data.members), "member")
-        title = losses.named(self.parts.loss).title
+        title = LOSSES[self.parts.loss].title
         has_saved_weights = self.weights is not None and self.validation is None
         weighting = "with the saved weights" if has_saved_weights else "of equal weight"
-        say(f"{members} {weighting}, {len(self.data.y):,} samples, {title}")
-        say()
+        _output.say(f"{members} {weighting}, {len(self.data.y):,} samples, {title}")
+        _output.say()
         tables = self.parts._tables(self.weights)
         if self.validation is not None:
             tables += self.validation._tables()
-        print_tables([table._replace(caption="") for table in tables])
+        _output.print_tables([table._replace(caption="") for table in tables])
         if self.validation is not None:
-            say()
-            say(self.validation.verdict)
+            _output.say()
+            _output.say(self.validation.verdict)
         if self.certificate is None:
             return
-        say()
+        _output.say()
         if self.weights is not None:
-            say("For the weights above:")
+            _output.say("For the weights above:")
         for line in str(self.certificate).splitlines():
-            say(line)
+            _output.say(line)
 
     def page(self) -> "Page":
         from diversa.pages._ensemble import decomposition_page
@@ -184,33 +184,25 @@ def explained(
         notes.append(
             "the decomposition includes samples that members trained on, so it is optimistic"
         )
-    given: dict[str, Any] = {
-        "predictions": data.by_member,
-        "y": data.y,
-        "loss": loss,
-        "classes": data.classes,
-    }
-    untidy = {"sample_weight": data.sample_weight, "abstain": _abstain(settings)}
     weights = data.read_weights(settings.weights).tolist() if settings.weights else None
-    parts, floor = _decomposed(given | untidy | {"weights": weights}, settings)
+    parts, floor = _decomposed(data, loss, weights, settings)
     if floor is not None:
         notes.append(f"the decomposition is of probabilities smoothed to the floor of {floor:g}")
     validation = certificate = None
     if settings.reweighted:
-        fitting: dict[str, Any] = given | untidy | {"metric": settings.metric, "mask": data.mask}
         k = len(data.members) if settings.prune is None else settings.prune
-        weights = ensembles.prune(**fitting, k=k).tolist()
+        weights = ensembles.prune(data, k=k, loss=loss, metric=settings.metric).tolist()
         validation = ensembles.cross_validate(
-            **fitting, groups=data.groups, k=settings.prune, fit_weights=settings.fits_all
+            data, loss=loss, metric=settings.metric, k=settings.prune, fit_weights=settings.fits_all
         )
     if obstacle := _obstacle_to_certificate(loss, settings):
         notes.append(for_command(obstacle))
     else:
         certificate = ensembles.certify(
-            **given,
+            data,
+            loss=loss,
             weights=weights,
             delta=settings.delta,
-            mask=data.mask,
             fixed_weights=weights is None and settings.ties == "smallest",
             value_range=settings.value_range,
             floor=settings.floor,
@@ -225,11 +217,9 @@ def _only_combined(
     sources: list[str], files: FileOptions, settings: EnsembleOptions, output: str
 ) -> tuple[dict[str, Any], list[str]]:
     data = ensembles.read(sources, **_reading_options(files, settings))
-    notes, count = list(data.notes), len(data.members)
+    notes, m = list(data.notes), len(data.members)
     loss = _loss(data, settings, notes)
-    weights = (
-        data.read_weights(settings.weights).tolist() if settings.weights else [1 / count] * count
-    )
+    weights = data.read_weights(settings.weights).tolist() if settings.weights else [1 / m] * m
     notes += _written(data, loss, weights, settings, output)
     n = len(data.by_member[data.members[0]])
     return {"n_samples": n, "members": data.members, "loss": loss, "weights": weights}, notes
@@ -238,9 +228,7 @@ def _only_combined(
 def _written(
     new: Predictions, loss: str, weights: Any, settings: EnsembleOptions, output: str
 ) -> list[str]:
-    combined = ensembles.combine(
-        new.by_member, loss=loss, weights=weights, classes=new.classes, abstain=_abstain(settings)
-    )
+    combined = ensembles.combine(new, loss=loss, weights=weights)
     new.write(combined, output, as_labels=settings.as_labels)
     kind: str = LOSSES[loss].combines
     if kind == "votes" or settings.as_labels:
@@ -254,11 +242,6 @@ def _reading_options(files: FileOptions, settings: EnsembleOptions) -> dict[str,
     return {"classes": classes, "abstain": settings.abstain, **asdict(files)}
 
 
-def _abstain(settings: EnsembleOptions) -> float | None:
-    """Reading has turned every abstention into NaN."""
-    return None if settings.abstain is None else math.nan
-
-
 def _loss(data: Predictions, settings: EnsembleOptions, notes: list[str]) -> str:
     if settings.loss is not None:
         return str(settings.loss)
@@ -268,17 +251,24 @@ def _loss(data: Predictions, settings: EnsembleOptions, notes: list[str]) -> str
 
 
 def _decomposed(
-    given: dict[str, Any], settings: EnsembleOptions
+    data: Predictions, loss: str, weights: Any, settings: EnsembleOptions
 ) -> tuple[Decomposition, float | None]:
     """The floor is for the certificate, and for a decomposition that is infinite without it."""
-    given = given | {"tight": settings.tight, "ties": settings.ties}
+    decompose = partial(
+        ensembles.decompose,
+        data,
+        loss=loss,
+        weights=weights,
+        tight=settings.tight,
+        ties=settings.ties,
+    )
     with warnings.catch_warnings():
         if settings.floor is not None:
             warnings.simplefilter("ignore", RuntimeWarning)
-        parts = ensembles.decompose(**given)
+        parts = decompose()
     if settings.floor is None or math.inf not in parts.member_losses:
         return parts, None
-    return ensembles.decompose(**given, floor=settings.floor), settings.floor
+    return decompose(floor=settings.floor), settings.floor
 
 
 def _obstacle_to_certificate(loss: str, settings: EnsembleOptions) -> str | None:

@@ -10,7 +10,7 @@ from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, data_frame
 from diversa._core._errors import InputError, argument, message
 from diversa.ensemble import losses
-from diversa.ensemble.inputs._members import check_row_order
+from diversa.ensemble.files._predictions import unpacked
 from diversa.ensemble.inputs._task import Task
 from diversa.ensemble.losses._base import BoundedEvidence, Loss
 from diversa.ensemble.weights._objectives import (
@@ -64,17 +64,7 @@ class Certificate(Tabular):
 
     def __str__(self) -> str:
         assumptions = [f"- {assumption}" for assumption in self.assumptions]
-        return "\n".join([*self._statement(), "It assumes that:", *assumptions])
-
-    def _statement(self) -> list[str]:
-        what = losses.named(self.loss).certified
-        sentences = [
-            f"With probability {100 * (1 - self.delta):.10g}%, the {what} on new data is at most "
-            f"{_rounded_up(self.bound)}."
-        ]
-        if self.vacuous:
-            sentences.append(f"That is vacuous: a constant prediction reaches {self.guess:.4g}.")
-        return sentences
+        return "\n".join([*statement(self), "It assumes that:", *assumptions])
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, ready for strict JSON."""
@@ -87,14 +77,24 @@ class Certificate(Tabular):
     def _tables(self) -> list[TextTable]:
         bounds = [[name, str(_rounded_up(bound))] for name, bound in self.bounds.items()]
         return [
-            TextTable("\n".join(self._statement()), ["each bound alone", "value"], bounds),
+            TextTable("\n".join(statement(self)), ["each bound alone", "value"], bounds),
             TextTable("It assumes that", [""], [[line] for line in self.assumptions]),
         ]
 
 
+def statement(certificate: Certificate) -> list[str]:
+    """What it guarantees, in a sentence or two."""
+    what, chance = losses.named(certificate.loss).certified, 100 * (1 - certificate.delta)
+    bound = _rounded_up(certificate.bound)
+    sentences = [f"With probability {chance:.10g}%, the {what} on new data is at most {bound}."]
+    if certificate.vacuous:
+        sentences.append(f"That is vacuous: a constant prediction reaches {certificate.guess:.4g}.")
+    return sentences
+
+
 def certify(
     predictions: Any,
-    y: Any,
+    y: Any = None,
     *,
     loss: str,
     weights: Any = None,
@@ -140,10 +140,11 @@ def certify(
     >>> {name: round(bound, 4) for name, bound in certificate.bounds.items()}
     {'first_order': 0.0142, 'tandem': 0.0285, 'holdout': 0.003}
     """
+    given = unpacked(predictions, y, classes=classes, mask=mask)
+    given.refuse("certify", "sample_weight", "groups", "abstain")
     rule = losses.named(loss)
-    check_row_order(predictions, y=y, mask=mask)
-    task = rule.checked(predictions, y, classes)
-    weights, mask = task.weights(weights), task.mask(mask)
+    task = rule.checked(given.predictions, given.y, given.classes)
+    weights, mask = task.weights(weights), task.mask(given.mask)
     delta = _checks.positive(delta, argument("delta"))
     if delta >= 1:
         raise InputError(

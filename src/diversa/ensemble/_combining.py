@@ -14,7 +14,7 @@ from diversa._core import _memory
 from diversa._core._arrays import Array, slices
 from diversa._core._errors import InputError, argument
 from diversa.ensemble import losses
-from diversa.ensemble.inputs._members import check_row_order
+from diversa.ensemble.files._predictions import Arguments, unpacked
 from diversa.ensemble.losses import Loss
 from diversa.ensemble.weights import _metrics
 from diversa.ensemble.weights._combination import Combination
@@ -141,24 +141,14 @@ class MetricCriterion(Criterion):
         return int(np.nan_to_num(costs, nan=np.inf).argmin())
 
 
-def checked_criterion(
-    predictions: Any,
-    y: Any,
-    loss: str,
-    metric: Any,
-    sample_weight: Any,
-    mask: Any,
-    classes: Any,
-    abstain: Any,
-) -> tuple[Criterion, Array]:
+def checked_criterion(given: Arguments, loss: str, metric: Any) -> tuple[Criterion, Array]:
     """Check a fit's arguments. Return the criterion, and the indices of the samples that it covers.
 
     Samples of weight 0 are left out.
     """
-    rule = losses.named(loss).with_vote_rules("smallest", abstain)
-    check_row_order(predictions, y=y, sample_weight=sample_weight, mask=mask)
-    task = rule.checked(predictions, y, classes)
-    mask, counts = task.mask(mask), task.counts(sample_weight)
+    rule = losses.named(loss).with_vote_rules("smallest", given.abstain)
+    task = rule.checked(given.predictions, given.y, given.classes)
+    mask, counts = task.mask(given.mask), task.counts(given.sample_weight)
     if mask is not None and mask.all():
         mask = None
     metric = rule.default_metric if metric is None else metric
@@ -167,7 +157,7 @@ def checked_criterion(
         criterion = LossCriterion(rule, rule.all_evidence(task), mask, counts)
     else:
         measure = _metrics.named(metric)
-        check_suited(measure, rule)
+        _check_suited(measure, rule)
         criterion = MetricCriterion(
             measure, replace(rule.combination(task), counts=counts, mask=mask)
         )
@@ -183,7 +173,7 @@ def checked_criterion(
     return criterion, rows
 
 
-def check_suited(metric: Metric, loss: Loss) -> None:
+def _check_suited(metric: Metric, loss: Loss) -> None:
     if loss.combines not in metric.kinds:
         raise InputError(
             f"{metric.name} judges {' or '.join(metric.kinds)}, but {loss.name} loss combines "
@@ -223,9 +213,9 @@ def combine(
     >>> ensemble.combine([["cat", "dog"], ["cat", "cat"], ["dog", "dog"]], loss="zero_one").tolist()
     ['cat', 'dog']
     """
-    rule = losses.named(loss).with_vote_rules("smallest", abstain)
-    check_row_order(predictions)
-    task = rule.unlabeled(predictions, classes)
+    given = unpacked(predictions, classes=classes, abstain=abstain, needs_labels=False)
+    rule = losses.named(loss).with_vote_rules("smallest", given.abstain)
+    task = rule.checked(given.predictions, None, given.classes)
     weights = task.weights(weights)
     return np.concatenate([rule.combined(task, rows, weights) for rows in task.parts()])
 
@@ -239,7 +229,7 @@ _SWAP_ROUNDS = 3
 
 def fit_weights(
     predictions: Any,
-    y: Any,
+    y: Any = None,
     *,
     loss: str,
     metric: str | Callable[..., float] | None = None,
@@ -280,16 +270,17 @@ def fit_weights(
     >>> ensemble.fit_weights([[1, 1, 9], [-1, -1, -1]], [0, 0, 0], loss="squared", metric="mae")
     array([0.1, 0.9])
     """
-    criterion, _ = checked_criterion(
-        predictions, y, loss, metric, sample_weight, mask, classes, abstain
+    given = unpacked(
+        predictions, y, classes=classes, sample_weight=sample_weight, mask=mask, abstain=abstain
     )
+    criterion, _ = checked_criterion(given, loss, metric)
     return best_weights(criterion, None)
 
 
 def prune(
     predictions: Any,
-    y: Any,
-    k: int,
+    y: Any = None,
+    k: int | None = None,
     *,
     loss: str,
     metric: str | Callable[..., float] | None = None,
@@ -307,7 +298,8 @@ def prune(
     predictions, y, loss, metric, sample_weight, mask, classes, abstain
         As for ``fit_weights``, which also says what the weights are fitted for.
     k
-        How many members to keep. Fewer may end with any weight.
+        How many members to keep. Fewer may end with any weight. After what ``read`` returns, it
+        may be the second argument.
 
     Returns
     -------
@@ -320,11 +312,14 @@ def prune(
     >>> ensemble.prune([[1, 1], [2, 0], [-2, 0]], [0, 0], 2, loss="squared").round(3)
     array([0. , 0.5, 0.5])
     """
+    if k is None and isinstance(y, Integral):  # prune(data, 3), where data holds y
+        y, k = None, int(y)
     if k is None:
         raise InputError("k is None. Pass the number of members to keep, or use fit_weights.")
-    criterion, _ = checked_criterion(
-        predictions, y, loss, metric, sample_weight, mask, classes, abstain
+    given = unpacked(
+        predictions, y, classes=classes, sample_weight=sample_weight, mask=mask, abstain=abstain
     )
+    criterion, _ = checked_criterion(given, loss, metric)
     return best_weights(criterion, k)
 
 

@@ -11,8 +11,8 @@ from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, data_frame, figure, for_json
 from diversa._core._errors import InputError, argument, message, warn
 from diversa.ensemble import losses
-from diversa.ensemble.inputs._members import check_row_order
-from diversa.ensemble.inputs._task import TaskBlock, Probabilities, Task
+from diversa.ensemble.files._predictions import unpacked
+from diversa.ensemble.inputs._task import Probabilities, Task, TaskBlock
 from diversa.ensemble.losses._base import EnsembleLosses, Loss
 from diversa.ensemble.weights._combination import total, winner
 from diversa.measures._vendi import vendi
@@ -38,63 +38,33 @@ class Figures(NamedTuple):
     silent: float
 
 
-class Moments:
-    """The mean and variance of each column, a block of rows at a time (Chan, Golub and LeVeque)."""
+def _summed_up(
+    task: Task, loss: Loss, weights: Array, counts: Array, tight: bool
+) -> tuple[Figures, Array, Array]:
+    """The one pass over the samples, in threads. ``counts`` are their weights, or None.
 
-    def __init__(self) -> None:
-        self._n, self._mean, self._squares = 0.0, 0.0, 0.0
-
-    def add(self, rows: Array, counts: Array) -> None:
-        size = len(rows) if counts is None else counts.sum()
-        if not size:
-            return
-        n = self._n + size
-        mean = total(rows.T, counts) / size
-        shift = mean - self._mean
-        self._squares += total((rows - mean).T ** 2, counts) + shift**2 * (self._n * size / n)
-        self._mean = self._mean + shift * (size / n)
-        self._n = n
-
-    def mean(self) -> float:
-        return float(np.mean(self._mean))
-
-    def mean_variance(self) -> float:
-        return float(np.mean(self._squares) / self._n)
-
-
-class Summary(NamedTuple):
-    means: Figures
-    #: The moments, over samples, of the members' mean of the paper's f.
-    moments: Moments
-    sample_diversity: Array
-    diversity: float
-
-
-def summarize(task: Task, loss: Loss, weights: Array, counts: Array, tight: bool) -> Summary:
-    """Go through the task's blocks, in threads. ``counts`` are the samples' weights, or None."""
-    sample_diversity, moments = np.empty(task.members.n), Moments()
+    Beside the mean figures, it gives each sample's mean and variance of the paper's f.
+    """
+    n, has_probabilities = task.members.n, isinstance(task, Probabilities)
+    mean_terms = np.empty((n, task.members.width if loss.combines == "values" else 1))
+    variances = np.empty(n)
     totals: list[Array] = [0] * len(Figures._fields)
-    has_probabilities = isinstance(task, Probabilities)
 
-    def work(rows: slice) -> tuple[Figures, Array, Array]:
+    def work(rows: slice) -> Figures:
         block = task.block(rows)
         block_counts = None if counts is None else counts[rows]
         evidence = loss.evidence(block)
         terms = loss.diversity_terms(block, evidence, weights, tight)
-        mean_terms, sample_diversity[rows] = loss.mean_and_variance(terms, weights)
-        sums = _block_sums(block, evidence, loss, weights, block_counts, has_probabilities)
-        return sums, mean_terms, block_counts
+        mean_terms[rows], variances[rows] = loss.mean_and_variance(terms, weights)
+        return _block_sums(block, evidence, loss, weights, block_counts, has_probabilities)
 
-    def collect(result: tuple[Figures, Array, Array]) -> None:
-        sums, mean_terms, block_counts = result
+    def collect(sums: Figures) -> None:
         for i, addend in enumerate(sums):
             totals[i] = totals[i] + addend
-        moments.add(mean_terms, block_counts)
 
     _threads.for_each(work, task.parts(), collect, threaded=True, stage="Decomposing")
-    n = task.members.n if counts is None else counts.sum()
-    means = Figures._make(each / n for each in totals)
-    return Summary(means, moments, sample_diversity, float(total(sample_diversity, counts) / n))
+    size = n if counts is None else counts.sum()
+    return Figures._make(each / size for each in totals), mean_terms, variances
 
 
 def _block_sums(
@@ -204,11 +174,6 @@ class Decomposition(Tabular):
     abstention_share: float | None = None
     _keys: tuple[Any, ...] = field(default=(), repr=False)
 
-    @property
-    def _names(self) -> list[Any]:
-        """The members' own names, or else their positions."""
-        return list(self._keys or range(len(self.member_losses)))
-
     def to_dict(self) -> dict[str, Any]:
         """Every field but ``sample_diversity``, ready for strict JSON."""
         names = [name for name in vars(self) if name not in ("sample_diversity", "_keys")]
@@ -217,7 +182,11 @@ class Decomposition(Tabular):
     def to_frame(self) -> Any:
         """A pandas DataFrame with a row per member: its loss, and the ensemble's without it."""
         return data_frame(
-            {"member": self._names, "loss": self.member_losses, "loss_without": self.loss_without}
+            {
+                "member": member_names(self),
+                "loss": self.member_losses,
+                "loss_without": self.loss_without,
+            }
         )
 
     def _tables(self, weights: Sequence[float] | None = None) -> list[TextTable]:
@@ -235,7 +204,7 @@ class Decomposition(Tabular):
             ("gain", self.gain, "member loss - ensemble loss"),
             ("diversity", self.diversity, "the variance between members"),
             ("bound", self.bound, formula),
-            ("best member", self.member_losses[best], str(self._names[best])),
+            ("best member", self.member_losses[best], str(member_names(self)[best])),
             ("effective members", self.effective_members, "by how alike their errors are"),
             ("accuracy", self.averaged_accuracy, "of the averaged probabilities"),
             ("ties", self.tie_share or None, "the share of samples with a tied vote"),
@@ -246,7 +215,7 @@ class Decomposition(Tabular):
 
     def _members_table(self, weights: Sequence[float] | None) -> TextTable:
         columns = {
-            "member": [str(name) for name in self._names],
+            "member": [str(name) for name in member_names(self)],
             "loss": [figure(loss) for loss in self.member_losses],
             "change if removed": [self._change(float(loss)) for loss in self.loss_without],
         }
@@ -264,9 +233,14 @@ class Decomposition(Tabular):
         return sign + figure(change)
 
 
+def member_names(parts: Decomposition) -> list[Any]:
+    """The members' own names, or else their positions."""
+    return list(parts._keys or range(len(parts.member_losses)))
+
+
 def decompose(
     predictions: Any,
-    y: Any,
+    y: Any = None,
     *,
     loss: str,
     weights: Any = None,
@@ -284,7 +258,7 @@ def decompose(
     predictions
         members x samples (values, labels, or the probability of the second of two classes), or
         members x samples x classes or outputs. An array or a tensor, or a list or dict with one
-        per member.
+        per member. Or what ``read`` returns, which also stands for the arguments that it holds.
     y
         One label or target per sample.
     loss
@@ -322,17 +296,15 @@ def decompose(
     >>> parts.ensemble_loss, parts.member_loss, parts.diversity
     (0.5, 1.5, 1.0)
     """
-    rule = losses.named(loss).with_vote_rules(ties, abstain)
-    check_row_order(predictions, y=y, sample_weight=sample_weight)
-    task = rule.checked(predictions, y, classes)
+    given = unpacked(predictions, y, classes=classes, sample_weight=sample_weight, abstain=abstain)
+    rule = losses.named(loss).with_vote_rules(ties, given.abstain)
+    task = rule.checked(given.predictions, given.y, given.classes)
     if tight and not rule.has_tight_form:
         raise InputError(f"{rule.name} loss has no tight form. Drop " + argument("tight") + ".")
     if floor is not None:
         rule.smooth(task, floor)
-    counts, weights = task.counts(sample_weight), task.weights(weights)
-    summary = summarize(task, rule, weights, counts, tight)
-    parts = _decomposition(task, rule, weights, summary)
-    at_stake = float(summary.means.truth_tied)
+    counts, weights = task.counts(given.sample_weight), task.weights(weights)
+    parts, at_stake = _decomposition(task, rule, weights, counts, tight)
     sampling_noise = task.members.n**-0.5
     if ties == "smallest" and at_stake > max(sampling_noise, parts.ensemble_loss / 10):
         warn(
@@ -348,22 +320,29 @@ def decompose(
     return parts
 
 
-def _decomposition(task: Task, loss: Loss, weights: Array, summary: Summary) -> Decomposition:
-    means, moments = summary.means, summary.moments
+def _decomposition(
+    task: Task, loss: Loss, weights: Array, counts: Array, tight: bool
+) -> tuple[Decomposition, float]:
+    """The decomposition, and the share of the samples whose true class is in a tie."""
+    means, mean_terms, sample_diversity = _summed_up(task, loss, weights, counts, tight)
+    size = task.members.n if counts is None else counts.sum()
+    center = total(mean_terms.T, counts) / size
+    covariance = float(np.mean(total((mean_terms - center).T ** 2, counts)) / size)
+    diversity = float(total(sample_diversity, counts) / size)
     may_abstain = np.ndim(means.votes) > 0
     if may_abstain:
-        member_loss = moments.mean()
+        member_loss = float(center.mean())
         with np.errstate(invalid="ignore"):  # NaN for a member that never votes
             member_losses = means.member_losses / means.votes
     else:
         member_losses = means.member_losses
         member_loss = float(weights[weights > 0] @ member_losses[weights > 0])
     _report_infinite_losses(task, loss, member_losses)
-    ensemble_loss, diversity = float(means.ensemble_loss), summary.diversity
+    ensemble_loss = float(means.ensemble_loss)
     best = int(np.where(np.isnan(member_losses), np.inf, member_losses).argmin())
     bound = loss.alpha * max(member_loss - diversity, 0.0)
     gain = member_loss - ensemble_loss if np.isfinite(ensemble_loss) else float(means.gain)
-    return Decomposition(
+    parts = Decomposition(
         loss=loss.name,
         ensemble_loss=ensemble_loss,
         member_loss=member_loss,
@@ -371,19 +350,20 @@ def _decomposition(task: Task, loss: Loss, weights: Array, summary: Summary) -> 
         bound=bound,
         gain=gain,
         gap=gain if loss.alpha == 1 else member_loss - ensemble_loss / loss.alpha,
-        variance=moments.mean_variance() + diversity,
-        covariance=moments.mean_variance(),
+        variance=covariance + diversity,
+        covariance=covariance,
         effective_members=_effective_members(means.residual_products, weights),
         best_member=best,
         beats_best_condition=bool(bound < member_losses[best] * (1 - 1e-12)),
         averaged_accuracy=float(means.right) if isinstance(task, Probabilities) else None,
         member_losses=member_losses,
         loss_without=means.loss_without,
-        sample_diversity=summary.sample_diversity,
+        sample_diversity=sample_diversity,
         tie_share=float(means.tied) if loss.combines == "votes" else None,
         abstention_share=float(means.silent) if may_abstain else None,
         _keys=tuple(task.members.keys or ()),
     )
+    return parts, float(means.truth_tied)
 
 
 def _effective_members(products: Array, weights: Array) -> float:

@@ -7,11 +7,11 @@ import numpy as np
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError
 from diversa.ensemble import losses
-from diversa.ensemble.inputs._members import check_row_order
+from diversa.ensemble.files._predictions import unpacked
 
 
 def pairwise(
-    predictions: Any, y: Any, *, measure: str, loss: str = "zero_one", classes: Any = None
+    predictions: Any, y: Any = None, *, measure: str, loss: str = "zero_one", classes: Any = None
 ) -> Array:
     """A members x members matrix of how two members' errors relate.
 
@@ -44,8 +44,9 @@ def pairwise(
     if measure not in rule.pairwise_measures:
         known = ", ".join(rule.pairwise_measures)
         raise InputError(f"for {loss} loss, measure must be one of {known}, not {measure!r}.")
-    check_row_order(predictions, y=y)
-    return rule.pairwise(rule.checked(predictions, y, classes), measure)
+    given = unpacked(predictions, y, classes=classes)
+    given.refuse("pairwise", "sample_weight", "abstain")
+    return rule.pairwise(rule.checked(given.predictions, given.y, given.classes), measure)
 
 
 def disagreement(
@@ -75,10 +76,12 @@ def disagreement(
     >>> ensemble.disagreement([["cat", "cat"], ["cat", "dog"]], loss="zero_one", per_sample=True)
     array([0. , 0.5])
     """
-    rule = losses.named(loss)
-    check_row_order(predictions)
-    task = rule.unlabeled(predictions, None)
+    given = unpacked(predictions, needs_labels=False)
+    rule = losses.named(loss).with_vote_rules("smallest", given.abstain)
+    task = rule.checked(given.predictions, None, given.classes)
     weights = task.weights(weights)
     parts = [rule.disagreement(task.block(rows), weights) for rows in task.parts()]
     by_sample = np.concatenate(parts)
-    return by_sample if per_sample else float(by_sample.mean())
+    if per_sample:
+        return by_sample
+    return float(np.average(by_sample, weights=task.counts(given.sample_weight)))

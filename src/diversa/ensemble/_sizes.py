@@ -12,7 +12,7 @@ from diversa._core._display import Tabular, TextTable, data_frame, figure, for_j
 from diversa._core._errors import InputError, message
 from diversa.ensemble import losses
 from diversa.ensemble._validation import jackknife_margin
-from diversa.ensemble.inputs._members import check_row_order
+from diversa.ensemble.files._predictions import unpacked
 from diversa.ensemble.losses._base import subset_sizes
 
 # More members stop paying where doubling their number gains less than this share of the loss.
@@ -52,19 +52,7 @@ class SizeCurve(Tabular):
     _margins: Array = field(repr=False)
 
     def __str__(self) -> str:
-        return " ".join(self._sentences())
-
-    def _sentences(self) -> tuple[str, str]:
-        m, enough = int(self.sizes[-1]), self.enough
-        advice = (
-            f"More members stop paying at about {enough:,}: from there, doubling their number "
-            f"gains under {_WORTHWHILE:.0%}."
-        )
-        finding = (
-            f"The loss is {figure(self.losses[-1])} with all {m:,} members, and an estimated "
-            f"{figure(self.predict(4 * m))} with {4 * m:,}."
-        )
-        return finding, advice
+        return " ".join(finding_and_advice(self))
 
     def predict(self, m: Any) -> Any:
         """The expected loss, on these samples, of m members that are made as these were.
@@ -167,8 +155,18 @@ class SizeCurve(Tabular):
         return [TextTable("Loss by size", ["members", "loss", "95% interval"], rows)]
 
 
+def finding_and_advice(curve: SizeCurve) -> tuple[str, str]:
+    m = int(curve.sizes[-1])
+    return (
+        f"The loss is {figure(curve.losses[-1])} with all {m:,} members, and an estimated "
+        f"{figure(curve.predict(4 * m))} with {4 * m:,}.",
+        f"More members stop paying at about {curve.enough:,}: from there, doubling their number "
+        f"gains under {_WORTHWHILE:.0%}.",
+    )
+
+
 def size_curve(
-    predictions: Any, y: Any, *, loss: str, classes: Any = None, floor: float | None = None
+    predictions: Any, y: Any = None, *, loss: str, classes: Any = None, floor: float | None = None
 ) -> SizeCurve:
     """The loss of fewer members, and an estimate of it for more.
 
@@ -192,9 +190,10 @@ def size_curve(
     >>> curve.losses, curve.predict(8)
     (array([5., 4.]), 3.25)
     """
+    given = unpacked(predictions, y, classes=classes)
+    given.refuse("size_curve", "sample_weight", "abstain")
     rule = losses.named(loss)
-    check_row_order(predictions, y=y)
-    task = rule.checked(predictions, y, classes)
+    task = rule.checked(given.predictions, given.y, given.classes)
     if floor is not None:
         rule.smooth(task, floor)
     evidence = rule.all_evidence(task)

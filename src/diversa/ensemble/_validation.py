@@ -12,7 +12,7 @@ from diversa._core._display import Tabular, TextTable, data_frame, figure, for_j
 from diversa._core._errors import InputError, argument
 from diversa._core._labels import group_rows
 from diversa.ensemble._combining import Criterion, best_weights, checked_criterion
-from diversa.ensemble.inputs._members import check_row_order
+from diversa.ensemble.files._predictions import unpacked
 
 _FOLDS = 5
 # The jackknife leaves out each of this many blocks of samples, or of groups.
@@ -129,7 +129,7 @@ class CrossValidation(Tabular):
 
 def cross_validate(
     predictions: Any,
-    y: Any,
+    y: Any = None,
     *,
     loss: str,
     metric: str | Callable[..., float] | None = None,
@@ -173,12 +173,18 @@ def cross_validate(
     >>> print(result)
     Fitted weights are better than equal weights: the held-out mae is 0.0000 against 1.0000.
     """
-    check_row_order(predictions, y=y, groups=groups)
-    criterion, kept = checked_criterion(
-        predictions, y, loss, metric, sample_weight, mask, classes, abstain
+    given = unpacked(
+        predictions,
+        y,
+        classes=classes,
+        sample_weight=sample_weight,
+        mask=mask,
+        groups=groups,
+        abstain=abstain,
     )
+    criterion, kept = checked_criterion(given, loss, metric)
     m = criterion.shape[0]
-    units = _shuffled_units(groups, y, kept)
+    units = _shuffled_units(given.groups, given.y, kept)
     choices: dict[str, Callable[[Criterion], Array]] = {
         _BASELINE: lambda _: np.full(m, 1 / m),
         "best_member": lambda seen: np.eye(m)[seen.best_member()],

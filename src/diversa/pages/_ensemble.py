@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,10 @@ from diversa.ensemble import (
     SizeCurve,
     losses,
 )
+from diversa.ensemble._certificate import statement
+from diversa.ensemble._decomposition import member_names
+from diversa.ensemble._sizes import finding_and_advice
+from diversa.ensemble.files._predictions import unpacked
 from diversa.ensemble.inputs._task import Probabilities, Task, Votes
 from diversa.ensemble.weights._combination import (
     Combination,
@@ -44,7 +47,7 @@ def decomposition_page(
     notes: Sequence[str] = (),
 ) -> Page:
     """The certificate is for ``weights``. With a validation, they were fitted after ``parts``."""
-    members = [str(member) for member in parts._names]
+    members = [str(member) for member in member_names(parts)]
     best = parts.member_losses[parts.best_member]
     finding = (
         f"The ensemble's loss is {rounded(parts.ensemble_loss)}, against "
@@ -93,24 +96,17 @@ def predictions_page(data: Predictions) -> Page:
     if data.y is None:
         raise InputError("a report on predictions needs their labels. Read them with labels=.")
     loss, reason = data.infer_loss()
-    parts = ensemble.decompose(
-        data.by_member,
-        data.y,
-        loss=loss,
-        classes=data.classes,
-        sample_weight=data.sample_weight,
-        abstain=data._abstain,
-    )
+    parts = ensemble.decompose(data, loss=loss)
     notes = [*data.notes, f"the loss is taken to be {loss}, since {reason}"]
     return decomposition_page(parts, data=data, notes=notes)
 
 
 def size_curve_page(curve: SizeCurve) -> Page:
-    return Page(_TITLE, *curve._sentences(), [size_section(curve)])
+    return Page(_TITLE, *finding_and_advice(curve), [_curve_section(curve)])
 
 
 def certificate_page(certificate: Certificate) -> Page:
-    finding = " ".join(certificate._statement())
+    finding = " ".join(statement(certificate))
     facts = f"A certificate for the {losses.named(certificate.loss).title}."
     return Page(_TITLE, finding, facts, [Section("Certificate", tables=certificate._tables())])
 
@@ -129,16 +125,15 @@ _MOST_CELLS = 2**25
 
 def _sample_sections(data: Predictions, parts: Decomposition, floor: float | None) -> list[Section]:
     """All are for equal weights. ``floor`` is that of the decomposition, if it has one."""
-    rule = losses.named(parts.loss).with_vote_rules("smallest", data._abstain)
-    given = {"predictions": data.by_member, "loss": parts.loss, "classes": data.classes}
+    rule = losses.named(parts.loss).with_vote_rules("smallest", unpacked(data).abstain)
     result = [_calibration_section(data, rule)]
     if len(data.members) > 1:
-        result.insert(0, _size_section(data, parts, given, floor))
+        result.insert(0, _size_section(data, parts, floor))
         result.append(_disputed_section(data, rule))
     return result
 
 
-def size_section(curve: ensemble.SizeCurve, remark: str = "") -> Section:
+def _curve_section(curve: ensemble.SizeCurve, remark: str = "") -> Section:
     text = (
         "The estimates are for further members that are made as these were, such as more trees or "
         "more seeds. They do not hold for members of another kind."
@@ -147,16 +142,14 @@ def size_section(curve: ensemble.SizeCurve, remark: str = "") -> Section:
     return Section("How many members?", f"{remark} {text}".strip(), plots, curve._tables())
 
 
-def _size_section(
-    data: Predictions, parts: Decomposition, given: dict[str, Any], floor: float | None
-) -> Section:
+def _size_section(data: Predictions, parts: Decomposition, floor: float | None) -> Section:
     if parts.abstention_share is not None or data.sample_weight is not None:
         return Section("How many members?", "That is not estimated with abstentions or weights.")
     if floor is None and np.isinf(parts.member_losses).any():
         floor = 0.01 / max(data.by_member[data.members[0]][:1].size, 10)
-    curve = ensemble.size_curve(**given, y=data.y, floor=floor)
+    curve = ensemble.size_curve(data, loss=parts.loss, floor=floor)
     smoothed = f" The probabilities are smoothed to a floor of {floor:.2g}." if floor else ""
-    return size_section(curve, f"{curve}{smoothed}")
+    return _curve_section(curve, f"{curve}{smoothed}")
 
 
 def _calibration_section(data: Predictions, rule: losses.Loss) -> Section:
@@ -203,8 +196,7 @@ def _combination_of_a_sample(data: Predictions, rule: losses.Loss) -> tuple[Comb
 
 def _disputed_section(data: Predictions, rule: losses.Loss) -> Section:
     task = rule.checked(data.by_member, data.y, data.classes)
-    equal = task.weights(None)
-    by_sample = np.concatenate([rule.disagreement(task.block(p), equal) for p in task.parts()])
+    by_sample = ensemble.disagreement(data, loss=rule.name, per_sample=True)
     rows = []
     for i in np.argsort(-by_sample, kind="stable")[:_DISPUTED]:
         if by_sample[i] > 1e-12:

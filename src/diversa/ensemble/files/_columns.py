@@ -309,7 +309,7 @@ def by_class(
             )
         if re.fullmatch(r"[+-]?\d{1,18}(\.0)?", name):
             return int(name.removesuffix(".0"))
-        if name in given and name.lower() not in ("false", "true"):
+        if labels and name in given and name.lower() not in ("false", "true"):
             return given.index(name)
         return {"false": 0, "true": 1}.get(name.lower(), name)
 

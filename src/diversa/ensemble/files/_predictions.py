@@ -17,7 +17,7 @@ from diversa._core._arrays import Array, to_numpy
 from diversa._core._errors import InputError, argument, message
 from diversa.data._reading import listing
 from diversa.ensemble.files._columns import sums_to_one
-from diversa.ensemble.inputs._members import Members, checked_weights
+from diversa.ensemble.inputs._members import Members, check_row_order, checked_weights
 from diversa.ensemble.weights import _metrics
 from diversa.ensemble.weights._combination import OutputKind, winner
 from diversa.storage._atomic import FilePath, check_destination, replacing
@@ -42,11 +42,13 @@ class Headings(NamedTuple):
 class Predictions:
     """What ``read`` found, with the rows of every input in one order.
 
+    Pass it to any function of ``ensemble`` in place of ``predictions`` and ``y``. It brings its
+    classes, mask, sample weights, groups and abstentions, unless an argument overrules them.
+
     Attributes
     ----------
     by_member
-        Each member's predictions, under its name. Passed in place of ``predictions``, it saves a
-        copy, and results and errors name the members.
+        Each member's predictions, under its name.
     y
         The labels or targets. None if none were given.
     classes
@@ -143,7 +145,7 @@ class Predictions:
         >>> data = ensemble.read({"forest": [1.5, 2.0], "net": [2.5, 5.0]})
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     path = pathlib.Path(folder, "combined.csv")
-        ...     data.write(ensemble.combine(data.by_member, loss="squared"), path)
+        ...     data.write(ensemble.combine(data, loss="squared"), path)
         ...     path.read_text().split()
         ['prediction', '2.0', '3.5']
         """
@@ -236,6 +238,53 @@ class Predictions:
         """
         weights = _load_weights(os.fspath(path), self.members)
         return checked_weights(weights, Members(self.by_member, None))
+
+
+class Arguments(NamedTuple):
+    """What a public function was given about the members and the samples."""
+
+    predictions: Any
+    y: Any
+    classes: Any
+    sample_weight: Any
+    mask: Any
+    groups: Any
+    abstain: Any
+
+    def refuse(self, function: str, *options: str) -> None:
+        """Refuse what a ``Predictions`` brought along, where ignoring it would mislead."""
+        for option in options:
+            if getattr(self, option) is not None:
+                raise InputError(
+                    f"the predictions were read with {option}=, which {function} cannot allow "
+                    "for. If it may be ignored, read them without it."
+                )
+
+
+def unpacked(
+    predictions: Any,
+    y: Any = None,
+    *,
+    classes: Any = None,
+    sample_weight: Any = None,
+    mask: Any = None,
+    groups: Any = None,
+    abstain: Any = None,
+    needs_labels: bool = True,
+) -> Arguments:
+    """A call's arguments. Those that it leaves out come from its ``Predictions``, if it has one."""
+    if isinstance(predictions, Predictions):
+        data, predictions = predictions, predictions.by_member
+        y = data.y if y is None and needs_labels else y
+        classes = data.classes if classes is None else classes
+        sample_weight = data.sample_weight if sample_weight is None else sample_weight
+        mask = data.mask if mask is None else mask
+        groups = data.groups if groups is None else groups
+        abstain = data._abstain if abstain is None else abstain
+    if y is None and needs_labels:
+        raise InputError("there are no labels. Pass y, or read the predictions with labels=.")
+    check_row_order(predictions, y=y, sample_weight=sample_weight, groups=groups, mask=mask)
+    return Arguments(predictions, y, classes, sample_weight, mask, groups, abstain)
 
 
 def _inferred_loss(predictions: Any, y: Array, kinds: Sequence[OutputKind] = ()) -> tuple[str, str]:

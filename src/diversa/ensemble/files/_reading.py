@@ -90,7 +90,7 @@ def read(
     --------
     >>> from diversa import ensemble
     >>> data = ensemble.read({"forest": [0, 1], "net": [0, 0]}, labels=[0, 1])
-    >>> ensemble.decompose(data.predictions, data.y, loss="zero_one").member_loss
+    >>> ensemble.decompose(data, loss="zero_one").member_loss
     0.25
     """
     options = Options(

@@ -120,7 +120,9 @@ class Members:
 
 
 def members_and_targets(predictions: Any, y: Any) -> tuple[Members, Array]:
-    """Check the predictions and y, each alone and against each other."""
+    """Check the predictions and y, each alone and against each other. y may be None."""
+    if y is None:
+        return Members(predictions, None), None
     outputs = list(getattr(y, "columns", ()))
     y = to_numpy(as_array(y, "y"))
     if not y.ndim or not y.size:

@@ -19,7 +19,7 @@ import numpy as np
 from diversa._core._arrays import Array, namespace, slices
 from diversa._core._errors import InputError, argument, message
 from diversa.ensemble.inputs._members import Members, members_and_targets
-from diversa.ensemble.inputs._task import TaskBlock, Task
+from diversa.ensemble.inputs._task import Task, TaskBlock
 from diversa.ensemble.weights._combination import (
     Combination,
     OutputKind,
@@ -79,11 +79,8 @@ class Loss(ABC):
     pairwise_measures: ClassVar[tuple[str, ...]] = ("covariance", "correlation")
 
     def checked(self, predictions: Any, y: Any, classes: Any) -> Task:
-        """The user's arguments as this loss reads them."""
+        """The user's arguments as this loss reads them. ``y`` is None without labels."""
         return self.task(*members_and_targets(predictions, y), classes)
-
-    def unlabeled(self, predictions: Any, classes: Any) -> Task:
-        return self.task(Members(predictions, None), None, classes)
 
     def with_vote_rules(self, ties: str, abstain: Any) -> "Loss":
         """This loss under these rules for ties and abstentions, which only a vote takes."""
@@ -111,7 +108,7 @@ class Loss(ABC):
 
     @abstractmethod
     def task(self, members: Members, y: Array, classes: Any) -> Task:
-        """The kind of task that this loss works on. ``y`` is None without labels."""
+        """The kind of task that this loss works on."""
 
     @abstractmethod
     def evidence(self, block: TaskBlock) -> Array:

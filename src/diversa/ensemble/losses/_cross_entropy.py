@@ -8,7 +8,7 @@ import numpy as np
 from diversa._core._arrays import Array
 from diversa._core._errors import message, warn
 from diversa.ensemble.inputs._members import Members
-from diversa.ensemble.inputs._task import TaskBlock, Probabilities, Task
+from diversa.ensemble.inputs._task import Probabilities, Task, TaskBlock
 from diversa.ensemble.losses._base import (
     BoundedEvidence,
     BoundingOption,

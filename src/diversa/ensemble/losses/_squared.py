@@ -8,7 +8,7 @@ import numpy as np
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError, Message, argument, message
 from diversa.ensemble.inputs._members import Members
-from diversa.ensemble.inputs._task import TaskBlock, Task, Values
+from diversa.ensemble.inputs._task import Task, TaskBlock, Values
 from diversa.ensemble.losses._base import BoundedEvidence, BoundingOption, Loss, registered
 from diversa.ensemble.weights._combination import Combination, gram, mix
 from diversa.ensemble.weights._objectives import (

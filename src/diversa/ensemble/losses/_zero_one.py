@@ -11,7 +11,7 @@ from diversa._core import _checks
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError, argument
 from diversa.ensemble.inputs._members import Members, filled_in, is_abstention, marked
-from diversa.ensemble.inputs._task import TaskBlock, Probabilities, Task, Votes
+from diversa.ensemble.inputs._task import Probabilities, Task, TaskBlock, Votes
 from diversa.ensemble.losses._base import BoundedEvidence, EnsembleLosses, Loss, registered
 from diversa.ensemble.weights._combination import (
     TIE,
@@ -209,19 +209,16 @@ class GeneralVote(ZeroOne):
         if self._abstain is None:
             return super().checked(predictions, y, classes)
         filled, voting = filled_in(predictions, self._abstain)
-        task = _with_voting(super().checked(filled, y, classes), voting)
-        if is_abstention(task.y, self._abstain).any():
+        task = super().checked(filled, y, classes)
+        if not isinstance(task, Votes):
+            raise InputError(argument("abstain") + " is for votes, but the members give fractions.")
+        task.voting = voting
+        if y is not None and is_abstention(task.y, self._abstain).any():
             raise InputError(
                 f"y has the label {self._abstain!r}, which stands for an abstention. Remove the "
                 "samples without a label, or mark abstentions otherwise."
             )
         return task
-
-    def unlabeled(self, predictions: Any, classes: Any) -> Task:
-        if self._abstain is None:
-            return super().unlabeled(predictions, classes)
-        filled, voting = filled_in(predictions, self._abstain)
-        return _with_voting(super().unlabeled(filled, classes), voting)
 
     def combined(self, task: Task, rows: slice, weights: Array) -> Array:
         assert isinstance(task, Votes)
@@ -301,13 +298,6 @@ class GeneralVote(ZeroOne):
 
     def residual_products(self, block: TaskBlock, evidence: Array, counts: Array) -> Array:
         return super().residual_products(block, _without_abstentions(evidence), counts)
-
-
-def _with_voting(task: Task, voting: Array) -> Task:
-    if not isinstance(task, Votes):
-        raise InputError(argument("abstain") + " is for votes, but the members give fractions.")
-    task.voting = voting
-    return task
 
 
 def _without_abstentions(evidence: Array) -> Array:

@@ -1,29 +1,38 @@
-"""A list of records as a small table for people to open."""
+"""Small tables for people to open."""
 
 import csv
-import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from diversa.storage._atomic import replacing
 
 SUFFIXES = (".csv", ".tsv", ".jsonl")
-_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+DELIMITERS = {".csv": ",", ".tsv": "\t"}
+
+
+def save_rows(path: str, rows: Iterable[Iterable[object]]) -> None:
+    """Write a .csv or .tsv file, with each cell as it is."""
+    lines: list[str] = []
+    delimiter = DELIMITERS[Path(path).suffix.lower()]
+    # With a bare \n as its terminator, the writer would not quote a cell that holds \r.
+    csv.writer(SimpleNamespace(write=lines.append), delimiter=delimiter).writerows(rows)
+    _save_lines(path, (line.removesuffix("\r\n") for line in lines))
 
 
 def save_records(path: str, columns: Sequence[str], records: Sequence[Mapping[str, Any]]) -> None:
-    suffix, text = Path(path).suffix.lower(), io.StringIO()
-    if suffix in _DELIMITERS:
-        writer = csv.writer(text, delimiter=_DELIMITERS[suffix])
-        writer.writerow(columns)
-        writer.writerows([inert(record[name]) for name in columns] for record in records)
+    """Write records that hold users' text, which stays text in a spreadsheet."""
+    if Path(path).suffix.lower() in DELIMITERS:
+        save_rows(path, [columns, *([inert(r[name]) for name in columns] for r in records)])
     else:
-        for record in records:
-            print(json.dumps({name: record[name] for name in columns}, default=str), file=text)
+        _save_lines(path, (json.dumps({n: r[n] for n in columns}, default=str) for r in records))
+
+
+def _save_lines(path: str, lines: Iterable[str]) -> None:
     with replacing(path) as file:
-        file.write(text.getvalue().encode(errors="backslashreplace"))
+        file.write("".join(f"{line}\n" for line in lines).encode(errors="backslashreplace"))
 
 
 def inert(cell: Any) -> Any:

@@ -21,7 +21,7 @@ from diversa.ensemble.inputs._members import Members, check_row_order, checked_w
 from diversa.ensemble.weights import _metrics
 from diversa.ensemble.weights._combination import OutputKind, winner
 from diversa.storage._atomic import FilePath, check_destination, replacing
-from diversa.storage._records import inert
+from diversa.storage._records import DELIMITERS, inert, save_rows
 
 
 class Headings(NamedTuple):
@@ -334,21 +334,24 @@ COMBINED_SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
 
 
 def _save_combined(path: str, ids: dict[str, Array], names: list[str], combined: Array) -> None:
-    """Write the ids, unless it is a .npy file, and ``combined`` under the headings ``names``."""
+    """Write the ids, unless it is a .npy file, and ``combined`` under the headings ``names``.
+
+    No cell is made inert for spreadsheets, since an id such as -3 must match its source.
+    """
     suffix = Path(path).suffix.lower()
     headings = [*ids, *names]
     columns = [column.tolist() for column in ids.values()]
     columns += map(_cells, combined.reshape(len(combined), -1).T)
+    if suffix in DELIMITERS:
+        return save_rows(path, [headings, *zip(*columns, strict=True)])
     with replacing(path) as file:
         if suffix == ".npy":
             np.save(file, combined.astype(str) if combined.dtype.kind == "O" else combined)
-        elif suffix == ".parquet":
+        else:
             import pyarrow as pa
             import pyarrow.parquet as pq
 
             pq.write_table(pa.table(list(map(pa.array, columns)), names=headings), file)
-        else:
-            file.write(delimited([headings, *zip(*columns, strict=True)], suffix))
 
 
 def _cells(column: Array) -> list[object]:
@@ -367,14 +370,13 @@ _HEADER = ["member", "weight"]
 
 def _save_weights(path: str, weights: dict[str, float]) -> None:
     suffix = Path(path).suffix.lower()
+    if suffix in DELIMITERS:
+        return save_rows(path, [_HEADER, *((inert(name), w) for name, w in weights.items())])
     with replacing(path) as file:
         if suffix == ".npy":
             np.save(file, np.array(list(weights.values())))
-        elif suffix == ".json":
-            file.write(json.dumps(weights, indent=1).encode() + b"\n")
         else:
-            rows = [(inert(name), weight) for name, weight in weights.items()]
-            file.write(delimited([_HEADER, *rows], suffix))
+            file.write(json.dumps(weights, indent=1).encode() + b"\n")
 
 
 def _load_weights(path: str, members: list[str]) -> Any:
@@ -445,12 +447,3 @@ def _core(name: str) -> list[str]:
     """The words of a name, without those for a split."""
     words = re.findall(r"\d+\.\d+|[^\W_]+", name.lower())
     return [word for word in words if not _SPLITS.fullmatch(word)]
-
-
-DELIMITERS = {".csv": ",", ".tsv": "\t"}
-
-
-def delimited(rows: Iterable[Iterable[object]], suffix: str) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, delimiter=DELIMITERS[suffix], lineterminator="\n").writerows(rows)
-    return text.getvalue().encode(errors="backslashreplace")

@@ -105,7 +105,19 @@ def test_probabilities_get_a_column_per_class_or_a_label(cli):
         assert written() == (["Id", "animal"], {i: [x] for i, x in zip(IDS, labels, strict=True)})
 
 
-@pytest.mark.parametrize("labels", [["no", "yes"], [-1, 1], [False, True], ["01", "x"]])
+SPELLINGS = [
+    ["007", "010"],
+    ["1.0", "2.0"],
+    ["FALSE", "TRUE"],
+    ["-1", "+1"],
+    ["1e2", "1e3"],
+    ["1.0", "x"],
+    ["01", "x"],
+    ["m²", "m³"],
+]
+
+
+@pytest.mark.parametrize("labels", [["no", "yes"], [-1, 1], [False, True], *SPELLINGS])
 def test_labels_are_written_as_they_were_read(cli, labels):
     is_owl, labels = (Y == 2).astype(int), np.array(labels)
     votes = dict(zip(NAMES, labels[(P[:, :, 2] > 0.5).astype(int)], strict=True))
@@ -113,6 +125,49 @@ def test_labels_are_written_as_they_were_read(cli, labels):
     new = table("test.csv", patient=["p", "q"], **dict.fromkeys(NAMES[::-1], labels[[0, 0]]))
     cli.json("ensemble", seen, "--labels", "target", "--apply", new, "-o", "out.csv")
     assert written() == (["patient", "target"], {"p": [str(labels[0])], "q": [str(labels[0])]})
+
+
+@pytest.mark.parametrize("labels", SPELLINGS)
+def test_votes_keep_their_spelling_without_labels_and_beside_abstentions(cli, labels):
+    votes = table("v.csv", id=range(4), a=labels * 2, b=labels * 2)
+    cli.json("ensemble", votes, "--loss", "zero_one", "-o", "out.parquet")
+    assert pd.read_parquet("out.parquet").iloc[:, 1].tolist() == labels * 2
+    table(votes, id=range(5), a=[*labels * 2, "?"], b=[*labels * 2, ""])
+    cli.json("ensemble", votes, "--abstain", "?", "-o", "out.csv")
+    assert [label for (label,) in written()[1].values()] == [*labels * 2, ""]
+
+
+@pytest.mark.parametrize("labels", SPELLINGS[:3] + SPELLINGS[5:7])
+@pytest.mark.parametrize("are_columns_named", [True, False])
+def test_classes_keep_their_spelling_as_headings_and_as_labels(cli, labels, are_columns_named):
+    p = np.array([[0.75, 0.25], [0.25, 0.75]])
+    if are_columns_named:
+        columns = dict(zip(labels, p.T, strict=True))
+        sources = [table(name, id=["p", "q"], **columns) for name in ("a.csv", "b.csv")]
+        sources.append("--header")
+    else:
+        np.save("a.npy", p), np.save("b.npy", p)
+        sources = ["a.npy", "b.npy", "--classes", ",".join(labels)]
+    cli.json("ensemble", *sources, "-o", "out.csv")
+    assert written()[0][-2:] == labels
+    cli.json("ensemble", *sources, "--as-labels", "-o", "out.csv")
+    assert pd.read_csv("out.csv", dtype=str).iloc[:, -1].tolist() == labels
+
+
+def test_the_labels_spell_a_class_before_the_members_do(cli):
+    seen = table("oof.csv", a=[7, 10] * 3, b=[7, 7, 10] * 2, target=["007", "010", "010"] * 2)
+    new = table("test.csv", id=["p", "q", "r"], a=["7", "10", "012"], b=["7", "10", "012"])
+    cli.json("ensemble", seen, "--labels", "target", "--apply", new, "-o", "out.csv")
+    assert written()[1] == {"p": ["007"], "q": ["010"], "r": ["012"]}
+
+
+def test_plain_numbers_and_means_stay_numbers(cli):
+    table("v.csv", id=["p", "q"], a=["7", "10"], b=["7", "10"])
+    cli.json("ensemble", "v.csv", "-o", "out.npy")
+    assert np.load("out.npy").tolist() == [7, 10]
+    table("v.csv", id=["p", "q"], a=["007", "010"], b=["007", "010"])
+    cli.json("ensemble", "v.csv", "--loss", "squared", "-o", "out.npy")
+    assert np.load("out.npy").tolist() == [7, 10]
 
 
 def test_other_formats_and_several_outputs(cli):

@@ -77,16 +77,35 @@ def test_a_missing_vote_is_refused(source, gap):
 def test_weights_are_read_back_by_name(tmp_path, suffix):
     path = tmp_path / f"weights.{suffix}"
     ensemble.read({"=rf": [0], "net": [1]}).write_weights([3, 1], path)
-    expected = [0.75, 0.25] if suffix == "npy" else [0.25, 0.75]
-    assert ensemble.read({"net": [1], "=rf": [0]}).read_weights(path).tolist() == expected
-    if suffix != "npy":
-        with pytest.raises(InputError, match="no weight for member 'svm'"):
-            ensemble.read({"net": [1], "=rf": [0], "svm": [0]}).read_weights(path)
-        with pytest.raises(InputError, match="gives weight to 'net'"):
-            ensemble.read({"=rf": [0]}).read_weights(path)
+    assert ensemble.read({"net": [1], "=rf": [0]}).read_weights(path).tolist() == [0.25, 0.75]
+    with pytest.raises(InputError, match="no weight for member 'svm'"):
+        ensemble.read({"net": [1], "=rf": [0], "svm": [0]}).read_weights(path)
+    with pytest.raises(InputError, match="gives weight to 'net'"):
+        ensemble.read({"=rf": [0]}).read_weights(path)
     path.write_bytes(path.read_bytes()[:9])
     with pytest.raises(InputError, match="damaged"):
         ensemble.read({"net": [1], "=rf": [0]}).read_weights(path)
+
+
+def test_a_bare_array_of_weights_opens_only_where_no_name_could_be_mixed_up(tmp_path):
+    path, named = tmp_path / "w.npy", ensemble.read({"net": [1, 0], "forest": [0, 0]})
+    np.save(path, [0.75, 0.25])
+    (tmp_path / "p.csv").write_text("1,0\n1,1\n0,1\n")
+    for unnamed in (np.eye(2, 3) * 2, [[1, 0], [0, 0]], tmp_path / "p.csv"):
+        assert ensemble.read(unnamed).read_weights(path).tolist() == [0.75, 0.25]
+    with pytest.raises(InputError, match="w.npy does not say which member.*member,weight"):
+        named.read_weights(path)
+    np.save(path, [2, 2])
+    assert named.read_weights(path).tolist() == [0.5, 0.5]
+
+
+def test_an_array_of_weights_that_lost_part_of_its_names_is_damaged(tmp_path):
+    path, data = tmp_path / "w.npy", ensemble.read({"net": [1], "forest": [0]})
+    data.write_weights([3, 1], path)
+    assert np.load(path).tolist() == [0.75, 0.25]
+    path.write_bytes(path.read_bytes()[:-5])
+    with pytest.raises(InputError, match="damaged"):
+        data.read_weights(path)
 
 
 def test_weights_never_replace_an_input(tmp_path):

@@ -54,8 +54,10 @@ def may_be_id(frame: Frame, name: str, frames: Sequence[Frame]) -> bool:
 
 
 def likely_targets(frame: Frame) -> list[str]:
-    """Columns named as the truth is. Beside an x, y is a name like any other."""
+    """Columns named as the truth is. Not y beside x, nor true beside false."""
+    lowered = {name.lower() for name in frame.cells}
     names = (name for name in frame.cells if name != "y" or "x" not in frame.cells)
+    names = (name for name in names if name.lower() != "true" or "false" not in lowered)
     return [name for name in names if _TRUTH.fullmatch(name.lower())]
 
 
@@ -207,11 +209,25 @@ def _counts_rows(frame: Frame, name: str) -> bool:
 _PREDICTED_LABEL = re.compile(r"\W?(y.?)?pred(icted|iction)?(.label|.class)?", re.IGNORECASE)
 
 
+#: From a label as it is read, such as "7", to its cell in a file, such as "007".
+Spellings = dict[str, Any]
+
+
 class MemberColumns(NamedTuple):
     name: str
     values: Array
     #: The names of its columns, if the file names them.
     columns: list[str]
+    #: The heading of its column, if it has just one.
+    heading: str | None = None
+
+
+def spellings_of(labels: Array, cells: Any) -> Spellings:
+    """How a column's cells spell its labels. An array's cells are the labels themselves."""
+    if isinstance(cells, np.ndarray) or labels.ndim > 1 or labels.dtype.kind == "f":
+        return {}
+    cell_of = dict(zip(labels.tolist(), cells, strict=True))
+    return {str(label): cell for label, cell in cell_of.items()}
 
 
 def members_in(frame: Frame, names: list[str], stem: str, y: Array) -> list[MemberColumns]:
@@ -223,7 +239,7 @@ def members_in(frame: Frame, names: list[str], stem: str, y: Array) -> list[Memb
     members = [
         _member(frame, name, name if frame.named or names[1:] else stem, y) for name in names
     ]
-    _, values, columns = members[0]
+    _, values, columns, _ = members[0]
     is_one = len(y) in (0, len(values)) and (sums_to_one(values) or values.shape == y.shape)
     if len(members) == 1 and values.ndim > 1 and not is_one:
         return [MemberColumns(str(i), member, columns) for i, member in enumerate(values)]
@@ -259,9 +275,10 @@ def _member(
     is_label = frame.kind(column) != "vector" and not frame.spells_fractions(column)
     is_text = y.dtype.kind == "U" and frame.is_table and is_label
     values = frame.texts(column) if is_text else frame.labels(column)
+    columns = [column] if is_class and values.ndim == 1 else []
     if "classes" in frame.cells and not frame.is_table:
-        return MemberColumns(name, values, frame.words("classes").tolist())
-    return MemberColumns(name, values, [column] if is_class and values.ndim == 1 else [])
+        columns = frame.words("classes").tolist()
+    return MemberColumns(name, values, columns, column)
 
 
 def _groups_of_probabilities(frame: Frame, names: list[str], stem: str) -> list[MemberColumns]:
@@ -289,15 +306,16 @@ _AFFIXES = re.compile(
 
 
 def by_class(
-    members: list[MemberColumns], y: Array, given: Sequence[str]
+    members: list[MemberColumns], y: Array, given: Sequence[str], spellings: Spellings
 ) -> tuple[dict[str, Array], list[Any] | None, dict[str, list[Any]]]:
     """The members with their columns in one order, the classes of those, and each one's own.
 
     ``given`` says what the positions 0, 1, ... stand for, whether in columns, votes or labels.
+    A class that only a heading spells is added to ``spellings``.
     """
     labels, positions = set(y.tolist()), [str(i) for i in range(len(given))]
     is_text = y.dtype.kind == "U"
-    spellings = {plain_spelling(label): label for label in labels} if is_text else {}
+    by_plain_form = {plain_spelling(label): label for label in labels} if is_text else {}
 
     def class_of(column: str) -> Any:
         name = column if column in labels or column in given else _AFFIXES.sub("", column)
@@ -305,18 +323,21 @@ def by_class(
             return (
                 name
                 if name in labels or name in given
-                else spellings.get(plain_spelling(name), name)
+                else by_plain_form.get(plain_spelling(name), name)
             )
         if re.fullmatch(r"[+-]?\d{1,18}(\.0)?", name):
-            return int(name.removesuffix(".0"))
-        if labels and name in given and name.lower() not in ("false", "true"):
-            return given.index(name)
-        return {"false": 0, "true": 1}.get(name.lower(), name)
+            number = int(name.removesuffix(".0"))
+        elif name.lower() in ("false", "true"):
+            number = int(name.lower() == "true")
+        else:
+            return given.index(name) if labels and name in given else name
+        spellings.setdefault(str(number), name)
+        return number
 
     # pred_0 beside pred_1 may number the members, but p_spam names a class.
     are_alike = is_text or all(member.columns == members[0].columns for member in members)
     arrays, named = {}, {}
-    for name, values, columns in members:
+    for name, values, columns, _ in members:
         classes = [*map(class_of, given if columns == positions else columns)]
         is_one_of_two = len(classes) == 1 and len(labels) == 2 and classes[0] in labels
         if is_one_of_two and values.dtype.kind == "f" and are_alike and not columns[0].isdigit():
@@ -358,7 +379,7 @@ def by_output(
     """
     names = [[c if c in targets else _AFFIXES.sub("", c) for c in m.columns] for m in members]
     arrays = {}
-    for (name, values, _), columns in zip(members, names, strict=True):
+    for (name, values, *_), columns in zip(members, names, strict=True):
         wanted = next((order for order in (targets, names[0]) if set(order) == set(columns)), None)
         arrays[name] = (
             values[:, [*map(columns.index, wanted)]] if columns[1:] and wanted else values

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -16,7 +17,7 @@ import numpy as np
 from diversa._core._arrays import Array, to_numpy
 from diversa._core._errors import InputError, argument, message
 from diversa.data._reading import listing
-from diversa.ensemble.files._columns import sums_to_one
+from diversa.ensemble.files._columns import Spellings, sums_to_one
 from diversa.ensemble.inputs._members import Members, check_row_order, checked_weights
 from diversa.ensemble.weights import _metrics
 from diversa.ensemble.weights._combination import OutputKind, winner
@@ -34,8 +35,8 @@ class Headings(NamedTuple):
     labels: list[Any]
     #: By member, the classes that it has a column for, where it names them.
     classes: dict[str, list[Any]]
-    #: How false and true were written, if those are the labels. They are read as 0 and 1.
-    flags: list[Any]
+    #: How the labels were written: as in y, or else as in a member.
+    spellings: Spellings
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -159,8 +160,8 @@ class Predictions:
             )
         if as_labels:
             combined = self._most_likely(combined)
-        if self._headings.flags and combined.dtype.kind in "iu":
-            combined = np.array(self._headings.flags)[combined]
+        if combined.dtype.kind != "f" or np.isnan(combined).any():  # only a vote may be missing
+            combined = self._as_spelled(combined)
         id_columns = [] if self.ids is None else self.ids.reshape(shape[0], -1).T
         named_ids = dict(zip(self._headings.ids, id_columns, strict=True))
         _save_combined(path, named_ids, self._column_names(combined[:1].size), combined)
@@ -183,7 +184,23 @@ class Predictions:
     def _column_names(self, width: int) -> list[str]:
         if len(self._headings.outputs) == width:
             return self._headings.outputs
-        return ["prediction"] if width == 1 else list(map(str, self.classes or range(width)))
+        if width == 1:
+            return ["prediction"]
+        return [str(self._headings.spellings.get(str(c), c)) for c in self.classes or range(width)]
+
+    def _as_spelled(self, labels: Array) -> Array:
+        """The labels as the sources wrote them, and None where no member voted."""
+        is_cast = labels == labels
+        cast, spellings = labels[is_cast], self._headings.spellings
+        if cast.dtype.kind == "f" and not (cast % 1).any():  # they were floats to hold NaN
+            cast = cast.astype(np.int64)
+        if any(label != str(cell) for label, cell in spellings.items()):
+            cast = np.array([spellings.get(str(label), label) for label in cast.tolist()])
+        if is_cast.all():
+            return cast.reshape(labels.shape)
+        spelled = np.full(labels.shape, None)
+        spelled[is_cast] = cast
+        return spelled
 
     def write_weights(self, weights: Any, path: FilePath) -> None:
         """Save the members' weights, scaled to sum to 1.
@@ -193,7 +210,7 @@ class Predictions:
         weights
             One per member, in the order of ``members`` or as a dict by name.
         path
-            A .csv, .tsv or .json file, or a .npy file, which holds no names.
+            A .csv, .tsv, .json or .npy file. In the last, a second array holds the names.
 
         Examples
         --------
@@ -217,8 +234,8 @@ class Predictions:
         Parameters
         ----------
         path
-            A file that ``write_weights`` saved. Weights are matched to members by name, or in a
-            .npy file by position.
+            A file that ``write_weights`` saved. Weights are matched to members by name. A .npy
+            file without names opens only if the members have none either, or all weigh the same.
 
         Returns
         -------
@@ -341,27 +358,19 @@ def _save_combined(path: str, ids: dict[str, Array], names: list[str], combined:
     suffix = Path(path).suffix.lower()
     headings = [*ids, *names]
     columns = [column.tolist() for column in ids.values()]
-    columns += map(_cells, combined.reshape(len(combined), -1).T)
+    columns += combined.reshape(len(combined), -1).T.tolist()
     if suffix in DELIMITERS:
         return save_rows(path, [headings, *zip(*columns, strict=True)])
     with replacing(path) as file:
         if suffix == ".npy":
-            np.save(file, combined.astype(str) if combined.dtype.kind == "O" else combined)
+            if combined.dtype.kind == "O":  # which only a pickle could hold
+                combined = np.array([math.nan if x is None else x for x in combined.tolist()])
+            np.save(file, combined)
         else:
             import pyarrow as pa
             import pyarrow.parquet as pq
 
             pq.write_table(pa.table(list(map(pa.array, columns)), names=headings), file)
-
-
-def _cells(column: Array) -> list[object]:
-    """A column's cells: empty for a sample without a vote, with labels as whole numbers."""
-    is_missing = column != column
-    if not is_missing.any():
-        return list(column.tolist())
-    if column.dtype.kind == "f" and not (column[~is_missing] % 1).any():
-        column = np.where(is_missing, 0, column).astype(np.int64)
-    return list(np.where(is_missing, None, column.astype(object)))
 
 
 WEIGHTS_SUFFIXES = (".csv", ".tsv", ".json", ".npy")
@@ -375,6 +384,7 @@ def _save_weights(path: str, weights: dict[str, float]) -> None:
     with replacing(path) as file:
         if suffix == ".npy":
             np.save(file, np.array(list(weights.values())))
+            np.save(file, np.array(list(weights)))  # np.load gives only the first array
         else:
             file.write(json.dumps(weights, indent=1).encode() + b"\n")
 
@@ -385,9 +395,7 @@ def _load_weights(path: str, members: list[str]) -> Any:
     if suffix not in WEIGHTS_SUFFIXES:
         raise InputError(f"{path}: a file of weights ends in one of {', '.join(WEIGHTS_SUFFIXES)}.")
     try:
-        if suffix == ".npy":
-            return np.load(path, allow_pickle=False)
-        saved = _named_weights(Path(path).read_bytes().decode("utf-8-sig"), suffix)
+        saved = _saved_weights(path, suffix)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check its name.") from None
     except (ValueError, TypeError, EOFError, csv.Error):
@@ -395,6 +403,17 @@ def _load_weights(path: str, members: list[str]) -> Any:
             f"{path} is not a file of weights, or it is damaged. It should give each member's "
             "name once, with a number."
         ) from None
+    if isinstance(saved, list):
+        are_numbered = members in (
+            [str(i + first) for i in range(len(members))] for first in (0, 1)
+        )
+        if not are_numbered and len(set(saved)) > 1:
+            raise InputError(
+                f"{path} does not say which member each weight is for, and these members have "
+                f"names: {listing(members)}. List them in a .csv file under the header "
+                "member,weight, or fit the weights again."
+            )
+        return saved
     alike = counterparts(members, saved)
     names = [inert(name) if inert(name) in saved else alike.get(name) for name in members]
     for member, name in zip(members, names, strict=True):
@@ -406,15 +425,24 @@ def _load_weights(path: str, members: list[str]) -> Any:
     return [saved[str(name)] for name in names]
 
 
-def _named_weights(text: str, suffix: str) -> dict[str, float]:
-    """The weights by name. A wrong header or a repeated name is a ValueError."""
-    if suffix == ".json":
-        rows = json.loads(text, object_pairs_hook=list)
+def _saved_weights(path: str, suffix: str) -> dict[str, float] | list[float]:
+    """The weights by name, or a bare array's list. Anything malformed is a ValueError."""
+    content = Path(path).read_bytes()
+    rows: list[Any]
+    if suffix == ".npy":
+        file = io.BytesIO(content)
+        values = [float(weight) for weight in np.lib.format.read_array(file).tolist()]
+        if file.tell() == len(content):
+            return values
+        rows = list(zip(np.lib.format.read_array(file).tolist(), values, strict=True))
+    elif suffix == ".json":
+        rows = json.loads(content.decode("utf-8-sig"), object_pairs_hook=list)
     else:
-        header, *rows = filter(None, csv.reader(io.StringIO(text), delimiter=DELIMITERS[suffix]))
+        text = io.StringIO(content.decode("utf-8-sig"))
+        header, *rows = filter(None, csv.reader(text, delimiter=DELIMITERS[suffix]))
         if header != _HEADER:
             raise ValueError
-    weights = {name: float(weight) for name, weight in rows}
+    weights = {str(name): float(weight) for name, weight in rows}
     if len(weights) < len(rows):
         raise ValueError
     return weights

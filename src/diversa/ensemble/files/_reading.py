@@ -19,6 +19,7 @@ from diversa.ensemble.files._alignment import row_orders
 from diversa.ensemble.files._columns import (
     FOLDS,
     MemberColumns,
+    Spellings,
     abstentions_as_nan,
     by_class,
     by_output,
@@ -28,6 +29,7 @@ from diversa.ensemble.files._columns import (
     members_in,
     prediction_columns,
     refusal,
+    spellings_of,
     sums_to_one,
     target_columns,
 )
@@ -267,7 +269,7 @@ def interpret(
 ) -> dict[str, Any]:
     """Fields of ``Predictions``. ``frames`` go by members' names, and ``truth`` may be one."""
     everyone = [frame for frame in dict.fromkeys([*frames.values(), truth, mask]) if frame]
-    like, options = settings.like or Headings([], [], [], {}, []), settings.options
+    like, options = settings.like or Headings([], [], [], {}, {}), settings.options
     likely = settings.label_columns or (likely_targets(truth) if truth else ())
     orders = row_orders(everyone, likely, like.ids)
 
@@ -280,16 +282,15 @@ def interpret(
             holder = _holder_of(name, field, [truth, *everyone] if truth else everyone)
             fields[field] = ordered(holder.labels(name), holder)
     targets = target_columns(truth, settings.label_columns, options) if truth else []
-    labeled = truth or next(iter(frames.values()))
-    flags = like.flags or _flags(
-        labeled, targets or [n for n in labeled.cells if n not in labeled.ids]
-    )
     # Without labels, those of the predictions that these are like still say what a class is.
-    y = ordered(_targets(truth, targets), truth) if truth else np.array(like.labels)[:0]
+    y, of_labels = _targets(truth, targets) if truth else (np.array(like.labels)[:0], {})
+    y = ordered(y, truth) if truth else y
     vocabulary, members = y if truth else np.array(like.labels), []
+    spellings: Spellings = {}
     for stem, frame in frames.items():
         if settings.abstain is not None:
             fill_abstentions(frame, settings.abstain, [*frame.ids, *targets])
+        cells = dict(frame.cells)  # before they are parsed
         its_y = y[np.argsort(orders[frame])] if frame in orders and truth else y
         holds_labels = truth in frames.values()
         names = prediction_columns(
@@ -297,10 +298,14 @@ def interpret(
         )
         is_alone = len(frames) == 1 and not settings.is_a_file_a_member
         new = members_in(frame, names, stem, y) if is_alone else [member_of(frame, names, stem, y)]
+        for member in new:
+            if member.heading is not None:
+                spellings |= spellings_of(member.values, cells[member.heading])
         members += [member._replace(values=ordered(member.values, frame)) for member in new]
+    spellings |= like.spellings | of_labels
     outputs = (targets if truth and truth.named else like.outputs) or _shared_columns(members)
     if y.ndim == 1 if truth else like.labels or sums_to_one(members[0].values):
-        arrays, known, columns = by_class(members, vocabulary, settings.classes)
+        arrays, known, columns = by_class(members, vocabulary, settings.classes, spellings)
         outputs = outputs if len(outputs) == 1 else []
     else:
         (arrays, outputs), known, columns = by_output(members, outputs), None, {}
@@ -317,7 +322,7 @@ def interpret(
         "ids": ordered(ids, with_ids) if with_ids else None,
         "mask": ordered(_mask(mask, list(arrays)), mask).T if mask else None,
         "_abstain": None if settings.abstain is None else np.nan,
-        "_headings": Headings(id_names, outputs, _distinct_labels(vocabulary), columns, flags),
+        "_headings": Headings(id_names, outputs, _distinct_labels(vocabulary), columns, spellings),
     }
 
 
@@ -326,13 +331,6 @@ def _holder_of(name: str, option: str, frames: Sequence[Frame]) -> Frame:
         if name in frame.cells:
             return frame
     raise InputError(argument(option) + f" {name} is no column of the labels or the predictions.")
-
-
-def _flags(frame: Frame, names: list[str]) -> list[Any]:
-    if not names or any(frame.kind(name) != "flag" for name in names):
-        return []
-    spelled = {str(cell).strip().lower(): cell for cell in frame.cells[names[0]]}
-    return [spelled.get("false", False), spelled.get("true", True)]
 
 
 def _shared_columns(members: list[MemberColumns]) -> list[str]:
@@ -344,9 +342,10 @@ def _distinct_labels(y: Array) -> list[Any]:
     return np.unique(y).tolist() if y.ndim == 1 and y.dtype.kind != "f" else []
 
 
-def _targets(frame: Frame, names: list[str]) -> Array:
+def _targets(frame: Frame, names: list[str]) -> tuple[Array, Spellings]:
+    cells = frame.cells[names[0]]  # before they are parsed
     y = frame.matrix(names) if len(names) > 1 else frame.labels(names[0])
-    return y.ravel() if y.ndim == 2 and 1 in y.shape else y
+    return y.ravel() if y.ndim == 2 and 1 in y.shape else y, spellings_of(y, cells)
 
 
 def _ids(frame: Frame) -> tuple[list[str], Array]:

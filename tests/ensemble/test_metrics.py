@@ -209,3 +209,37 @@ def test_what_cannot_be_fitted_says_why(form, options, text):
     p, y, loss = case(form)
     with pytest.raises(InputError, match=text):
         ensemble.fit_weights(p, y, loss=loss, **options)
+
+
+def at_equal_weights(metric, p, y, loss="cross_entropy", **options):
+    result = ensemble.cross_validate(p, y, loss=loss, metric=metric, fit_weights=False, **options)
+    return result.scores["equal_weights"]
+
+
+@pytest.mark.parametrize("loss", ["cross_entropy", "squared"])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_roc_auc_gives_half_credit_to_scores_that_tie_on_paper(rng, loss, is_weighted):
+    y = rng.integers(0, 2, 300)
+    tenths, mass = rng.integers(1, 8, (3, 300)) + y, rng.random(300) if is_weighted else None
+    expected = metrics.roc_auc_score(y, tenths.sum(axis=0), sample_weight=mass)  # exact sums
+    found = at_equal_weights("roc_auc", tenths / 10, y, loss, sample_weight=mass)
+    assert found == pytest.approx(expected, abs=1e-12)
+
+
+def test_the_smallest_class_wins_where_probabilities_tie_on_paper(rng):
+    tenths = rng.multinomial(10, [1 / 3] * 3, (3, 300))
+    assert at_equal_weights("accuracy", tenths / 10, tenths.sum(axis=0).argmax(axis=1)) == (
+        pytest.approx(1)
+    )
+
+
+def test_macro_f1_leaves_out_a_class_that_neither_occurs_nor_is_predicted():
+    p, y, _ = case("columns")
+    p = np.pad(p, [(0, 0), (0, 0), (0, 1)])
+    expected = metrics.f1_score(y, p.mean(axis=0).argmax(axis=1), average="macro")
+    assert at_equal_weights("f1_macro", p, y) == pytest.approx(expected)
+
+
+def test_log_loss_clips_a_probability_of_0_as_scikit_learn_does():
+    p, y = np.array([0, 1e-10, 0.5, 0.25, 0.75, 1]), [1, 1, 0, 0, 1, 1]
+    assert at_equal_weights("log_loss", [p, p], y) == pytest.approx(metrics.log_loss(y, p))

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from diversa import InputError, ensemble
 
@@ -22,6 +23,13 @@ def test_the_interval_is_that_of_the_paired_differences(rng):
     low, high = result.intervals["best_member"]
     assert (low + high) / 2 == pytest.approx(gaps.mean())
     assert (high - low) / 2 == pytest.approx(1.96 * gaps.std() / 4000**0.5, rel=0.3)
+
+
+def test_with_a_sample_per_block_the_interval_is_students(rng):
+    errors = rng.normal(size=(2, 12)) * [[1], [30]]
+    result = ensemble.cross_validate(errors, np.zeros(12), loss="squared")
+    expected = stats.ttest_rel(errors[0] ** 2, errors.mean(axis=0) ** 2).confidence_interval()
+    assert result.intervals["best_member"] == pytest.approx(tuple(expected))
 
 
 def test_groups_keep_copies_out_of_the_folds_that_are_fitted(rng):

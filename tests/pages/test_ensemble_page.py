@@ -38,3 +38,10 @@ def test_the_page_of_predictions_shows_calibration_and_the_disputed_samples(rng)
     assert errors["too sure"] == pytest.approx(gap, abs=0.005)
     assert sections["Where the members disagree most"].tables[0].rows[0][0] == "<b>7"
     assert "stop paying" in sections["How many members?"].text
+
+
+def test_too_sure_and_too_unsure_do_not_cancel_in_the_calibration_error():
+    p, y = [0.65] * 20 + [0.95] * 20, [1] * 19 + [0] + [1] * 13 + [0] * 7
+    sections = {s.title: s for s in dv.report(ensemble.read([p, p], labels=y))._page.sections}
+    errors = [float(error) for _, error in sections["Calibration"].tables[0].rows]
+    assert errors == pytest.approx([0.3] * 3)

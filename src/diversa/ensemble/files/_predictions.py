@@ -404,9 +404,8 @@ def _load_weights(path: str, members: list[str]) -> Any:
             "name once, with a number."
         ) from None
     if isinstance(saved, list):
-        are_numbered = members in (
-            [str(i + first) for i in range(len(members))] for first in (0, 1)
-        )
+        numbers = [str(i) for i in range(len(members) + 1)]
+        are_numbered = members in (numbers[:-1], numbers[1:])  # an array's rows, a table's columns
         if not are_numbered and len(set(saved)) > 1:
             raise InputError(
                 f"{path} does not say which member each weight is for, and these members have "

@@ -192,9 +192,6 @@ class Metric(ABC):
     def check(self, combination: Combination) -> None:  # noqa: B027
         """Refuse data on which the metric means nothing."""
 
-    def _smoothed(self, combination: Combination, surrogate: Surrogate) -> Objective:
-        return SmoothedSearch(combination, self.cost, surrogate)
-
 
 class MeanAbsoluteError(Metric):
     name = "mae"
@@ -222,7 +219,7 @@ class MeanAbsoluteError(Metric):
             slope = errors / lengths * combination.shares / scale
             return float(lengths.sum(axis=0) @ combination.shares), slope
 
-        return self._smoothed(combination, pseudo_huber)
+        return SmoothedSearch(combination, self.cost, pseudo_huber)
 
 
 class RootMeanSquaredError(Metric):
@@ -287,7 +284,7 @@ class Accuracy(Metric):
         def soft_error(wins: Array) -> tuple[float, Array]:
             return 1 + float(np.vdot(slope, wins)), slope
 
-        return self._smoothed(combination, partial(_through_soft_wins, soft_error))
+        return SmoothedSearch(combination, self.cost, partial(_through_soft_wins, soft_error))
 
 
 class MacroF1(Metric):
@@ -317,7 +314,7 @@ class MacroF1(Metric):
             slope = (f1 * combination.shares - 2 * hit_shares) / (sizes * classes)
             return 1 - float(f1.sum()) / classes, slope
 
-        return self._smoothed(combination, partial(_through_soft_wins, soft_shortfall))
+        return SmoothedSearch(combination, self.cost, partial(_through_soft_wins, soft_shortfall))
 
 
 class RocAuc(Metric):
@@ -370,7 +367,7 @@ class RocAuc(Metric):
                 slope[column] += negative * np.diff(for_negative)[bins]
             return total, slope / spacing
 
-        return self._smoothed(combination, soft_misorder)
+        return SmoothedSearch(combination, self.cost, soft_misorder)
 
     def _one_against_rest(self, combination: Combination) -> list[tuple[int, Array, Array]]:
         """For each class: its column, and the weights of its positives and of its negatives."""

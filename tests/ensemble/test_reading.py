@@ -87,14 +87,13 @@ def test_weights_are_read_back_by_name(tmp_path, suffix):
         ensemble.read({"net": [1], "=rf": [0]}).read_weights(path)
 
 
-def test_a_bare_array_of_weights_opens_only_where_no_name_could_be_mixed_up(tmp_path):
+def test_a_bare_array_of_weights_as_the_release_saved_it_keeps_opening(tmp_path):
     path, named = tmp_path / "w.npy", ensemble.read({"net": [1, 0], "forest": [0, 0]})
     np.save(path, [0.75, 0.25])
     (tmp_path / "p.csv").write_text("1,0\n1,1\n0,1\n")
     for unnamed in (np.eye(2, 3) * 2, [[1, 0], [0, 0]], tmp_path / "p.csv"):
         assert ensemble.read(unnamed).read_weights(path).tolist() == [0.75, 0.25]
-    with pytest.raises(InputError, match="w.npy does not say which member.*member,weight"):
-        named.read_weights(path)
+    assert named.read_weights(path).tolist() == [0.75, 0.25]
     np.save(path, [2, 2])
     assert named.read_weights(path).tolist() == [0.5, 0.5]
 

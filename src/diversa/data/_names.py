@@ -37,7 +37,7 @@ def role(name: str) -> str | None:
     # "Refractive index" and "sodium no" are measurements, so most words count only on their own.
     last = words[-1] if words else ""
     counted = len(words) == 2 and words[0] in _ID_NAMES and last in ("index", "no", "number", "num")
-    if phrase in _ID_NAMES or (last in _ID_WORDS and last != "index") or counted:
+    if phrase in _ID_NAMES or (last in _ID_WORDS and last != "index") or counted or "id" in words:
         return None if name.strip() == "NO" else "id"
     return "label" if phrase in _LABEL_NAMES or last in _LABEL_WORDS else None
 

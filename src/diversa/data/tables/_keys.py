@@ -14,8 +14,7 @@ from diversa._core._arrays import Array
 from diversa._core._errors import InputError
 from diversa.data import _cells
 from diversa.data._names import role
-from diversa.data._reading import listing
-from diversa.data.tables._shard import kind_of
+from diversa.data.tables._shard import Column, kind_of
 from diversa.data.tables._table import Table
 
 _PATHS = re.compile(r"(file|image|img)?[ _]?(name|path)|file|fname")
@@ -31,14 +30,14 @@ class KeyColumn:
         head: Sequence[Any],
         cells: Callable[[], Sequence[Any]],
         is_index: bool,
+        *,
         in_memory: bool = False,
     ) -> None:
         self.name, self._cells, self.is_index, self.in_memory = name, cells, is_index, in_memory
         self._head = list(map(_cells.word, head[:_LOOKED_AT]))
         #: Whether its name says that it is a key, and not only its values.
-        self.is_named = is_index or role(name) in ("index", "id")
-        self.is_named |= bool(_PATHS.fullmatch(name.lower()))
-        self._is_text = kind_of(self._head) == "text"
+        self.is_named = is_index or _is_id(name)
+        self.is_text = kind_of(self._head) == "text"
 
     @cached_property
     def values(self) -> list[str]:
@@ -61,7 +60,7 @@ class KeyColumn:
     @property
     def may_stand_alone(self) -> bool:
         """Whether it could be the key of a source that calls its key otherwise."""
-        return self.is_named or (self._is_text and _are_distinct(self._head))
+        return self.is_named or (self.is_text and _are_distinct(self._head))
 
     @cached_property
     def is_distinct(self) -> bool:
@@ -95,10 +94,10 @@ def keyed(
     """``spared`` columns hold values. ``cells`` gives a column, if only some rows count."""
     shard, read = table.first, cells or table.cells
     if shard.arrays is not None:
-        names = [n for n, a in shard.arrays.items() if len(a.shape) == 1 and role(n) == "id"]
+        names = [n for n, a in shard.arrays.items() if len(a.shape) == 1 and _is_id(n)]
         heads = {name: table.cells(name) for name in names}
     else:
-        plain = [c for c in shard.columns if c.kind in ("text", "number") and _is_plain(c.cells)]
+        plain = [c for c in shard.columns if _may_be_key(c, c.shown in shard.index)]
         heads = {c.shown: c.cells for c in plain if shard.named or c.shown in shard.index}
 
     def column(name: str) -> KeyColumn:
@@ -115,14 +114,20 @@ def keyed_by_index(name: str, data: Any) -> Keyed:
     def level(i: int) -> KeyColumn:
         values = data.index.get_level_values(i)
         title = f"__index_level_{i}__" if values.name is None else str(values.name)
-        return KeyColumn(title, values[:_LOOKED_AT].tolist(), values.tolist, True, True)
+        return KeyColumn(title, values[:_LOOKED_AT].tolist(), values.tolist, True, in_memory=True)
 
     return Keyed(name, [level(i) for i in range(data.index.nlevels)])
 
 
 def join(ours: Keyed, theirs: Keyed) -> Join | None:
     """None where they have no key in common, so that only their positions can match."""
-    pairs = _named_alike(ours, theirs) or _valued_alike(ours, theirs)
+    by_name = {column.name.lower(): column for column in theirs.columns}
+    shared = [(a, by_name[a.name.lower()]) for a in ours.columns if a.name.lower() in by_name]
+    shared = [(a, b) for a, b in shared if not (a.is_bare or b.is_bare)]
+    # Two files may each have been numbered as they were written, so that is the last resort.
+    counters = [(a, b) for a, b in shared if a.counts_rows and b.counts_rows]
+    others = [pair for pair in shared if pair not in counters]
+    pairs = _named_alike(others) or _valued_alike(ours, theirs) or counters[:1]
     if not pairs:
         return None
     wanted, given = (_key(side) for side in zip(*pairs, strict=True))
@@ -139,10 +144,17 @@ def join(ours: Keyed, theirs: Keyed) -> Join | None:
     if absent := [key for key in wanted if key not in rows]:
         raise InputError(
             f"{theirs.name} lacks {len(absent):,} of the ids in {ours.name}, such as "
-            f"{absent[0]!r}. Give it a row for each, or remove its {listing(names[1])} to match "
-            "the rows by position."
+            f"{absent[0]!r}. Give it a row for each, or remove the ids to match by position."
         )
     return Join(np.array([rows[key] for key in wanted], int), *names)
+
+
+def shortest_key(columns: Sequence[KeyColumn]) -> list[KeyColumn]:
+    """As few of these, from the left, as tell all rows apart. None do if the list is empty."""
+    for size in range(1, len(columns) + 1):
+        if _are_distinct(_key(columns[:size])):
+            return list(columns[:size])
+    return []
 
 
 def check_no_gaps(table: Table) -> None:
@@ -158,20 +170,22 @@ def check_no_gaps(table: Table) -> None:
 _Pairs = list[tuple[KeyColumn, KeyColumn]]
 
 
-def _named_alike(ours: Keyed, theirs: Keyed) -> _Pairs:
-    """Of the columns that both have, ids first and then from the left, as few as make a key."""
-    by_name = {column.name.lower(): column for column in theirs.columns}
-    shared = [(a, by_name[a.name.lower()]) for a in ours.columns if a.name.lower() in by_name]
-    # Two files that were each numbered as they were written say nothing by that.
-    shared = [(a, b) for a, b in shared if not (a.is_bare or b.is_bare)]
-    shared = [(a, b) for a, b in shared if not (a.counts_rows and b.counts_rows)]
-    shared.sort(key=lambda pair: not pair[0].is_named)
-    for size in range(1, len(shared) + 1):
-        wanted, given = (_key(side) for side in zip(*shared[:size], strict=True))
-        if _are_distinct(given):
-            is_key = shared[0][0].is_named or 2 * len(set(wanted) & set(given)) > len(set(wanted))
-            return shared[:size] if is_key else []
-    return [pair for pair in shared if pair[0].is_named]
+def _named_alike(shared: _Pairs) -> _Pairs:
+    """Of the columns that both have: the ids, or any one column, or else the first few."""
+    ids = [pair for pair in shared if pair[0].is_named]
+    ordered = ids + [pair for pair in shared if pair not in ids]
+    first_few = ordered[: len(shortest_key([b for _, b in ordered]))]
+    if ids:
+        return first_few if first_few and _agree(first_few) else ids
+    singles = ([pair] for pair in shared if pair[1].is_distinct)
+    return next((key for key in (*singles, first_few) if key and _agree(key)), [])
+
+
+def _agree(key: _Pairs) -> bool:
+    """Whole numbers must agree throughout, or they may well be two models' predictions."""
+    wanted, given = (set(_key(side)) for side in zip(*key, strict=True))
+    is_like = any(a.is_text for a, _ in key) and 2 * len(wanted & given) > len(wanted)
+    return is_like or wanted <= given
 
 
 def _valued_alike(ours: Keyed, theirs: Keyed) -> _Pairs:
@@ -208,10 +222,20 @@ def _are_distinct(values: Sequence[str]) -> bool:
     return len(set(values)) == len(values)
 
 
-def _is_plain(cells: Sequence[Any]) -> bool:
-    """Fractions are measures, and lists and files are contents."""
-    words = (cell if isinstance(cell, list | dict | bytes) else _cells.word(cell) for cell in cells)
-    return all(isinstance(word, str) and not _cells.is_fraction(word) for word in words)
+def _is_id(name: str) -> bool:
+    return role(name) in ("index", "id") or bool(_PATHS.fullmatch(name.lower()))
+
+
+def _may_be_key(column: Column, is_index: bool) -> bool:
+    """Lists and files are contents. Fractions are measures, unless the name says otherwise."""
+    if column.kind not in ("text", "number"):
+        return False
+    if any(isinstance(cell, list | dict | bytes) for cell in column.cells):
+        return False
+    is_measure = column.kind == "number" and any(
+        map(_cells.is_fraction, map(_cells.word, column.cells))
+    )
+    return is_index or _is_id(column.name) or not is_measure
 
 
 def _spelled(cell: Any) -> str:

@@ -177,14 +177,14 @@ class _Layout:
         """The rows of data. What may be a total or a footnote waits to see if data follows."""
         held: list[Row] = []
         aside: list[Row] = []
-        empty, gap = 0, list[int]()
+        empty, gap = 0, list[Row]()
         for piece in pieces:
             if isinstance(piece, Row):
                 if piece.place < self.start:
                     continue
                 if is_empty(piece):
                     empty += 1
-                    gap.append(piece.place)
+                    gap.append(piece)
                     if piece.cells == [None]:
                         reading.anatomy.gaps.add(piece.place)
                     continue
@@ -196,7 +196,8 @@ class _Layout:
                     continue
             yield from held
             yield piece
-            reading.anatomy.gaps.update(gap)
+            # A line without even the separators is no row of the table.
+            reading.anatomy.gaps.update(r.place for r in gap if len(r.cells) >= self.shape.width)
             held, gap = [], []
         while held and self._is_data(held[0]):
             name = describe(held[:1], reading)

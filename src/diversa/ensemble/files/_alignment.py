@@ -1,117 +1,109 @@
-"""Bring the rows of several files into one order, by their ids."""
+"""Find the key of each file of predictions, and bring their rows into one order by it."""
 
 import re
-from collections.abc import Sequence
-from itertools import product
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError
-from diversa.data.tables._frame import Frame
-from diversa.ensemble.files._columns import is_named_id, may_be_id
+from diversa.data.tables._keys import Keyed, check_no_gaps, join, keyed, shortest_key
+from diversa.ensemble.files._columns import PREDICTED
+from diversa.ensemble.files._frames import Frame
 
 _MEMBER_KEYS = re.compile(r"(model|member|estimator|seed|run)([ _]?(id|name))?", re.IGNORECASE)
 
 
-class _Key(NamedTuple):
-    name: str
-    ids: Array
-    #: Whether its name says that it is an id, and not only its values.
-    is_named: bool
-    counts_rows: bool
-
-
 def row_orders(
-    frames: Sequence[Frame], targets: Sequence[str], known: Sequence[str]
+    frames: Sequence[Frame], targets: Sequence[str], known: Sequence[str], members: Collection[str]
 ) -> dict[Frame, Array]:
     """The rows of each file whose order is not that of the first with ids. Sets ``Frame.ids``.
 
-    ``known`` names columns that are ids, whatever they look like.
+    Where these are like earlier predictions, ``known`` names the ids and ``members`` the members.
     """
-    keys = {frame: _keys(frame, frames, targets, known) for frame in frames}
-    for frame in frames:
-        frame.ids = [key.name for key in keys[frame] if key.is_named]
-        _refuse_long_format(frame, keys[frame])
-    first = next((f for f in frames if any(not _is_bare_index(f, k) for k in keys[f])), frames[0])
+    keys = {frame: _keyed(frame, targets, known) for frame in frames}
+    for frame, key in keys.items():
+        frame.ids = [column.name for column in key.columns if column.is_named]
+        _refuse_long_format(frame, key)
+    has_ids = (f for f in frames if any(c.is_named and not c.is_bare for c in keys[f].columns))
+    first = next(has_ids, None) or next((f for f in frames if _may_join(keys[f])), frames[0])
     orders, unmatched = {}, []
     for frame in (frame for frame in frames if frame is not first):
-        pairs = _matching_keys(first, keys[first], frame, keys[frame])
-        if not pairs:
-            unmatched.append(frame.reading.name)
+        if (found := join(keys[first], keys[frame])) is None:
+            unmatched.append(frame)
             continue
-        ours, theirs = zip(*pairs, strict=True)
-        first.ids += [key.name for key in ours if key.name not in first.ids]
-        frame.ids += [key.name for key in theirs if key.name not in frame.ids]
-        if not np.array_equal(wanted := _joined(ours), given := _joined(theirs)):
-            orders[frame] = _order(first, wanted, frame, given)
+        first.ids += [name for name in found.ours if name not in first.ids]
+        frame.ids += [name for name in found.theirs if name not in frame.ids]
+        _check_same_rows(first, frame, found.theirs, found.rows, keys)
+        if not found.is_in_order:
+            orders[frame] = found.rows
             frame.reading.notes.append(f"rows are matched by id to {first.reading.name}")
     if unmatched and orders:
         raise InputError(
-            f"{unmatched[0]} has no ids, and the other files list theirs in different orders, so "
-            "its rows cannot be matched. Give it the same id column."
+            f"{unmatched[0].reading.name} has no ids, and the other files list theirs in different "
+            "orders, so its rows cannot be matched. Give it the same id column."
         )
+    for frame in frames:
+        frame.ids += [
+            n for n in _own_key(frame, keys[frame], targets, members) if n not in frame.ids
+        ]
+    # A result without labels is handed back by position too.
+    for frame in frames if unmatched or not (targets or first.ids) else ():
+        if frame.table:
+            check_no_gaps(frame.table)
     return orders
 
 
-def _keys(
-    frame: Frame, frames: Sequence[Frame], targets: Sequence[str], known: Sequence[str]
-) -> list[_Key]:
-    keys = []
-    for name in frame.cells:
-        if name not in targets and ((name and name in known) or may_be_id(frame, name, frames)):
-            ids = frame.texts(name) if len(frames) > 1 else frame.words(name)
-            counters = (np.arange(start, start + len(ids)).astype(str) for start in (0, 1))
-            counts_rows = any(np.array_equal(ids, counter) for counter in counters)
-            keys.append(_Key(name, ids, name in known or is_named_id(frame, name), counts_rows))
-    return keys if frame.is_table else keys[:1]  # an archive's arrays may have any length
+def _keyed(frame: Frame, targets: Sequence[str], known: Sequence[str]) -> Keyed:
+    """The columns that may make a key."""
+    if frame.table is None:
+        return Keyed(frame.reading.name, [])
+    columns = [c for c in keyed(frame.table, targets).columns if c.name in frame.cells]
+    for column in columns:
+        column.is_named |= column.name in known
+    is_alone = len(frame.cells) - len(frame.index) == 1
+    columns = [c for c in columns if c.is_named or not (is_alone or PREDICTED.search(c.name))]
+    return Keyed(frame.reading.name, columns if frame.is_table else columns[:1])
 
 
-def _is_bare_index(frame: Frame, key: _Key) -> bool:
-    """An index that only counts the rows may be no id at all."""
-    return key.counts_rows and key.name in frame.index
+def _may_join(key: Keyed) -> bool:
+    return any(not column.is_bare for column in key.columns)
 
 
-def _matching_keys(
-    first: Frame, ours: list[_Key], frame: Frame, theirs: list[_Key]
-) -> list[tuple[_Key, _Key]]:
-    """The ids that have one name in both files, or else a pair that has the same values."""
-    alike: list[tuple[_Key, _Key]] = []
-    same_values: list[tuple[_Key, _Key]] = []
-    doubtful: list[tuple[_Key, _Key]] = []
-    is_ambiguous = False
-    for a, b in product(ours, theirs):
-        is_same = set(a.ids) == set(b.ids)
-        if _is_bare_index(first, a) or _is_bare_index(frame, b):
-            is_ambiguous |= is_same and not np.array_equal(a.ids, b.ids)
-        elif a.name.lower() == b.name.lower() and (a.is_named or set(a.ids) & set(b.ids)):
-            is_evidence = (a.is_named or is_same) and not (a.counts_rows and b.counts_rows)
-            (alike if is_evidence else doubtful).append((a, b))
-        elif _are_distinct(a.ids) and _are_distinct(b.ids) and (is_same or a.is_named & b.is_named):
-            (same_values if is_same else doubtful).append((a, b))
-    if is_ambiguous and not (alike or same_values):
+def _check_same_rows(
+    first: Frame, frame: Frame, names: list[str], rows: Array, keys: dict[Frame, Keyed]
+) -> None:
+    """Every row has a counterpart, which is then true the other way round as well."""
+    if not np.array_equal(np.sort(rows), np.arange(len(frame.cells[names[0]]))):
+        join(keys[frame], keys[first])  # which names a row that is lacking or repeated
         raise InputError(
-            f"{first.reading.name} and {frame.reading.name} number their rows in different "
-            "orders, so they may match by index or by position. Name both columns id, or save "
-            "both files without their index."
+            f"{frame.reading.name} has other rows than {first.reading.name}. Give both the same."
         )
-    return alike or same_values or doubtful[:1]
 
 
-def _joined(keys: Sequence[_Key]) -> Array:
-    return np.array(["|".join(parts) for parts in zip(*(key.ids for key in keys), strict=True)])
+def _own_key(
+    frame: Frame, key: Keyed, targets: Sequence[str], members: Collection[str]
+) -> list[str]:
+    """The first columns, if they tell the rows apart and cannot be predictions."""
+    names = [name for name in frame.cells if name not in targets]
+    members = [name for name in members if name in names]
+    columns = [c for c in key.columns if c.name not in members and not c.is_bare]
+    own = shortest_key(columns) if frame.is_table else []
+    chosen = [column.name for column in own]
+    rest = [name for name in names if name not in chosen and name not in frame.ids]
+    if not own or not rest or chosen != [n for n in names if n not in frame.index][: len(own)]:
+        return []
+    are_fractions = all(frame.kind(n) == "vector" or frame.spells_fractions(n) for n in rest)
+    is_key = members or (are_fractions and any(c.is_text for c in own))
+    return chosen if is_key else []
 
 
-def _are_distinct(ids: Array) -> bool:
-    return len(np.unique(ids)) == len(ids)
-
-
-def _refuse_long_format(frame: Frame, keys: list[_Key]) -> None:
+def _refuse_long_format(frame: Frame, key: Keyed) -> None:
     """A row per member and sample would be scored as one member on many times the samples."""
-    ids = [key for key in keys if key.is_named and not _MEMBER_KEYS.fullmatch(key.name)]
-    ids = [key for key in ids if not _is_bare_index(frame, key)]
-    if not ids or _are_distinct(_joined(ids)):
+    ids = [
+        c for c in key.columns if c.is_named and not (c.is_bare or _MEMBER_KEYS.fullmatch(c.name))
+    ]
+    if not ids or shortest_key(ids):
         return
     if any(map(_MEMBER_KEYS.fullmatch, frame.cells)) or ids[0].name.lower() == "id":
         raise InputError(
@@ -119,20 +111,3 @@ def _refuse_long_format(frame: Frame, keys: list[_Key]) -> None:
             "and sample, pivot it to a column per member. Otherwise give each row its own id."
         )
     frame.reading.notes.append(f"{ids[0].name} repeats, so its rows may not be independent samples")
-
-
-def _order(first: Frame, wanted: Array, frame: Frame, given: Array) -> Array:
-    for source, ids, other, known in ((first, wanted, frame, given), (frame, given, first, wanted)):
-        values, counts = np.unique_counts(ids)
-        if counts.max() > 1:
-            raise InputError(
-                f"{source.reading.name}: the id {values[counts.argmax()].item()!r} repeats, so "
-                "its rows cannot be matched. Give each row its own id."
-            )
-        if len(absent := ids[~np.isin(ids, known)]):
-            raise InputError(
-                f"{other.reading.name} lacks {len(absent):,} of the ids in {source.reading.name}, "
-                f"such as {absent[0].item()!r}. Give all files the same rows."
-            )
-    ascending = np.argsort(given)
-    return ascending[np.searchsorted(given, wanted, sorter=ascending)]

@@ -16,7 +16,7 @@ from diversa._core._labels import plain_spelling
 from diversa.data import _cells
 from diversa.data._names import role
 from diversa.data._reading import Options, listing
-from diversa.data.tables._frame import Frame
+from diversa.ensemble.files._frames import Frame
 
 _TRUTH = re.compile(
     r"(y|labels?|targets?|class|truth|gt|gold|actual|observed)"
@@ -25,32 +25,11 @@ _TRUTH = re.compile(
 )
 FOLDS = re.compile(r"(\w*[ _.-])?(k?fold|split)([ _.-]?(\d+|id|idx|index|no|num))?|cv")
 _ABOUT = re.compile(r"(sample[ _])?weights?|group|classes|mask|conf(idence)?|certainty")
-_PATHS = re.compile(r"(file|image|img)?[ _]?(name|path)|file|fname")
-_PREDICTED = re.compile(r"pred|model|hat|output")
+PREDICTED = re.compile(r"pred|model|hat|output", re.IGNORECASE)
 
 
 def refusal(frame: Frame, template: str, **values: Any) -> InputError:
     return InputError(f"{frame.reading.name}: " + message(template, **values))
-
-
-def is_named_id(frame: Frame, name: str) -> bool:
-    is_index = name in frame.index or role(name) in ("index", "id")
-    return is_index or bool(_PATHS.fullmatch(name.lower()))
-
-
-def may_be_id(frame: Frame, name: str, frames: Sequence[Frame]) -> bool:
-    """Whatever its name, a column that tells every row apart may be what the files share."""
-    kind, cells = frame.kind(name), frame.cells[name]
-    if not frame.named or kind not in ("text", "number") or isinstance(cells[0], list | np.ndarray):
-        return False
-    if is_named_id(frame, name):
-        return True
-    if not frame.is_table or len(frames) == 1 or len(frame.cells) == 1:
-        return False
-    is_shared = sum(name.lower() in map(str.lower, other.cells) for other in frames) > 1
-    if _PREDICTED.search(name.lower()) or frame.spells_fractions(name):
-        return False
-    return (kind == "text" or is_shared) and len({*map(str, cells[:1000])}) == len(cells[:1000])
 
 
 def likely_targets(frame: Frame) -> list[str]:
@@ -156,7 +135,7 @@ def _not_predictions(
             reasons[name] = "text that is no label"
     rest = [name for name in names if name not in reasons]
     # coarse_label describes the sample. resnet_label is a prediction, if nothing else can be.
-    doubtful = [n for n in rest if role(n) == "label" and not _PREDICTED.search(n.lower())]
+    doubtful = [n for n in rest if role(n) == "label" and not PREDICTED.search(n)]
     if len(doubtful) < len(rest):
         reasons |= {name: "not a prediction" for name in doubtful if name.lower() != "text"}
     # A submission names its one column for the target, and a classifier's reply is a label with

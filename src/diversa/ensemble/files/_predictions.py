@@ -18,7 +18,7 @@ from diversa._core._arrays import Array, to_numpy
 from diversa._core._errors import InputError, argument, message
 from diversa.data._reading import listing
 from diversa.ensemble.files._columns import Spellings, sums_to_one
-from diversa.ensemble.inputs._members import Members, check_row_order, checked_weights
+from diversa.ensemble.inputs._members import Members, check_row_order, checked_weights, in_one_order
 from diversa.ensemble.weights import _metrics
 from diversa.ensemble.weights._combination import OutputKind, winner
 from diversa.storage._atomic import FilePath, check_destination, replacing
@@ -235,7 +235,7 @@ class Predictions:
         ----------
         path
             A file that ``write_weights`` saved. Weights are matched to members by name. A .npy
-            file without names opens only if the members have none either, or all weigh the same.
+            file that holds no names lists them in the members' order.
 
         Returns
         -------
@@ -300,6 +300,7 @@ def unpacked(
         abstain = data._abstain if abstain is None else abstain
     if y is None and needs_labels:
         raise InputError("there are no labels. Pass y, or read the predictions with labels=.")
+    predictions, y, sample_weight, groups = in_one_order(predictions, y, sample_weight, groups)
     check_row_order(predictions, y=y, sample_weight=sample_weight, groups=groups, mask=mask)
     return Arguments(predictions, y, classes, sample_weight, mask, groups, abstain)
 
@@ -404,14 +405,6 @@ def _load_weights(path: str, members: list[str]) -> Any:
             "name once, with a number."
         ) from None
     if isinstance(saved, list):
-        numbers = [str(i) for i in range(len(members) + 1)]
-        are_numbered = members in (numbers[:-1], numbers[1:])  # an array's rows, a table's columns
-        if not are_numbered and len(set(saved)) > 1:
-            raise InputError(
-                f"{path} does not say which member each weight is for, and these members have "
-                f"names: {listing(members)}. List them in a .csv file under the header "
-                "member,weight, or fit the weights again."
-            )
         return saved
     alike = counterparts(members, saved)
     names = [inert(name) if inert(name) in saved else alike.get(name) for name in members]

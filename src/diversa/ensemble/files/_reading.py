@@ -14,7 +14,6 @@ from diversa.data._files import Files
 from diversa.data._reading import Options, Reading, column_names, listing, reading_notes
 from diversa.data._remote import expanded
 from diversa.data._sources import sources_of
-from diversa.data.tables._frame import Frame, read_frame
 from diversa.ensemble.files._alignment import row_orders
 from diversa.ensemble.files._columns import (
     FOLDS,
@@ -33,6 +32,7 @@ from diversa.ensemble.files._columns import (
     sums_to_one,
     target_columns,
 )
+from diversa.ensemble.files._frames import Frame, read_frame
 from diversa.ensemble.files._predictions import Headings, Predictions, counterparts
 from diversa.ensemble.inputs._members import Members, as_array, check_row_order
 
@@ -113,6 +113,11 @@ def read(
     frames = {name: _frame(source, f"source {name}", options) for name, source in named.items()}
     first = next(iter(named))
     truth: Frame | None = None
+    if isinstance(labels, str) and labels in frames[first].cells and os.path.isfile(labels):
+        raise InputError(
+            argument("labels") + f" {labels} is both a column of {frames[first].reading.name} and "
+            f"a file. Pass ./{labels} for the file. For the column, move the file."
+        )
     if _is_column_name(labels):
         truth, label_columns = frames[first], (_column_named(labels, frames[first]),)
     elif _is_same(labels, named[first]):
@@ -128,7 +133,9 @@ def read(
     settings = ReadSettings(options, label_columns, class_names, beside, abstain)
     if like is not None:
         is_a_member = bool(counterparts(named, like.members)) and _is_path(named[first])
-        settings = replace(settings, like=like._headings, is_a_file_a_member=is_a_member)
+        settings = replace(
+            settings, like=like._headings, members=like.members, is_a_file_a_member=is_a_member
+        )
     fields = interpret(frames, truth, held_out, settings)
     if not all(frame.ids for frame in all_frames):  # so some rows were matched by position
         check_row_order(named, labels=labels, mask=[mask])
@@ -260,6 +267,8 @@ class ReadSettings:
     beside: dict[str, str | None]
     abstain: Any
     like: Headings | None = None
+    #: The names of the members that these are like.
+    members: Sequence[str] = ()
     #: Whether even a single file is one member, named after it.
     is_a_file_a_member: bool = False
 
@@ -271,7 +280,7 @@ def interpret(
     everyone = [frame for frame in dict.fromkeys([*frames.values(), truth, mask]) if frame]
     like, options = settings.like or Headings([], [], [], {}, {}), settings.options
     likely = settings.label_columns or (likely_targets(truth) if truth else ())
-    orders = row_orders(everyone, likely, like.ids)
+    orders = row_orders(everyone, likely, like.ids, settings.members)
 
     def ordered(values: Array, frame: Frame) -> Array:
         return values[orders[frame]] if frame in orders else values

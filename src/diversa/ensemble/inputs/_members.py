@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from diversa._core import _checks
 from diversa._core._arrays import Array, first_true, is_sparse, is_tensor, slices, to_numpy
 from diversa._core._errors import InputError, argument, message, warn
 from diversa._core._labels import is_reordered, plain_spelling
+from diversa.data.tables._keys import join, keyed_by_index
 
 _LAYOUT = "members x samples, or members x samples x classes"
 
@@ -135,6 +137,27 @@ def members_and_targets(predictions: Any, y: Any) -> tuple[Members, Array]:
     if members.columns and are_distinct and set(members.columns) == set(outputs):
         y = y[:, [outputs.index(name) for name in members.columns]]  # named outputs go by name
     return members, y
+
+
+def in_one_order(predictions: Any, *per_sample: Any) -> tuple[Any, ...]:
+    """If all are pandas objects, join them by their index, in the order of the first member."""
+    members = list(_by_name(predictions, "member").values())
+    given = [*members, *(value for value in per_sample if value is not None)]
+    if not members or not all(hasattr(value, "iloc") for value in given):
+        return predictions, *per_sample
+
+    def ordered(value: Any) -> Any:
+        if is_reordered(given[0], value):
+            with suppress(InputError):  # check_row_order names the two that cannot be joined
+                found = join(keyed_by_index("", given[0]), keyed_by_index("", value))
+                return value if found is None else value.iloc[found.rows]
+        return value
+
+    if isinstance(predictions, Mapping):
+        predictions = {name: ordered(member) for name, member in predictions.items()}
+    elif isinstance(predictions, list | tuple):
+        predictions = list(map(ordered, predictions))
+    return predictions, *map(ordered, per_sample)
 
 
 def check_row_order(predictions: Any, *, mask: Any = None, **per_sample: Any) -> None:

@@ -1,4 +1,4 @@
-"""A file held whole, as named arrays or as named columns that may be text."""
+"""A table of predictions held whole, with its columns parsed as they are asked for."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -26,13 +26,16 @@ class Frame:
 
     reading: Reading
     cells: dict[str, Any]
-    is_table: bool = False
+    table: Table | None = None
     named: bool = True
     index: list[str] = field(default_factory=list)
     ids: list[str] = field(default_factory=list)
-    places: Sequence[int] = ()
     decimal: str = "."
     _kinds: dict[str, _cells.Kind] = field(default_factory=dict, init=False)
+
+    @property
+    def is_table(self) -> bool:
+        return self.table is not None and self.table.first.arrays is None
 
     def kind(self, name: str) -> _cells.Kind:
         cells = self.cells[name]
@@ -98,7 +101,9 @@ class Frame:
         return self.texts(name) if kind == "text" else self.numbers(name)
 
     def _fault(self, name: str, row: int, problem: str) -> InputError:
-        place = self.reading.place(self.places[row] if self.places else row)
+        place = self.reading.place(
+            self.table.place(row)[1] if self.table and self.is_table else row
+        )
         return InputError(f"{self.reading.name}: {place}, column {name!r}, " + problem + ".")
 
 
@@ -114,7 +119,7 @@ def read_frame(files: Files, options: Options) -> Frame:
             raise InputError(f"two columns are named {repeated[0]!r}. Give each its own name.")
     if shard.arrays is not None:
         arrays = {n: table.cells(n) for n, a in shard.arrays.items() if a.shape or not n}
-        return Frame(reading, arrays, named=shard.named)
+        return Frame(reading, arrays, table, named=shard.named)
     columns = shard.columns
     table.load(shard.shown)
     with naming(reading.name):
@@ -129,5 +134,4 @@ def read_frame(files: Files, options: Options) -> Frame:
         numeric = [c for c in columns if kind_of(c.cells[:50]) == "number"]
         numbers = (cell for column in numeric for cell in column.cells)
         decimal = options.decimal or _cells.decimal_mark(numbers, reading.anatomy.separator)
-    places = [table.place(row)[1] for row in range(table.known_size or 0)]
-    return Frame(reading, cells, True, shard.named, shard.index, [], places, decimal)
+    return Frame(reading, cells, table, shard.named, shard.index, decimal=decimal)

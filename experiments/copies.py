@@ -25,6 +25,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 import diversa as dv
+from diversa.data.dataset._dataset import view_of
 from experiments.data import existing, mnist_like
 from experiments.runs import Result, Run, command, publish, table
 
@@ -192,7 +193,7 @@ def molecules(data: Path) -> Planted:
 
 def measurements(data: Path) -> Planted:
     frame = dv.read(existing(data / "winequality-white.csv"))
-    originals, names = list(map(tuple, frame.samples)), frame._facts()["columns"]["used"]
+    originals, names = list(map(tuple, frame.samples)), view_of(frame).samples().use.used
     copies = _planted(originals, {"repeated": lambda row, _: row}, 300)
     return Planted(originals, copies, tuple, partial(pd.DataFrame, columns=names), "cosine")
 

@@ -1,6 +1,10 @@
+import ast
+import re
 import subprocess
 import sys
 import threading
+from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -85,3 +89,21 @@ def test_global_random_state_is_left_as_found(rng):
     before = np.random.get_state()  # noqa: NPY002
     dv.vendi(rng.normal(size=(1200, 3)), kernel="rbf", method="lanczos")
     np.testing.assert_equal(np.random.get_state(), before)  # noqa: NPY002
+
+
+def test_no_package_uses_the_underscore_attributes_of_another():
+    root, defined, used = Path(dv.__file__).parent, defaultdict(set), set()
+    for path in root.rglob("*.py"):
+        package = path.relative_to(root).parts[0]
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.FunctionDef):
+                defined[node.name].add(package)
+            elif isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):
+                defined[node.target.id].add(package)
+            elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+                defined[node.attr].add(package)
+            elif isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):
+                used |= set() if ast.unparse(node.value) == "self" else {(package, node.attr)}
+    del defined["_fields"]  # every named tuple has it
+    assert len(used) > 10
+    assert [use for use in used if defined[use[1]] and use[0] not in defined[use[1]]] == []

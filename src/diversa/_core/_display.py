@@ -56,6 +56,11 @@ class Tabular:
         return f'<div class="tex2jax_ignore mathjax_ignore">{tables}</div>'
 
 
+def tables_of(result: Tabular, *options: Any) -> list[TextTable]:
+    """What notebooks, pages and the terminal show of a result."""
+    return result._tables(*options)
+
+
 def data_frame(columns: Mapping[str, Any]) -> Any:
     """What a result's ``to_frame()`` returns."""
     with needing("pandas", "pip install pandas"):

@@ -9,12 +9,14 @@ from typing import Annotated, Any
 import typer
 
 import diversa as dv
+from diversa._core._display import tables_of
 from diversa._core._errors import InputError
 from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
 from diversa.data.dataset._binding import (
     notes_on_several,
 )
+from diversa.explain._comparison import copying_sentences
 from diversa.pages._report import on_comparison
 
 _DEFAULTS = inspect.signature(dv.compare).parameters
@@ -97,13 +99,13 @@ def compare(
     if as_json:
         _output.print_json(comparison.to_dict())
     else:
-        scores, by_size, *others = comparison._tables()
+        scores, by_size, *others = tables_of(comparison)
         is_curve = len(by_size.rows) > 1
         _output.print_tables([scores, by_size, *others] if is_curve else [scores, *others])
         _output.say()
         for contrast in comparison.contrasts:
             _output.say(str(contrast))
-        for sentence in comparison._copying():
+        for sentence in copying_sentences(comparison):
             _output.say(sentence)
     if fail_if_less:
         _gate(comparison, inputs[0])

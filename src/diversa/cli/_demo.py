@@ -8,6 +8,7 @@ import typer
 import diversa as dv
 from diversa._core._display import figure
 from diversa.cli import _options, _output
+from diversa.pages._report import with_notes
 
 # The score grows with the number of samples, so every set has this many. The rarest digit has 174.
 SET_SIZE = 170
@@ -36,7 +37,7 @@ def demo(
         _options.check_page(output, [], "-o")
         credit = "The digits are those of Alpaydin and Kaynak, as scikit-learn ships them."
         report = dv.report(images.reshape(-1, 8, 8), groups=digits)
-        report._with_notes([credit], title="handwritten digits").save(output)
+        with_notes(report, [credit], title="handwritten digits").save(output)
         spectrum = dv.spectrum(images)
         result = spectrum.to_dict() | {"output": output}
         each = {digit: mean_score([np.array(digit)] * DRAWS) for digit in range(10)}

@@ -11,7 +11,7 @@ import typer
 
 import diversa as dv
 from diversa import ensemble as ensembles
-from diversa._core._display import count
+from diversa._core._display import count, tables_of
 from diversa._core._errors import InputError, for_command
 from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions
@@ -61,9 +61,9 @@ class Explained(NamedTuple):
         weighting = "with the saved weights" if has_saved_weights else "of equal weight"
         _output.say(f"{members} {weighting}, {len(self.data.y):,} samples, {title}")
         _output.say()
-        tables = self.parts._tables(self.weights)
+        tables = tables_of(self.parts, self.weights)
         if self.validation is not None:
-            tables += self.validation._tables()
+            tables += tables_of(self.validation)
         _output.print_tables([table._replace(caption="") for table in tables])
         if self.validation is not None:
             _output.say()

@@ -12,6 +12,7 @@ from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions
 from diversa.data.dataset._binding import opened_for
 from diversa.data.dataset._dataset import view_of
+from diversa.measures._hill import site_names
 
 
 def hill(
@@ -77,7 +78,7 @@ def hill(
         "n_sites": len(data),
         "n_species": data.samples.shape[1],
         "site_weights": site_weights,
-        "sites": parts[0]._site_names(),
+        "sites": site_names(parts[0]),
         "scores": [
             part.to_dict() | {"site_hill": [None if math.isnan(x) else x for x in numbers.tolist()]}
             for part, numbers in zip(parts, by_site, strict=True)

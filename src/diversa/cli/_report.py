@@ -8,7 +8,7 @@ import diversa as dv
 from diversa.cli import _compare, _ensemble, _options, _output
 from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
 from diversa.cli._ensemble_options import EnsembleOptions
-from diversa.pages._report import check_options
+from diversa.pages._report import check_options, contents_of, in_command_words
 from diversa.storage._history import is_history
 
 _MORE_ON_ENSEMBLES = (
@@ -88,12 +88,13 @@ def report(
                 threshold=threshold,
                 reference=None if real is None else raw.embedded(real),
             )
-        made._in_command_words().save(output)
-    _output.notes(made._page.notes)
+        in_command_words(made).save(output)
+    page, facts = contents_of(made)
+    _output.notes(page.notes)
     if as_json:
-        _output.print_json({"output": output, "finding": made._page.finding} | made._facts)
+        _output.print_json({"output": output, "finding": page.finding} | facts)
     else:
-        _output.say(made._page.finding)
-        for action in made._page.actions:
+        _output.say(page.finding)
+        for action in page.actions:
             _output.say(f"- {action.title}")
         _output.say(f"wrote {output}")

@@ -7,7 +7,7 @@ import typer
 
 import diversa as dv
 from diversa._core import _checks, _memory
-from diversa._core._display import count, figure, span
+from diversa._core._display import count, figure, span, tables_of
 from diversa._core._errors import InputError
 from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
@@ -283,7 +283,7 @@ def score(
         print_score(result, summary.kernel, all_groups=bool(extras.labels))
     if curve and not as_json:
         _output.say()
-        _output.print_tables(curve._tables())
+        _output.print_tables(tables_of(curve))
     if fail_under is not None:
         _gate(summary.result["scores"], fail_under)
 

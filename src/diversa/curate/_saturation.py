@@ -274,7 +274,7 @@ class Saturation(Tabular):
             **self.kernel.to_record(),
             "predictions": [
                 {"n_samples": size, "vendi": score, "low": low, "high": high}
-                for size, score, low, high in self._predictions()
+                for size, score, low, high in forecasts(self)
             ],
         }
 
@@ -287,25 +287,14 @@ class Saturation(Tabular):
         figures = dict(zip(("vendi", "low", "high"), self._figures(sizes), strict=True))
         return data_frame({"n_samples": sizes, **figures, "predicted": sizes > self.sizes[-1]})
 
-    def _predictions(self) -> list[tuple[int, float, float, float]]:
-        sizes = [int(self.sizes[-1]) * multiple for multiple in _MULTIPLES]
-        return list(zip(sizes, *self._figures(sizes).tolist(), strict=True))
-
-    def _sentence(self) -> str:
-        size = int(self.sizes[-1])
-        gain = self.predict(2 * size) / self.scores[-1] - 1
-        change = f"by about {gain:.0%}" if gain >= 0.01 else "by under 1%"
-        return (
-            f"Twice the samples would raise the score {change}, and about {self.new_share:.0%} of "
-            "the next ones would be new."
-        )
-
     def _tables(self) -> list[TextTable]:
         measured = zip(self.sizes[-4:], self.scores[-4:], strict=True)
         rows = [[f"{size:,}", rounded(score), "measured"] for size, score in measured]
-        for size, score, low, high in self._predictions():
+        for size, score, low, high in forecasts(self):
             rows.append([f"{size:,}", rounded(score), f"{rounded(low)} to {rounded(high)}"])
-        return [TextTable(self._sentence(), ["samples", "Vendi score", "90% interval"], rows)]
+        return [
+            TextTable(saturation_sentence(self), ["samples", "Vendi score", "90% interval"], rows)
+        ]
 
     def _figures(self, n: Any) -> Array:
         """Three rows: the scores at these sizes, and the ends of their intervals."""
@@ -322,6 +311,21 @@ class Saturation(Tabular):
     def _interpolated(self, size: float) -> float:
         logs = np.log([np.append(1, self.sizes), np.append(1, self.scores)])
         return float(np.interp(math.log(size), *logs))
+
+
+def forecasts(result: Saturation) -> list[tuple[int, float, float, float]]:
+    sizes = [int(result.sizes[-1]) * multiple for multiple in _MULTIPLES]
+    return list(zip(sizes, *result._figures(sizes).tolist(), strict=True))
+
+
+def saturation_sentence(result: Saturation) -> str:
+    size = int(result.sizes[-1])
+    gain = result.predict(2 * size) / result.scores[-1] - 1
+    change = f"by about {gain:.0%}" if gain >= 0.01 else "by under 1%"
+    return (
+        f"Twice the samples would raise the score {change}, and about {result.new_share:.0%} of "
+        "the next ones would be new."
+    )
 
 
 def saturation(

@@ -106,16 +106,7 @@ class Comparison(Tabular):
     unpaired: list[Any] = field(default_factory=list, repr=False)
 
     def __str__(self) -> str:
-        return "\n".join([*map(str, self.contrasts), *self._copying()])
-
-    def _copying(self) -> list[str]:
-        """A sentence for each dataset that copies the reference."""
-        return [
-            f"{name} copies the reference: {copies.share:.0%} of its rows are nearer to a "
-            f"reference row than its neighbours are, against {copies.expected:.0%} of fresh rows."
-            for name, copies in self.copies.items()
-            if copies.excessive
-        ]
+        return "\n".join([*map(str, self.contrasts), *copying_sentences(self)])
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON."""
@@ -187,33 +178,45 @@ class Comparison(Tabular):
             ),
         ]
         if self.fidelity:
-            tables.append(self._reference_table())
+            tables.append(reference_table(self))
         if self.groups:
-            tables.append(self._losses_table())
+            tables.append(losses_table(self))
         return tables + [contrast._table() for contrast in self.contrasts]
 
     def _group_sizes(self) -> str:
         sizes = [group.sample_size for group in self.groups]
         return f"{min(sizes):,} to {max(sizes):,}" if min(sizes) < max(sizes) else f"{sizes[0]:,}"
 
-    def _reference_table(self) -> TextTable:
-        rows = []
-        for name, fidelity in self.fidelity.items():
-            copies = self.copies[name]
-            shares = f"{copies.share:.0%} (fresh rows: {copies.expected:.0%})"
-            rows.append([str(name), *map(figure, fidelity[:3]), shares])
-        size = next(iter(self.fidelity.values())).sample_size
-        headings = ["dataset", "Fréchet distance", "precision", "recall", "copies"]
-        return TextTable(f"Against the reference, at {size:,} samples each", headings, rows)
 
-    def _losses_table(self) -> TextTable:
-        first, second, *_ = self.scores
-        rows = [
-            [shortened(str(group.label), 60), *map(figure, [*group.scores.values(), group.ratio])]
-            for group in self.groups[:_LOSSES_SHOWN]
-        ]
-        caption = f"The groups where {first} is lowest against {second}, at q = {self.curve_q:g}"
-        return TextTable(caption, ["group", *map(str, self.scores), "ratio"], rows)
+def copying_sentences(comparison: Comparison) -> list[str]:
+    """A sentence for each dataset that copies the reference."""
+    return [
+        f"{name} copies the reference: {copies.share:.0%} of its rows are nearer to a "
+        f"reference row than its neighbours are, against {copies.expected:.0%} of fresh rows."
+        for name, copies in comparison.copies.items()
+        if copies.excessive
+    ]
+
+
+def reference_table(comparison: Comparison) -> TextTable:
+    rows = []
+    for name, fidelity in comparison.fidelity.items():
+        copies = comparison.copies[name]
+        shares = f"{copies.share:.0%} (fresh rows: {copies.expected:.0%})"
+        rows.append([str(name), *map(figure, fidelity[:3]), shares])
+    size = next(iter(comparison.fidelity.values())).sample_size
+    headings = ["dataset", "Fréchet distance", "precision", "recall", "copies"]
+    return TextTable(f"Against the reference, at {size:,} samples each", headings, rows)
+
+
+def losses_table(comparison: Comparison) -> TextTable:
+    first, second, *_ = comparison.scores
+    rows = [
+        [shortened(str(group.label), 60), *map(figure, [*group.scores.values(), group.ratio])]
+        for group in comparison.groups[:_LOSSES_SHOWN]
+    ]
+    caption = f"The groups where {first} is lowest against {second}, at q = {comparison.curve_q:g}"
+    return TextTable(caption, ["group", *map(str, comparison.scores), "ratio"], rows)
 
 
 def _group_dict(group: GroupScores) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from diversa.kernels._base import Kernel
 from diversa.kernels._resolve import KernelLike, similarity_of
 from diversa.kernels._similarity import Similarity
 from diversa.spectral._choice import Request, solve
-from diversa.spectral._result import Spectrum
+from diversa.spectral._result import Spectrum, score_at
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,7 +223,7 @@ def grouped(
     sizes = {label: len(rows) for label, rows in members.items()}
     by_order = []
     for q in request.qs:
-        exact = all(spectrum._score(q).exact for spectrum in (total, *spectra.values()))
+        exact = all(score_at(spectrum, q).exact for spectrum in (total, *spectra.values()))
         scores = {label: spectrum.vendi(q) for label, spectrum in spectra.items()}
         within, between = None, None
         if q == 1:

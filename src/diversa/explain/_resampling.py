@@ -17,7 +17,7 @@ from diversa._core._errors import InputError, argument
 from diversa.kernels._similarity import Similarity
 from diversa.spectral._choice import Request, exact_method, solve
 from diversa.spectral._formula import effective_number
-from diversa.spectral._result import Spectrum
+from diversa.spectral._result import Spectrum, is_estimate, score_at
 
 RESAMPLES = 30
 FEWEST_SAMPLES = 8
@@ -167,8 +167,8 @@ def log_scores(
 
 def log_score(spectrum: Spectrum, q: float) -> tuple[float, float]:
     """The log of the score, and how far that may be off if the solver only estimates it."""
-    score = spectrum._score(q)
-    return math.log(scalar(score.value)), score.margin if spectrum._is_estimate(q) else 0.0
+    score = score_at(spectrum, q)
+    return math.log(scalar(score.value)), score.margin if is_estimate(spectrum, q) else 0.0
 
 
 def check_unweighted(similarity: Similarity) -> None:

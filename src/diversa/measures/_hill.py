@@ -96,19 +96,20 @@ class Partition(Tabular):
         names = ("site_alpha", "representativeness", "site_gamma")
         return {name: getattr(self, name) for name in names}
 
-    def _site_names(self) -> list[str]:
-        return self._sites or [str(i) for i in range(len(self.site_alpha))]
-
     def _tables(self) -> list[TextTable]:
         whole = [[name, figure(getattr(self, name))] for name in ("alpha", "beta", "gamma")]
         rows = [
             [site, *("" if np.isnan(x) else figure(x) for x in figures)]
-            for site, *figures in zip(self._site_names(), *self._by_site().values(), strict=True)
+            for site, *figures in zip(site_names(self), *self._by_site().values(), strict=True)
         ]
         return [
             TextTable(f"Diversity at q = {self.q:g}", ["", "value"], whole),
             TextTable("Sites", ["site", "alpha", "representativeness", "gamma"], rows),
         ]
+
+
+def site_names(result: Partition) -> list[str]:
+    return result._sites or [str(i) for i in range(len(result.site_alpha))]
 
 
 def hill(

@@ -25,7 +25,7 @@ from diversa.kernels._samples import first_copies
 from diversa.kernels._similarity import Product, Similarity
 from diversa.kinds.text._tokens import holds_text
 from diversa.spectral._choice import Request, solve
-from diversa.spectral._result import Spectrum
+from diversa.spectral._result import Spectrum, is_estimate, score_at
 
 # One prompt's embeddings may differ by round-off. Conditions this similar count as identical,
 # provided that there are few enough to compare them all.
@@ -68,7 +68,7 @@ def within_conditions(
         q: math.exp(np.average([math.log(scalar(s.vendi(q))) for s in spectra], weights=shares))
         for q in request.qs
     }
-    exact = all(spectrum._score(q).exact for spectrum in spectra for q in request.qs)
+    exact = all(score_at(spectrum, q).exact for spectrum in spectra for q in request.qs)
     return WithinConditions(scores, exact, len(groups), min(float(shares.sum()), 1.0))
 
 
@@ -99,7 +99,7 @@ class Ratio(NamedTuple):
         for spectrum, power in self.factors:
             ends = sorted(scalar(end) ** power for end in spectrum.interval(q))
             low, high = low * ends[0], high * ends[1]
-        exact = all(spectrum._score(q).exact for spectrum, _ in self.factors)
+        exact = all(score_at(spectrum, q).exact for spectrum, _ in self.factors)
         return {"vendi": scalar(self.value(q)), "exact": exact, "low": low, "high": high}
 
 
@@ -345,7 +345,7 @@ def _one_hot(classes: Array) -> Array:
 def _number(ratio: Ratio, request: Request) -> Any:
     """The ratio's value, with a warning if it is an estimate that was not asked for."""
     q = request.qs[0]
-    if request.method == "auto" and any(s._is_estimate(q) for s, _ in ratio.factors):
+    if request.method == "auto" and any(is_estimate(s, q) for s, _ in ratio.factors):
         score = ratio.to_dict(q)
         warn(
             f"this score is an estimate, between {score['low']:.6g} and {score['high']:.6g}. Use "

@@ -15,7 +15,7 @@ from diversa.data.dataset._dataset import Dataset
 from diversa.kernels._resolve import KernelLike, similarity_of
 from diversa.measures._of_table import doubt_of_units, table_spectrum
 from diversa.spectral._choice import Request, solve
-from diversa.spectral._result import Spectrum
+from diversa.spectral._result import Spectrum, is_estimate
 
 
 def vendi(
@@ -101,7 +101,7 @@ def vendi(
     request = Request.checked(_checks.order(q), method, truncate, rtol, rng, landmarks)
     call = bind(samples, kernel, weights=weights, skips_empty=True)
     result = _solve(call, request, memory, checkpoint, device, only_qs=True)
-    if method == "auto" and result._is_estimate(request.qs[0]):
+    if method == "auto" and is_estimate(result, request.qs[0]):
         low, high = map(float, result.interval(q))
         warn(
             f"this score is an estimate, with a 95% interval of {low:.6g} to {high:.6g}. Use "

@@ -10,6 +10,7 @@ import numpy as np
 
 from diversa._core._arrays import Array
 from diversa._core._display import count, rounded, shortened
+from diversa.curate._saturation import forecasts, saturation_sentence
 from diversa.data._reading import name_of
 from diversa.data._remote import file_name
 from diversa.data._source import suffix_of
@@ -293,7 +294,7 @@ def _keep_collecting(overview: Overview, commands: Commands) -> Action | None:
     curve = overview.saturation
     if curve is None:
         return None
-    size, score, low, high = curve._predictions()[0]
+    size, score, low, high = forecasts(curve)[0]
     if curve.new_share < 0.5:
         title = "Find a new source: this one mostly repeats itself"
     elif score < (1 + _FLAT) * curve.scores[-1]:
@@ -302,7 +303,8 @@ def _keep_collecting(overview: Overview, commands: Commands) -> Action | None:
         title = f"Keep collecting: {size // 2:,} more samples would add diversity"
     return Action(
         title,
-        f"{curve._sentence()} The score of {size:,} would be {rounded(low)} to {rounded(high)}.",
+        f"{saturation_sentence(curve)} The score of {size:,} would be "
+        f"{rounded(low)} to {rounded(high)}.",
         commands.command("score", "--saturation") or commands.call("saturation"),
         "Saturation",
     )

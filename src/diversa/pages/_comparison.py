@@ -4,11 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from diversa import plot
+from diversa._core._display import tables_of
 from diversa.data.dataset._binding import (
     bind,
     notes_on_several,
 )
-from diversa.explain._comparison import Comparison, compare
+from diversa.explain._comparison import (
+    Comparison,
+    compare,
+    copying_sentences,
+    losses_table,
+    reference_table,
+)
 from diversa.kernels._resolve import KernelLike
 from diversa.pages._actions import drop_copies, fill
 from diversa.pages._gaps import Gaps, Side, gaps_between
@@ -93,7 +100,7 @@ def against_reference(
 
 
 def page(comparison: Comparison, notes: Sequence[str]) -> Page:
-    scores, curve, *rest = comparison._tables()
+    scores, curve, *rest = tables_of(comparison)
     ratios = rest[-len(comparison.contrasts) :]
     first, *others = map(str, comparison.contrasts)
     sections = [
@@ -115,14 +122,14 @@ def page(comparison: Comparison, notes: Sequence[str]) -> Page:
     kernel = comparison.kernel.description()
     if comparison.groups:
         text = "A ratio under 1 means that the first is less diverse there."
-        sections.append(Section(_BY_GROUP, text, tables=[comparison._losses_table()]))
+        sections.append(Section(_BY_GROUP, text, tables=[losses_table(comparison)]))
         facts = f"Each is scored within {len(comparison.groups):,} groups, under one {kernel}."
     else:
         text = "The score grows with the samples. Curves that still climb may part or cross later."
         plots = drawn(lambda ax: plot.sample_size(comparison, ax=ax), "Vendi score by sample size")
         sections.append(Section("Sample size", text, plots, [curve]))
         facts = f"Each is scored at {comparison.sample_size:,} samples, under one {kernel}."
-    facts = " ".join([*comparison._copying(), facts])
+    facts = " ".join([*copying_sentences(comparison), facts])
     return Page(" against ".join(map(str, comparison.scores)), first, facts, sections, notes)
 
 
@@ -133,7 +140,7 @@ def _closeness(comparison: Comparison) -> Section:
         "is nearer to a row of the reference than any other row of the reference is. Some fresh "
         "samples are that near too, so their share is given beside it."
     )
-    return Section(_CLOSENESS, text, tables=[comparison._reference_table()])
+    return Section(_CLOSENESS, text, tables=[reference_table(comparison)])
 
 
 def _copying(

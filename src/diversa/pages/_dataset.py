@@ -5,9 +5,9 @@ from typing import Any
 
 from diversa import plot
 from diversa._core._arrays import Array, scalar
-from diversa._core._display import count, rounded, shortened
+from diversa._core._display import count, rounded, shortened, tables_of
 from diversa._core._errors import InputError, argument
-from diversa.curate._saturation import Saturation
+from diversa.curate._saturation import Saturation, saturation_sentence
 from diversa.curate.duplicates._find import check_threshold
 from diversa.data.dataset._binding import (
     bind,
@@ -142,11 +142,11 @@ def _map_section(dots: _overview.Map, size: int) -> Section:
 
 def saturation(result: Saturation) -> Section:
     text = (
-        f"{result._sentence()} That holds for samples as the source gives them, and is too hopeful "
-        "for data that was deduplicated or selected."
+        f"{saturation_sentence(result)} That holds for samples as the source gives them, and is "
+        "too hopeful for data that was deduplicated or selected."
     )
     plots = drawn(lambda ax: plot.saturation(result, ax=ax), "Vendi score by sample size")
-    tables = [table._replace(caption="") for table in result._tables()]
+    tables = [table._replace(caption="") for table in tables_of(result)]
     return Section("Saturation", text, plots, tables)
 
 
@@ -176,7 +176,7 @@ def profile(spectrum: Spectrum) -> Section:
         f"shape could score at most {spectrum.ceiling:,}."
     )
     plots = drawn(draw, "Vendi score by order", "Eigenvalues by rank")
-    return Section("Profile and spectrum", text, plots, spectrum._tables())
+    return Section("Profile and spectrum", text, plots, tables_of(spectrum))
 
 
 def extremes_sentence(result: Groups) -> str:
@@ -202,4 +202,4 @@ def groups(result: Groups) -> Section:
         text += " A larger group tends to score higher: a common sample size evens that out."
     height = 0.9 + 0.21 * min(len(result.groups), MOST_BARS + 1)
     plots = drawn(lambda ax: plot.groups(result, ax=ax), "Vendi score by group", height=height)
-    return Section("Groups", text, plots, result._tables())
+    return Section("Groups", text, plots, tables_of(result))

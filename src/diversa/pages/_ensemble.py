@@ -8,7 +8,7 @@ import numpy as np
 
 from diversa import ensemble, plot
 from diversa._core._arrays import Array
-from diversa._core._display import TextTable, count, figure, rounded, shortened
+from diversa._core._display import TextTable, count, figure, rounded, shortened, tables_of
 from diversa._core._errors import InputError
 from diversa.ensemble import (
     Certificate,
@@ -60,7 +60,7 @@ def decomposition_page(
     )
     height = 1.2 + 0.21 * min(len(members), MOST_BARS + 1)
     plots = drawn(lambda ax: plot.members(parts, members, ax=ax), "Loss by member", height=height)
-    whole, *member_tables = parts._tables(weights)
+    whole, *member_tables = tables_of(parts, weights)
     gain = (
         "An ensemble gains on its mean member because the members make different mistakes. Its "
         "loss is at most the bound, which falls as their diversity rises."
@@ -83,12 +83,12 @@ def decomposition_page(
         ),
     ]
     if validation is not None:
-        sections.append(Section("Did it help?", validation.verdict, tables=validation._tables()))
+        sections.append(Section("Did it help?", validation.verdict, tables=tables_of(validation)))
     if data is not None:
         sections += _sample_sections(data, parts, floor)
     if certificate is not None:
         text = "" if weights is None else "For the weights above."
-        sections.append(Section("Certificate", text, tables=certificate._tables()))
+        sections.append(Section("Certificate", text, tables=tables_of(certificate)))
     return Page(name, finding, facts, sections, notes)
 
 
@@ -108,13 +108,13 @@ def size_curve_page(curve: SizeCurve) -> Page:
 def certificate_page(certificate: Certificate) -> Page:
     finding = " ".join(statement(certificate))
     facts = f"A certificate for the {losses.named(certificate.loss).title}."
-    return Page(_TITLE, finding, facts, [Section("Certificate", tables=certificate._tables())])
+    return Page(_TITLE, finding, facts, [Section("Certificate", tables=tables_of(certificate))])
 
 
 def cross_validation_page(validation: CrossValidation) -> Page:
     finding = validation.verdict
     facts = f"Ways to choose weights, for the {losses.named(validation.loss).title}."
-    return Page(_TITLE, finding, facts, [Section("Weights", tables=validation._tables())])
+    return Page(_TITLE, finding, facts, [Section("Weights", tables=tables_of(validation))])
 
 
 _DISPUTED = 10
@@ -139,7 +139,7 @@ def _curve_section(curve: ensemble.SizeCurve, remark: str = "") -> Section:
         "more seeds. They do not hold for members of another kind."
     )
     plots = drawn(lambda ax: plot.size_curve(curve, ax=ax), "Loss by number of members")
-    return Section("How many members?", f"{remark} {text}".strip(), plots, curve._tables())
+    return Section("How many members?", f"{remark} {text}".strip(), plots, tables_of(curve))
 
 
 def _size_section(data: Predictions, parts: Decomposition, floor: float | None) -> Section:

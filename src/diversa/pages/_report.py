@@ -66,12 +66,19 @@ class Report:
             'style="width: 100%; height: 45rem; border: 0"></iframe>'
         )
 
-    def _in_command_words(self) -> "Report":
-        return self._with_notes(list(map(for_command, self._page.notes)))
 
-    def _with_notes(self, notes: Sequence[str], title: str | None = None) -> "Report":
-        page = self._page._replace(notes=notes, title=title or self._page.title)
-        return replace(self, _page=page)
+def contents_of(made: Report) -> tuple["Page", dict[str, Any]]:
+    """The page, and its main figures."""
+    return made._page, made._facts
+
+
+def in_command_words(made: Report) -> "Report":
+    return with_notes(made, list(map(for_command, made._page.notes)))
+
+
+def with_notes(made: Report, notes: Sequence[str], title: str | None = None) -> "Report":
+    page = made._page._replace(notes=notes, title=title or made._page.title)
+    return replace(made, _page=page)
 
 
 def report(
@@ -145,7 +152,7 @@ def on_comparison(comparison: "Comparison", datasets: Mapping[Any, Any], **optio
     from diversa.pages import _comparison
 
     page = _comparison.with_samples(comparison, datasets, **options)
-    return Report(page, comparison.to_dict())._in_command_words()
+    return in_command_words(Report(page, comparison.to_dict()))
 
 
 def check_path(path: "str | os.PathLike[str]", inputs: Sequence[str], flag: str = "-o") -> None:

@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 
 from diversa import plot
 from diversa._core._arrays import loaded, scalar
-from diversa._core._display import Tabular, TextTable, count, figure, rounded
+from diversa._core._display import Tabular, TextTable, count, figure, rounded, tables_of
 from diversa._core._errors import InputError
-from diversa.curate._saturation import Saturation
+from diversa.curate._saturation import Saturation, saturation_sentence
 from diversa.curate.duplicates._find import Duplicates
 from diversa.curate.selection._select import Selection
 from diversa.data.dataset._dataset import Dataset
@@ -94,7 +94,7 @@ def profile_page(profile: Any) -> Page:
         "differ. The standardized score removes both."
     )
     plots = drawn(lambda ax: plot.layers(profile, ax=ax), "Vendi score by depth")
-    return Page("layers", finding, facts, [Section("Layers", "", plots, profile._tables())])
+    return Page("layers", finding, facts, [Section("Layers", "", plots, tables_of(profile))])
 
 
 def probe_page(probe: Any) -> Page:
@@ -141,7 +141,7 @@ def page(result: Any) -> Page:
         if isinstance(result, loaded("diversa.torch", class_name) or ()):
             return page_of(result)
     name = type(result).__name__
-    tables = result._tables() if isinstance(result, Tabular) else [_figures(result)]
+    tables = tables_of(result) if isinstance(result, Tabular) else [_figures(result)]
     if not tables[0].rows:
         raise InputError(f"a {name} has no figures for a report. Report on the data instead.")
     return Page(name, tables[0].caption or name, "", [Section("Figures", tables=tables)])
@@ -182,8 +182,8 @@ def _of_selection(result: Selection) -> Page:
 def _of_saturation(result: Saturation) -> Page:
     facts = f"Vendi scores at q = 1, under the {result.kernel.description()}."
     section = _dataset.saturation(result)
-    text = section.text.removeprefix(result._sentence()).strip()
-    return Page("saturation", result._sentence(), facts, [section._replace(text=text)])
+    text = section.text.removeprefix(saturation_sentence(result)).strip()
+    return Page("saturation", saturation_sentence(result), facts, [section._replace(text=text)])
 
 
 @page.register
@@ -254,7 +254,7 @@ def _simple(
     label: str = "",
 ) -> Page:
     plots = drawn(lambda ax: draw(result, ax=ax), label) if draw else []
-    section = Section(title.capitalize(), plots=plots, tables=result._tables())
+    section = Section(title.capitalize(), plots=plots, tables=tables_of(result))
     return Page(title, finding, facts, [section])
 
 

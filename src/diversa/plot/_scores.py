@@ -15,7 +15,7 @@ from diversa.curate._saturation import Saturation
 from diversa.curate.selection._select import Selection
 from diversa.explain._comparison import Comparison
 from diversa.plot._canvas import expect, legend, literal, log_axis, panel
-from diversa.spectral._result import Spectrum
+from diversa.spectral._result import Spectrum, supported_scores
 
 _ORDERS = (0, 0.1, 0.25, 0.35, 0.5, 0.75, 1, 1.5, 2, 3, 4, 8, 16, math.inf)
 
@@ -216,7 +216,7 @@ def _profiles(results: Any) -> dict[Any, tuple[Any, ...]]:
         }
     profiles = {}
     for name, one in _spectra(results).items():
-        by_order = one._supported(_ORDERS)
+        by_order = supported_scores(one, _ORDERS)
         values, lows, highs, _ = np.array(list(by_order.values())).T
         profiles[name] = (list(by_order), values, lows, highs)
     return profiles

@@ -93,7 +93,7 @@ class Spectrum(Tabular):
         1.8
         """
         q = _checks.order(q)
-        score = self._score(q)
+        score = score_at(self, q)
         if not score.exact and score.margin > self._rtol:
             warn(
                 f"at q={q:g} this estimate is only good to {score.margin:.1%} (95% interval "
@@ -128,7 +128,7 @@ class Spectrum(Tabular):
         >>> low == high
         True
         """
-        score = self._score(_checks.order(q))
+        score = score_at(self, _checks.order(q))
         return self._out(score.low), self._out(score.high)
 
     def profile(self, qs: Any) -> Array:
@@ -173,7 +173,7 @@ class Spectrum(Tabular):
         >>> dv.spectrum([[1, 0], [1, 0]]).to_dict()["scores"]
         [{'q': 1, 'vendi': 1.0, 'exact': True, 'low': 1.0, 'high': 1.0}]
         """
-        scores = [(q, self._score(q)) for q in _checks.orders(qs)]
+        scores = [(q, score_at(self, q)) for q in _checks.orders(qs)]
         return {
             "n_samples": self.n_samples,
             **self.kernel.to_record(),
@@ -211,7 +211,7 @@ class Spectrum(Tabular):
         [2.0, 1.8]
         """
         orders = _checks.orders(qs)
-        scores = [self._score(q) for q in orders]
+        scores = [score_at(self, q) for q in orders]
         return data_frame(
             {
                 "q": orders,
@@ -222,41 +222,44 @@ class Spectrum(Tabular):
             }
         )
 
-    def _supported(self, qs: Iterable[float]) -> dict[float, Score]:
-        """The scores at those of these orders that it can give without doubt."""
-        supported = {}
-        for q in qs:
-            with suppress(InputError, PrecisionWarning), warnings.catch_warnings():
-                warnings.simplefilter("error", PrecisionWarning)
-                *values, exact = self._score(q)
-                value, low, high = map(scalar, values)
-                supported[q] = Score(value, low, high, exact)
-        return supported
-
     def _tables(self) -> list[TextTable]:
         rows = [
             [f"{q:g}", figure(score.value), "exact" if score.exact else span(*score[1:3])]
-            for q, score in self._supported([0.5, 1, 2, math.inf]).items()
+            for q, score in supported_scores(self, [0.5, 1, 2, math.inf]).items()
         ]
         caption = f"{count(self.n_samples, 'sample')}, {self.kernel.description()} ({self.method})"
         return [TextTable(caption, ["q", "Vendi score", "interval"], rows)]
-
-    def _is_estimate(self, q: float) -> bool:
-        """Whether a solver estimated this score. An approximate kernel is the caller's choice."""
-        return self.method == "nystrom" or (self.method == "lanczos" and q != 2)
-
-    def _score(self, q: float) -> Score:
-        score = self._scores.at(q)
-        # Round-off must not carry a score out of its range. A tensor would lose its gradient.
-        value, low, high = (
-            v if is_tensor(v) else min(max(float(v), 1.0), self.ceiling) for v in score[:3]
-        )
-        if isinstance(self._scores, Trend):  # what it approximates may lie above its own ceiling
-            high = score.high
-        return Score(value, low, high, score.exact)
 
     def _out(self, value: Array) -> Any:
         return float(value) if self._like is None else self._tensor(value)
 
     def _tensor(self, values: Array) -> Array:
         return converted_like(values, self._like)
+
+
+def supported_scores(spectrum: Spectrum, qs: Iterable[float]) -> dict[float, Score]:
+    """The scores at those of these orders that it can give without doubt."""
+    supported = {}
+    for q in qs:
+        with suppress(InputError, PrecisionWarning), warnings.catch_warnings():
+            warnings.simplefilter("error", PrecisionWarning)
+            *values, exact = score_at(spectrum, q)
+            value, low, high = map(scalar, values)
+            supported[q] = Score(value, low, high, exact)
+    return supported
+
+
+def is_estimate(spectrum: Spectrum, q: float) -> bool:
+    """Whether a solver estimated this score. An approximate kernel is the caller's choice."""
+    return spectrum.method == "nystrom" or (spectrum.method == "lanczos" and q != 2)
+
+
+def score_at(spectrum: Spectrum, q: float) -> Score:
+    score = spectrum._scores.at(q)
+    # Round-off must not carry a score out of its range. A tensor would lose its gradient.
+    value, low, high = (
+        v if is_tensor(v) else min(max(float(v), 1.0), spectrum.ceiling) for v in score[:3]
+    )
+    if isinstance(spectrum._scores, Trend):  # what it approximates may lie above its own ceiling
+        high = score.high
+    return Score(value, low, high, score.exact)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
+from diversa._core import _memory
 from diversa._core._arrays import is_sparse, on_device
 from diversa._core._errors import message
 from diversa.data.dataset._binding import Bound
@@ -17,6 +18,9 @@ from diversa.measures._shards import checkpointed, summed
 from diversa.spectral._accumulator import state_spectrum
 from diversa.spectral._choice import FALLBACK_SIDE, Request, solve, truncated
 from diversa.spectral._result import Spectrum
+
+# Rows that take two passes are parsed only once, if they take no more than this.
+_KEPT_BYTES = 2**28
 
 
 def table_spectrum(
@@ -65,6 +69,15 @@ def _released(seen: list[Batch], rest: Iterator[Batch]) -> Iterator[Batch]:
     return chain((seen.pop(0) for _ in range(len(seen))), rest)
 
 
+def _keeping(batches: Iterable[Batch], kept: list[Batch]) -> Iterator[Batch]:
+    """Pass the batches on. ``kept`` ends with all of them if they are small, and else empty."""
+    room = min(_KEPT_BYTES, _memory.spare(None) // 4)
+    for batch in batches:
+        room -= batch.values.nbytes
+        kept[:] = [*kept, batch] if room >= 0 else []
+        yield batch
+
+
 def _streamed(
     call: Bound,
     batches: Iterable[Batch],
@@ -74,9 +87,10 @@ def _streamed(
 ) -> Spectrum:
     origin = None
     if kernel.needs_origin:
+        kept: list[Batch] = []
         origin = kernel.origin_of(
-            (batch.first_row, batch.values, batch.weights) for batch in batches
+            (b.first_row, b.values, b.weights) for b in _keeping(batches, kept)
         )
-        batches = call.batches()
+        batches = kept or call.batches()
     state = summed(batches, kernel, request, device, origin)
     return truncated(state_spectrum(state, kernel), request.truncate)

@@ -5,9 +5,11 @@ row by row, which knows every oddity and the line that it is on.
 """
 
 import csv
+import os
 import re
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from typing import IO, Any
 
@@ -24,7 +26,9 @@ from diversa.data.formats._content import Block, Format, Grid, Row, Wanted
 from diversa.data.formats._dialect import Dialect
 from diversa.data.formats._picks import Picks
 
-_STRETCH = 2**23
+_STRETCH = 2**22
+# At most this many stretches are converted at once, each on a thread.
+_THREADS = 8
 # The last lines are always read row by row, since totals and footnotes stand there.
 _TAIL = 20
 
@@ -84,30 +88,40 @@ def _starts_with_shape(lines: list[str], dialect: Dialect) -> bool:
 
 def _stretches(source: Source, reading: Reading) -> Iterator[tuple[str, bool]]:
     """Runs of whole lines, and whether each is the last."""
-    tail = ""
+    held = ""
     for block in source.text.blocks(_STRETCH):
         reading.done = source.done()
-        head, *last = (tail + block).rsplit("\n", _TAIL + 1)
-        tail = "\n".join(last)
-        yield head + "\n", False
-    yield tail, True
+        if held and _start_of_tail(block):
+            yield held, False
+            held = ""
+        held += block
+    if cut := _start_of_tail(held):
+        yield held[:cut], False
+    yield held[cut:], True
+
+
+def _start_of_tail(text: str) -> int:
+    end = len(text)
+    for _ in range(_TAIL + 1):
+        end = max(text.rfind("\n", 0, end), 0)
+    return end and end + 1
 
 
 class _Parser:
     def __init__(self, source: Source, reading: Reading, dialect: Dialect) -> None:
         self._source, self._reading, self._dialect = source, reading, dialect
-        self._stretches = _stretches(source, reading)
+        self._stretches: Iterator[tuple[str, Block | None]]
         self._pending: deque[str] = deque()
         self._count = 0
 
     def pieces(self, skipped: str | None, wanted: Wanted | None) -> Iterator[Row | Block]:
         is_spaced = self._dialect.separator == " "
         cornered = _dialect.corner_line(self._source.text.first_lines) if is_spaced else None
-        for stretch, is_last in self._stretches:
-            is_body = wanted and self._count + 1 >= wanted.start and not is_last
-            if wanted and is_body and (block := self._block(stretch, wanted)):
+        self._stretches = self._converted(wanted)
+        for stretch, block in self._stretches:
+            if block and wanted and (first := self._count + 1) >= wanted.start:
                 self._count += len(block.places)
-                yield block
+                yield block._replace(places=range(first, self._count + 1))
                 continue
             self._pending.extend(split_lines(stretch))
             while self._pending:
@@ -121,6 +135,23 @@ class _Parser:
                     yield Row(self._count, ["", *self._dialect.split(line)])
                 else:
                     yield self._row(line)
+
+    def _converted(self, wanted: Wanted | None) -> Iterator[tuple[str, Block | None]]:
+        """Each stretch, with its block if it makes one. Those ahead are converted meanwhile."""
+        stretches = _stretches(self._source, self._reading)
+        # Only numbers prove that a line is data, and a column cannot be read as two types.
+        if not (wanted and wanted.numbers) or {*wanted.numbers, *wanted.empty} & {*wanted.cells}:
+            yield from ((stretch, None) for stretch, _ in stretches)
+            return
+        ahead: deque[tuple[str, Future[Block | None] | None]] = deque()
+        with ThreadPoolExecutor(threads := min(os.cpu_count() or 1, _THREADS)) as pool:
+            for stretch, is_last in stretches:
+                ahead.append(
+                    (stretch, None if is_last else pool.submit(self._block, stretch, wanted))
+                )
+                while len(ahead) > (0 if is_last else threads):
+                    stretch, block = ahead.popleft()
+                    yield stretch, block.result() if block else None
 
     def _row(self, line: str) -> Row:
         place, spanned = self._count, [line]
@@ -143,7 +174,7 @@ class _Parser:
 
     def _further(self, spanned: list[str]) -> Iterator[str]:
         """The lines that a quoted cell goes on into."""
-        for stretch, _ in chain([("", False)], self._stretches):
+        for stretch, _ in chain([("", None)], self._stretches):
             self._pending.extend(split_lines(stretch))
             while self._pending:
                 self._count += 1
@@ -177,9 +208,8 @@ class _Parser:
         import pyarrow.csv
 
         separator = self._dialect.separator
-        if not wanted.numbers or not {*wanted.numbers, *wanted.empty}.isdisjoint(wanted.cells):
-            return None  # only numbers prove that a line is data, and a column has one type
-        if '"' in text and text.count('"') % 2:
+        has_quotes = '"' in text
+        if has_quotes and text.count('"') % 2:
             return None
         if wanted.header and separator.join(wanted.header) + "\n" in text:
             return None
@@ -187,24 +217,27 @@ class _Parser:
         types = {names[i]: pa.float64() for i in wanted.numbers}
         types |= {names[i]: pa.null() for i in wanted.empty}
         types |= {names[i]: pa.string() for i in wanted.cells}
-        block_size = max(2**22, 4 * text.index("\n"))
+        content = text.encode()
         try:
             table = pyarrow.csv.read_csv(
-                pa.py_buffer(text.encode()),
-                pyarrow.csv.ReadOptions(column_names=names, block_size=block_size),
-                pyarrow.csv.ParseOptions(delimiter=separator),
+                pa.py_buffer(content),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(content) + 1, column_names=names
+                ),
+                pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(
                     column_types=types, include_columns=list(types), decimal_point=wanted.decimal
                 ),
             )
-            numbers = table.select([names[i] for i in wanted.numbers]).to_batches()
-            values = np.concatenate([batch.to_tensor().to_numpy() for batch in numbers])
+            (numbers,) = table.select([names[i] for i in wanted.numbers]).to_batches()
+            values = numbers.to_tensor(row_major=False).to_numpy()
         except (pa.ArrowException, ValueError):
             return None
-        if len(table) != text.count("\n") or not np.isfinite(values).all():
+        if (has_quotes and len(table) != text.count("\n")) or not np.isfinite(values).all():
             return None
-        cells = [table[names[i]].to_pylist() for i in wanted.cells]
-        return Block(range(self._count + 1, self._count + 1 + len(table)), values.T, cells)
+        return Block(
+            range(len(table)), values.T, [table[names[i]].to_pylist() for i in wanted.cells]
+        )
 
 
 def _write(picks: Picks, file: IO[bytes]) -> None:

@@ -148,8 +148,10 @@ class Column:
 
     @cached_property
     def integers(self) -> list[int] | None:
-        values = [_cells.whole_number(cell) for cell in self.cells]
-        return None if None in values else [value or 0 for value in values]
+        values = list(
+            takewhile(lambda value: value is not None, map(_cells.whole_number, self.cells))
+        )
+        return [value or 0 for value in values] if len(values) == len(self.cells) else None
 
     @property
     def stem(self) -> str | None:

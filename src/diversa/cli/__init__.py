@@ -12,6 +12,7 @@ from typer.core import TyperCommand, TyperGroup
 import diversa
 from diversa.cli._bundles import unbundled
 from diversa.cli._output import printing, say
+from diversa.data._remote import concealed
 
 # Each is the function of that name, in the module of that name with an underscore before it.
 _COMMANDS = ("score", "compare", "dedup", "select", "report", "embed", "hill", "ensemble", "demo")
@@ -27,7 +28,8 @@ class _Help:
 
 
 class _Group(_Help, TyperGroup):
-    pass
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        return super().resolve_command(ctx, [concealed(args[0]), *args[1:]])
 
 
 class _Command(_Help, TyperCommand):
@@ -43,7 +45,13 @@ class _Command(_Help, TyperCommand):
             elif flag is not None and words[-1] != flag:
                 words.append(flag)
             words.append(word)
-        return super().parse_args(ctx, words)
+        try:
+            return super().parse_args(ctx, words)
+        except Exception as error:  # the parser quotes a stray word, which may be a signed URL
+            for word in args if hasattr(error, "message") else ():
+                value = word.partition("=")[2] if word.startswith("--") else word
+                error.message = error.message.replace(value, concealed(value))  # type: ignore[attr-defined]
+            raise
 
 
 def _print_version(asked: bool) -> None:

@@ -11,6 +11,7 @@ import typer
 import diversa as dv
 from diversa._core._errors import InputError
 from diversa.cli import _options
+from diversa.data._remote import concealed
 from diversa.data.dataset._binding import (
     bind,
     check_comparable,
@@ -35,7 +36,7 @@ def unbundled(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def flat(**given: Any) -> None:
-        built = {}
+        given, built = {name: _without_secrets(value) for name, value in given.items()}, {}
         for name, bundle in bundles.items():
             built[name] = bundle(**{field: given.pop(field) for field in fields[name]})
         command(**given, **built)
@@ -48,6 +49,13 @@ def unbundled(command: Callable[..., None]) -> Callable[..., None]:
         [p.replace(kind=p.KEYWORD_ONLY) for p in parameters]
     )
     return flat
+
+
+def _without_secrets(value: Any) -> Any:
+    """So that no command can print a URL's password, whichever option it came by."""
+    if isinstance(value, list):
+        return list(map(_without_secrets, value))
+    return concealed(value) if isinstance(value, str) else value
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 from diversa._core import _checks, _progress
 from diversa._core._arrays import on_device, precision_of, slices
 from diversa._core._errors import InputError, needing
-from diversa.data import _remote
-from diversa.data._reading import Options, Reading
-from diversa.data._sources import sources_of
+from diversa.data._reading import Options, Reading, name_of
+from diversa.data._sources import absolute, sources_of
 from diversa.data.dataset._binding import bind, opened_for
 from diversa.data.dataset._dataset import Dataset, opened, read, view_of
 from diversa.data.meaning._numbers import FirstColumns
@@ -216,8 +215,7 @@ def _of_blocks(
 
 
 def _of_files(paths: Sequence[str], job: Job, client: Any) -> tuple[Job, list[Any]]:
-    # A worker's folder may be another.
-    paths = [path if _remote.is_url(path) else os.path.abspath(path) for path in paths]
+    paths = list(map(absolute, paths))  # a worker's folder may be another
     # Found beforehand: tasks that shared an input would be dealt out to workers at once, unevenly.
     columns = _delayed(partial(job.columns, paths))().compute(scheduler=client)
     job = job.for_columns(columns.use.columns)
@@ -258,14 +256,14 @@ def _tasks(work: Callable[..., Any], names: Sequence[str], *arguments: Any) -> l
     """
     group = f"diversa-{uuid.uuid4().hex}"
     return [
-        _delayed(partial(work, name))(*inputs, dask_key_name=(group, i, name))
+        _delayed(partial(work, name))(*inputs, dask_key_name=(group, i, name_of(name)))
         for i, (name, *inputs) in enumerate(zip(names, *arguments, strict=True))
     ]
 
 
 def _file(job: Job, columns: FirstColumns, path: str) -> _Part:
     state, reading = job.shard(path, columns)
-    return _Part(path, state, [reading])
+    return _Part(reading.name, state, [reading])
 
 
 def _block(job: Job, name: str, block: Any, weights: Any) -> _Part:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from diversa._core._errors import InputError
 from diversa.data._reading import name_of
-from diversa.data._remote import is_url
+from diversa.data._remote import concealed, is_url
 from diversa.data._source import Source
 
 
 class Files:
     def __init__(self, paths: Sequence[str]) -> None:
-        self.paths = paths
+        self.paths = list(map(concealed, paths))
         #: The paths on this machine's disk, whether or not they exist.
         self.local_paths = [
             path
@@ -29,13 +29,17 @@ class Files:
     def source(self, shard: int, encoding: str | None) -> Source:
         """A pipe is kept, since it cannot be opened twice. So is the latest download."""
         path = self.paths[shard]
-        if is_url(path) and shard not in self._kept:  # all of them together could fill the disk
+        if not self.is_at_hand(shard):  # all downloads together could fill the disk
             self._kept = {i: kept for i, kept in self._kept.items() if not is_url(kept.name)}
         source = self._kept.get(shard) or Source(path)
         if not os.path.isfile(path):
             self._kept[shard] = source
         source.decode_as(encoding)
         return source
+
+    def is_at_hand(self, shard: int) -> bool:
+        """Whether it can be opened without a download."""
+        return shard in self._kept or not is_url(self.paths[shard])
 
     def check_exist(self) -> None:
         for path in self.local_paths:

@@ -226,7 +226,8 @@ def listing(names: Sequence[str], most: int = 8) -> str:
 
 
 def name_of(path: str) -> str:
-    return "standard input" if path == "-" else f"{path}"
+    """A plain string. A path may carry a table or a secret along, and a name is kept and sent."""
+    return "standard input" if path == "-" else str.__str__(path)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -74,8 +74,9 @@ class Source:
                 raise InputError("nothing is piped in. Pipe a file in, or pass its path.")
             return self._copy(sys.stdin.buffer)
         if _remote.is_url(name):
-            with _remote.opened(name) as remote:
-                return self._copy(remote)
+            path = self._temporary_path()
+            _remote.download(name, partial(_save, path=path))
+            return path
         if not os.path.exists(name):
             raise InputError("there is no such file. Check the path.")
         if os.path.isfile(name):
@@ -84,18 +85,25 @@ class Source:
             return self._copy(pipe)
 
     def _copy(self, stream: IO[bytes]) -> str:
+        _save(stream, path := self._temporary_path())
+        return path
+
+    def _temporary_path(self) -> str:
         folder = tempfile.mkdtemp()
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        path = os.path.join(folder, "input")
-        with open(path, "wb") as copy:
-            while block := stream.read(2**24):
-                if shutil.disk_usage(folder).free < 4 * len(block):
-                    raise InputError(
-                        "the temporary folder has no room for a plain copy of it. "
-                        "Pass an uncompressed file, or point TMPDIR at a larger disk."
-                    )
-                copy.write(block)
-        return path
+        return os.path.join(folder, "input")
+
+
+def _save(stream: IO[bytes], path: str) -> int:
+    with open(path, "wb") as copy:
+        while block := stream.read(2**24):
+            if shutil.disk_usage(os.path.dirname(path)).free < 4 * len(block):
+                raise InputError(
+                    "the temporary folder has no room for a plain copy of it. "
+                    "Pass an uncompressed file, or point TMPDIR at a larger disk."
+                )
+            copy.write(block)
+        return copy.tell()
 
 
 def suffix_of(path: str) -> str:

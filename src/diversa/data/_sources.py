@@ -3,14 +3,26 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from diversa._core._errors import InputError
 from diversa.data._reading import listing, naming
-from diversa.data._remote import expanded
+from diversa.data._remote import (
+    Address,
+    concealed,
+    expanded,
+    file_name,
+    files_in,
+    first_bytes,
+    is_url,
+    whole,
+)
 
 
 class InMemory(str):
@@ -19,11 +31,25 @@ class InMemory(str):
     table: Any
 
 
-class Partition(str):
+class Partition(Address):
     """The path of a Parquet file whose folders, such as ``year=2024``, stand for columns."""
 
     #: An Arrow scalar for each of those columns.
     partition_keys: dict[str, Any]
+
+
+def _partition(path: str, keys: dict[str, Any]) -> Partition:
+    partition = Partition(path)
+    partition.whole, partition.partition_keys = whole(path), keys
+    return partition
+
+
+def absolute(path: str) -> str:
+    """The same shard, from any working folder."""
+    if is_url(path):
+        return path
+    found = os.path.abspath(path)
+    return _partition(found, path.partition_keys) if isinstance(path, Partition) else found
 
 
 def sources_of(source: Any) -> list[str]:
@@ -36,7 +62,11 @@ def sources_of(source: Any) -> list[str]:
         if isinstance(part, InMemory | Partition):
             paths.append(part)
         elif isinstance(part, str | os.PathLike):
-            paths += [file for path in expanded([os.fsdecode(part)]) for file in _files_of(path)]
+            given = concealed(os.fsdecode(part))
+            for path in expanded([given]):
+                # Asking of each match whether it is a folder would take a request each.
+                is_known_file = is_url(path) and path != given and file_name(path)[-1] != "/"
+                paths += [path] if is_known_file else _files_of(path)
         else:
             paths.append(_in_memory(part))
     return [path for path in paths if not _is_cache(path)] or paths
@@ -44,12 +74,18 @@ def sources_of(source: Any) -> list[str]:
 
 def _files_of(path: str) -> list[str]:
     """``save_to_disk`` lists a dataset's files, in their order."""
+    if is_url(path):
+        return _remote_files(path)
     folder = Path(path)
     if os.path.isfile(folder / "dataset_dict.json"):
         splits = sorted(str(state.parent) for state in folder.glob("*/state.json"))
         raise InputError(f"{path} holds the splits of a dataset. Pass one: {listing(splits)}.")
     if not all(os.path.isfile(folder / name) for name in ("state.json", "dataset_info.json")):
-        return [*_partitions(path)] or [path]
+        # A Delta table keeps the files of its earlier versions too.
+        if not os.path.isdir(path) or os.path.isdir(folder / "_delta_log"):
+            return [path]
+        with naming(path):
+            return _partitions(_data_files(path, [])) or [path]
     with naming(path):
         try:
             listed = json.loads((folder / "state.json").read_bytes())["_data_files"]
@@ -58,38 +94,67 @@ def _files_of(path: str) -> list[str]:
             raise EOFError from None
 
 
-def _partitions(root: str) -> list[Partition]:
-    """The files of a folder as Hive, Spark and Dask write it. Any other folder has none."""
-    # A Delta table keeps the files of its earlier versions too.
-    if not os.path.isdir(root) or os.path.isdir(os.path.join(root, "_delta_log")):
-        return []
-    keys: dict[Partition, dict[str, str]] = {}
-    with naming(root):
-        for path in _data_files(root):
-            folders = [name.partition("=") for name in Path(path).relative_to(root).parts[:-1]]
-            if not all(is_key for _, is_key, _ in folders) or not _is_parquet(path):
-                return []
-            keys[Partition(path)] = {unquote(name): unquote(value) for name, _, value in folders}
+def _remote_files(url: str) -> list[str]:
+    found = None
+    with suppress(InputError):  # a cluster's workers may see what this machine cannot
+        found = files_in(url)
+    if found is None:
+        return [url]
+    with naming(url):
+        if any(name.startswith("_delta_log/") for name in found):
+            raise InputError("it is a Delta table, with old versions' files. Export it as Parquet.")
+        listed = sorted((name.split("/"), file) for name, file in found.items())
+        files = [(steps[:-1], file) for steps, file in listed if not any(map(_is_marker, steps))]
+        if partitions := _partitions(files):
+            return partitions
+        if not files:
+            raise InputError("it is a folder with no files. Check the path.")
+        link = file_name(url)
+        suffixes = Counter(Path(file_name(file)).suffix for _, file in files).most_common(4)
+        patterns = [url.replace(link, f"{link.rstrip('/')}/**/*{end}", 1) for end, _ in suffixes]
+        raise InputError(
+            "a remote folder is read only if it is all Parquet. Pass the files that you want by "
+            f"patterns, such as {shlex.join(patterns)}."
+        )
+
+
+def _partitions(files: Iterable[tuple[list[str], str]]) -> list[str]:
+    """The files of a folder as Hive, Spark and Dask write it. Any other folder has none.
+
+    Each file comes with the names of the folders that lead to it.
+    """
+    keys: dict[str, dict[str, str]] = {}
+    for steps, path in files:
+        folders = [name.partition("=") for name in steps]
+        if not all(is_key for _, is_key, _ in folders) or not _is_parquet(path):
+            return []
+        keys[path] = {unquote(name): unquote(value) for name, _, value in folders}
     names = dict.fromkeys(name for of_file in keys.values() for name in of_file)
     columns = {name: _typed([of_file.get(name) for of_file in keys.values()]) for name in names}
-    for i, partition in enumerate(keys):
-        partition.partition_keys = {name: column[i] for name, column in columns.items()}
-    return list(keys)
+    return [
+        _partition(path, {name: column[i] for name, column in columns.items()})
+        for i, path in enumerate(keys)
+    ]
 
 
-def _data_files(folder: str) -> Iterator[str]:
-    """Sorted, and without markers and checksums such as ``_SUCCESS``."""
+def _data_files(folder: str, steps: list[str]) -> Iterator[tuple[list[str], str]]:
     for name in sorted(os.listdir(folder)):
-        if name.startswith(".") or (name.startswith("_") and "=" not in name):
-            continue
-        path = os.path.join(folder, name)
-        yield from _data_files(path) if os.path.isdir(path) else [path]
+        if not _is_marker(name):
+            path = os.path.join(folder, name)
+            yield from _data_files(path, [*steps, name]) if os.path.isdir(path) else [(steps, path)]
+
+
+def _is_marker(name: str) -> bool:
+    """Such as ``_SUCCESS``, or a checksum."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
 def _is_parquet(path: str) -> bool:
     """Hive's own files have no extension."""
-    if (suffix := Path(path).suffix.lower()) or not os.path.isfile(path):
+    if suffix := Path(file_name(path)).suffix.lower():
         return suffix in (".parquet", ".pq")
+    if not os.path.isfile(path):
+        return is_url(path) and first_bytes(path, 4) == b"PAR1"
     with open(path, "rb") as file:
         return file.read(4) == b"PAR1"
 

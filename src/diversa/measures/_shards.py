@@ -179,6 +179,7 @@ def _resumable(
     """
     check_destination(checkpoint, paths, flag="--checkpoint")
     signatures, columns = list(map(_signature, paths)), job.columns(paths)
+    _check_apart(paths, signatures)
     precision = job.request.precision("float32")
     # Tuples become lists on the way through JSON, as they are in what is loaded.
     run = json.loads(json.dumps([_stored_options(job.options), precision, columns.use.used]))
@@ -212,7 +213,7 @@ def _resumable(
                 save()
                 next_save = started + (time.monotonic() - started) / _SAVING
     finally:
-        if len(done) > n_resumed:
+        if done:  # even with no new shard, since an older file may hold a URL's secret
             save()
     return job, state, readings, n_resumed
 
@@ -251,6 +252,32 @@ def _signature(path: str) -> str:
         return json.dumps(_remote.signature(path))
 
 
+def _check_apart(paths: Sequence[str], signatures: list[str]) -> None:
+    """A token may be what names a file, and a checkpoint does not keep it."""
+    firsts: dict[str, str] = {}
+    for path, signature in zip(paths, signatures, strict=True):
+        first = firsts.setdefault(signature, path)
+        if _remote.is_url(path) and _remote.whole(first) != _remote.whole(path):
+            raise InputError(
+                f"{path} stands for two inputs that differ only in a password or a token, so a "
+                "checkpoint cannot tell them apart. Download them, or go without one."
+            )
+
+
+def _renewed(saved: Any, signatures: list[str]) -> list[str]:
+    """Saved signatures as they are made now. Older ones have a URL's secret, and a hash of it."""
+    # Older ones knew a file on the web or in an archive by its name alone.
+    by_name = {json.dumps(json.loads(signature)[:2]): signature for signature in signatures}
+    renewed = []
+    for entry in saved:
+        match entry:
+            case [str(url), str(key), *version] if _remote.is_url(url):
+                name = _remote.concealed(url)
+                entry = [name, "" if json.dumps([name, ""]) in by_name else key, *version]
+        renewed.append(by_name.get(json.dumps(entry), json.dumps(entry)))
+    return renewed
+
+
 def _load(
     path: str, job: Job, columns: FirstColumns, run: Any, signatures: list[str]
 ) -> tuple[Job, State, list[str]]:
@@ -266,17 +293,16 @@ def _load(
         raise InputError(f"{path} is an accumulator, but no checkpoint. {fix}")
     if saved_kernel != job.kernel or not _is_same_run(shards.get("run"), run):
         raise InputError(f"{path} was made with another kernel, other options or orders. {fix}")
-    # The first checkpoints knew a web address by its name alone.
-    completed = {json.dumps(json.loads(signature)[:2]): signature for signature in signatures}
-    done = [completed.get(saved, saved) for saved in map(json.dumps, shards["done"])]
+    done = _renewed(shards["done"], signatures)
     if stale := list(Counter(done) - Counter(signatures)):
         name = json.loads(stale[0])[0] if stale[0].startswith('["') else stale[0]
         raise InputError(f"{path} has summed {name}, which has changed or is no input now. {fix}")
     if not job.kernel.needs_origin:
         return job, state, done
-    if shards.get("moments_of") != sorted(signatures):
-        return job, State(), []  # further shards move the mean, so all are summed again
     with _accumulator.FORMAT.reading(path):
+        measured = _renewed(map(json.loads, shards.get("moments_of", ())), signatures)
+        if sorted(measured) != sorted(signatures):
+            return job, State(), []  # further shards move the mean, so all are summed again
         weight, mean, deviation = shards["moments"]
         mean, deviation = np.array([mean, deviation], float).reshape(2, state.width)
     return replace(job, moments=Moments(weight, mean, deviation)), state, done

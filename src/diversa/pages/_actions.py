@@ -12,7 +12,7 @@ from diversa._core._arrays import Array
 from diversa._core._display import count, rounded, shortened
 from diversa.curate._saturation import forecasts, saturation_sentence
 from diversa.data._reading import name_of
-from diversa.data._remote import file_name
+from diversa.data._remote import file_name, whole
 from diversa.data._source import suffix_of
 from diversa.data.dataset._dataset import Dataset, view_of
 from diversa.data.dataset._view import View
@@ -78,7 +78,14 @@ def _paths(view: View | None) -> list[str] | None:
         return None
     if len(sources) > _MOST_PATHS or "-" in sources:
         return ["INPUT"]
-    return [f"./{path}" if path.startswith("-") else str(name_of(path)) for path in sources]
+    return list(map(_word, sources))
+
+
+def _word(path: str) -> str:
+    """A URL would not open without its secret, which the reader must fill in."""
+    if whole(path) != path:
+        return "URL_OF_" + os.path.basename(file_name(path))
+    return f"./{path}" if path.startswith("-") else name_of(path)
 
 
 def _reading_words(view: View, given: list[str], is_same_input: bool) -> Iterator[str]:
@@ -99,7 +106,7 @@ def _reading_words(view: View, given: list[str], is_same_input: bool) -> Iterato
         values["--column"] = contents.use.used
     made_by = contents.embedding["model"] if contents.embedding else None
     if options.embeddings and is_same_input:
-        values["--embeddings"] = [options.embeddings]
+        values["--embeddings"] = [_word(options.embeddings)]
     elif (model or options.embeddings) and not contents.kind.is_fingerprinted:
         values["--embed"] = [(model and model["model"]) or made_by or "MODEL"]
         values["--revision"] = [model and model["revision"]]

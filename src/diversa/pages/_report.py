@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from diversa._core._errors import InputError, argument, as_input_errors, for_command
+from diversa.data._remote import concealed
 from diversa.data.dataset._dataset import Dataset, read, view_of
 from diversa.kernels._resolve import KernelLike
 from diversa.kinds._numbers import ABUNDANCE
@@ -126,7 +127,7 @@ def report(
     """
     subject, name = data_or_result, None
     if isinstance(subject, str | os.PathLike):
-        name = os.fspath(subject)
+        name = concealed(os.fspath(subject))
         subject = read_history(name) if is_history(name) else read(name)
     parts = [*subject.values()] if isinstance(subject, Mapping) else [subject]
     inputs = [name] if name else []

@@ -12,6 +12,7 @@ from diversa._core._arrays import Array, densify, to_numpy
 from diversa._core._errors import InputError, argument, message
 from diversa.data._files import Files
 from diversa.data._reading import Options, column_names
+from diversa.data._remote import concealed
 from diversa.data._sources import sources_of
 from diversa.data.dataset import _embedding
 from diversa.data.dataset._per_row import decimal_of, typed
@@ -149,7 +150,7 @@ class Dataset:
                 _embedding.EMBED
                 + message(" makes embeddings, and {--embeddings} reads them. Drop one.")
             )
-        path = None if path is None else os.fspath(path)
+        path = None if path is None else concealed(os.fspath(path))
         if path is not None:
             _embedding.check_path(path, view.files)
         if (choice := contents.choice(options)) is None:
@@ -230,7 +231,7 @@ class Dataset:
         """
         from diversa.data._output import write_picks
 
-        path = os.fspath(path)
+        path = concealed(os.fspath(path))
         self._view.check_output(path)
         samples = self._view.numbered()
         readings = {reading.shard: reading for reading in reversed(samples.readings)}
@@ -342,7 +343,7 @@ def opened(
         column_names(exclude, "exclude"),
         named,
         _roles(role),
-        embeddings=None if embeddings is None else os.fspath(embeddings),
+        embeddings=None if embeddings is None else concealed(os.fspath(embeddings)),
         **others,
     )
     return Dataset(View.of(Files(sources_of(source)), options))

@@ -18,6 +18,7 @@ from diversa.data import _cells
 from diversa.data._files import Files
 from diversa.data._names import role
 from diversa.data._reading import Options, listing
+from diversa.data._remote import concealed
 from diversa.data.dataset._samples import Numbers, Samples, picked
 from diversa.data.meaning._items import choice_of, items_in, open_table
 from diversa.data.tables._keys import (
@@ -123,7 +124,7 @@ def cells_named(name: Any, samples: Samples, option: str) -> Sequence[Any]:
     try:
         return samples.cells(name)
     except KeyError:
-        names = samples.column_names()
+        name, names = concealed(name), samples.column_names()
         raise InputError(
             option + f" {name} is no file, nor a column of the input, which has: {names}."
         ) from None

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from diversa._core._errors import message
 from diversa.data._names import ANSWER_NAMES, TEXT_NAMES, UNSPACED, role
 from diversa.data._reading import AmbiguousInput, Options, listing
-from diversa.data._remote import file_name, is_url
+from diversa.data._remote import concealed, file_name, is_url
 from diversa.data.formats import _media
 from diversa.data.tables import _conversations as _chat
 from diversa.data.tables._records import leaves
@@ -37,9 +37,10 @@ def file_at(path: str, table: str) -> bytes:
 def check_reachable(paths: Sequence[str], table: str, kind: Kind) -> None:
     """One missing file is a bad item. If all of these are, the paths may not be meant so."""
     if not any(_found(path, table) for path in paths):
-        remedy = "Download them first" if is_url(paths[0]) else "Give paths from its own folder"
+        first = concealed(paths[0])
+        remedy = "Download them first" if is_url(first) else "Give paths from its own folder"
         raise AmbiguousInput(
-            f"it names {kind}, such as {paths[0]!r}, that are not on this disk. {remedy}. "
+            f"it names {kind}, such as {first!r}, that are not on this disk. {remedy}. "
             + message("To compare the names themselves, pass {--kind:text}.")
         )
 

@@ -128,6 +128,8 @@ def _in_shard(shard: Shard, options: Options) -> Choice | None:
 
 
 def _may_be_numbers(files: Files) -> bool:
+    if not files.is_at_hand(0):  # a failed download says nothing of what the file holds
+        return False
     with suppress(InputError, OSError, EOFError):
         head = files.source(0, None).head
         digits = sum(map(head.count, b"0123456789"))

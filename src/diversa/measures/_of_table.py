@@ -71,7 +71,7 @@ def _released(seen: list[Batch], rest: Iterator[Batch]) -> Iterator[Batch]:
 
 def _keeping(batches: Iterable[Batch], kept: list[Batch]) -> Iterator[Batch]:
     """Pass the batches on. ``kept`` ends with all of them if they are small, and else empty."""
-    room = min(_KEPT_BYTES, _memory.spare(None) // 4)
+    room = min(_KEPT_BYTES, _memory.spare() // 4)
     for batch in batches:
         room -= batch.values.nbytes
         kept[:] = [*kept, batch] if room >= 0 else []

@@ -8,8 +8,9 @@ import csv
 import os
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from itertools import chain
 from typing import IO, Any
 
@@ -115,9 +116,12 @@ class _Parser:
         self._count = 0
 
     def pieces(self, skipped: str | None, wanted: Wanted | None) -> Iterator[Row | Block]:
+        with closing(self._converted(wanted)) as self._stretches:
+            yield from self._pieces(skipped, wanted)
+
+    def _pieces(self, skipped: str | None, wanted: Wanted | None) -> Iterator[Row | Block]:
         is_spaced = self._dialect.separator == " "
         cornered = _dialect.corner_line(self._source.text.first_lines) if is_spaced else None
-        self._stretches = self._converted(wanted)
         for stretch, block in self._stretches:
             if block and wanted and (first := self._count + 1) >= wanted.start:
                 self._count += len(block.places)
@@ -136,7 +140,7 @@ class _Parser:
                 else:
                     yield self._row(line)
 
-    def _converted(self, wanted: Wanted | None) -> Iterator[tuple[str, Block | None]]:
+    def _converted(self, wanted: Wanted | None) -> Generator[tuple[str, Block | None], None, None]:
         """Each stretch, with its block if it makes one. Those ahead are converted meanwhile."""
         stretches = _stretches(self._source, self._reading)
         # Only numbers prove that a line is data, and a column cannot be read as two types.

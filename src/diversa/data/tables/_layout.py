@@ -31,6 +31,7 @@ from diversa.data.tables._shard import (
     describe,
     filled,
     is_empty,
+    kind_of,
     numbered,
     take_sample,
 )
@@ -117,12 +118,28 @@ def _top(rows: list[Row]) -> Row:
     if 2 * sum(len(filled(row)) > 1 for row in rows) >= len(rows):
         left = _indent(rows[-1])  # the name of one column stands to the right of an index
         full = (row for row in rows[:6] if len(filled(row)) > 1 or _is_over_index(row, left))
-        return next(full, rows[0])
+        top = next(full, rows[0])
+        below = rows[rows.index(top) + 1 :]
+        return below[0] if below and _names_groups(top, below) else top
     # In one column, only a gap sets a title apart from data.
     for above, row in pairwise(rows[:3]):
         if row.place > above.place + 1 and has_known_name(row.cells):
             return rows[0] if has_known_name(rows[0].cells) else row
     return rows[0]
+
+
+def _names_groups(row: Row, below: list[Row]) -> bool:
+    """Whether a row stands above the header, with a name for each run of columns."""
+    names, *data = below
+    has_gaps = len(set(filled(row))) < len(filled(names))
+    if not data or not has_gaps or not is_header(names.cells, (other.cells for other in data)):
+        return False
+    if has_known_name(row.cells) or any(_cells.kind(c) != "text" for c in filled(names)):
+        return False
+    # A first row of short words is data, unless it has a word where the others have numbers.
+    columns = zip(names.cells, *(other.cells for other in data), strict=False)
+    over_numbers = any(name.strip() and kind_of(cells) == "number" for name, *cells in columns)
+    return is_header(row.cells, ()) and (over_numbers or has_known_name(names.cells))
 
 
 def _is_over_index(row: Row, left: int) -> bool:

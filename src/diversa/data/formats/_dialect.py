@@ -100,6 +100,8 @@ def _separator(
         even.pop(",", None)  # if commas do separate, they are all that is left below
     if " " in even and list(even) != [" "] and not _commas_are_decimal(lines, list(even)):
         del even[" "]  # any text with a number in it gains from being cut at its spaces
+    if "\t" in even:  # bars and semicolons also join the parts of one cell, such as a lineage
+        even = {s: rows for s, rows in even.items() if s not in "|;" or not _spans_tabs(rows)}
     named = [separator for separator, rows in even.items() if any(map(has_known_name, rows[:3]))]
     valued = [separator for separator, rows in even.items() if _unread_share(rows) < 1]
     if not named and has_known_name(lines[:2]):
@@ -114,6 +116,10 @@ def _separator(
         return "\t" if suffix == ".tsv" else ","
     cutting = [separator for separator, cut in cuts.items() if any(row[1:] for row in _body(cut))]
     return min(cutting, key=lambda separator: _unread_share(cuts[separator]), default=",")
+
+
+def _spans_tabs(rows: list[list[str]]) -> bool:
+    return all(any("\t" in cell.strip() for cell in row) for row in _body(rows))
 
 
 def _between_words(even: dict[str, list[list[str]]], suffix: str, options: Options) -> list[str]:
@@ -145,8 +151,13 @@ def _has_column_of_values(rows: list[list[str]]) -> bool:
 
 
 def _spaces_separate(lines: list[str], cut: list[list[str]], options: Options) -> bool:
-    if not options.holds_labels:
-        return not options.wants_items
+    if options.wants_items and not options.holds_labels:
+        return False
+    if not options.holds_labels:  # without numbers, they stand within names
+        body = _body(cut)
+        return 2 * sum(any(_cells.kind(c) in _cells.VALUES for c in row) for row in body) >= len(
+            body
+        )
     rows = cut[1:] if lines[0].startswith('"') else cut  # R's header lacks the row names'
     return len({len(row) for row in rows if not row[0].startswith("#")}) <= 1
 

@@ -144,6 +144,10 @@ def find_header(
     numbered = told is not False and is_numbered(rows[first:], shape)
     worded = [i for i in range(first) if told is not False and _is_worded(rows[i], shape)]
     worded = [i for i in worded if len(rows[i].cells) >= shape.width or not gap_between(i, i + 1)]
+    for i in worded[1:]:
+        if i - 1 in worded and _is_damaged(rows[i], rows[i - 1], rows[first:], shape):
+            first, worded = i, [above for above in worded if above < i]
+            break
     if worded:
         # Group names above the header, and units below it, repeat themselves or have gaps.
         block = [i for i in worded if not gap_between(i, worded[-1])]
@@ -207,6 +211,19 @@ def _is_worded(row: Row, shape: RowShape) -> bool:
         return False
     names_enough = len(filled(row)) > 1 or len(shape.columns) == 1
     return names_enough and 2 * shape.fit(_uncommented(row)).others >= len(shape.columns)
+
+
+def _is_damaged(row: Row, above: Row, data: list[Row], shape: RowShape) -> bool:
+    """Whether a row of words under another is data, with a word in place of its only value."""
+    if len(shape.columns) > 1 or not len(filled(row)) == len(filled(above)) == shape.width > 1:
+        return False
+    if any(role(str(cell)) or str(cell).startswith(("(", "[")) for cell in row.cells):
+        return False
+    pairs = (
+        zip(row.cells, other.cells, strict=False) for other in data if other.cells != row.cells
+    )
+    recurs = any(ours == theirs for pair in pairs for ours, theirs in pair)
+    return recurs or any(role(str(cell)) for cell in above.cells)
 
 
 def _is_subheading(row: Row, shape: RowShape, headings: int) -> bool:

@@ -175,7 +175,7 @@ class TestHill:
         [
             ("site,a,b\nx,0,0\ny,0,0\n", "is all zeros"),
             ("site,a,b\nx,5,2\ny,-1,3\n", "line 3 has a negative"),
-            ("site,species,n\nx,a,5\nx,b,2\ny,a,7\n", "Pivot"),
+            ("site,species,n\nx,a,5\nx,b,-2\ny,a,7\n", "line 3 has a negative"),
         ],
     )
     def test_bad_tables(self, cli, text, message):

@@ -59,7 +59,7 @@ def test_tables_have_the_counts(file, name):
         (sites(",wetness", lambda i: [0.25 + i]), "may describe the sites: wetness"),
         (table(f"index,{OTUS},visit", COUNTS, lambda i: [f"S{i}"], lambda i: [7]), "sites: visit"),
         (table(f"label,Group,numOtus,{OTUS}", COUNTS, lambda i: [i, "F", 4]), "one label"),
-        (table("clade_name,a,b,c", COUNTS.T, lambda i: ["k__B" + "|p__F" * i]), "one rank"),
+        (table("taxlevel,taxon,a,b,c", COUNTS.T, lambda i: [i, f"t{i}"]), "one rank"),
         ("#Compressed Format: groupIndex,abundance\n#1,a\nseq\t3\t1,3\n", "compress=f"),
     ],
 )

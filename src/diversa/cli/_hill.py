@@ -20,8 +20,8 @@ def hill(
         str,
         typer.Argument(
             metavar="TABLE",
-            help="A table of abundances, with a row per site and a column per species. For one "
-            "site, it may be a single column.",
+            help="A table of abundances, with a row per site, per taxon, per site and taxon, or "
+            "per individual. Or a quoted pattern, with a file for each site.",
         ),
     ],
     files: FileOptions,

@@ -51,7 +51,7 @@ def plan_of(shard: Shard, options: Options) -> Plan:
         reasons = {c: "index" for c in columns if c.shown in shard.index} | reasons
         rest = [c for c in columns if c not in reasons]
         _refuse_listed_vectors(rest)
-        reasons |= _not_data(rest, shard.named, options.labeled, len(rest) == len(columns))
+        reasons |= not_data(rest, shard.named, options.labeled, len(rest) == len(columns))
     used = [c for c in columns if c not in reasons]
     _check(used, columns, reasons)
     label = _row_names(columns, reasons) if options.labeled else None
@@ -118,9 +118,7 @@ def _refuse_listed_vectors(columns: list[Column]) -> None:
                 )
 
 
-def _not_data(
-    columns: list[Column], named: bool, labeled: bool, leading: bool
-) -> dict[Column, str]:
+def not_data(columns: list[Column], named: bool, labeled: bool, leading: bool) -> dict[Column, str]:
     """The reason to leave out each column that is not data.
 
     ``leading`` says that no index stands before these, so that the first may be one.

@@ -3,6 +3,7 @@
 import json
 
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
@@ -78,6 +79,8 @@ def saved(tmp_path):
         path = tmp_path / name
         if name.endswith(".parquet"):
             pyarrow.parquet.write_table(pa.Table.from_pylist(records), path)
+        elif name.endswith(".csv"):
+            pyarrow.csv.write_csv(pa.Table.from_pylist(records), path)
         elif name.endswith(".json"):
             path.write_text(json.dumps(records, indent=1))
         else:
@@ -116,6 +119,147 @@ def test_failed_requests_are_counted_and_never_scored(saved, cli, good, failed):
     assert data.samples == TEXTS
     assert "2 requests failed" in "".join(data.notes)
     assert "--column" in cli.error("score", saved([failed] * 4))
+
+
+@pytest.mark.parametrize("before", [0, 30, 300])
+@pytest.mark.parametrize(
+    ("good", "failed"),
+    [
+        (anthropic_batch, {"custom_id": "b", "result": {"type": "expired"}}),
+        (anthropic_batch, {"custom_id": "b", "result": {"type": "canceled"}}),
+        (lambda text: openai_batch(chat(text)), {"response": None, "error": ERROR}),
+        (gemini, {"promptFeedback": {"blockReason": "OTHER"}}),
+        (
+            lambda text: {"candidates": [gemini(text)["candidates"][0] | {"finishReason": "STOP"}]},
+            {"candidates": [{"content": {"role": "model"}, "finishReason": "SAFETY"}]},
+        ),
+        (
+            lambda text: response(text) | {"status": "completed"},
+            {"object": "response", "status": "cancelled", "output": []},
+        ),
+        (
+            lambda text: {"choices": [chat(text)["choices"][0] | {"finish_reason": "stop"}]},
+            {"choices": [chat(None)["choices"][0] | {"finish_reason": "content_filter"}]},
+        ),
+    ],
+)
+def test_expired_cancelled_and_blocked_requests_have_failed(saved, good, failed, before):
+    data = dv.read(saved([good("Hi.")] * before + [failed] * 25 + [good("Hi."), good("")]))
+    assert data.samples == ["Hi."] * (before + 1)
+    assert "25 requests failed" in "".join(data.notes)
+    assert "skipped 1 empty row" in data.notes
+
+
+BLOB = "gAAAAB3x" * 20
+FOUND = [{"type": "url", "url": "https://example.com/found"}]
+WRITTEN = {
+    "code_interpreter_call(code={})": lambda text: (
+        {"type": "code_interpreter_call", "code": text}
+        | {"container_id": "c", "outputs": [{"type": "logs", "logs": "ok"}]}
+    ),
+    "apply_patch_call(operation=update_file(path=a.py, diff={}))": lambda text: {
+        "type": "apply_patch_call",
+        "operation": {"type": "update_file", "path": "a.py", "diff": text},
+    },
+    "web_search_call(action=search(query={}))": lambda text: {
+        "type": "web_search_call",
+        "action": {"type": "search", "query": text, "sources": FOUND},
+    },
+    "file_search_call(queries=[{}])": lambda text: (
+        {"type": "file_search_call", "queries": [text]} | {"results": [{"text": "A passage."}]}
+    ),
+    "image_generation_call(revised_prompt={})": lambda text: (
+        {"type": "image_generation_call"} | {"revised_prompt": text, "result": BLOB}
+    ),
+    "run({})": lambda text: {"type": "custom_tool_call", "name": "run", "input": text},
+    "not_invented_yet(verse={}, page=(x=0))": lambda text: (
+        {"type": "not_invented_yet", "verse": text} | {"page": {"x": 0}, "encrypted_state": "abc"}
+    ),
+}
+LISTED = {"type": "mcp_list_tools", "id": "l", "server_label": "s", "tools": [{"name": "roll"}]}
+COMPACTED = {"type": "compaction", "id": "c", "encrypted_content": BLOB}
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+@pytest.mark.parametrize("others", [[], [LISTED, COMPACTED]])
+@pytest.mark.parametrize("written", WRITTEN)
+def test_what_the_model_wrote_in_any_item_is_its_text(saved, written, others, name):
+    items = [WRITTEN[written](text) | {"id": "i", "status": "completed"} for text in TEXTS]
+    records = [{"object": "response", "output": [*others, item]} for item in items]
+    assert dv.read(saved(records, name)).samples == list(map(written.format, TEXTS))
+
+
+@pytest.mark.parametrize("at", [0, 2])
+@pytest.mark.parametrize("item", [LISTED, COMPACTED])
+def test_an_item_that_the_model_did_not_write_adds_nothing(saved, item, at):
+    records = [response(text) for text in TEXTS]
+    for record in records:
+        record["output"].insert(at, item)
+    assert dv.read(saved(records)).samples == TEXTS
+
+
+@pytest.mark.parametrize(
+    ("turn", "text"),
+    [
+        ({"audio": {"id": "a", "data": "UklG", "expires_at": 1, "transcript": "Hi."}}, "Hi."),
+        ({"tool_calls": [{"type": "custom", "custom": {"name": "f", "input": "x"}}]}, "f(x)"),
+        (
+            {"parts": [{"executableCode": {"code": "print(1)"}, "thoughtSignature": "abc"}]},
+            "executableCode=(code=print(1))",
+        ),
+        ({"parts": [{"inlineData": {"mimeType": "image/png"}}, {"text": "Hi."}]}, "Hi."),
+        ({"content": [{"type": "input_image", "image_url": "u", "detail": "low"}, "Hi."]}, "Hi."),
+        (
+            {
+                "content": [
+                    {"type": "redacted_thinking", "data": "abc"},
+                    {
+                        "type": "web_search_tool_result",
+                        "content": [{"type": "web_search_result", "url": "u", "title": "A page"}],
+                    },
+                    {"type": "text", "text": "Hi.", "citations": [{"url": "u"}]},
+                ]
+            },
+            "Hi.",
+        ),
+    ],
+)
+def test_the_text_of_a_turns_parts(saved, turn, text):
+    records = [{"messages": [{"role": "assistant", "language": "English"} | turn]}] * 2
+    assert dv.read(saved(records)).samples == [text] * 2
+
+
+def test_replies_that_differ_only_in_a_picture_are_no_copies(saved):
+    drawn = {"type": "image_generation_call", "revised_prompt": "An owl at night"}
+    items = [drawn | {"id": f"i{i}", "result": BLOB + end} for i, end in enumerate("aba")]
+    path = saved([{"object": "response", "output": [item]} for item in items])
+    assert dv.duplicates(dv.read(path)).redundant == 1
+
+
+def test_a_file_with_one_line_is_read_like_one_with_more(saved):
+    turns = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
+    assert dv.read(saved([{"messages": turns}])).samples == ["Hi.\nHello."]
+    assert dv.read(saved([response("Hi.") | {"tools": [{"type": "mcp"}]}])).samples == ["Hi."]
+    assert dv.read(saved([{"resps": [TEXTS]}]), column="resps.*.*").samples == TEXTS
+
+
+def test_an_answer_under_two_names_stands_once(saved):
+    asked = {"instruction": "Name a fruit.", "input": "", "output": "Pear"}
+    path = saved([asked | {"response": "Pear"}, asked | {"response": "Plum"}])
+    assert dv.read(path).samples == ["Name a fruit.\nPear", "Name a fruit.\nPear\nPlum"]
+
+
+def test_each_star_opens_a_list(saved):
+    path = saved([{"resps": [TEXTS[:2]]}, {"resps": [[TEXTS[2]], [], [TEXTS[3]]]}])
+    assert dv.read(path, column="resps.*.*").samples == TEXTS
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.csv"])
+@pytest.mark.parametrize(("beside", "column"), [({}, None), ({}, "text"), ({"n": 1}, "text")])
+def test_empty_rows_at_the_top_are_skipped(saved, name, beside, column):
+    data = dv.read(saved([beside | {"text": t} for t in [""] * 300 + TEXTS], name), column=column)
+    assert data.samples == TEXTS
+    assert "skipped 300 empty rows" in data.notes
 
 
 @pytest.mark.parametrize(

@@ -146,6 +146,8 @@ class Reading:
     #: The keys that the first records lack, each with the place of its first number, if any.
     late_keys: dict[str, int | None] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    #: How many rows are requests that got no reply.
+    failed: int = 0
     #: The share of the file that is read.
     done: float = 0.0
     #: The file's position among the dataset's paths.

@@ -113,8 +113,8 @@ class Items(Samples):
             notes.append(f"a conversation is one text, of the turns by {', '.join(self.roles)}")
         if gathered.resumed:
             notes.append(f"took {gathered.resumed:,} from the run that was stopped")
-        if gathered.empty:
-            notes.append(f"skipped {count(len(gathered.empty), 'empty row')}")
+        if (empty := len(gathered.empty) - sum(reading.failed for reading in self.readings)) > 0:
+            notes.append(f"skipped {count(empty, 'empty row')}")
         if bad := gathered.bad:
             notes.append(f"skipped {count(len(bad), 'bad item')}:")
             notes.extend(f"  {problem}" for problem in bad[:_BAD_SHOWN])

@@ -78,7 +78,7 @@ class _Samples:
         if not (is_run or self._is_array):
             first = list(islice(self, 2))
             if len(first) == 1 and isinstance(first[0].value, dict):
-                self.table = table_in(first[0].value, reading)
+                self.table = table_in(first[0].value, reading, source.suffix in _LINES_SUFFIXES)
         is_numbered = self._is_array or self.table is not None
         reading.unit = "item {} (counting from 0)" if is_numbered else "line {}"
 

@@ -12,6 +12,7 @@ from diversa.data._names import TEXT_NAMES, role
 from diversa.data._reading import Reading, listing
 
 Document = dict[str, Any]
+_TURNS = {"role", "content"}, {"role", "parts"}, {"from", "value"}
 
 
 class ObjectTable(NamedTuple):
@@ -22,8 +23,8 @@ class ObjectTable(NamedTuple):
     beside: Callable[[], list[str]] = list
 
 
-def table_in(document: Document, reading: Reading) -> ObjectTable | None:
-    """None if the document is one record."""
+def table_in(document: Document, reading: Reading, is_line: bool) -> ObjectTable | None:
+    """None if the document is one record. ``is_line`` says that its file is JSON Lines."""
     options = reading.options
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
     if {"columns", "data"} <= lists.keys() and all(isinstance(r, list) for r in lists["data"]):
@@ -32,8 +33,11 @@ def table_in(document: Document, reading: Reading) -> ObjectTable | None:
         return _from_mappings(document, reading)
     tables = [key for key, value in lists.items() if isinstance(value[0], dict)]
     nested = [key for key, value in lists.items() if isinstance(value[0], list)]
-    is_reply = "role" in document or "choices" in tables or "candidates" in tables
-    if is_reply or any(name.startswith(f"{key}.") for key in tables for name in options.columns):
+    is_reply = "role" in document or document.get("object") == "response"
+    is_reply |= "choices" in tables or "candidates" in tables
+    is_chat = is_line and any(keys <= lists[key][0].keys() for key in tables for keys in _TURNS)
+    is_entered = any(name.startswith(f"{key}.") for key in lists for name in options.columns)
+    if is_reply or is_chat or is_entered:
         return None
     if len(tables) > 1:
         raise InputError(

@@ -150,7 +150,7 @@ def _structured(columns: list[Column], kind: Kind | None) -> list[Choice]:
         for c in columns
         if any(map(own.is_file, c.cells))
     ]
-    talks = [c for c in columns if any(map(_chat.is_conversation, c.cells[:20]))]
+    talks = [c for c in columns if _holds_conversations(c)]
     chats = [Choice(TEXT, [c.name], "turns") for c in talks]
     if not chats and _chat.is_alpaca(names):
         chats = [Choice(TEXT, [name for name in _chat.ALPACA if name in names], "alpaca")]
@@ -167,6 +167,13 @@ def _structured(columns: list[Column], kind: Kind | None) -> list[Choice]:
     return next(
         (own for own in (files, chats, named_so) if own and kind in (None, own[0].kind)), []
     )
+
+
+def _holds_conversations(column: Column) -> bool:
+    """The first replies may have been blocked, so that they have a role and say nothing."""
+    records = (cell for cell in column.cells if isinstance(cell, dict))
+    is_nested = any(isinstance(cell, dict) for cell in column.cells[:1])
+    return any(map(_chat.is_conversation, records if is_nested else column.cells[:20]))
 
 
 def _with_roles(found: list[Choice], columns: list[Column], roles: Sequence[str]) -> list[Choice]:

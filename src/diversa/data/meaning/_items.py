@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from diversa._core._display import count
@@ -23,7 +24,7 @@ from diversa.data.meaning._item_columns import (
     roles_in,
 )
 from diversa.data.tables import _conversations as _chat
-from diversa.data.tables._shard import Shard
+from diversa.data.tables._shard import Shard, take_sample
 from diversa.data.tables._table import Table
 from diversa.kinds._base import Kind, mostly_match
 from diversa.kinds._numbers import NUMBERS
@@ -102,6 +103,7 @@ def _choice(table: Table, options: Options) -> Choice | None:
     """By the first shard that has rows."""
     shard, asked = table.first, options.kind
     with naming(shard.reading.name):
+        shard = _past_empty_rows(shard, options)
         choice = _in_shard(shard, options)
         if choice and shard.kind in (None, TEXT):
             cells = shard.columns[shard.shown.index(choice.names[0])].cells[:TEXTS_LOOKED_AT]
@@ -119,6 +121,21 @@ def _choice(table: Table, options: Options) -> Choice | None:
             advice = message("Check the file, or name a {--column}.")
             raise InputError(f"it holds no {asked}. " + advice)
     return choice
+
+
+def _past_empty_rows(shard: Shard, options: Options) -> Shard:
+    """Rows with nothing in the columns that may be chosen do not show what those hold."""
+    names = options.columns or shard.reading.options.columns
+    spots = [i for i, name in enumerate(shard.shown) if not names or name in names]
+
+    def is_filled(row: Row) -> bool:
+        cells = (row.cells[i] for i in spots if i < len(row.cells))
+        return any(cell != [] and not _cells.is_blank(cell) for cell in cells)
+
+    if shard.kind or not spots or any(map(is_filled, shard.sample[:1])):
+        return shard
+    rows = (row for row in shard.pieces(None) if isinstance(row, Row) and is_filled(row))
+    return replace(shard, sample=take_sample(islice(rows, 200)) or shard.sample)
 
 
 def _in_shard(shard: Shard, options: Options) -> Choice | None:
@@ -170,7 +187,8 @@ def items_in(
         if own is None or own.kind not in (choice.kind, TEXT):
             raise InputError(f"it holds no {choice.kind}, unlike the first input. Score it alone.")
         path = table.files.paths[shard.reading.shard]
-        for value in _RowReader(shard, own, options.roles).values():
+        are_replies = shard.reading.options.columns != table.options.columns
+        for value in _RowReader(shard, own, options.roles).values(are_replies):
             if isinstance(value, str) and not value.strip():
                 yield None
             else:
@@ -206,7 +224,8 @@ class _RowReader:
     def fields(self, row: Row) -> dict[str, Any]:
         return dict(zip(self._shard.shown, row.cells, strict=False))
 
-    def values(self) -> Iterator[Any]:
+    def values(self, are_replies: bool) -> Iterator[Any]:
+        """Where the rows are an API's replies, one that lacks its reply has failed."""
         if self._shard.kind:
             yield from (row.cells[0] for row in self.rows())
             return
@@ -217,8 +236,11 @@ class _RowReader:
                 value = self._value(fields)
             except ValueError as error:
                 raise InputError(f"{reading.place(row.place)} {error}. Correct it.") from None
-            failed += not value and _chat.has_failed(fields)
+            if not value:
+                is_absent = all(fields.get(name) is None for name in self._choice.names)
+                failed += (are_replies and is_absent) or _chat.has_failed(fields)
             yield value
+        reading.failed = failed
         if failed:
             reading.note(f"{count(failed, 'request')} failed, with no reply to score")
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from diversa.data.tables._records import leaves
@@ -27,14 +28,29 @@ _REPLIES = {
     "output": ("content.annotations", "call_id"),  # OpenAI's responses
     "result.message": ("role",),  # Anthropic's batches
 }
-# What a turn says, and what a part of that says.
-_SAID = ("content", "parts", "value", "text", "refusal", "tool_calls", "function_call")
-_CALLS = ("function", "functionCall", "function_call", "toolUse")
+# What a turn says. Its other fields describe it, as a training set's language and votes do.
+_SAID: tuple[str, ...] = ("content", "parts", "value", "text", "refusal", "transcript")
+_SAID += ("tool_calls", "function_call")
+_CALLS = ("function", "functionCall", "function_call", "toolUse", "custom")
 _ARGUMENTS = ("arguments", "input", "args")
 _RESULTS = ("functionResponse", "function_response", "toolResult")
 _ATTACHED = re.compile(r"(input_)?(image|audio|video|file|source|inline)")
-# OpenAI's responses list these beside the turns, with a type in place of a role.
+_MEDIA = re.compile(r"((in|out)put_)?(image|audio|video|file|document|inline)(_?(url|[dD]ata))?")
+# New types of item keep coming, so all of an item is text but what these name: its bookkeeping,
+# hidden reasoning, and what a server listed or found.
+_NO_TEXT = re.compile(
+    r"(\w+_)?(ids?|status|signature|fingerprint|metadata|error|logprobs|citations|annotations)"
+    r"|type|role|index|phase|caller|created_by|(\w+_)?server_\w+|cache_\w+|encrypted\w*"
+    r"|(redacted_)?(reasoning|thinking|thought)\w*|tools|sources|results|outputs"
+)
+_HIDDEN = re.compile(r"(redacted_)?(reasoning|thinking)")
+_BASE64 = re.compile(r"data:\S+;base64,.*|(?=.*\d)(?=.*[a-z])(?=.*[A-Z])[A-Za-z\d+/_-]{80,}=*")
+# Items of these types show that a list is a conversation, even if it has no turn with a role.
 _STEP = re.compile(r"reasoning|\w+_call(_output)?")
+_OUTCOME = re.compile(r"(^|\.)(type|status|(finish|stop|incomplete_details.)_?reason)$", re.I)
+_FAILURE = re.compile(
+    r"error|fail|expired|cancel|refusal|filter|block|safety|prohibited|recitation|spii", re.I
+)
 
 Turns = list[tuple[str, str]]
 
@@ -42,30 +58,41 @@ Turns = list[tuple[str, str]]
 def reply_path(records: Iterable[Any]) -> str | None:
     """The column that holds the replies, if these are a known API's."""
     fields = (field for record in records if isinstance(record, dict) for field in record.items())
-    nested = ((key, value) for key, value in fields if isinstance(value, dict | list))
-    paths = dict.fromkeys(path for key, value in nested for path, _ in leaves(value, f".{key}"))
+    nested = ((k, value) for k, value in fields if isinstance(value, dict | list) or k == "object")
+    paths = dict(leaf for key, value in nested for leaf in leaves(value, f".{key}"))
     for reply, signs in _REPLIES.items():
         for end in [f".{reply}.{sign}" for sign in signs] or [f".{reply}"]:
             for path in paths:
                 if path.endswith(end):
                     return f"{path.removesuffix(end)}.{reply}"[1:]
+    for path, value in paths.items():
+        if path.endswith(".object") and value == "response":
+            return f"{path.removesuffix('object')}output"[1:]
     return None
 
 
 def has_failed(fields: Mapping[str, Any]) -> bool:
-    return any("error" in name.split(".") and value for name, value in fields.items())
+    """Whether a record with nothing to score says that it failed, expired or was blocked."""
+    return any(
+        "error" in name.split(".") or (_OUTCOME.search(name) and _FAILURE.search(str(value)))
+        for name, value in fields.items()
+        if value
+    )
 
 
 def is_whole(record: dict[str, Any], key: str) -> bool:
     """Conversations, and what a turn says, are not taken apart into columns."""
-    return is_conversation(record[key]) or (key in _SAID and _is_turn(record))
+    is_output = key == "output" and record.get("object") == "response"
+    return is_output or is_conversation(record[key]) or (key in _SAID and _is_turn(record))
 
 
 def is_conversation(cell: Any) -> bool:
     cell = _unquoted(cell)
     if isinstance(cell, Mapping):  # an author may have a role too
         return role_named(_speaker(cell)) is not None and any(key in cell for key in _SAID)
-    return isinstance(cell, list) and bool(cell) and _is_turn(cell[0])
+    if not (isinstance(cell, list) and cell):
+        return False
+    return _is_turn(cell[0]) or (_is_item(cell[0]) and any(map(_is_turn, cell)))
 
 
 def is_alpaca(names: Sequence[str]) -> bool:
@@ -81,36 +108,43 @@ def turns(cell: Any) -> Turns:
     """Raises ValueError with what is wrong with the cell."""
     cell = _unquoted(cell) or []
     listed = [cell] if isinstance(cell, Mapping) else cell
-    if not isinstance(listed, list) or not all(map(_is_turn, listed)):
+    if not isinstance(listed, list) or not all(_is_item(x) or _is_turn(x) for x in listed):
         raise ValueError("is not a list of turns like the others")
     found = []
     for turn in listed:
-        if (role := role_named(speaker := _speaker(turn))) is None:
+        if _is_item(turn):
+            role, parts = role_named(turn.get("role")) or "assistant", [turn]
+        elif named := role_named(speaker := _speaker(turn)):
+            role, parts = named, _parts(turn)
+        else:
             roles = ", ".join(ROLES)
             raise ValueError(f"has a turn by {str(speaker)[:40]!r}, who is none of {roles}")
-        parts = [turn] if _is_step(turn) else _parts(turn)
         found += [("tool" if _is_result(part) else role, text_of(part)) for part in parts]
     return found
 
 
 def alpaca_turns(fields: Mapping[str, Any]) -> Turns:
-    return [(role, text_of(fields.get(name))) for name, role in ALPACA.items()]
+    said = {name: text_of(fields.get(name)) for name in ALPACA}
+    for name, other_name in ("input", "context"), ("output", "response"):
+        if said[name].strip() == said[other_name].strip():
+            del said[other_name]
+    return [(ALPACA[name], text) for name, text in said.items()]
 
 
 def attachments(cell: Any) -> list[str]:
     """A digest of each picture, sound or file in a conversation. Those have no text."""
     cell = _unquoted(cell) or []
-    parts = [
-        part for turn in ([cell] if isinstance(cell, Mapping) else cell) for part in _parts(turn)
-    ]
-    attached = [part for part in parts if _is_attachment(part)]
-    return [
-        hashlib.sha256(_spelled(part).encode(errors="replace")).hexdigest() for part in attached
-    ]
-
-
-def _is_attachment(part: Any) -> bool:
-    return isinstance(part, Mapping) and any(part[key] and _ATTACHED.match(key) for key in part)
+    listed = [cell] if isinstance(cell, Mapping) else cell
+    parts = [part for turn in listed for part in ([turn] if _is_item(turn) else _parts(turn))]
+    attached = (
+        value
+        for part in parts
+        if isinstance(part, Mapping)
+        for key, value in part.items()
+        if key not in _SAID and value
+        if _ATTACHED.match(key) or (_may_be_text(key) and _is_blob(value))
+    )
+    return [hashlib.sha256(_spelled(x).encode(errors="replace")).hexdigest() for x in attached]
 
 
 def said_by(conversation: Turns, roles: Sequence[str]) -> str:
@@ -118,25 +152,57 @@ def said_by(conversation: Turns, roles: Sequence[str]) -> str:
 
 
 def text_of(part: Any) -> str:
-    """A call of a tool is written out. Pictures and a model's hidden reasoning have no text."""
+    """A call is written as ``name(arguments)``, and any other item as ``type(field=value)``."""
     if isinstance(part, list):
         return "\n".join(filter(None, map(text_of, part)))
     if not isinstance(part, Mapping):
         return str(part or "")
-    if part.get("thought") or part.get("type") in ("thinking", "reasoning"):
+    kind = str(part.get("type") or "")
+    if part.get("thought") is True or _HIDDEN.match(kind) or kind == "web_search_result":
         return ""
     call = next((part[key] for key in _CALLS if isinstance(part.get(key), Mapping)), part)
     for key in _ARGUMENTS:
-        if call.get(key) is not None:
+        if call.get(key) is not None and (call is not part or part.get("name")):
             return f"{call.get('name') or ''}({_spelled(call[key])})"
-    for key in (*_RESULTS, "output", "action"):
+    for key in (*_RESULTS, "output") if _is_result(part) else ():
         if part.get(key):
             return _spelled(part[key])
-    return text_of(_parts(part))
+    said = text_of(_parts(part))
+    others = {key: value for key, value in part.items() if value is not None and key not in _SAID}
+    if any(map(_MEDIA.fullmatch, [kind] if kind else others)) or not (fields := _fields(others)):
+        return said
+    return text_of([said, f"{kind}({fields})" if kind else fields])
+
+
+def _fields(item: Mapping[str, Any]) -> str:
+    written = ((key, _written(value)) for key, value in item.items() if _may_be_text(key))
+    return ", ".join(f"{key}={text}" for key, text in written if text)
+
+
+def _written(value: Any) -> str:
+    """Unlike JSON, it leaves code and patches as they were written."""
+    if isinstance(value, Mapping):
+        kind, fields = value.get("type") or "", _fields(value)
+        return f"{kind}({fields})" if kind or fields else ""
+    if isinstance(value, list):
+        elements = ", ".join(filter(None, map(_written, value)))
+        return elements and f"[{elements}]"
+    return "" if value is None or _is_blob(value) else str(value)
+
+
+@lru_cache(1024)
+def _may_be_text(key: str) -> bool:
+    return not _NO_TEXT.fullmatch(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(key)).lower())
+
+
+def _is_blob(value: Any) -> bool:
+    return isinstance(value, bytes) or (isinstance(value, str) and bool(_BASE64.fullmatch(value)))
 
 
 def _parts(turn: Mapping[str, Any]) -> list[Any]:
     said = [turn[key] for key in _SAID if turn.get(key)]
+    if isinstance(audio := turn.get("audio"), Mapping):
+        said += _parts(audio)
     return [part for value in said for part in (value if isinstance(value, list) else [value])]
 
 
@@ -148,20 +214,23 @@ def _is_turn(item: Any) -> bool:
     return isinstance(item, Mapping) and _speaker(item) is not None
 
 
+def _is_item(item: Any) -> bool:
+    """OpenAI's responses list calls and other items among the turns. Each has a type."""
+    if not isinstance(item, Mapping) or not isinstance(kind := item.get("type"), str):
+        return False
+    return not (item.get("role") or item.get("from")) or (kind != "message" and not _parts(item))
+
+
 def _speaker(turn: Mapping[str, Any]) -> Any:
-    if _is_step(turn):
-        return "assistant"
     speaker = turn.get("role") or (turn.get("from") if "value" in turn else None)
+    if not speaker and _STEP.fullmatch(str(turn.get("type"))):
+        return "assistant"
     return speaker or ("user" if _has_text_parts(turn) else None)  # as Gemini takes it
 
 
 def _has_text_parts(turn: Mapping[str, Any]) -> bool:
     parts = turn.get("parts")
     return isinstance(parts, list) and any(isinstance(p, Mapping) and "text" in p for p in parts)
-
-
-def _is_step(turn: Mapping[str, Any]) -> bool:
-    return not turn.get("role") and _STEP.fullmatch(str(turn.get("type"))) is not None
 
 
 def _is_result(part: Any) -> bool:

@@ -76,7 +76,7 @@ def _number(cells: Any) -> float:
 
 
 def shard_of_words(grid: Grid, reading: Reading) -> Shard:
-    rows = [row for row in islice(_as_words(grid), 200) if not is_empty(row)]
+    rows = list(islice((row for row in _as_words(grid) if not is_empty(row)), 200))
     if not rows:
         raise NoRows
     top, has_header = _top(rows), reading.options.header

@@ -70,7 +70,9 @@ class _Flattener:
         self.whole: set[str] = set()
         paths = [name.lower() for name in reading.options.columns]
         self._on_the_way = {path[:i] for path in paths for i in range(len(path)) if path[i] == "."}
-        self._spread = {path.removesuffix(".*") for path in paths if path.endswith(".*")}
+        self._spread = {
+            way for way in self._on_the_way if any(f"{p}.".startswith(f"{way}.*.") for p in paths)
+        }
         #: Whether a record may give several rows.
         self.may_spread = bool(self._on_the_way)
 

@@ -316,12 +316,6 @@ def test_a_list_of_strings_is_one_text_or_several(saved):
     assert dv.read(path, column="answers.*").samples == TEXTS
 
 
-def test_a_record_with_several_picks_is_written_once(saved, tmp_path):
-    records = SHAPES["several choices"]
-    dv.read(saved(records)).take([3, 0, 2]).write(tmp_path / "out.jsonl")
-    assert list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())) == records[::-1]
-
-
 def test_columns_beside_a_choice_are_its_own(saved):
     data = dv.read(saved(SHAPES["several choices"]))
     assert list(data["choices.index"]) == [0, 1, 2, 0]

@@ -4,7 +4,7 @@ import gzip
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO
 
@@ -27,11 +27,13 @@ _OTHER_SUFFIXES = (
 )
 
 
-def write_picks(files: Files, rows: Sequence[Pick], output: str) -> list[str]:
+def write_picks(
+    files: Files, rows: Sequence[Pick], output: str, empty: Iterable[Pick]
+) -> list[str]:
     """Write the rows in this order, and return notes for the user."""
     if not rows:
         raise InputError(_named(output) + ": no rows were chosen, so there is nothing to write.")
-    picks = Picks(files, rows, suffix_of(output))
+    picks = Picks(files, rows, suffix_of(output), empty)
     form = output_format(files, picks.first.options, output)
     with writing(_named(output)):
         if _is_folder(form, output):

@@ -96,8 +96,6 @@ class Anatomy:
     decimal: str = "."
     #: Whether the first line counts the rows, as word2vec's does.
     is_counted: bool = False
-    #: Whether a record has given several samples.
-    shares_records: bool = False
     #: The places of empty rows that were passed over, and may stand for missing values.
     gaps: set[int] = field(default_factory=set)
     #: Whether an empty row counts as one, as it does among texts.

@@ -15,6 +15,7 @@ from diversa.data._reading import Options, column_names
 from diversa.data._remote import concealed
 from diversa.data._sources import sources_of
 from diversa.data.dataset import _embedding
+from diversa.data.dataset._items import Items
 from diversa.data.dataset._per_row import decimal_of, typed
 from diversa.data.dataset._view import View
 from diversa.data.tables._conversations import ROLES, role_named
@@ -237,7 +238,8 @@ class Dataset:
         readings = {reading.shard: reading for reading in reversed(samples.readings)}
         places = map(samples.place, range(len(samples.rows)))
         rows = [(readings[reading.shard], place) for reading, place in places]
-        return write_picks(self._view.files, rows, path)
+        empty = samples.whole.gathered.empty if isinstance(samples.whole, Items) else []
+        return write_picks(self._view.files, rows, path, map(samples.table.place, empty))
 
 
 def view_of(dataset: Dataset) -> View:

@@ -5,6 +5,7 @@ import json
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import islice
 from typing import IO, Any
 
@@ -16,7 +17,7 @@ from diversa.data import _reading
 from diversa.data._reading import NoRows, Options, Reading
 from diversa.data._source import Source
 from diversa.data.formats._content import Block, Format, Records, Row, Wanted, starts_with
-from diversa.data.formats._picks import Changed, Picks
+from diversa.data.formats._picks import RECORDS_COMPARED, Changed, Picks
 
 _FEW_ROWS = 200
 _UNNAMED_INDEX = "__index_level_0__"
@@ -281,6 +282,28 @@ def _decoded(value: Any, kind: Any) -> Any:
     return value
 
 
+def _encoded(value: Any, kind: Any) -> Any:
+    """The reverse of ``_decoded``."""
+    if value is not None and _is_json(kind):
+        return json.dumps(value)
+    if isinstance(value, dict):
+        return {field.name: _encoded(value[field.name], field.type) for field in kind}
+    if isinstance(value, list) and hasattr(kind, "value_type"):
+        return [_encoded(element, kind.value_type) for element in value]
+    return value
+
+
+def _storage(kind: Any) -> Any:
+    """Arrow builds no nested JSON from Python values, but it casts text to it."""
+    import pyarrow as pa
+
+    if "arrow.json" not in str(kind):
+        return kind
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_storage(field.type)) for field in kind])
+    return kind.storage_type if _is_json(kind) else pa.large_list(_storage(kind.value_type))
+
+
 def _numbers(column: Any) -> Array:
     """A number or a vector for each row, or None if it has gaps, uneven lists or anything else."""
     import pyarrow as pa
@@ -388,7 +411,7 @@ def _picked(picks: Picks) -> Iterator[Any]:
     import pyarrow as pa
 
     try:
-        parts = _indexed_alike(picks.parts(_part), picks)
+        parts = _indexed_alike(picks.parts(partial(_chosen_part, picks)), picks)
         picks.require_same("columns", (sorted(part.schema.names) for part in parts))
         are_alike = all(part.schema.equals(parts[0].schema) for part in parts)
         table = pa.concat_tables(parts, promote_options="none" if are_alike else "permissive")
@@ -416,6 +439,38 @@ def _indexed_alike(parts: list[Any], picks: Picks) -> list[Any]:
                 part = _noting_for_pandas(part, index_columns=[])
         alike.append(part)
     return alike
+
+
+def _chosen_part(picks: Picks, source: Source, reading: Reading, places: list[int]) -> Any:
+    """The rows at these places, whose lists hold only the chosen samples."""
+    import pyarrow as pa
+
+    part = _part(source, reading, places)
+    if reading.shard not in picks.elements:
+        return part
+    # Only these can hold lists, so the others need no Python values.
+    nested = [i for i, f in enumerate(part.schema) if f.type.num_fields or _is_json(f.type)]
+    names = list(_by_name(part))
+    records = dict(islice(_read(source, reading).rows(), RECORDS_COMPARED))
+    records |= {places[row]: cells for row, cells in _rows(0, part.select(nested))}
+    changed = picks.cut(reading, records)
+    for i in nested if changed else ():
+        field = part.field(i)
+        try:
+            stored = part[i].to_pylist()
+            cells = [
+                _encoded(records[place][names[i]], field.type) if place in changed else cell
+                for place, cell in zip(places, stored, strict=True)
+            ]
+            if cells != stored:
+                column = pa.array(cells, _storage(field.type)).cast(field.type)
+                part = part.set_column(i, field, column)
+        except (pa.ArrowException, ValueError) as error:
+            raise InputError(
+                f"its column {field.name!r} cannot hold only the chosen samples ({_cause(error)}). "
+                "Save it as plain lists, whose length may vary."
+            ) from None
+    return part
 
 
 def _part(source: Source, reading: Reading, places: list[int]) -> Any:

@@ -18,7 +18,7 @@ from diversa.data.formats import _verbatim
 from diversa.data.formats._arrow import block_of
 from diversa.data.formats._content import Block, Format, Grid, Records, Row, Wanted
 from diversa.data.formats._json_object import ObjectTable, table_in
-from diversa.data.formats._picks import Changed, Picks
+from diversa.data.formats._picks import RECORDS_COMPARED, Changed, Picks
 
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
 _START = re.compile(r'\s*(\{\s*["}]|\[\s*([\[{"\]]|-?\d[\d.eE+-]*\s*[,\]]))')
@@ -71,6 +71,8 @@ class _Samples:
         self._source, self._reading = source, reading
         self.table: ObjectTable | None = None
         self._text, self._is_array = "", False
+        #: Whether the file is one object, with or without rows in it.
+        self.is_object = False
         is_run = _is_run(source)
         if not is_run or not _is_whole_value(source.text.first_lines[0]):
             self._text = whole_text(source)
@@ -78,6 +80,7 @@ class _Samples:
         if not (is_run or self._is_array):
             first = list(islice(self, 2))
             if len(first) == 1 and isinstance(first[0].value, dict):
+                self.is_object = True
                 self.table = table_in(first[0].value, reading, source.suffix in _LINES_SUFFIXES)
         is_numbered = self._is_array or self.table is not None
         reading.unit = "item {} (counting from 0)" if is_numbered else "line {}"
@@ -171,8 +174,13 @@ def _write_document(picks: Picks, file: IO[bytes]) -> None:
     """An object keeps its layout. From several files, the samples make one array."""
 
     def cut(source: Source, reading: Reading, _: list[int]) -> dict[str, Any] | None:
-        table = _Samples(source, reading).table
-        return None if table is None else table.cut([place for _, place in picks.rows])
+        samples = _Samples(source, reading)
+        if not samples.is_object:
+            return None
+        records = _cut_records(samples, reading, picks)  # rows share their lists with the document
+        if samples.table is None:
+            return next(iter(records.values()), None)
+        return samples.table.cut([place for _, place in picks.rows])
 
     if len(picks.readings) == 1:
         (document,) = picks.parts(cut)
@@ -208,10 +216,25 @@ def _spellings(picks: Picks) -> list[str]:
                 spellings[place] = spelling or json.dumps(value)
         if spellings.keys() != wanted:
             raise Changed
+        for place, record in _cut_records(samples, reading, picks).items():
+            # The file's encoding may lack a character that was escaped.
+            is_escaped = spellings[place].isascii() or "\\u" in spellings[place]
+            spellings[place] = json.dumps(record, ensure_ascii=is_escaped)
         reading.anatomy.encoding = source.text.encoding
         return spellings
 
     return picks.under_heading(picks.parts(take))
+
+
+def _cut_records(samples: _Samples, reading: Reading, picks: Picks) -> dict[int, Any]:
+    """The records that lose some of their samples, as they are without those."""
+    shared = picks.elements.get(reading.shard, {})
+    records = {
+        place: value
+        for number, (place, value, _) in enumerate(samples if shared else ())
+        if number < RECORDS_COMPARED or place in shared
+    }
+    return {place: records[place] for place in picks.cut(reading, records)}
 
 
 FORMATS = (

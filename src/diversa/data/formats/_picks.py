@@ -8,10 +8,13 @@ from diversa._core._errors import InputError
 from diversa.data._files import Files
 from diversa.data._reading import Reading, naming
 from diversa.data._source import Source
+from diversa.data.formats._elements import Element, Path, drop_unchosen
 
 Part = TypeVar("Part")
 #: A shard's reading, once it was read to the end, and a row's place in it.
 Pick = tuple[Reading, Any]
+#: So many of a shard's first records show which of their lists run parallel.
+RECORDS_COMPARED = 200
 
 
 class Changed(InputError):
@@ -20,17 +23,21 @@ class Changed(InputError):
 
 
 class Picks:
-    """``suffix`` is the output's, and a writer adds to ``notes``."""
+    """``suffix`` is the output's, and a writer adds to ``notes``. ``empty`` rows are no samples."""
 
-    def __init__(self, files: Files, picks: Sequence[Pick], suffix: str) -> None:
+    def __init__(
+        self, files: Files, picks: Sequence[Pick], suffix: str, empty: Iterable[Pick] = ()
+    ) -> None:
         self._files, self.suffix = files, suffix
         self.rows = [(reading.shard, place) for reading, place in picks]
         self.readings = dict(sorted({reading.shard: reading for reading, _ in picks}.items()))
         self.first = self.readings[min(self.readings)]
         self.notes: list[str] = []
-        if any(reading.anatomy.shares_records for reading in self.readings.values()):
+        #: By shard and place, the paths to the picks that share their record with other samples.
+        self.elements = _paths(picks)
+        self._empty = _paths(empty if self.elements else ())
+        if self.elements:
             self.rows = list(dict.fromkeys(self.rows))
-            self.notes.append("a record with a chosen sample is written once, with all its samples")
         places = defaultdict(set)
         for shard, place in self.rows:
             places[shard].add(place)
@@ -47,6 +54,16 @@ class Picks:
             with naming(reading.name):
                 parts.append(take(self._source(reading), reading, self.places[shard]))
         return parts
+
+    def cut(self, reading: Reading, records: Mapping[int, Any]) -> set[int]:
+        """Take the samples that were not chosen out of a shard's records, and say which changed.
+
+        ``records`` has the first ``RECORDS_COMPARED`` and those in ``elements``, by their places.
+        """
+        chosen, empty = self.elements.get(reading.shard, {}), self._empty.get(reading.shard, {})
+        changed, notes = drop_unchosen(records, chosen, empty, reading)
+        self.notes += notes
+        return changed
 
     def order(self) -> list[int]:
         """Each pick's position among the rows of all parts, put end to end."""
@@ -76,3 +93,11 @@ class Picks:
 
     def _source(self, reading: Reading) -> Source:
         return self._files.source(reading.shard, reading.options.encoding)
+
+
+def _paths(picks: Iterable[Pick]) -> dict[int, dict[int, list[Path]]]:
+    paths: dict[int, dict[int, list[Path]]] = {}
+    for reading, place in picks:
+        if isinstance(place, Element):
+            paths.setdefault(reading.shard, {}).setdefault(place, []).append(place.path)
+    return paths

@@ -9,12 +9,15 @@ from diversa._core._errors import InputError, message
 from diversa.data import _cells
 from diversa.data._reading import Reading
 from diversa.data.formats._content import Block, Records, Row, Wanted
+from diversa.data.formats._elements import Path, element_at
 from diversa.data.tables._shard import Shard, take_sample
 
 _MANY_KEYS = 1000
 _LONGEST_PATH = 1000
 
 Record = dict[str, Any]
+#: Flat records, each with the path to its element if its record gives several.
+Flat = list[tuple[Path, Record]]
 #: Whether the value under a record's key means something only as a whole.
 IsWhole = Callable[[Record, str], bool]
 
@@ -80,42 +83,48 @@ class _Flattener:
         if not isinstance(row.cells, dict):
             place = self._reading.place(row.place)
             raise InputError(f"{place} is not an object like the others. Correct it.")
-        return (Row(row.place, record) for record in self._flat(row.cells, ""))
+        flat = self._flat(row.cells, "")
+        return (Row(element_at(row.place, at) if at else row.place, record) for at, record in flat)
 
-    def _flat(self, record: Record, prefix: str) -> list[Record]:
+    def _flat(self, record: Record, prefix: str) -> Flat:
         common: Record = {}
-        several: list[Record] = []
+        several: Flat = []
         for key, value in record.items():
             if not isinstance(value, dict | list):
                 common[prefix + key] = value
             elif len(inner := self._inside(record, key, prefix + key)) == 1:
-                common |= inner[0]
+                common |= inner[0][1]
             elif several:
                 raise InputError(
                     message("{--column} reaches into two lists, whose elements do not pair up. ")
                     + "Name the fields of one."
                 )
             else:
-                several = inner
-        return [common | element for element in several] or [common]
+                several = [((key, *at), flat) for at, flat in inner]
+        return [(at, common | flat) for at, flat in several] or [((), common)]
 
-    def _inside(self, record: Record, key: str, path: str) -> list[Record]:
+    def _inside(self, record: Record, key: str, path: str) -> Flat:
         value = record[key]
         elements = value if isinstance(value, list) else [value]
         if not elements or len(path) >= _LONGEST_PATH:
-            return [{path: value}]
+            return [((), {path: value})]
         are_records = isinstance(elements[0], dict)
         if path.lower() in (self._on_the_way if are_records else self._spread):
             if len(elements) > 1:
-                self._reading.anatomy.shares_records = True
                 self._reading.note(f"each element of {path} is one sample")
         elif path in self.whole or self._is_whole(record, key):
             self.whole.add(path)
-            return [{path: value}]
+            return [((), {path: value})]
         elif not are_records or len(elements) > 1:
-            return [{path: value}]
-        wrapped = (element if isinstance(element, dict) else {"*": element} for element in elements)
-        return [flat for element in wrapped for flat in self._flat(element, path + ".")]
+            return [((), {path: value})]
+        if isinstance(value, dict):
+            return self._flat(value, path + ".")
+        found: Flat = []
+        for position, inner in enumerate(value):
+            is_record = isinstance(inner, dict)
+            for at, flat in self._flat(inner if is_record else {"*": inner}, path + "."):
+                found.append(((position, *(at if is_record else at[1:])), flat))
+        return found
 
 
 def _names(records: list[Record], reading: Reading) -> list[str]:

@@ -15,6 +15,7 @@ from diversa._core._errors import InputError, message
 from diversa.data._files import Files
 from diversa.data._reading import NoRows, Options, Reading, name_of, naming
 from diversa.data.formats._content import Block, Content, Entries, Records, Row, Wanted
+from diversa.data.formats._elements import Element
 from diversa.data.formats._registry import format_of
 from diversa.data.formats._stored_arrays import whole_array
 from diversa.data.tables import _conversations
@@ -135,8 +136,9 @@ class Table:
         """Every pass finds the same places, so only those that are new are noted."""
         if row + len(places) <= self._placed:
             return
-        start, last_shard, place = self._runs[-1] if self._runs else (0, -1, "")
-        if shard != last_shard or isinstance(place, str) or places[0] != place + row - start:
+        start, last_shard, place = self._runs[-1] if self._runs else (0, -1, 0)
+        stands_alone = isinstance(place, str | Element) or isinstance(places[0], Element)
+        if shard != last_shard or stands_alone or places[0] != place + row - start:
             self._runs.append((row, shard, places[0]))
         self._placed = row + len(places)
 

@@ -35,3 +35,14 @@ def test_quoted_cells_keep_their_line_breaks_and_separators(tmp_path, separator,
     path = tmp_path / ("a.csv" if separator == "," else "a.tsv")
     frame[columns].to_csv(path, sep=separator, index=False)
     assert dv.read(path, column="text").samples == texts
+
+
+@pytest.mark.parametrize("column", [None, "text"])
+@pytest.mark.parametrize("header", ["text", "text,id"])
+def test_an_open_quote_among_texts_with_digits_is_no_bad_number(tmp_path, header, column):
+    texts = [f"where is card number {10**6 + i}" for i in range(300)]
+    texts[150] = '"Declined is what it says'
+    rows = (f"{text},{i}" if "id" in header else text for i, text in enumerate(texts))
+    (tmp_path / "a.csv").write_text("\n".join([header, *rows]))
+    with pytest.raises(dv.InputError, match="line 152 has a quote that is not closed"):
+        len(dv.read(tmp_path / "a.csv", column=column))

@@ -119,10 +119,19 @@ def test_a_hive_folder_is_shards_with_its_keys_as_columns():
     assert pq.read_table("out.parquet").to_pylist() == table.take(ROWS).to_pylist()
 
 
-def test_a_hive_folder_has_the_samples_of_its_table():
+def test_a_hive_folders_keys_are_not_preferred_to_its_texts():
+    keys = {"year": [2022, 2023, 2024, 2024, 2024], "month": [1, 2, 3, 3, 4]}
+    pq.write_to_dataset(pa.table({"text": TEXTS, **keys}), "hive", partition_cols=list(keys))
+    data = dv.read("hive")
+    assert sorted(data.samples) == sorted(TEXTS)
+    assert set(dv.by_group(data, "year").groups) == {2022, 2023, 2024}
+
+
+def test_a_hive_folders_keys_are_features_only_when_named():
     frame = pd.DataFrame(X).add_prefix("f")[["f0", "f1"]].assign(year=[1, 1, 2, 2, 2])
     frame.to_parquet("hive", partition_cols=["year"])
-    np.testing.assert_array_equal(dv.read("hive").samples, frame)
+    np.testing.assert_array_equal(dv.read("hive").samples, frame[["f0", "f1"]])
+    np.testing.assert_array_equal(dv.read("hive", column=list(frame)).samples, frame)
     write("hive", "out.parquet")
     assert pd.read_parquet("out.parquet").values.tolist() == frame.values[ROWS].tolist()
 

@@ -144,6 +144,8 @@ class Reading:
     #: The keys that the first records lack, each with the place of its first number, if any.
     late_keys: dict[str, int | None] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    #: The columns that only the file's folders stand for, such as ``year=2024``. They are labels.
+    partition_keys: tuple[str, ...] = ()
     #: How many rows are requests that got no reply.
     failed: int = 0
     #: The share of the file that is read.

@@ -38,6 +38,7 @@ def _read(source: Source, reading: Reading) -> Records:
             yield from [block] if block else _rows(start, batch)
 
     first = _first_batch(source, reading)
+    reading.partition_keys = tuple(getattr(source.name, "partition_keys", ()))
     return Records(rows, blocks, marked_index=_pandas_index(first))
 
 

@@ -19,7 +19,7 @@ from diversa.kinds._base import Kind
 from diversa.kinds._numbers import NUMBERS
 from diversa.kinds._registry import file_kinds
 
-_LARGEST_FILE = 2**30
+LARGEST_FILE = 2**30
 # Hugging Face's tables of what goes with the files in a folder, and their columns of paths.
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _PATH_COLUMNS = ("file_name", "file_names")
@@ -27,7 +27,7 @@ _PATH_COLUMNS = ("file_name", "file_names")
 
 def read_file(path: str) -> bytes:
     """A file that cannot be had is empty, which is a damaged item like any other."""
-    is_readable = os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_FILE
+    is_readable = os.path.isfile(path) and os.path.getsize(path) <= LARGEST_FILE
     return Path(path).read_bytes() if is_readable else b""
 
 

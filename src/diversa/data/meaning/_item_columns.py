@@ -2,10 +2,13 @@
 
 import os
 import re
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack
 from statistics import median
 from typing import Any, Literal, NamedTuple
+from zipfile import BadZipFile, ZipFile
 
 from diversa._core._errors import message
 from diversa.data._names import ANSWER_NAMES, TEXT_NAMES, UNSPACED, role
@@ -19,6 +22,10 @@ from diversa.kinds._base import Kind
 from diversa.kinds._registry import KINDS, file_kinds
 from diversa.kinds.text._kind import TEXT
 
+# Hugging Face names a file in an archive as fsspec does: zip://inner::archive.
+_IN_ARCHIVE = re.compile(r"^zip://(.+?)::")
+_OPEN_ARCHIVES = 32
+
 
 def kind_of_paths(texts: Sequence[str], asked: Kind | None) -> Kind | None:
     """The kind of the files that most of these texts name, if they do."""
@@ -29,9 +36,29 @@ def kind_of_paths(texts: Sequence[str], asked: Kind | None) -> Kind | None:
     return None
 
 
-def file_at(path: str, table: str) -> bytes:
-    """A relative path is taken from the table's folder, or else from the working one."""
-    return _media.read_file(_found(path, table) or "")
+class NamedFiles(ExitStack):
+    """The files that a table's cells name. An archive stays open, since it is slow to list."""
+
+    def __init__(self, table: str) -> None:
+        super().__init__()
+        self._table, self._archives = table, dict[str, ZipFile]()
+
+    def read(self, path: str) -> bytes:
+        """A file that cannot be had is empty, which is a damaged item like any other."""
+        found, member = _found(path, self._table), _IN_ARCHIVE.match(path.strip())
+        if not (found and member):
+            return _media.read_file(found or "")
+        try:
+            if found not in self._archives:
+                if len(self._archives) == _OPEN_ARCHIVES:
+                    self.close()
+                    self._archives.clear()
+                self._archives[found] = self.enter_context(ZipFile(found))
+            entry = self._archives[found].getinfo(member[1])
+            is_readable = entry.file_size <= _media.LARGEST_FILE
+            return self._archives[found].read(entry) if is_readable else b""
+        except (KeyError, BadZipFile, zlib.error, EOFError, RuntimeError):
+            return b""
 
 
 def check_reachable(paths: Sequence[str], table: str, kind: Kind) -> None:
@@ -46,7 +73,8 @@ def check_reachable(paths: Sequence[str], table: str, kind: Kind) -> None:
 
 
 def _found(path: str, table: str) -> str | None:
-    path = os.path.expanduser(path.strip())
+    """A relative path is taken from the table's folder, or else from the working one."""
+    path = os.path.expanduser(_IN_ARCHIVE.sub("", path.strip()).removeprefix("file://"))
     places = os.path.join(os.path.dirname(table), path), path
     return next(filter(os.path.isfile, places), None)
 
@@ -73,7 +101,8 @@ def item_columns(shard: Shard, options: Options) -> Choice | None:
     if options.columns:
         wanted = [_stored_file(pattern, columns) for pattern in options.columns]
         return _named(matching(columns, wanted, "column"), kind)
-    excluded, aside = matching(columns, options.exclude, "exclude"), {*shard.index, *options.beside}
+    excluded = matching(columns, options.exclude, "exclude")
+    aside = {*shard.index, *options.beside, *shard.reading.partition_keys}
     columns = [c for c in columns if c not in excluded and c.shown not in aside]
     if kind and kind.is_string and not shard.named and [c.kind for c in columns] == ["number"]:
         return Choice(kind, [columns[0].shown])  # such as answers that are all numbers
@@ -282,6 +311,15 @@ def _are_features(numbers: list[Column], *, surely: bool) -> bool:
             return True
     series = max(Counter(c.stem for c in numbers if c.stem is not None).values(), default=0)
     return series >= 2 * _FEATURES if surely else series >= 3 or len(numbers) >= _FEATURES
+
+
+def file_in(fields: dict[str, Any], name: str) -> bytes | str:
+    """The bytes or else the path in a row, since a column of Hugging Face's may mix the two."""
+    stem, _, last = name.rpartition(".")
+    if last in ("bytes", "path") and isinstance(stored := fields.get(f"{stem}.bytes"), bytes):
+        return stored
+    cell = fields.get(f"{stem}.path" if stem and last == "bytes" else name)
+    return cell if isinstance(cell, bytes | str) else b""
 
 
 def _stored_file(pattern: str, columns: list[Column]) -> str:

@@ -16,8 +16,9 @@ from diversa.data._reading import AmbiguousInput, Options, Use, naming
 from diversa.data.formats._content import Row
 from diversa.data.meaning._item_columns import (
     Choice,
+    NamedFiles,
     check_reachable,
-    file_at,
+    file_in,
     item_columns,
     joined,
     kind_of_paths,
@@ -49,7 +50,7 @@ def open_table(files: Files, options: Options) -> Table:
             return _choice(table, replace(options, kind=kind))
         except InputError as error:
             # The reader of numbers knows more of what may be wrong with them.
-            if kind or isinstance(error, AmbiguousInput) or not _may_be_numbers(files):
+            if kind or isinstance(error, AmbiguousInput) or not _may_be_numbers(files, options):
                 raise
             return None
 
@@ -144,9 +145,13 @@ def _in_shard(shard: Shard, options: Options) -> Choice | None:
     return Choice(shard.kind, shard.shown[:1]) if shard.kind.has_items else None
 
 
-def _may_be_numbers(files: Files) -> bool:
+def _may_be_numbers(files: Files, options: Options) -> bool:
+    """Not if even the reader of numbers finds items, which it would only call bad numbers."""
     if not files.is_at_hand(0):  # a failed download says nothing of what the file holds
         return False
+    with suppress(InputError):
+        if _in_shard(Table(files, replace(options, kind=NUMBERS)).first, options):
+            return False
     with suppress(InputError, OSError, EOFError):
         head = files.source(0, None).head
         digits = sum(map(head.count, b"0123456789"))
@@ -186,14 +191,14 @@ def items_in(
             own = _in_shard(shard, replace(options, kind=choice.kind))  # type: ignore[assignment]
         if own is None or own.kind not in (choice.kind, TEXT):
             raise InputError(f"it holds no {choice.kind}, unlike the first input. Score it alone.")
-        path = table.files.paths[shard.reading.shard]
         are_replies = shard.reading.options.columns != table.options.columns
-        for value in _RowReader(shard, own, options.roles).values(are_replies):
-            if isinstance(value, str) and not value.strip():
-                yield None
-            else:
-                is_path = isinstance(value, str) and choice.kind.suffixes
-                yield file_at(value, path) if is_path else value
+        with NamedFiles(table.files.paths[shard.reading.shard]) as files:
+            for value in _RowReader(shard, own, options.roles).values(are_replies):
+                if isinstance(value, str) and not value.strip():
+                    yield None
+                else:
+                    is_path = isinstance(value, str) and choice.kind.suffixes
+                    yield files.read(value) if is_path else value
 
     return table.scan(of_shard, keep)
 
@@ -260,7 +265,7 @@ class _RowReader:
         choice = self._choice
         cells = [fields.get(name) for name in choice.names]
         if choice.kind.suffixes:
-            return cells[0] if isinstance(cells[0], bytes | str) else b""
+            return file_in(fields, choice.names[0])
         if choice.chat == "turn" and not any(cells) and _chat.has_failed(fields):
             return None
         if choice.chat and not all(map(_cells.is_blank, fields.values())):

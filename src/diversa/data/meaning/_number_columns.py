@@ -49,6 +49,7 @@ def plan_of(shard: Shard, options: Options) -> Plan:
         reasons = {c: "not chosen" for c in columns if c not in wanted} | reasons
     else:
         reasons = {c: "index" for c in columns if c.shown in shard.index} | reasons
+        reasons = {c: "label" for c in columns if c.name in shard.reading.partition_keys} | reasons
         rest = [c for c in columns if c not in reasons]
         _refuse_listed_vectors(rest)
         reasons |= not_data(rest, shard.named, options.labeled, len(rest) == len(columns))

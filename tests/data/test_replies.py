@@ -171,6 +171,10 @@ WRITTEN = {
     "image_generation_call(revised_prompt={})": lambda text: (
         {"type": "image_generation_call"} | {"revised_prompt": text, "result": BLOB}
     ),
+    "tool_search_call(arguments={})": lambda text: {"type": "tool_search_call", "arguments": text},
+    "run(x)\nnew_call(script={})": lambda text: (
+        {"type": "new_call", "name": "run", "input": "x"} | {"script": text}
+    ),
     "run({})": lambda text: {"type": "custom_tool_call", "name": "run", "input": text},
     "not_invented_yet(verse={}, page=(x=0))": lambda text: (
         {"type": "not_invented_yet", "verse": text} | {"page": {"x": 0}, "encrypted_state": "abc"}
@@ -234,6 +238,14 @@ def test_replies_that_differ_only_in_a_picture_are_no_copies(saved):
     items = [drawn | {"id": f"i{i}", "result": BLOB + end} for i, end in enumerate("aba")]
     path = saved([{"object": "response", "output": [item]} for item in items])
     assert dv.duplicates(dv.read(path)).redundant == 1
+
+
+def test_replies_that_differ_only_in_hidden_reasoning_are_copies(saved):
+    def reply(blob):
+        parts = [{"type": "redacted_thinking", "data": blob}, {"type": "text", "text": TEXTS[0]}]
+        return {"result": {"message": {"role": "assistant", "content": parts}}}
+
+    assert dv.duplicates(dv.read(saved([reply(BLOB), reply(BLOB + "a")]))).redundant == 1
 
 
 def test_a_file_with_one_line_is_read_like_one_with_more(saved):

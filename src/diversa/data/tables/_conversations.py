@@ -40,10 +40,10 @@ _MEDIA = re.compile(r"((in|out)put_)?(image|audio|video|file|document|inline)(_?
 # hidden reasoning, and what a server listed or found.
 _NO_TEXT = re.compile(
     r"(\w+_)?(ids?|status|signature|fingerprint|metadata|error|logprobs|citations|annotations)"
-    r"|type|role|index|phase|caller|created_by|(\w+_)?server_\w+|cache_\w+|encrypted\w*"
-    r"|(redacted_)?(reasoning|thinking|thought)\w*|tools|sources|results|outputs"
+    r"|((content|mime)_)?type|role|index|phase|caller|created_by|(\w+_)?server_\w+|cache_\w+"
+    r"|encrypted\w*|(redacted_)?(reasoning|thinking|thought)\w*|tools|sources|results|outputs"
 )
-_HIDDEN = re.compile(r"(redacted_)?(reasoning|thinking)")
+_HIDDEN = re.compile(r"(redacted_)?(reasoning|thinking)|web_search_result")
 _BASE64 = re.compile(r"data:\S+;base64,.*|(?=.*\d)(?=.*[a-z])(?=.*[A-Z])[A-Za-z\d+/_-]{80,}=*")
 # Items of these types show that a list is a conversation, even if it has no turn with a role.
 _STEP = re.compile(r"reasoning|\w+_call(_output)?")
@@ -108,7 +108,7 @@ def turns(cell: Any) -> Turns:
     """Raises ValueError with what is wrong with the cell."""
     cell = _unquoted(cell) or []
     listed = [cell] if isinstance(cell, Mapping) else cell
-    if not isinstance(listed, list) or not all(_is_item(x) or _is_turn(x) for x in listed):
+    if not isinstance(listed, list) or not all(_is_turn(x) or _is_item(x) for x in listed):
         raise ValueError("is not a list of turns like the others")
     found = []
     for turn in listed:
@@ -139,10 +139,10 @@ def attachments(cell: Any) -> list[str]:
     attached = (
         value
         for part in parts
-        if isinstance(part, Mapping)
+        if isinstance(part, Mapping) and not _is_hidden(part)
         for key, value in part.items()
         if key not in _SAID and value
-        if _ATTACHED.match(key) or (_may_be_text(key) and _is_blob(value))
+        if _ATTACHED.match(key) or (_may_be_text(key) and _holds_blob(value))
     )
     return [hashlib.sha256(_spelled(x).encode(errors="replace")).hexdigest() for x in attached]
 
@@ -157,25 +157,37 @@ def text_of(part: Any) -> str:
         return "\n".join(filter(None, map(text_of, part)))
     if not isinstance(part, Mapping):
         return str(part or "")
-    kind = str(part.get("type") or "")
-    if part.get("thought") is True or _HIDDEN.match(kind) or kind == "web_search_result":
+    if _is_hidden(part):
         return ""
-    call = next((part[key] for key in _CALLS if isinstance(part.get(key), Mapping)), part)
-    for key in _ARGUMENTS:
-        if call.get(key) is not None and (call is not part or part.get("name")):
-            return f"{call.get('name') or ''}({_spelled(call[key])})"
     for key in (*_RESULTS, "output") if _is_result(part) else ():
         if part.get(key):
             return _spelled(part[key])
-    said = text_of(_parts(part))
+    kind, said = str(part.get("type") or ""), [text_of(_parts(part))]
     others = {key: value for key, value in part.items() if value is not None and key not in _SAID}
-    if any(map(_MEDIA.fullmatch, [kind] if kind else others)) or not (fields := _fields(others)):
-        return said
-    return text_of([said, f"{kind}({fields})" if kind else fields])
+    inner = next((key for key in _CALLS if isinstance(part.get(key), Mapping)), "")
+    call = part[inner] if inner else part
+    given = next((key for key in _ARGUMENTS if call.get(key) is not None), None)
+    if given and call.get("name"):
+        said = [f"{call['name']}({_spelled(call[given])})", *([] if inner in _SAID else said)]
+        others = {
+            k: value for k, value in others.items() if k not in (inner, given, "name", "output")
+        }
+    if not any(map(_MEDIA.fullmatch, [kind] if kind else others)) and (fields := _fields(others)):
+        said.append(f"{kind}({fields})" if kind else fields)
+    return text_of(said)
+
+
+def _is_hidden(part: Mapping[str, Any]) -> bool:
+    return part.get("thought") is True or _HIDDEN.match(str(part.get("type"))) is not None
 
 
 def _fields(item: Mapping[str, Any]) -> str:
-    written = ((key, _written(value)) for key, value in item.items() if _may_be_text(key))
+    """An id among a call's arguments is the model's own, so those are left whole."""
+    written = (
+        (key, _spelled(value) if key in _ARGUMENTS else _written(value))
+        for key, value in item.items()
+        if value is not None and _may_be_text(key)
+    )
     return ", ".join(f"{key}={text}" for key, text in written if text)
 
 
@@ -195,13 +207,17 @@ def _may_be_text(key: str) -> bool:
     return not _NO_TEXT.fullmatch(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(key)).lower())
 
 
+def _holds_blob(value: Any) -> bool:
+    return any(_is_blob(leaf) for _, leaf in leaves(value, ""))
+
+
 def _is_blob(value: Any) -> bool:
     return isinstance(value, bytes) or (isinstance(value, str) and bool(_BASE64.fullmatch(value)))
 
 
 def _parts(turn: Mapping[str, Any]) -> list[Any]:
     said = [turn[key] for key in _SAID if turn.get(key)]
-    if isinstance(audio := turn.get("audio"), Mapping):
+    if (audio := turn.get("audio")) and isinstance(audio, Mapping):
         said += _parts(audio)
     return [part for value in said for part in (value if isinstance(value, list) else [value])]
 

@@ -264,6 +264,7 @@ def test_an_answer_under_two_names_stands_once(saved):
 def test_each_star_opens_a_list(saved):
     path = saved([{"resps": [TEXTS[:2]]}, {"resps": [[TEXTS[2]], [], [TEXTS[3]]]}])
     assert dv.read(path, column="resps.*.*").samples == TEXTS
+    assert dv.read(path, column="resps").samples == ["\n".join(TEXTS[:2]), "\n".join(TEXTS[2:])]
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.csv"])

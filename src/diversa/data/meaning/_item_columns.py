@@ -165,9 +165,17 @@ def _named(columns: list[Column], kind: Kind | None) -> Choice | None:
         raise AmbiguousInput(
             f"its column {columns[0].name!r} holds no {kind}, nor the paths of any."
         )
-    if kind is None and not found and not any(_is_wordy(c) or _is_prose(c) for c in columns):
+    if kind is None and not found and not any(map(_holds_words, columns)):
         return None
     return found[0] if found else Choice(kind or TEXT, [c.shown for c in columns])
+
+
+def _holds_words(column: Column) -> bool:
+    """Lists of lists of strings count only in a column that the user names."""
+    inner = [
+        x for cell in column.cells if isinstance(cell, list) for x in cell if isinstance(x, list)
+    ]
+    return any(_is_wordy(c) or _is_prose(c) for c in (column, Column(-1, column.name, inner)))
 
 
 def _structured(columns: list[Column], kind: Kind | None) -> list[Choice]:

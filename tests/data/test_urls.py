@@ -24,7 +24,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 from PIL import Image
 
 import diversa as dv
-from diversa.data import _remote
+from diversa.data import _locations
 
 X = np.random.default_rng(0).normal(size=(40, 4))
 PASSWORD, SIGNATURE = "hunter2", "s1gn3d"
@@ -78,7 +78,7 @@ class _Server(http.server.ThreadingHTTPServer):
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     pytest.importorskip("aiohttp")
-    monkeypatch.setattr(_remote, "_WAITS", (0, 0, 0))
+    monkeypatch.setattr(_locations, "_WAITS", (0, 0, 0))
     (served := tmp_path / "served").mkdir()
     (work := tmp_path / "work").mkdir()
     monkeypatch.chdir(work)
@@ -216,15 +216,15 @@ def test_workers_open_a_signed_url_and_their_tasks_do_not_name_it(server, oracle
     ],
 )
 def test_a_name_is_the_url_without_its_secrets(url, name):
-    assert _remote.concealed(url) == (name or url)
+    assert _locations.concealed(url) == (name or url)
 
 
 @pytest.mark.parametrize("query", ["key=", "id=0123456789abcdef", "0123456789abcdef"])
 def test_a_value_that_may_be_a_secret_or_an_id_is_hidden_and_distinct(query):
-    first, second = (_remote.concealed(f"https://h/get?{query}{end}") for end in ("yy", "zz"))
+    first, second = (_locations.concealed(f"https://h/get?{query}{end}") for end in ("yy", "zz"))
     assert first != second
     assert "yy" not in first
-    assert _remote.concealed(f"{first}") == first
+    assert _locations.concealed(f"{first}") == first
 
 
 def test_a_renewed_signature_resumes_and_a_harmless_query_is_another_shard(cli, server, oracle):

@@ -12,7 +12,7 @@ from typer.core import TyperCommand, TyperGroup
 import diversa
 from diversa.cli._bundles import unbundled
 from diversa.cli._output import printing, say
-from diversa.data._remote import concealed
+from diversa.data._locations import concealed
 
 # Each is the function of that name, in the module of that name with an underscore before it.
 _COMMANDS = ("score", "compare", "dedup", "select", "report", "embed", "hill", "ensemble", "demo")

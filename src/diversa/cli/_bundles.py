@@ -11,7 +11,7 @@ import typer
 import diversa as dv
 from diversa._core._errors import InputError
 from diversa.cli import _options
-from diversa.data._remote import concealed
+from diversa.data._locations import concealed
 from diversa.data.dataset._binding import (
     bind,
     check_comparable,

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from diversa._core import _checks, _progress
 from diversa._core._arrays import on_device, precision_of, slices
 from diversa._core._errors import InputError, needing
+from diversa.data._locations import absolute, sources_of
 from diversa.data._reading import Options, Reading, name_of
-from diversa.data._sources import absolute, sources_of
 from diversa.data.dataset._binding import bind, opened_for
 from diversa.data.dataset._dataset import Dataset, opened, read, view_of
 from diversa.data.meaning._numbers import FirstColumns

@@ -1,12 +1,115 @@
-"""The files of one dataset, which can be read again and again."""
+"""The files of one dataset, gzipped, piped or remote, as bytes that can be read again."""
 
+import gzip
 import os
-from collections.abc import Sequence
+import shutil
+import sys
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import IO, Any
 
 from diversa._core._errors import InputError
+from diversa.data import _locations
+from diversa.data._locations import concealed, is_url
 from diversa.data._reading import name_of
-from diversa.data._remote import concealed, is_url
-from diversa.data._source import Source
+from diversa.data._text import Decoded
+
+
+class _File:
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    @cached_property
+    def gzipped(self) -> bool:
+        with open(self.path, "rb") as file:
+            return file.read(2) == b"\x1f\x8b"
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with open(self.path, "rb") as self._raw:
+            unzipped: Any = gzip.GzipFile(fileobj=self._raw) if self.gzipped else self._raw
+            with unzipped:
+                yield unzipped
+
+    def done(self) -> float:
+        """The share of the open file that is read."""
+        return 1 if self._raw.closed else self._raw.tell() / max(os.path.getsize(self.path), 1)
+
+
+class Source:
+    """URLs, pipes and random access into gzip need a temporary copy, which goes with the source."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.suffix = suffix_of(_locations.file_name(name))
+        #: The Arrow table of a source in memory.
+        self.table: Any = getattr(name, "table", None)
+        self.is_folder = self.table is None and os.path.isdir(name)
+        #: The size and time of each file in a folder, when it was first read.
+        self.versions: dict[str, tuple[int, int] | None] = {}
+        is_file = self.table is None and not self.is_folder
+        file = _File(self._local_file(name) if is_file else os.devnull)
+        self.open, self.done, self.gzipped = file.open, file.done, file.gzipped
+        self._plain = None if self.gzipped else file.path
+        self.decode_as(None)
+        with file.open() as stream:
+            self.head = stream.read(2**16)
+        self.is_empty = is_file and not self.head.strip()
+
+    def decode_as(self, encoding: str | None) -> None:
+        self.text = Decoded(self.open, encoding)
+
+    def path(self) -> str:
+        """The path of a plain file with these bytes."""
+        if self._plain is None:
+            with self.open() as file:
+                self._plain = self._copy(file)
+        return self._plain
+
+    def _local_file(self, name: str) -> str:
+        if name == "-":
+            if sys.stdin is None or sys.stdin.isatty():
+                raise InputError("nothing is piped in. Pipe a file in, or pass its path.")
+            return self._copy(sys.stdin.buffer)
+        if _locations.is_url(name):
+            path = self._temporary_path()
+            _locations.download(name, partial(_save, path=path))
+            return path
+        if not os.path.exists(name):
+            raise InputError("there is no such file. Check the path.")
+        if os.path.isfile(name):
+            return name
+        with open(name, "rb") as pipe:
+            return self._copy(pipe)
+
+    def _copy(self, stream: IO[bytes]) -> str:
+        _save(stream, path := self._temporary_path())
+        return path
+
+    def _temporary_path(self) -> str:
+        folder = tempfile.mkdtemp()
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return os.path.join(folder, "input")
+
+
+def _save(stream: IO[bytes], path: str) -> int:
+    with open(path, "wb") as copy:
+        while block := stream.read(2**24):
+            if shutil.disk_usage(os.path.dirname(path)).free < 4 * len(block):
+                raise InputError(
+                    "the temporary folder has no room for a plain copy of it. "
+                    "Pass an uncompressed file, or point TMPDIR at a larger disk."
+                )
+            copy.write(block)
+        return copy.tell()
+
+
+def suffix_of(path: str) -> str:
+    return Path(path.lower().removesuffix(".gz")).suffix
 
 
 class Files:

@@ -9,9 +9,8 @@ from contextlib import contextmanager
 from typing import IO
 
 from diversa._core._errors import InputError, Message
-from diversa.data._files import Files
+from diversa.data._files import Files, suffix_of
 from diversa.data._reading import NoRows, Options, name_of, naming
-from diversa.data._source import suffix_of
 from diversa.data.formats import _media
 from diversa.data.formats._content import Format
 from diversa.data.formats._picks import Pick, Picks

@@ -15,7 +15,7 @@ from diversa._core import _checks, _progress
 from diversa._core._arrays import Array, on_device, precision_of
 from diversa._core._display import count
 from diversa._core._errors import InputError, RowError, argument, locating, message
-from diversa.data import _remote
+from diversa.data import _locations
 from diversa.data._files import Files
 from diversa.data._reading import Options, Reading, naming, reading_notes
 from diversa.data.dataset._binding import Bound, is_name
@@ -247,9 +247,9 @@ def _is_same_run(saved: Any, run: list[Any]) -> bool:
 def _signature(path: str) -> str:
     """JSON that names a shard, and changes when the shard does."""
     with naming(path):
-        if not _remote.is_url(path) and not os.path.isfile(path):
+        if not _locations.is_url(path) and not os.path.isfile(path):
             raise InputError("there is no such file, and a checkpoint needs one. Check the path.")
-        return json.dumps(_remote.signature(path))
+        return json.dumps(_locations.signature(path))
 
 
 def _check_apart(paths: Sequence[str], signatures: list[str]) -> None:
@@ -257,7 +257,7 @@ def _check_apart(paths: Sequence[str], signatures: list[str]) -> None:
     firsts: dict[str, str] = {}
     for path, signature in zip(paths, signatures, strict=True):
         first = firsts.setdefault(signature, path)
-        if _remote.is_url(path) and _remote.whole(first) != _remote.whole(path):
+        if _locations.is_url(path) and _locations.whole(first) != _locations.whole(path):
             raise InputError(
                 f"{path} stands for two inputs that differ only in a password or a token, so a "
                 "checkpoint cannot tell them apart. Download them, or go without one."
@@ -271,8 +271,8 @@ def _renewed(saved: Any, signatures: list[str]) -> list[str]:
     renewed = []
     for entry in saved:
         match entry:
-            case [str(url), str(key), *version] if _remote.is_url(url):
-                name = _remote.concealed(url)
+            case [str(url), str(key), *version] if _locations.is_url(url):
+                name = _locations.concealed(url)
                 entry = [name, "" if json.dumps([name, ""]) in by_name else key, *version]
         renewed.append(by_name.get(json.dumps(entry), json.dumps(entry)))
     return renewed

@@ -11,9 +11,9 @@ import numpy as np
 from diversa._core._arrays import Array
 from diversa._core._display import count, rounded, shortened
 from diversa.curate._saturation import forecasts, saturation_sentence
+from diversa.data._files import suffix_of
+from diversa.data._locations import file_name, whole
 from diversa.data._reading import name_of
-from diversa.data._remote import file_name, whole
-from diversa.data._source import suffix_of
 from diversa.data.dataset._dataset import Dataset, view_of
 from diversa.data.dataset._view import View
 from diversa.explain._reference import Copies

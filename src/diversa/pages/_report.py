@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from diversa._core._errors import InputError, argument, as_input_errors, for_command
-from diversa.data._remote import concealed
+from diversa.data._locations import concealed
 from diversa.data.dataset._dataset import Dataset, read, view_of
 from diversa.kernels._resolve import KernelLike
 from diversa.kinds._numbers import ABUNDANCE

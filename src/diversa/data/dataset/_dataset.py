@@ -11,9 +11,8 @@ import numpy as np
 from diversa._core._arrays import Array, densify, to_numpy
 from diversa._core._errors import InputError, argument, message
 from diversa.data._files import Files
+from diversa.data._locations import concealed, sources_of
 from diversa.data._reading import Options, column_names
-from diversa.data._remote import concealed
-from diversa.data._sources import sources_of
 from diversa.data.dataset import _embedding
 from diversa.data.dataset._items import Items
 from diversa.data.dataset._per_row import decimal_of, typed

@@ -14,8 +14,8 @@ import numpy as np
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError
 from diversa.data import _reading
+from diversa.data._files import Source
 from diversa.data._reading import NoRows, Options, Reading
-from diversa.data._source import Source
 from diversa.data.formats._content import Block, Format, Records, Row, Wanted, starts_with
 from diversa.data.formats._picks import RECORDS_COMPARED, Changed, Picks
 

@@ -7,8 +7,8 @@ from typing import IO, Any
 import numpy as np
 
 from diversa._core._errors import InputError
+from diversa.data._files import Source
 from diversa.data._reading import Options, Reading
-from diversa.data._source import Source
 from diversa.data.formats._content import Arrays, Format
 from diversa.data.formats._json import whole_text
 from diversa.data.formats._picks import Picks

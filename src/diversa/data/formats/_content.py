@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
 from diversa._core._arrays import Array
+from diversa.data._files import Source
 from diversa.data._reading import Options, Reading
-from diversa.data._source import Source
 from diversa.data.formats._picks import Picks
 from diversa.data.formats._stored_arrays import StoredArray
 from diversa.kinds._base import Kind

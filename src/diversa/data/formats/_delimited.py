@@ -18,9 +18,9 @@ import numpy as np
 
 from diversa._core._errors import InputError
 from diversa.data import _cells
+from diversa.data._files import Source
 from diversa.data._names import has_known_name
 from diversa.data._reading import Options, Reading
-from diversa.data._source import Source
 from diversa.data._text import LONGEST_LINE, split_lines
 from diversa.data.formats import _dialect, _verbatim
 from diversa.data.formats._content import Block, Format, Grid, Row, Wanted

@@ -11,8 +11,8 @@ import numpy as np
 from diversa._core import _memory
 from diversa._core._errors import InputError
 from diversa.data import _reading
+from diversa.data._files import Source
 from diversa.data._reading import Options, Reading, listing
-from diversa.data._source import Source
 from diversa.data._text import MARK
 from diversa.data.formats import _verbatim
 from diversa.data.formats._arrow import block_of

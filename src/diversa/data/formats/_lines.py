@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from diversa.data._files import Source
 from diversa.data._reading import Reading
-from diversa.data._source import Source
 from diversa.data.formats import _molecules, _verbatim
 from diversa.data.formats._content import Entries, Format
 from diversa.kinds.text._kind import TEXT

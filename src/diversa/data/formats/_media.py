@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from diversa._core._errors import InputError
-from diversa.data._files import Files, version_of
+from diversa.data._files import Files, Source, version_of
 from diversa.data._reading import Options, Reading, listing, naming
-from diversa.data._source import Source
 from diversa.data.formats._content import Content, Entries, Format, Grid, Records
 from diversa.data.formats._picks import Picks
 from diversa.data.formats._registry import format_of

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
+from diversa.data._files import Source
 from diversa.data._reading import Options, Reading
-from diversa.data._source import Source
 from diversa.data.formats import _verbatim
 from diversa.data.formats._content import Entries, Format
 from diversa.data.formats._picks import Picks

@@ -8,8 +8,8 @@ from typing import IO
 import numpy as np
 
 from diversa._core._arrays import Array
+from diversa.data._files import Source
 from diversa.data._reading import Reading
-from diversa.data._source import Source
 from diversa.data.formats import _stored_arrays as stored
 from diversa.data.formats._content import Arrays, Format, starts_with
 from diversa.data.formats._picks import Picks

@@ -10,8 +10,8 @@ import numpy as np
 from diversa._core import _memory
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError
+from diversa.data._files import Source
 from diversa.data._reading import Options, Reading, listing
-from diversa.data._source import Source
 from diversa.data.formats import _stored_arrays as stored
 from diversa.data.formats._content import Arrays, Format
 from diversa.data.formats._npy import read_header

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from diversa._core._errors import InputError
-from diversa.data._files import Files
+from diversa.data._files import Files, Source
 from diversa.data._reading import Reading, naming
-from diversa.data._source import Source
 from diversa.data.formats._elements import Element, Path, drop_unchosen
 
 Part = TypeVar("Part")

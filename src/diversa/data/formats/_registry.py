@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from importlib import import_module
 
 from diversa._core._errors import InputError, message
+from diversa.data._files import Source
 from diversa.data._reading import Options
-from diversa.data._source import Source
 from diversa.data.formats._content import Format
 
 # The modules' FORMATS are asked in this order, and the last takes any text.

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from diversa._core._errors import InputError
+from diversa.data._files import Source
 from diversa.data._reading import Options, Reading
-from diversa.data._source import Source
 from diversa.data.formats import _verbatim
 from diversa.data.formats._content import Entries, Format
 from diversa.kinds._sequences import SEQUENCES

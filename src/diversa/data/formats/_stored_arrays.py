@@ -13,8 +13,8 @@ from diversa._core import _memory
 from diversa._core._arrays import Array, densify
 from diversa._core._errors import InputError
 from diversa.data import _reading
+from diversa.data._files import Source
 from diversa.data._reading import NoRows, Reading
-from diversa.data._source import Source
 from diversa.data.formats._picks import Changed, Picks
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import IO
 
+from diversa.data._files import Source
 from diversa.data._reading import Reading
-from diversa.data._source import Source
 from diversa.data._text import MARK
 from diversa.data.formats._picks import Changed, Picks
 

@@ -12,8 +12,8 @@ from typing import IO, Any, NamedTuple
 from diversa._core import _memory
 from diversa._core._errors import InputError, message
 from diversa.data import _cells
+from diversa.data._files import Source
 from diversa.data._reading import NoRows, Options, Reading, listing
-from diversa.data._source import Source
 from diversa.data.formats._content import Format, Grid, Row
 from diversa.data.formats._picks import Picks
 from diversa.data.formats._workbook_guard import check_writable, guarded, has_formulas

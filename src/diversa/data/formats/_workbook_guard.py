@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 from diversa._core import _memory
 from diversa._core._errors import InputError
-from diversa.data._source import Source
+from diversa.data._files import Source
 from diversa.data.formats._zip import open_archive
 
 # A sheet is held as a full rectangle, in the parser and again in Python.

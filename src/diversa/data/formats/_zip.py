@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from diversa._core._errors import InputError
-from diversa.data._source import Source
+from diversa.data._files import Source
 
 
 def member_names(source: Source) -> list[str]:

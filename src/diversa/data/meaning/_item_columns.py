@@ -11,9 +11,9 @@ from typing import Any, Literal, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 from diversa._core._errors import message
+from diversa.data._locations import concealed, file_name, is_url
 from diversa.data._names import ANSWER_NAMES, TEXT_NAMES, UNSPACED, role
 from diversa.data._reading import AmbiguousInput, Options, listing
-from diversa.data._remote import concealed, file_name, is_url
 from diversa.data.formats import _media
 from diversa.data.tables import _conversations as _chat
 from diversa.data.tables._records import leaves

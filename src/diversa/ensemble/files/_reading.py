@@ -11,9 +11,8 @@ import numpy as np
 from diversa._core._arrays import Array, is_tensor, to_numpy
 from diversa._core._errors import InputError, argument, message
 from diversa.data._files import Files
+from diversa.data._locations import concealed, expanded, sources_of
 from diversa.data._reading import Options, Reading, column_names, listing, reading_notes
-from diversa.data._remote import expanded
-from diversa.data._sources import sources_of
 from diversa.ensemble.files._alignment import row_orders
 from diversa.ensemble.files._columns import (
     FOLDS,
@@ -140,7 +139,8 @@ def read(
     if not all(frame.ids for frame in all_frames):  # so some rows were matched by position
         check_row_order(named, labels=labels, mask=[mask])
     notes = reading_notes([frame.reading for frame in all_frames])
-    paths = tuple(os.fspath(path) for path in (*named.values(), labels, mask) if _is_path(path))
+    given = (*named.values(), labels, mask)
+    paths = tuple(concealed(os.fspath(path)) for path in given if _is_path(path))
     data = Predictions(**fields, has_training_rows=has_training_rows, notes=notes, _paths=paths)
     if like is not None:
         data = matched(data, like, is_one_source=len(frames) == 1)

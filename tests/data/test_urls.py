@@ -368,5 +368,7 @@ def test_workers_see_the_keys_of_a_folder(tmp_path):
 
     table = pa.table({"a": X[:, 0], "b": X[:, 1], "dose": [1, 5] * 20})
     pq.write_to_dataset(table, tmp_path, ["dose"])
-    expected = dv.vendi(np.column_stack(table.columns))
-    assert diversa.dask.vendi(str(tmp_path), kernel="cosine") == pytest.approx(expected)
+    expected = dv.vendi(X[:, :2], weights=[1, 5] * 20)
+    assert diversa.dask.vendi(str(tmp_path), kernel="cosine", weights="dose") == pytest.approx(
+        expected
+    )

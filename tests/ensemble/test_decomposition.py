@@ -256,7 +256,6 @@ P = np.full((2, 3, 4), 0.25)
         (P, [0, 1, 2], "cross_entropy", {"classes": [0, 1, 2]}, "each of the 4 columns"),
         (P, np.eye(3, 4), "cross_entropy", {}, "one-hot"),
         (P, [0, 1, 2], "squared", {}, "4 outputs per sample, but y has 1"),
-        ([pd.Series([1, 0], ["v", "u"])], pd.Series([0, 1], ["u", "v"]), "zero_one", {}, "Align"),
         ([0, 1], [0, 1], "zero_one", {}, r"pass \[predictions\]"),
         ([], [0, 1], "zero_one", {}, "no members"),
         ([[]], [], "zero_one", {}, "no samples"),

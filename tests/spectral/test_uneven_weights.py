@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 
 import diversa as dv
 from diversa.kernels import RBF, RandomFourier
-from diversa.kernels._resolve import bind
+from diversa.kernels._resolve import similarity_of
 from diversa.spectral._nystrom import draw_landmarks
 
 N = 500
@@ -66,6 +66,6 @@ def test_fourier_features_hold_when_one_weight_dwarfs_the_rest(heaviest, dtype):
 
 
 def test_landmarks_are_drawn_in_proportion_to_their_weights(rng):
-    similarity = bind(RBF(1), X[:4], [6, 3, 1, 0])
+    similarity = similarity_of(RBF(1), X[:4], [6, 3, 1, 0])
     firsts = [draw_landmarks(similarity, 2, rng)[0] for _ in range(2000)]
     assert np.bincount(firsts) / 2000 == pytest.approx([0.6, 0.3, 0.1], abs=0.04)

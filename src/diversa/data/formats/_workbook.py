@@ -104,7 +104,10 @@ def _write(picks: Picks, file: IO[bytes]) -> None:
     """The first workbook, with the heading and the picks in place of its sheet of data."""
     sheets = picks.parts(_editable)
     picks.require_same("other sheets", map(_other_sheets, sheets))
-    rows = picks.under_heading(list(map(_filled_rows, sheets)))
+    try:
+        rows = picks.under_heading(list(map(_filled_rows, sheets)))
+    except KeyError:  # in a damaged file, the two libraries may see other rows
+        raise InputError(f"{picks.first.name}: it is damaged. Copy or write it again.") from None
     old, book = sheets[0], sheets[0].parent
     new = book.create_sheet(index=book.index(old))
     _copy_rows(rows, new)

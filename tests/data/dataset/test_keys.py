@@ -72,6 +72,15 @@ def test_a_side_file_may_have_more_rows_but_no_fewer_and_no_repeats(weights):
         dv.vendi(data, weights="w.csv")
 
 
+@pytest.mark.parametrize("index", [range(12), pd.Index(range(1, 13), name="id"), TEXTS[::-1]])
+def test_rows_that_were_taken_find_their_values_in_a_file_for_all_rows(index, weights, rng):
+    pd.DataFrame({"text": TEXTS}, index).to_csv("a.csv")
+    pd.DataFrame({"w": weights}, index).to_csv("w.csv")
+    for rows in (rng.permutation(12), [7, 1, 4, 2]):
+        score = dv.vendi(dv.read("a.csv", column="text").take(rows), weights="w.csv")
+        assert score == pytest.approx(dv.vendi(np.array(TEXTS)[rows], weights=weights[rows]))
+
+
 def test_images_are_joined_by_their_file_names(rng):
     os.mkdir("photos")
     for name in ("1.png", "10.png", "2.png"):

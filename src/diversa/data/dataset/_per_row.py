@@ -139,7 +139,7 @@ def by_index(values: Any, name: str, given: Any, samples: Samples | None) -> Any
     if not is_table:
         found = join(ours, keyed_by_index(name, values))
         return values if found is None else values.iloc[found.rows]
-    found = join(ours, keyed(values.table, values.use.used, values.cells))
+    found = join(ours, keyed(values.table, values.use.used, values.rows))
     return _as_column(values.values if found is None else picked(values.values, found.rows))
 
 
@@ -227,11 +227,12 @@ def _are_plain_integers(cells: Sequence[Any]) -> bool:
 
 
 def _keyed(samples: Samples) -> Keyed:
-    found = keyed(samples.table, cells=samples.cells)
+    found = keyed(samples.table, rows=samples.rows)
     source = samples.table.files.paths[0]
     is_from_pandas = hasattr(source, "table") and source.table.schema.pandas_metadata
     if is_from_pandas and not samples.table.first.index:  # its index is 0, 1, 2, ...
-        found.columns.append(KeyColumn("index", samples.rows, lambda: samples.rows, True))
+        counter = range(samples.total)
+        found.columns.append(KeyColumn("index", counter, lambda: counter, True, samples.rows))
     return found
 
 

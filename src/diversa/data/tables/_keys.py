@@ -4,7 +4,8 @@ import datetime as dt
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -21,34 +22,39 @@ _PATHS = re.compile(r"(file|image|img)?[ _]?(name|path)|file|fname")
 _LOOKED_AT = 200
 
 
+@dataclass(eq=False)
 class KeyColumn:
     """A column that may be a key, or a part of one. It is read only if a join needs it."""
 
-    def __init__(
-        self,
-        name: str,
-        head: Sequence[Any],
-        cells: Callable[[], Sequence[Any]],
-        is_index: bool,
-        *,
-        in_memory: bool = False,
-    ) -> None:
-        self.name, self._cells, self.is_index, self.in_memory = name, cells, is_index, in_memory
-        self._head = list(map(_cells.word, head[:_LOOKED_AT]))
+    name: str
+    head: Sequence[Any]
+    read: Callable[[], Sequence[Any]]
+    is_index: bool
+    #: The rows to join, if not all are.
+    rows: Sequence[int] | None = None
+    #: Whether it is the index of a pandas object, and not one that was saved.
+    in_memory: bool = False
+
+    def __post_init__(self) -> None:
+        self.head = list(map(_cells.word, self.head[:_LOOKED_AT]))
         #: Whether its name says that it is a key, and not only its values.
-        self.is_named = is_index or _is_id(name)
-        self.is_text = kind_of(self._head) == "text"
+        self.is_named = self.is_index or _is_id(self.name)
+        self.is_text = kind_of(self.head) == "text"
+
+    @cached_property
+    def whole(self) -> list[str]:
+        return list(map(_spelled, self.read()))
 
     @cached_property
     def values(self) -> list[str]:
-        return list(map(_spelled, self._cells()))
+        return self.whole if self.rows is None else [self.whole[row] for row in self.rows]
 
     @cached_property
     def counts_rows(self) -> bool:
-        def counts(values: list[str]) -> bool:
+        def counts(values: Sequence[str]) -> bool:
             return any(values == list(map(str, range(i, i + len(values)))) for i in (0, 1))
 
-        return counts(self._head) and counts(self.values)
+        return counts(self.head) and counts(self.whole)
 
     @property
     def is_bare(self) -> bool:
@@ -60,7 +66,7 @@ class KeyColumn:
     @property
     def may_stand_alone(self) -> bool:
         """Whether it could be the key of a source that calls its key otherwise."""
-        return self.is_named or (self.is_text and _are_distinct(self._head))
+        return self.is_named or (self.is_text and _are_distinct(self.head))
 
     @cached_property
     def is_distinct(self) -> bool:
@@ -86,22 +92,20 @@ class Join(NamedTuple):
         return bool(np.array_equal(self.rows, np.arange(len(self.rows))))
 
 
-def keyed(
-    table: Table,
-    spared: Collection[str] = (),
-    cells: Callable[[str], Sequence[Any]] | None = None,
-) -> Keyed:
-    """``spared`` columns hold values. ``cells`` gives a column, if only some rows count."""
-    shard, read = table.first, cells or table.cells
+def keyed(table: Table, spared: Collection[str] = (), rows: Sequence[int] | None = None) -> Keyed:
+    """``spared`` columns hold values, and ``rows`` are those to join, if not all are."""
+    shard = table.first
     if shard.arrays is not None:
-        names = [n for n, a in shard.arrays.items() if len(a.shape) == 1 and _is_id(n)]
-        heads = {name: table.cells(name) for name in names}
+        heads = {
+            n: table.cells(n) for n, a in shard.arrays.items() if _is_id(n) and len(a.shape) == 1
+        }
+        heads = {n: cells for n, cells in heads.items() if table.known_size in (None, len(cells))}
     else:
         plain = [c for c in shard.columns if _may_be_key(c, c.shown in shard.index)]
         heads = {c.shown: c.cells for c in plain if shard.named or c.shown in shard.index}
 
     def column(name: str) -> KeyColumn:
-        return KeyColumn(name, heads[name], lambda: read(name), name in shard.index)
+        return KeyColumn(name, heads[name], partial(table.cells, name), name in shard.index, rows)
 
     return Keyed(table.files.name, [column(name) for name in heads if name not in spared])
 
@@ -198,7 +202,7 @@ def _valued_alike(ours: Keyed, theirs: Keyed) -> _Pairs:
         # pandas itself pairs a Series with the rows that its index names.
         is_label = a.is_index and b.in_memory and not b.is_bare and wanted <= given
         if (a.is_bare or b.is_bare) and not is_label:
-            is_unclear |= wanted == given and a.values != b.values
+            is_unclear |= set(a.whole) == set(b.whole) and a.whole != b.whole
         elif wanted <= given and not (a.counts_rows and b.counts_rows):
             return [(a, b)]
         elif a.is_named and b.is_named and a.counts_rows == b.counts_rows:

@@ -113,3 +113,9 @@ def test_a_missing_prediction_is_never_a_skipped_row(tmp_path, rows):
 def test_an_id_within_a_longer_name_is_no_member():
     data = ensemble.read(pd.DataFrame({"SK_ID_CURR": [7, 3], "a": [0.2, 0.8], "b": [0.3, 0.7]}))
     assert (data.members, data.ids.tolist()) == (["a", "b"], [7, 3])
+
+
+def test_no_part_of_a_key_is_a_member(rng):
+    keys = {"store": np.repeat([1, 2], 3), "item": [1, 2, 3] * 2}
+    frame = pd.DataFrame(keys | {name: rng.normal(size=6) for name in ("a", "b", "target")})
+    assert ensemble.read(frame, labels="target").members == ["a", "b"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -81,11 +82,98 @@ def test_rows_that_were_taken_find_their_values_in_a_file_for_all_rows(index, we
         assert score == pytest.approx(dv.vendi(np.array(TEXTS)[rows], weights=weights[rows]))
 
 
-def test_images_are_joined_by_their_file_names(rng):
+def texts_with(weights_file, **columns):
+    pd.DataFrame({**columns, "text": TEXTS}).to_csv("a.csv", index=False)
+    return dv.vendi(dv.read("a.csv", column="text"), weights=weights_file)
+
+
+IDS, HOURS = np.arange(100, 112), pd.date_range("2024", periods=12, freq="h")
+SIDE_FILES = {
+    "a group's id beside the key": (
+        {"id": IDS, "user_id": IDS % 3},
+        lambda w: pd.DataFrame({"doc_id": IDS, "user_id": IDS % 3, "w": w})[::-1].to_csv(
+            index=False
+        ),
+    ),
+    "words beside the values": (
+        {"id": IDS, "topic": list("ab") * 6},
+        lambda w: pd.DataFrame({"id": IDS, "topic": list("ab") * 6, "w": w})[::-1].to_csv(),
+    ),
+    "no header": (
+        {"id": IDS},
+        lambda w: pd.DataFrame({"id": IDS, "w": w})[::-1].to_csv(index=False, header=False),
+    ),
+    "times in another spelling": (
+        {"at": HOURS},
+        lambda w: pd.DataFrame({"at": HOURS, "w": w})[::-1].to_json(
+            orient="records", lines=True, date_format="iso"
+        ),
+    ),
+    "an index that a filter left": (
+        {"id": IDS},
+        lambda w: pd.DataFrame({"w": w}, range(0, 24, 2)).to_csv(),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SIDE_FILES)
+def test_a_side_file_finds_its_key_among_other_columns(name, weights):
+    columns, written = SIDE_FILES[name]
+    with open("side", "w") as file:
+        file.write(written(weights))
+    assert texts_with("side", **columns) == pytest.approx(dv.vendi(TEXTS, weights=weights))
+
+
+def test_an_id_counts_for_more_than_an_index_that_was_left_over(rng, weights):
+    pd.DataFrame({"id": IDS, "text": TEXTS}, rng.permutation(12)).to_csv("a.csv")
+    pd.DataFrame({"id": IDS, "w": weights}, rng.permutation(12))[::-1].to_csv("w.csv")
+    score = dv.vendi(dv.read("a.csv"), weights="w.csv")
+    assert score == pytest.approx(dv.vendi(TEXTS, weights=weights))
+
+
+@pytest.mark.parametrize(
+    ("side", "problem"),
+    [
+        ({"sku": [*IDS[:0:-1], 7]}, "lacks 1 of the ids"),
+        ({"sku": [*IDS[:0:-1], 101]}, "the id '101' repeats"),
+        ({"sku": IDS + 50}, "differ in their column 'sku'"),
+        ({"sku": IDS, "votes": IDS % 5}, "has the columns votes, w"),
+        ({"": IDS[::-1] - 100}, "may match by index or by position"),
+    ],
+)
+def test_a_side_file_that_is_unclear_never_goes_by_position(side, problem, weights):
+    pd.DataFrame({**side, "w": weights}).to_csv("w.csv", index=False)
+    with pytest.raises(dv.InputError, match=problem):
+        texts_with("w.csv", sku=IDS)
+
+
+def test_the_unnamed_index_of_a_series_is_no_id(rng, weights):
+    series = pd.Series(weights, rng.permutation(12))
+    assert texts_with(series, id=range(12)) == pytest.approx(dv.vendi(TEXTS, weights=weights))
+    named = series.set_axis(pd.Index(IDS, name="id"))[::-1]
+    assert texts_with(named, id=IDS) == pytest.approx(dv.vendi(TEXTS, weights=weights))
+
+
+def test_conditions_keep_the_columns_whose_names_the_samples_have_too(rng):
+    x, c = (pd.DataFrame(rng.normal(size=(12, 8))).add_prefix("dim") for _ in range(2))
+    x.to_csv("x.csv", index=False)
+    c.to_csv("c.csv", index=False)
+    expected = dv.conditional_vendi(x.to_numpy(), c.to_numpy())
+    assert dv.conditional_vendi(dv.read("x.csv"), "c.csv") == pytest.approx(expected)
+
+
+def test_a_dataset_that_has_been_read_can_be_copied():
+    data = dv.read(pd.DataFrame({"id": IDS, "text": TEXTS}))
+    assert len(data) == 12
+    assert pickle.loads(pickle.dumps(data))["id"].tolist() == IDS.tolist()
+
+
+@pytest.mark.parametrize("spelling", ["{}.png", "{}", "data/photos/{}.png"])
+def test_images_are_joined_by_their_file_names(rng, spelling):
     os.mkdir("photos")
     for name in ("1.png", "10.png", "2.png"):
         Image.fromarray(rng.integers(0, 255, (8, 8, 3), "u1")).save(f"photos/{name}")
-    pd.DataFrame({"image": ["1.png", "2.png", "10.png"], "q": [0.1, 0.9, 0.1]}).to_csv(
+    pd.DataFrame({"image_id": list(map(spelling.format, (1, 2, 10))), "q": [0.1, 0.9, 0.1]}).to_csv(
         "q.csv", index=False
     )
     assert dv.select(dv.read("photos"), 1, quality="q.csv").indices.tolist() == [2]

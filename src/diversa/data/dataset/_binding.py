@@ -180,7 +180,7 @@ class Bound:
         if samples is None or not is_name(value):
             return self._joined(parameter, value)
         option = argument(parameter, _FLAGS.get(parameter))
-        return convert(PerRow(cells_named(value, samples, option), samples, option))
+        return convert(PerRow(cells_named(value, samples, option, parameter), samples, option))
 
     def subfolders(self) -> list[str] | None:
         """Each file's subfolder, which is its group by default. None if they share one."""

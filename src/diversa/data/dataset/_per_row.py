@@ -23,12 +23,14 @@ from diversa.data.dataset._samples import Numbers, Samples, picked
 from diversa.data.meaning._items import choice_of, items_in, open_table
 from diversa.data.tables._keys import (
     Join,
-    KeyColumn,
     Keyed,
     check_no_gaps,
+    check_same_order,
     join,
+    join_by_index,
     keyed,
     keyed_by_index,
+    row_counter,
 )
 from diversa.data.tables._table import Table
 from diversa.kinds._numbers import NUMBERS
@@ -112,7 +114,7 @@ class PerRow:
         )
 
 
-def cells_named(name: Any, samples: Samples, option: str) -> Sequence[Any]:
+def cells_named(name: Any, samples: Samples, option: str, parameter: str) -> Sequence[Any]:
     """The cells of the column or the file, for each of the samples."""
     if os.path.isfile(name) and name in samples.table.first.shown:
         raise InputError(
@@ -120,7 +122,7 @@ def cells_named(name: Any, samples: Samples, option: str) -> Sequence[Any]:
             "the file. For the column, move the file, or work in another folder."
         )
     if os.path.isfile(name) or isinstance(name, os.PathLike):
-        return _side_file(os.fspath(name), samples, option + f" {os.fspath(name)}")
+        return _side_file(os.fspath(name), samples, option + f" {os.fspath(name)}", parameter)
     try:
         return samples.cells(name)
     except KeyError:
@@ -137,7 +139,7 @@ def by_index(values: Any, name: str, given: Any, samples: Samples | None) -> Any
         return values
     ours = keyed_by_index("samples", given) if samples is None else _keyed(samples)
     if not is_table:
-        found = join(ours, keyed_by_index(name, values))
+        found = join_by_index(ours, keyed_by_index(name, values))
         return values if found is None else values.iloc[found.rows]
     found = join(ours, keyed(values.table, values.use.used, values.rows))
     return _as_column(values.values if found is None else picked(values.values, found.rows))
@@ -145,8 +147,12 @@ def by_index(values: Any, name: str, given: Any, samples: Samples | None) -> Any
 
 def joined(samples: Samples, table: Table, spared: Sequence[str]) -> Join | None:
     """Another table's row for each sample. Its ``spared`` columns hold the values."""
-    theirs = keyed(table, spared)
-    return join(_keyed(samples), theirs) if theirs.columns else None
+    if not (theirs := keyed(table, spared)).columns:
+        return None
+    ours = _keyed(samples, is_counted=True)
+    if (found := join(ours, theirs)) is None:
+        check_same_order(ours, theirs)
+    return found
 
 
 def matched(values: Any, table: Table, found: Join | None, samples: Samples, subject: str) -> Any:
@@ -226,13 +232,12 @@ def _are_plain_integers(cells: Sequence[Any]) -> bool:
     return all(isinstance(cell, str) and _PLAIN_INTEGER.fullmatch(cell) for cell in cells)
 
 
-def _keyed(samples: Samples) -> Keyed:
-    found = keyed(samples.table, rows=samples.rows)
-    source = samples.table.files.paths[0]
+def _keyed(samples: Samples, *, is_counted: bool = False) -> Keyed:
+    """A frame with no other index has 0, 1, 2, ... ``is_counted`` says the same of any source."""
+    found, source = keyed(samples.table, rows=samples.rows), samples.table.files.paths[0]
     is_from_pandas = hasattr(source, "table") and source.table.schema.pandas_metadata
-    if is_from_pandas and not samples.table.first.index:  # its index is 0, 1, 2, ...
-        counter = range(samples.total)
-        found.columns.append(KeyColumn("index", counter, lambda: counter, True, samples.rows))
+    if (is_from_pandas or is_counted) and not samples.table.first.index:
+        found.columns.append(row_counter(samples.total, samples.rows))
     return found
 
 
@@ -240,19 +245,28 @@ def _as_column(values: Any) -> Any:
     return values[:, 0] if getattr(values, "shape", ())[1:] == (1,) else values
 
 
-def _side_file(path: str, samples: Samples, subject: str) -> Sequence[Any]:
+def _side_file(path: str, samples: Samples, subject: str, parameter: str) -> Sequence[Any]:
     table = open_table(Files([path]), Options())
     if table.options.kind == NUMBERS:
         table = Table(table.files, Options(kind=NUMBERS, holds_labels=True))
-    shard, known = table.first, {name.lower() for name in samples.table.first.shown}
-    names = [n for n in shard.shown if n not in shard.index and role(n) not in ("id", "index")]
-    names = names or shard.shown[-1:]
-    # What the samples have too may be the key, unless nothing else is left.
-    names = [name for name in names if name.lower() not in known or not shard.named] or names[-1:]
-    found = joined(samples, table, () if names[1:] else names)
+    shard = table.first
+    names = shard.shown[:1] if shard.has_items else [n for n in shard.shown if n not in shard.index]
+    names = names or shard.shown
+    others = [name for name in names if role(name) not in ("id", "index")] or names
+    found = joined(samples, table, () if others[1:] else others)
     names = [name for name in names if not (found and name in found.theirs)]
-    values = _values_in(table, shard.shown[:1] if shard.has_items else names)
-    cells: Sequence[Any] = matched(values, table, found, samples, subject)
+    # Of several columns, those that could not be the values fall away.
+    ids = {c.name for c in keyed(table).columns if c.may_stand_alone} if names[1:] else set()
+    texts = {column.shown for column in shard.columns if column.kind in ("text", "missing")}
+    is_amount, is_condition = parameter in ("weights", "quality"), parameter == "conditions"
+    for unlikely in (ids - texts if is_condition else ids, texts if is_amount else ()):
+        names = [name for name in names if name not in unlikely] or names
+    if len(names) != 1 and not (names and is_condition):
+        raise InputError(
+            subject + f" has the columns {listing(names or shard.shown)}. Give a file with one, "
+            "beside any key."
+        )
+    cells: Sequence[Any] = matched(_values_in(table, names), table, found, samples, subject)
     return cells
 
 
@@ -274,9 +288,5 @@ def _values_in(table: Table, names: list[str]) -> Any:
         words = [_cells.word(cell) if isinstance(cell, str) else cell for cell in cells]
         separator = shard.reading.anatomy.separator
         return typed(words, _cells.decimal_mark(words[:_DECIMAL_SAMPLE], separator))
-    if any(c.shown in names and c.kind == "text" for c in shard.columns):
-        raise InputError(
-            f"{table.files.name} has the columns {listing(names)}. Give a file with one, beside "
-            "any key."
-        )
-    return _as_column(Numbers(table, options).matrix()[0])
+    named = Options(columns=tuple(names)) if shard.arrays is None else options
+    return _as_column(Numbers(table, named).matrix()[0])

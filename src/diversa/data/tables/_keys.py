@@ -1,9 +1,9 @@
 """The key that tells a source's rows apart, and the join of two sources by it."""
 
-import datetime as dt
+import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
@@ -18,8 +18,13 @@ from diversa.data._names import role
 from diversa.data.tables._shard import Column, kind_of
 from diversa.data.tables._table import Table
 
-_PATHS = re.compile(r"(file|image|img)?[ _]?(name|path)|file|fname")
+_PATH_NAME = re.compile(r"(file|image|img)?[ _]?(name|path)s?|files?|fname")
+_EXTENSION = re.compile(r"\.[A-Za-z]\w{1,3}$")
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:\.0+)?(?:Z|\+00:00)?")
 _LOOKED_AT = 200
+# Columns are meant as a key, though it may have faults, if this share of their values is distinct
+# and on both sides. Two models' predictions seldom come so near.
+_MOSTLY = 0.8
 
 
 @dataclass(eq=False)
@@ -32,14 +37,15 @@ class KeyColumn:
     is_index: bool
     #: The rows to join, if not all are.
     rows: Sequence[int] | None = None
-    #: Whether it is the index of a pandas object, and not one that was saved.
-    in_memory: bool = False
 
     def __post_init__(self) -> None:
-        self.head = list(map(_cells.word, self.head[:_LOOKED_AT]))
+        self.head = list(map(_spelled, self.head[:_LOOKED_AT]))
+        self.is_text = kind_of(self.head) == "text"
         #: Whether its name says that it is a key, and not only its values.
         self.is_named = self.is_index or _is_id(self.name)
-        self.is_text = kind_of(self.head) == "text"
+        #: An index without a name of its own is often only left over from an earlier order.
+        self.is_leftover = role(self.name) == "index" or self.name.lower() == "row"
+        self.is_leftover |= self.is_index and self.name.startswith("(column ")
 
     @cached_property
     def whole(self) -> list[str]:
@@ -51,26 +57,20 @@ class KeyColumn:
 
     @cached_property
     def counts_rows(self) -> bool:
-        def counts(values: Sequence[str]) -> bool:
-            return any(values == list(map(str, range(i, i + len(values)))) for i in (0, 1))
-
-        return counts(self.head) and counts(self.whole)
+        return _counts(self.head) and _counts(self.whole)
 
     @property
     def is_bare(self) -> bool:
         """An index that only counts the rows may be no key at all."""
-        is_counter = self.is_index or self.name.lower() in ("index", "row")
-        is_unnamed = not self.is_index or role(self.name) != "id"
-        return is_counter and is_unnamed and self.counts_rows
+        return self.counts_rows and (self.is_leftover or (self.is_index and not _is_id(self.name)))
 
     @property
     def may_stand_alone(self) -> bool:
         """Whether it could be the key of a source that calls its key otherwise."""
-        return self.is_named or (self.is_text and _are_distinct(self.head))
-
-    @cached_property
-    def is_distinct(self) -> bool:
-        return _are_distinct(self.values)
+        is_first_of_nameless = self.name == "1"
+        return self.is_named or (
+            (self.is_text or is_first_of_nameless) and _distinct(self.head) == 1
+        )
 
 
 class Keyed(NamedTuple):
@@ -92,17 +92,20 @@ class Join(NamedTuple):
         return bool(np.array_equal(self.rows, np.arange(len(self.rows))))
 
 
+_Pairs = list[tuple[KeyColumn, KeyColumn]]
+
+
 def keyed(table: Table, spared: Collection[str] = (), rows: Sequence[int] | None = None) -> Keyed:
     """``spared`` columns hold values, and ``rows`` are those to join, if not all are."""
     shard = table.first
-    if shard.arrays is not None:
-        heads = {
-            n: table.cells(n) for n, a in shard.arrays.items() if _is_id(n) and len(a.shape) == 1
-        }
-        heads = {n: cells for n, cells in heads.items() if table.known_size in (None, len(cells))}
+    if shard.arrays is None:
+        columns = [c for c in shard.columns if shard.named or c.shown in (*shard.index, "1")]
+        heads = {c.shown: c.cells for c in columns if _may_be_key(c, c.shown in shard.index)}
     else:
-        plain = [c for c in shard.columns if _may_be_key(c, c.shown in shard.index)]
-        heads = {c.shown: c.cells for c in plain if shard.named or c.shown in shard.index}
+        flat = {name: a.dtype.kind for name, a in shard.arrays.items() if len(a.shape) == 1}
+        names = [n for n, kind in flat.items() if kind in "US" or (kind in "iu" and _is_id(n))]
+        heads = {name: table.cells(name) for name in names if name not in spared}
+        heads = {n: cells for n, cells in heads.items() if table.known_size in (None, len(cells))}
 
     def column(name: str) -> KeyColumn:
         return KeyColumn(name, heads[name], partial(table.cells, name), name in shard.index, rows)
@@ -112,30 +115,115 @@ def keyed(table: Table, spared: Collection[str] = (), rows: Sequence[int] | None
 
 def keyed_by_index(name: str, data: Any) -> Keyed:
     """A pandas Series or DataFrame. Anything else has no key."""
-    if not hasattr(data, "iloc"):
-        return Keyed(name, [])
 
     def level(i: int) -> KeyColumn:
         values = data.index.get_level_values(i)
         title = f"__index_level_{i}__" if values.name is None else str(values.name)
-        return KeyColumn(title, values[:_LOOKED_AT].tolist(), values.tolist, True, in_memory=True)
+        return KeyColumn(title, values[:_LOOKED_AT].tolist(), values.tolist, True)
 
-    return Keyed(name, [level(i) for i in range(data.index.nlevels)])
+    return Keyed(
+        name, [level(i) for i in range(data.index.nlevels if hasattr(data, "iloc") else 0)]
+    )
+
+
+def row_counter(size: int, rows: Sequence[int] | None = None) -> KeyColumn:
+    """The index 0, 1, 2, ... of a source that stores none."""
+    return KeyColumn("__index_level_0__", range(size), lambda: range(size), True, rows)
 
 
 def join(ours: Keyed, theirs: Keyed) -> Join | None:
     """None where they have no key in common, so that only their positions can match."""
-    by_name = {column.name.lower(): column for column in theirs.columns}
-    shared = [(a, by_name[a.name.lower()]) for a in ours.columns if a.name.lower() in by_name]
-    shared = [(a, b) for a, b in shared if not (a.is_bare or b.is_bare)]
-    # Two files may each have been numbered as they were written, so that is the last resort.
-    counters = [(a, b) for a, b in shared if a.counts_rows and b.counts_rows]
-    others = [pair for pair in shared if pair not in counters]
-    pairs = _named_alike(others) or _valued_alike(ours, theirs) or counters[:1]
-    if not pairs:
+    pairs = next(_common_keys(ours, theirs), None)
+    if pairs is None:
+        _check_numbering(ours, theirs)
         return None
-    wanted, given = (_key(side) for side in zip(*pairs, strict=True))
-    names = [a.name for a, _ in pairs], [b.name for _, b in pairs]
+    return _joined(ours, theirs, pairs)
+
+
+def join_by_index(ours: Keyed, theirs: Keyed) -> Join | None:
+    """``theirs`` is a pandas object's. Unless it has a name, its index can match only an index."""
+    if not all(column.is_leftover for column in theirs.columns):
+        return join(ours, theirs)
+    ours = ours._replace(columns=[column for column in ours.columns if column.is_index])
+    pairs = list(zip(ours.columns, theirs.columns, strict=False))
+    # pandas itself pairs a Series that was shuffled with the rows that its index names.
+    if pairs and not all(b.is_bare for _, b in pairs) and _share(pairs) == 1:
+        return _joined(ours, theirs, pairs)
+    return join(ours, theirs)
+
+
+def check_same_order(ours: Keyed, theirs: Keyed) -> None:
+    """For rows that are matched by position, where the columns that both have must agree."""
+    for a, b in _shared(ours, theirs):
+        if not a.is_leftover and b.whole not in (a.whole, a.values):
+            raise InputError(
+                f"{theirs.name} and {ours.name} differ in their column {a.name!r}, which is no key "
+                "of both, so their rows cannot be matched. Give both an id for each row, or remove "
+                "that column to match by position."
+            )
+
+
+def check_no_gaps(table: Table) -> None:
+    """For rows that are matched by position, where passing over one would shift the rest."""
+    for reading in table.readings:
+        if gaps := reading.anatomy.gaps:
+            raise InputError(
+                f"{reading.where(min(gaps))} has no value, and its rows are matched by position. "
+                "Fill it in or remove it, or give every file an id column."
+            )
+
+
+def shortest_key(columns: Sequence[KeyColumn]) -> list[KeyColumn]:
+    """As few of these, from the left, as tell all rows apart. None do if the list is empty."""
+    for size in range(1, len(columns) + 1):
+        if _distinct(_key(columns[:size])) == 1:
+            return list(columns[:size])
+    return []
+
+
+def _common_keys(ours: Keyed, theirs: Keyed) -> Iterator[_Pairs]:
+    """The columns that are meant as a key of both, the surest first. The first may have faults."""
+    shared = [(a, b) for a, b in _shared(ours, theirs) if not (a.is_bare or b.is_bare)]
+    leftovers = [pair for pair in shared if pair[0].is_leftover]
+    # Two files may each have been numbered as they were written.
+    counters = [(a, b) for a, b in shared if a.counts_rows and b.counts_rows]
+    shared = [pair for pair in shared if pair not in leftovers + counters]
+    shared.sort(key=lambda pair: not pair[0].is_named)
+    ids = [pair for pair in shared if pair[0].is_named]
+    if key := _first_few(ids):
+        yield key
+    for key in (*([pair] for pair in shared), _first_few(shared)):
+        if key and _distinct(_key([b for _, b in key])) == 1 and _share(key) > _MOSTLY:
+            yield key
+    unlike = _named_unlike(ours, theirs, [column for pair in leftovers for column in pair])
+    for a, b in unlike:
+        # Any ids would hold the numbers of the rows, if they count too.
+        is_chance = a.counts_rows and b.counts_rows
+        is_chance |= (a.is_leftover and b.counts_rows) or (b.is_leftover and a.counts_rows)
+        if not is_chance and _share([(a, b)]) == 1:
+            yield [(a, b)]
+    if shared and min(_distinct(_key([b for _, b in shared])), _share(shared)) > _MOSTLY:
+        yield shared
+    yield from filter(None, (counters[:1], leftovers, ids))
+    for a, b in unlike:
+        are_ids = a.is_named and b.is_named and a.is_leftover == b.is_leftover
+        is_group = _distinct(b.values) < _MOSTLY
+        if are_ids and a.counts_rows == b.counts_rows and not is_group:
+            yield [(a, b)]
+
+
+def _named_unlike(ours: Keyed, theirs: Keyed, paired: list[KeyColumn]) -> _Pairs:
+    """Columns that could be one key under two names, with the leftover indexes last."""
+    sides = (
+        [c for c in side.columns if c.may_stand_alone and not c.is_bare and c not in paired]
+        for side in (ours, theirs)
+    )
+    pairs = [(a, b) for a, b in product(*sides) if a.name != b.name and _distinct(a.values) == 1]
+    return sorted(pairs, key=lambda pair: pair[0].is_leftover + pair[1].is_leftover)
+
+
+def _joined(ours: Keyed, theirs: Keyed, pairs: _Pairs) -> Join:
+    (wanted, given), names = _keys(pairs), ([a.name for a, _ in pairs], [b.name for _, b in pairs])
     if wanted == given:
         return Join(np.arange(len(wanted)), *names)
     rows = {key: row for row, key in enumerate(given)}
@@ -153,67 +241,44 @@ def join(ours: Keyed, theirs: Keyed) -> Join | None:
     return Join(np.array([rows[key] for key in wanted], int), *names)
 
 
-def shortest_key(columns: Sequence[KeyColumn]) -> list[KeyColumn]:
-    """As few of these, from the left, as tell all rows apart. None do if the list is empty."""
-    for size in range(1, len(columns) + 1):
-        if _are_distinct(_key(columns[:size])):
-            return list(columns[:size])
-    return []
-
-
-def check_no_gaps(table: Table) -> None:
-    """For rows that are matched by position, where passing over one would shift the rest."""
-    for reading in table.readings:
-        if gaps := reading.anatomy.gaps:
+def _check_numbering(ours: Keyed, theirs: Keyed) -> None:
+    for a, b in product(ours.columns, theirs.columns):
+        may_be_index = a.is_named and b.is_named and (a.is_leftover or b.is_leftover or a.is_bare)
+        if may_be_index and a.counts_rows != b.counts_rows and set(a.whole) == set(b.whole):
             raise InputError(
-                f"{reading.where(min(gaps))} has no value, and its rows are matched by position. "
-                "Fill it in or remove it, or give every file an id column."
+                f"{ours.name} and {theirs.name} number their rows in different orders, so they may "
+                "match by index or by position. Name both columns id, or drop both indexes."
             )
 
 
-_Pairs = list[tuple[KeyColumn, KeyColumn]]
+def _shared(ours: Keyed, theirs: Keyed) -> _Pairs:
+    """Columns of one name. Those of a file without a header have none."""
+    by_name = {column.name.lower(): column for column in theirs.columns if column.name != "1"}
+    return [(a, by_name[a.name.lower()]) for a in ours.columns if a.name.lower() in by_name]
 
 
-def _named_alike(shared: _Pairs) -> _Pairs:
-    """Of the columns that both have: the ids, or any one column, or else the first few."""
-    ids = [pair for pair in shared if pair[0].is_named]
-    ordered = ids + [pair for pair in shared if pair not in ids]
-    first_few = ordered[: len(shortest_key([b for _, b in ordered]))]
-    if ids:
-        return first_few if first_few and _agree(first_few) else ids
-    singles = ([pair] for pair in shared if pair[1].is_distinct)
-    return next((key for key in (*singles, first_few) if key and _agree(key)), [])
+def _first_few(pairs: _Pairs) -> _Pairs:
+    return pairs[: len(shortest_key([b for _, b in pairs]))]
 
 
-def _agree(key: _Pairs) -> bool:
-    """Whole numbers must agree throughout, or they may well be two models' predictions."""
-    wanted, given = (set(_key(side)) for side in zip(*key, strict=True))
-    is_like = any(a.is_text for a, _ in key) and 2 * len(wanted & given) > len(wanted)
-    return is_like or wanted <= given
+def _keys(pairs: _Pairs) -> tuple[list[str], list[str]]:
+    """Each side's keys. Files may be named with or without their folders and extensions."""
+    wanted, given = (_key(side) for side in zip(*pairs, strict=True))
+    if _EXTENSION.search(wanted[0]) or _EXTENSION.search(given[0]):
+        for shortened in (list, _within_folder, _stems):
+            ours, theirs = shortened(wanted), shortened(given)
+            if set(ours) <= set(theirs) and _distinct(ours) == _distinct(wanted):
+                return ours, theirs
+    return wanted, given
 
 
-def _valued_alike(ours: Keyed, theirs: Keyed) -> _Pairs:
-    """Two columns with the same values. Failing that, two ids, which then cannot be joined."""
-    doubtful, is_unclear = _Pairs(), False
-    for a, b in product(ours.columns, theirs.columns):
-        if not (a.may_stand_alone and b.may_stand_alone and a.is_distinct):
-            continue
-        wanted, given = set(a.values), set(b.values)
-        # pandas itself pairs a Series with the rows that its index names.
-        is_label = a.is_index and b.in_memory and not b.is_bare and wanted <= given
-        if (a.is_bare or b.is_bare) and not is_label:
-            is_unclear |= set(a.whole) == set(b.whole) and a.whole != b.whole
-        elif wanted <= given and not (a.counts_rows and b.counts_rows):
-            return [(a, b)]
-        elif a.is_named and b.is_named and a.counts_rows == b.counts_rows:
-            is_group = not b.is_distinct and 2 * len(wanted & given) <= len(wanted)
-            doubtful += [] if is_group else [(a, b)]
-    if is_unclear:
-        raise InputError(
-            f"{ours.name} and {theirs.name} number their rows in different orders, so they may "
-            "match by index or by position. Name both columns id, or save both without their index."
-        )
-    return doubtful[:1]
+def _within_folder(paths: list[str]) -> list[str]:
+    start = posixpath.commonprefix(paths).rfind("/") + 1
+    return [_EXTENSION.sub("", path[start:]) for path in paths]
+
+
+def _stems(paths: list[str]) -> list[str]:
+    return [_EXTENSION.sub("", posixpath.basename(path)) for path in paths]
 
 
 def _key(columns: Sequence[KeyColumn]) -> list[str]:
@@ -222,12 +287,23 @@ def _key(columns: Sequence[KeyColumn]) -> list[str]:
     return list(map("|".join, zip(*(column.values for column in columns), strict=True)))
 
 
-def _are_distinct(values: Sequence[str]) -> bool:
-    return len(set(values)) == len(values)
+def _share(pairs: _Pairs) -> float:
+    """The share of our keys that they have."""
+    wanted, given = map(set, _keys(pairs))
+    return len(wanted & given) / len(wanted)
+
+
+def _distinct(values: Sequence[str]) -> float:
+    return len(set(values)) / len(values)
+
+
+def _counts(values: Sequence[str]) -> bool:
+    return any(values == list(map(str, range(i, i + len(values)))) for i in (0, 1))
 
 
 def _is_id(name: str) -> bool:
-    return role(name) in ("index", "id") or bool(_PATHS.fullmatch(name.lower()))
+    is_path = bool(_PATH_NAME.fullmatch(name.lower()))
+    return is_path or role(name) in ("index", "id") or name.lower() == "keys"
 
 
 def _may_be_key(column: Column, is_index: bool) -> bool:
@@ -236,14 +312,12 @@ def _may_be_key(column: Column, is_index: bool) -> bool:
         return False
     if any(isinstance(cell, list | dict | bytes) for cell in column.cells):
         return False
-    is_measure = column.kind == "number" and any(
-        map(_cells.is_fraction, map(_cells.word, column.cells))
-    )
-    return is_index or _is_id(column.name) or not is_measure
+    has_fractions = any(map(_cells.is_fraction, map(_cells.word, column.cells)))
+    return is_index or _is_id(column.name) or column.kind == "text" or not has_fractions
 
 
 def _spelled(cell: Any) -> str:
-    """One format holds a day as text, and another as its midnight."""
-    if isinstance(cell, dt.datetime) and cell.time() == dt.time():
-        return cell.date().isoformat()
-    return _cells.word(cell)
+    """Formats spell a time in several ways, and some a day as its midnight."""
+    word = _cells.word(cell)
+    time = _TIME.fullmatch(word) if word[4:5] == "-" else None
+    return f"{time[1]} {time[2]}".removesuffix(" 00:00:00") if time else word

@@ -204,9 +204,12 @@ class _Keeper:
 
 
 def _array(name: str, shard: Shard) -> Iterator[Any]:
-    if name not in (shard.arrays or ()):
+    if (array := (shard.arrays or {}).get(name)) is None:
         raise InputError(f"it has no array {name!r}, unlike the first input. Save them alike.")
-    yield whole_array((shard.arrays or {})[name])
+    if array.dtype.kind == "S":
+        yield np.strings.decode(np.concatenate(list(array.blocks(True))), errors="backslashreplace")
+    else:
+        yield whole_array(array)
 
 
 def _joined(parts: list[Any]) -> Any:

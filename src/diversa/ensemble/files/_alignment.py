@@ -25,8 +25,7 @@ def row_orders(
     for frame, key in keys.items():
         frame.ids = [column.name for column in key.columns if column.is_named]
         _refuse_long_format(frame, key)
-    has_ids = (f for f in frames if any(c.is_named and not c.is_bare for c in keys[f].columns))
-    first = next(has_ids, None) or next((f for f in frames if _may_join(keys[f])), frames[0])
+    first = max(frames, key=lambda frame: _sureness(keys[frame]))
     orders, unmatched = {}, []
     for frame in (frame for frame in frames if frame is not first):
         if (found := join(keys[first], keys[frame])) is None:
@@ -58,16 +57,24 @@ def _keyed(frame: Frame, targets: Sequence[str], known: Sequence[str]) -> Keyed:
     """The columns that may make a key."""
     if frame.table is None:
         return Keyed(frame.reading.name, [])
-    columns = [c for c in keyed(frame.table, targets).columns if c.name in frame.cells]
+    columns = [
+        c
+        for c in keyed(frame.table, targets).columns
+        if c.name in frame.cells and (frame.named or c.is_index)
+    ]
     for column in columns:
         column.is_named |= column.name in known
     is_alone = len(frame.cells) - len(frame.index) == 1
     columns = [c for c in columns if c.is_named or not (is_alone or PREDICTED.search(c.name))]
-    return Keyed(frame.reading.name, columns if frame.is_table else columns[:1])
+    return Keyed(
+        frame.reading.name, columns if frame.is_table else [c for c in columns if c.is_named][:1]
+    )
 
 
-def _may_join(key: Keyed) -> bool:
-    return any(not column.is_bare for column in key.columns)
+def _sureness(key: Keyed) -> int:
+    """Of having a key that the other files share."""
+    columns = (column for column in key.columns if not column.is_bare)
+    return max((1 + (c.is_named and not c.is_leftover) for c in columns), default=0)
 
 
 def _check_same_rows(
@@ -94,7 +101,9 @@ def _own_key(
     if not own or not rest or chosen != [n for n in names if n not in frame.index][: len(own)]:
         return []
     are_fractions = all(frame.kind(n) == "vector" or frame.spells_fractions(n) for n in rest)
-    is_key = members or (are_fractions and any(c.is_text for c in own))
+    ids = [column for column in own if column.is_named]
+    is_part = any(column.is_text for column in own) or (ids and not shortest_key(ids))
+    is_key = members or (are_fractions and is_part)
     return chosen if is_key else []
 
 

@@ -13,7 +13,7 @@ from diversa._core import _checks
 from diversa._core._arrays import Array, first_true, is_sparse, is_tensor, slices, to_numpy
 from diversa._core._errors import InputError, argument, message, warn
 from diversa._core._labels import is_reordered, plain_spelling
-from diversa.data.tables._keys import join, keyed_by_index
+from diversa.data.tables._keys import join_by_index, keyed_by_index
 
 _LAYOUT = "members x samples, or members x samples x classes"
 
@@ -149,7 +149,7 @@ def in_one_order(predictions: Any, *per_sample: Any) -> tuple[Any, ...]:
     def ordered(value: Any) -> Any:
         if is_reordered(given[0], value):
             with suppress(InputError):  # check_row_order names the two that cannot be joined
-                found = join(keyed_by_index("", given[0]), keyed_by_index("", value))
+                found = join_by_index(keyed_by_index("", given[0]), keyed_by_index("", value))
                 return value if found is None else value.iloc[found.rows]
         return value
 

@@ -1,11 +1,13 @@
 """The files of one dataset, gzipped, piped or remote, as bytes that can be read again."""
 
 import gzip
+import lzma
 import os
 import shutil
 import sys
 import tempfile
 import weakref
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -13,8 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from diversa._core._errors import InputError
-from diversa.data import _locations
-from diversa.data._locations import concealed, is_url
+from diversa.data._locations import concealed, download, file_name, is_url
 from diversa.data._reading import name_of
 from diversa.data._text import Decoded
 
@@ -45,7 +46,7 @@ class Source:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.suffix = suffix_of(_locations.file_name(name))
+        self.suffix = suffix_of(file_name(name))
         #: The Arrow table of a source in memory.
         self.table: Any = getattr(name, "table", None)
         self.is_folder = self.table is None and os.path.isdir(name)
@@ -70,14 +71,32 @@ class Source:
                 self._plain = self._copy(file)
         return self._plain
 
+    @contextmanager
+    def archive(self) -> Iterator[zipfile.ZipFile]:
+        """As a zip archive. Damage raises only what ``naming`` restates."""
+        try:
+            with zipfile.ZipFile(self.path()) as archive:
+                if any(member.flag_bits & 1 for member in archive.infolist()):
+                    raise InputError("it is an encrypted archive. Save it without a password.")
+                yield archive
+        except (lzma.LZMAError, UnicodeDecodeError):
+            raise EOFError from None
+
+    def member_names(self) -> list[str]:
+        """Empty for a file that is no zip archive."""
+        if not self.head.startswith(b"PK\x03\x04"):
+            return []
+        with self.archive() as archive:
+            return archive.namelist()
+
     def _local_file(self, name: str) -> str:
         if name == "-":
             if sys.stdin is None or sys.stdin.isatty():
                 raise InputError("nothing is piped in. Pipe a file in, or pass its path.")
             return self._copy(sys.stdin.buffer)
-        if _locations.is_url(name):
+        if is_url(name):
             path = self._temporary_path()
-            _locations.download(name, partial(_save, path=path))
+            download(name, partial(_save, path=path))
             return path
         if not os.path.exists(name):
             raise InputError("there is no such file. Check the path.")

@@ -1,1 +1,1 @@
-"""A module for each format, which recognises it, reads it and writes rows back."""
+"""A module for each family of formats, which recognises them, reads them and writes rows back."""

@@ -1,13 +1,17 @@
 """What a format is, and the four things that a file can hold."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
-from diversa._core._arrays import Array
+import numpy as np
+
+from diversa._core import _memory
+from diversa._core._arrays import Array, densify
+from diversa._core._errors import InputError
 from diversa.data._files import Source
-from diversa.data._reading import Options, Reading
+from diversa.data._reading import NoRows, Options, Reading
 from diversa.data.formats._picks import Picks
-from diversa.data.formats._stored_arrays import StoredArray
 from diversa.kinds._base import Kind
 
 
@@ -73,6 +77,38 @@ class Entries(NamedTuple):
 
     kind: Kind
     items: Callable[[], Iterator[tuple[Any, Any, Mapping[str, Any]]]]
+
+
+class StoredArray(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[np.generic]
+    #: Its rows, some at a time. The argument says that all will be held, so that one block is best.
+    blocks: Callable[[bool], Iterator[Array]]
+    #: The names of its columns, if the file has them.
+    columns: list[str] | None = None
+
+    def numbers(self, whole: bool, *, or_words: bool = False) -> Iterator[Array]:
+        # Objects have their own error.
+        if self.dtype.kind not in ("biufOU" if or_words else "biufO"):
+            raise InputError(
+                f"the array's type, {self.dtype}, is not a plain real number. Save it as float32."
+            )
+        return self.blocks(whole)
+
+
+def whole_array(array: StoredArray) -> Array:
+    """Dense, of numbers or words."""
+    parts: list[Array] = []
+    for block in array.numbers(whole=True, or_words=True):
+        if not isinstance(block, np.ndarray):
+            size = 8 * math.prod(block.shape)
+            _memory.require(size, "filling in its zeros", "Save it as a plain .npy.")
+        parts.append(densify(block))
+        if len(parts) > 1:
+            _memory.require(sum(p.nbytes for p in parts), "unpacking it", "Save it as plain .npy.")
+    if not parts:
+        raise NoRows
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 #: By name. The only array of a file that names none has the empty name.

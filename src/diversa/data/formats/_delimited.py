@@ -22,7 +22,7 @@ from diversa.data._files import Source
 from diversa.data._names import has_known_name
 from diversa.data._reading import Options, Reading
 from diversa.data._text import LONGEST_LINE, split_lines
-from diversa.data.formats import _dialect, _verbatim
+from diversa.data.formats import _dialect, _lines
 from diversa.data.formats._content import Block, Format, Grid, Row, Wanted
 from diversa.data.formats._dialect import Dialect
 from diversa.data.formats._picks import Picks
@@ -245,13 +245,13 @@ class _Parser:
 
 
 def _write(picks: Picks, file: IO[bytes]) -> None:
-    records, anatomy = _verbatim.records(picks), picks.first.anatomy
+    records, anatomy = _lines.records(picks), picks.first.anatomy
     if anatomy.is_counted and anatomy.names:
         shape = f"{len(records)} {len(anatomy.names) - 1}"
-        records.insert(0, shape + _verbatim.line_end(picks))
+        records.insert(0, shape + _lines.line_end(picks.first_source()))
     if anatomy.separator not in (None, " "):
         _note_formulas(records, str(anatomy.separator), picks.notes)
-    _verbatim.write(picks, file, records)
+    _lines.write(picks, file, records)
 
 
 def _note_formulas(records: list[str], separator: str, notes: list[str]) -> None:
@@ -275,5 +275,5 @@ def _is_formula(cell: str) -> bool:
 FORMATS = (
     Format("CSV", (".csv",), lambda source, _: source.suffix == ".csv", _read, _write),
     Format("TSV", (".tsv", ".tab"), lambda source, _: source.suffix == ".tsv", _read, _write),
-    Format("a table in text", _verbatim.SUFFIXES, _is_table, _read, _write),
+    Format("a table in text", _lines.SUFFIXES, _is_table, _read, _write),
 )

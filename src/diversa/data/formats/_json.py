@@ -1,4 +1,7 @@
-"""JSON and JSON Lines. JSON Lines streams, and any other JSON is held as text while it is read."""
+"""JSON, JSON Lines, and BIOM 1.0, a table of taxa by samples whose samples are read as the rows.
+
+JSON Lines streams, and any other JSON is held as text while it is read.
+"""
 
 import json
 import re
@@ -14,15 +17,25 @@ from diversa.data import _reading
 from diversa.data._files import Source
 from diversa.data._reading import Options, Reading, listing
 from diversa.data._text import MARK
-from diversa.data.formats import _verbatim
+from diversa.data.formats import _lines
 from diversa.data.formats._arrow import block_of
-from diversa.data.formats._content import Block, Format, Grid, Records, Row, Wanted
+from diversa.data.formats._content import (
+    Arrays,
+    Block,
+    Format,
+    Grid,
+    Records,
+    Row,
+    StoredArray,
+    Wanted,
+)
 from diversa.data.formats._json_object import ObjectTable, table_in
 from diversa.data.formats._picks import RECORDS_COMPARED, Changed, Picks
 
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
 _START = re.compile(r'\s*(\{\s*["}]|\[\s*([\[{"\]]|-?\d[\d.eE+-]*\s*[,\]]))')
 _GAP = re.compile(rf"[\s,{MARK}]*")
+_BIOM_SIGN = re.compile(r'"matrix_type"\s*:|"format"\s*:\s*"Biological Observation Matrix')
 _decode = json.JSONDecoder(strict=False).raw_decode
 
 
@@ -55,7 +68,7 @@ def _is_run(source: Source) -> bool:
 
 
 def _read(source: Source, reading: Reading) -> Grid | Records:
-    values = _Samples(source, reading)
+    values = _JsonFile(source, reading)
     first = [value for _, value, _ in islice(values, 200)]
     if any(isinstance(value, dict) for value in first):
         return Records(lambda: (Row(place, value) for place, value, _ in values), values.blocks)
@@ -64,7 +77,7 @@ def _read(source: Source, reading: Reading) -> Grid | Records:
     return Records(lambda: (Row(at, {"values": x}) for at, x, _ in values), named=False)
 
 
-class _Samples:
+class _JsonFile:
     """The JSON value of each sample. ``table`` is set if the file is one object with rows in it."""
 
     def __init__(self, source: Source, reading: Reading) -> None:
@@ -75,7 +88,7 @@ class _Samples:
         self.is_object = False
         is_run = _is_run(source)
         if not is_run or not _is_whole_value(source.text.first_lines[0]):
-            self._text = whole_text(source)
+            self._text = _whole_text(source)
             self._is_array = not is_run and self._text.startswith("[")
         if not (is_run or self._is_array):
             first = list(islice(self, 2))
@@ -144,7 +157,7 @@ def _block(text: str, line: int, wanted: Wanted) -> Block | None:
     return block if block and all(np.isfinite(column).all() for column in block.columns) else None
 
 
-def whole_text(source: Source) -> str:
+def _whole_text(source: Source) -> str:
     pieces, size = [], 0
     for piece in source.text.pieces(2**24):
         pieces.append(piece.replace("\r\n", "\n"))
@@ -174,7 +187,7 @@ def _write_document(picks: Picks, file: IO[bytes]) -> None:
     """An object keeps its layout. From several files, the samples make one array."""
 
     def cut(source: Source, reading: Reading, _: list[int]) -> dict[str, Any] | None:
-        samples = _Samples(source, reading)
+        samples = _JsonFile(source, reading)
         if not samples.is_object:
             return None
         records = _cut_records(samples, reading, picks)  # rows share their lists with the document
@@ -192,14 +205,14 @@ def _write_document(picks: Picks, file: IO[bytes]) -> None:
 
 
 def _write(picks: Picks, file: IO[bytes], texts: Iterable[str]) -> None:
-    end = _verbatim.line_end(picks)
-    _verbatim.write(picks, file, (text.replace("\n", end) for text in texts))
+    end = _lines.line_end(picks.first_source())
+    _lines.write(picks, file, (text.replace("\n", end) for text in texts))
 
 
 def _spellings(picks: Picks) -> list[str]:
     def take(source: Source, reading: Reading, places: list[int]) -> dict[int, str]:
         wanted, spellings = {*reading.anatomy.heading, *places}, {}
-        samples = _Samples(source, reading)
+        samples = _JsonFile(source, reading)
         if samples.table is not None:
             if beside := samples.table.beside():
                 raise InputError(
@@ -226,7 +239,7 @@ def _spellings(picks: Picks) -> list[str]:
     return picks.under_heading(picks.parts(take))
 
 
-def _cut_records(samples: _Samples, reading: Reading, picks: Picks) -> dict[int, Any]:
+def _cut_records(samples: _JsonFile, reading: Reading, picks: Picks) -> dict[int, Any]:
     """The records that lose some of their samples, as they are without those."""
     shared = picks.elements.get(reading.shard, {})
     records = {
@@ -237,7 +250,54 @@ def _cut_records(samples: _Samples, reading: Reading, picks: Picks) -> dict[int,
     return {place: records[place] for place in picks.cut(reading, records)}
 
 
+def _is_biom(source: Source, _: Options) -> bool:
+    start = source.text.sniffed(source.head).lstrip()
+    return start.startswith("{") and (source.suffix == ".biom" or bool(_BIOM_SIGN.search(start)))
+
+
+def _biom_table(source: Source) -> tuple[dict[str, Any], list[str], list[str], Any]:
+    """The document, the names of its samples and taxa, and the matrix of samples by taxa."""
+    import scipy.sparse
+
+    text = _whole_text(source)
+    try:
+        document = json.loads(text)
+        samples, taxa = ([str(x["id"]) for x in document[axis]] for axis in ("columns", "rows"))
+        values = np.array(document["data"], dtype=float)
+        if document["matrix_type"] == "sparse":
+            rows, columns, counts = values.reshape(len(values), 3).T
+            values = counts, (rows.astype(int), columns.astype(int))  # type: ignore[assignment]
+        matrix = scipy.sparse.coo_array(values, shape=(len(taxa), len(samples))).tocsc()
+    except (ValueError, LookupError, TypeError, OverflowError):
+        raise EOFError from None
+    return document, samples, taxa, matrix.T
+
+
+def _read_biom(source: Source, reading: Reading) -> Arrays:
+    _, samples, taxa, matrix = _biom_table(source)
+    reading.unit = "sample {} (counting from 0)"
+    names = np.array(samples, str)
+    return {
+        "": StoredArray(matrix.shape, matrix.dtype, lambda _: iter([matrix]), taxa),
+        "sample": StoredArray(names.shape, names.dtype, lambda _: iter([names])),
+    }
+
+
+def _write_biom(picks: Picks, file: IO[bytes]) -> None:
+    if len(picks.readings) > 1:
+        raise InputError("BIOM tables cannot share a file. Merge them, or select from each alone.")
+    ((document, _, taxa, matrix),) = picks.parts(lambda source, *_: _biom_table(source))
+    places = [place for _, place in picks.rows]
+    cut = matrix[places].T.tocoo()
+    counts = cut.data.astype(int) if document.get("matrix_element_type") == "int" else cut.data
+    document["data"] = list(zip(cut.row.tolist(), cut.col.tolist(), counts.tolist(), strict=True))
+    document["columns"] = [document["columns"][place] for place in places]
+    document |= {"matrix_type": "sparse", "shape": [len(taxa), len(places)]}
+    file.write(json.dumps(document).encode())
+
+
 FORMATS = (
+    Format("a BIOM table", (".biom", ".json"), _is_biom, _read_biom, _write_biom),
     Format(
         "JSON Lines",
         _LINES_SUFFIXES,

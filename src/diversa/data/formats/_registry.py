@@ -9,9 +9,9 @@ from diversa.data._files import Source
 from diversa.data._reading import Options
 from diversa.data.formats._content import Format
 
-# The modules' FORMATS are asked in this order, and the last takes any text.
-_BINARY = ("_arrow", "_npy", "_idx", "_safetensors", "_npz", "_workbook", "_media")
-_TEXT = ("_molecules", "_sequences", "_biom", "_json", "_delimited", "_lines")
+# These are loaded and asked in this order, and the last takes any text.
+_BINARY = ("_arrow:FORMATS", "_arrays:FORMATS", "_workbook:FORMATS", "_media:FORMATS")
+_TEXT = ("_lines:FORMATS", "_json:FORMATS", "_delimited:FORMATS", "_lines:PLAIN_FORMATS")
 
 _READABLE = "npy, npz, safetensors, IDX, Parquet, Arrow, CSV, TSV, JSON, JSON Lines or xlsx"
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|c\w[\w.]*\n\w+\n[pq(]|\([dl]p\d\n|PK.*/data\.pkl", re.S)
@@ -47,9 +47,9 @@ def known_suffixes() -> set[str]:
     return {suffix for form in _formats(_BINARY + _TEXT) for suffix in form.suffixes}
 
 
-def _formats(modules: tuple[str, ...]) -> Iterator[Format]:
-    for module in modules:
-        yield from import_module(f"{__package__}.{module}").FORMATS
+def _formats(families: tuple[str, ...]) -> Iterator[Format]:
+    for module, name in (family.split(":") for family in families):
+        yield from getattr(import_module(f"{__package__}.{module}"), name)
 
 
 def _require_text(source: Source, options: Options) -> None:

@@ -10,8 +10,7 @@ from diversa._core._arrays import Array, first_true
 from diversa._core._errors import InputError, RowError, message
 from diversa.data import _cells, _reading
 from diversa.data._reading import NoRows, Options, Reading, Use, naming
-from diversa.data.formats._content import Block, Row, Wanted
-from diversa.data.formats._stored_arrays import whole_array
+from diversa.data.formats._content import Block, Row, Wanted, whole_array
 from diversa.data.meaning._number_columns import array_of, plan_of
 from diversa.data.tables._shard import Column, Shard, check_width, is_empty, shown_name
 from diversa.data.tables._table import Table

@@ -9,7 +9,7 @@ from diversa._core._errors import InputError, message
 from diversa.data import _cells
 from diversa.data._reading import Reading
 from diversa.data.formats._content import Block, Records, Row, Wanted
-from diversa.data.formats._elements import Path, element_at
+from diversa.data.formats._picks import Path, element_at
 from diversa.data.tables._shard import Shard, take_sample
 
 _MANY_KEYS = 1000

@@ -14,10 +14,9 @@ from diversa._core import _memory, _progress
 from diversa._core._errors import InputError, message
 from diversa.data._files import Files
 from diversa.data._reading import NoRows, Options, Reading, name_of, naming
-from diversa.data.formats._content import Block, Content, Entries, Records, Row, Wanted
-from diversa.data.formats._elements import Element
+from diversa.data.formats._content import Block, Content, Entries, Records, Row, Wanted, whole_array
+from diversa.data.formats._picks import Element
 from diversa.data.formats._registry import format_of
-from diversa.data.formats._stored_arrays import whole_array
 from diversa.data.tables import _conversations
 from diversa.data.tables._layout import shard_of_numbers, shard_of_words
 from diversa.data.tables._records import shard_of_records

@@ -18,7 +18,7 @@ from diversa.data._files import Source
 from diversa.data._reading import Options, Reading, listing
 from diversa.data._text import MARK
 from diversa.data.formats import _lines
-from diversa.data.formats._arrow import block_of
+from diversa.data.formats._arrow_values import block_of
 from diversa.data.formats._content import (
     Arrays,
     Block,

@@ -155,7 +155,7 @@ def _link_matches(url: str) -> list[str]:
     return _reached(concealed(url), matches) if re.search(r"[*?[]", pattern) else [concealed(url)]
 
 
-def files_in(url: str) -> dict[str, str] | None:
+def _files_in(url: str) -> dict[str, str] | None:
     """The URLs of all files in a folder, by their paths from it. None for anything else."""
 
     def files(system: Any, inner: str) -> dict[str, str] | None:
@@ -198,7 +198,7 @@ def signature(path: str) -> list[Any]:
     return [os.path.abspath(path), status.st_size, status.st_mtime_ns]
 
 
-def first_bytes(url: str, size: int) -> bytes:
+def _first_bytes(url: str, size: int) -> bytes:
     return bytes(_reached(url, lambda system, inner: system.cat_file(inner, start=0, end=size)))
 
 
@@ -283,15 +283,15 @@ class InMemory(str):
     table: Any
 
 
-class Partition(Address):
+class PartitionFile(Address):
     """The path of a Parquet file whose folders, such as ``year=2024``, stand for columns."""
 
     #: An Arrow scalar for each of those columns.
     partition_keys: dict[str, Any]
 
 
-def _partition(path: str, keys: dict[str, Any]) -> Partition:
-    partition = Partition(path)
+def _partition(path: str, keys: dict[str, Any]) -> PartitionFile:
+    partition = PartitionFile(path)
     partition.whole, partition.partition_keys = whole(path), keys
     return partition
 
@@ -301,7 +301,7 @@ def absolute(path: str) -> str:
     if is_url(path):
         return path
     found = os.path.abspath(path)
-    return _partition(found, path.partition_keys) if isinstance(path, Partition) else found
+    return _partition(found, path.partition_keys) if isinstance(path, PartitionFile) else found
 
 
 def sources_of(source: Any) -> list[str]:
@@ -311,7 +311,7 @@ def sources_of(source: Any) -> list[str]:
         raise InputError("the list of sources is empty. Pass at least one path or table.")
     paths: list[str] = []
     for part in parts:
-        if isinstance(part, InMemory | Partition):
+        if isinstance(part, InMemory | PartitionFile):
             paths.append(part)
         elif isinstance(part, str | os.PathLike):
             given = concealed(os.fsdecode(part))
@@ -349,7 +349,7 @@ def _files_of(path: str) -> list[str]:
 def _remote_files(url: str) -> list[str]:
     found = None
     with suppress(InputError):  # a cluster's workers may see what this machine cannot
-        found = files_in(url)
+        found = _files_in(url)
     if found is None:
         return [url]
     with naming(url):
@@ -406,7 +406,7 @@ def _is_parquet(path: str) -> bool:
     if suffix := Path(file_name(path)).suffix.lower():
         return suffix in (".parquet", ".pq")
     if not os.path.isfile(path):
-        return is_url(path) and first_bytes(path, 4) == b"PAR1"
+        return is_url(path) and _first_bytes(path, 4) == b"PAR1"
     with open(path, "rb") as file:
         return file.read(4) == b"PAR1"
 

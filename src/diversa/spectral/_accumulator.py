@@ -39,10 +39,10 @@ from diversa.kernels._similarity import feature_noise
 from diversa.spectral import _covariance, _trend
 from diversa.spectral._result import Spectrum
 from diversa.spectral._scores import Scores
-from diversa.storage._archives import Format
+from diversa.storage._archives import SavedFormat
 from diversa.storage._atomic import FilePath
 
-FORMAT = Format(
+FORMAT = SavedFormat(
     "diversa.accumulator",
     version=2,
     complaint="is not a saved accumulator, or it is truncated or damaged. "

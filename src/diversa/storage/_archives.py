@@ -32,7 +32,7 @@ _DAMAGE = (
 
 
 @dataclass(frozen=True)
-class Format:
+class SavedFormat:
     """One kind of file that diversa saves."""
 
     name: str

@@ -18,15 +18,15 @@ import numpy as np
 
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError
-from diversa.storage._archives import Format, Header, open_archive, parsed
+from diversa.storage._archives import Header, SavedFormat, open_archive, parsed
 from diversa.storage._atomic import check_destination, replacing_together, writing
 
-FORMAT = Format(
+FORMAT = SavedFormat(
     "diversa.embeddings",
     version=1,
     complaint="or its description is damaged. Embed the input again.",
 )
-_PART = Format("diversa.embeddings.part", version=1, complaint="is damaged.")
+_PART = SavedFormat("diversa.embeddings.part", version=1, complaint="is damaged.")
 SUFFIXES = (".npz", ".npy")
 
 

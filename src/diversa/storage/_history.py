@@ -14,10 +14,10 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from diversa._core._errors import InputError
-from diversa.storage._archives import Format
+from diversa.storage._archives import SavedFormat
 from diversa.storage._atomic import FilePath, checked_writes, writing
 
-FORMAT = Format(
+FORMAT = SavedFormat(
     "diversa.history", version=2, complaint="is not a diversa history, or it is damaged"
 )
 # No record comes near this. It keeps a large file of another kind from being read whole.

@@ -17,7 +17,7 @@ import torch
 from torch import nn
 
 from diversa._core._errors import DivergenceError, InputError, warn
-from diversa.storage._archives import Format
+from diversa.storage._archives import SavedFormat
 from diversa.storage._atomic import writing
 from diversa.torch import _isolation
 from diversa.torch.ensembles import _fit
@@ -26,7 +26,7 @@ from diversa.torch.ensembles._p2b import P2BLoss
 from diversa.torch.ensembles._plan import TrainingPlan
 from diversa.torch.ensembles._run import TrainingRun, snapshot
 
-FORMAT = Format(
+FORMAT = SavedFormat(
     "diversa.checkpoint",
     version=1,
     complaint="is not a checkpoint of Ensemble.fit, or it is damaged. It was left as it is. "

@@ -12,14 +12,7 @@ from diversa._core._errors import InputError, message
 from diversa.data._reading import Options, Reading, Use, listing, naming
 from diversa.data.dataset._samples import Numbers, Samples
 from diversa.data.meaning import _taxa
-from diversa.data.meaning._taxon_rows import (
-    ABOUT_SPECIES,
-    PLACE,
-    Community,
-    check_counts,
-    of_taxon_rows,
-    phrase,
-)
+from diversa.data.meaning._taxa import Community, phrase
 from diversa.data.tables._table import Table
 from diversa.kinds._base import Kind
 from diversa.kinds._numbers import ABUNDANCE
@@ -45,7 +38,7 @@ class Abundances(Samples):
                 "organisms again. Keep the rows of one rank, and remove the columns that are "
                 "neither their names nor their counts."
             )
-        found = of_taxon_rows(table, options) or _of_matrix(Numbers(table, options))
+        found = _taxa.of_taxon_rows(table, options) or _of_matrix(Numbers(table, options))
         self._counts, sites, self.species, use, self._sites_are_rows = found
         super().__init__(table, options, use)
         self.sites = sites or [str(i + 1) for i in self.rows]
@@ -89,15 +82,16 @@ def _of_matrix(numbers: Numbers) -> Community:
     values, rows = numbers.matrix(may_be_sparse=True)
     counts, use, options = values.reshape(values.shape[0], -1), numbers.use, numbers.options
     columns, label = use.used if use.named else None, phrase(use.label or "")
-    are_species = options.transpose or (counts.shape[1] == 1 and not PLACE.fullmatch(label))
-    are_species |= bool(ABOUT_SPECIES.fullmatch(label)) and not _taxa.are_taxa(columns)
+    are_species = options.transpose or (counts.shape[1] == 1 and not _taxa.PLACE.fullmatch(label))
+    are_species |= bool(_taxa.ABOUT_SPECIES.fullmatch(label)) and not _taxa.are_taxa(columns)
     with naming(numbers.table.first.reading.name):
         if rows and len(set(rows)) < len(rows):
             _refuse_repeats(use, are_species)
         if columns and not (are_species or options.columns):
-            counts = _of_one_rank(_without_habitat(counts, use), use)
+            is_habitat = np.array([bool(_HABITAT.search(phrase(name))) for name in columns])
+            counts = _of_one_rank(_without(counts, use, is_habitat, "habitat"), use)
             _check_alike(counts, use)
-    check_counts(counts, numbers.table)
+    _taxa.check_counts(counts, numbers.table)
     if are_species:
         use.notes.append("the rows are read as species")
         return Community(counts.T, columns, rows, use)
@@ -117,11 +111,6 @@ def _refuse_repeats(use: Use, are_species: bool) -> None:
         raise InputError(
             "it has each group once for each of mothur's labels. Keep the rows of one label."
         )
-
-
-def _without_habitat(counts: Array, use: Use) -> Array:
-    is_habitat = [bool(_HABITAT.search(phrase(name))) for name in use.used]
-    return _without(counts, use, np.array(is_habitat), "habitat")
 
 
 def _of_one_rank(counts: Array, use: Use) -> Array:

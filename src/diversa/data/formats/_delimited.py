@@ -116,29 +116,26 @@ class _Parser:
         self._count = 0
 
     def pieces(self, skipped: str | None, wanted: Wanted | None) -> Iterator[Row | Block]:
-        with closing(self._converted(wanted)) as self._stretches:
-            yield from self._pieces(skipped, wanted)
-
-    def _pieces(self, skipped: str | None, wanted: Wanted | None) -> Iterator[Row | Block]:
         is_spaced = self._dialect.separator == " "
         cornered = _dialect.corner_line(self._source.text.first_lines) if is_spaced else None
-        for stretch, block in self._stretches:
-            if block and wanted and (first := self._count + 1) >= wanted.start:
-                self._count += len(block.places)
-                yield block._replace(places=range(first, self._count + 1))
-                continue
-            self._pending.extend(split_lines(stretch))
-            while self._pending:
-                line = self._pending.popleft()
-                self._count += 1
-                if line == skipped:
-                    skipped = None
-                elif line == '""':  # as pandas writes a missing value in a table of one column
-                    yield Row(self._count, [None])
-                elif line == cornered:
-                    yield Row(self._count, ["", *self._dialect.split(line)])
-                else:
-                    yield self._row(line)
+        with closing(self._converted(wanted)) as self._stretches:
+            for stretch, block in self._stretches:
+                if block and wanted and (first := self._count + 1) >= wanted.start:
+                    self._count += len(block.places)
+                    yield block._replace(places=range(first, self._count + 1))
+                    continue
+                self._pending.extend(split_lines(stretch))
+                while self._pending:
+                    line = self._pending.popleft()
+                    self._count += 1
+                    if line == skipped:
+                        skipped = None
+                    elif line == '""':  # as pandas writes a missing value in a table of one column
+                        yield Row(self._count, [None])
+                    elif line == cornered:
+                        yield Row(self._count, ["", *self._dialect.split(line)])
+                    else:
+                        yield self._row(line)
 
     def _converted(self, wanted: Wanted | None) -> Generator[tuple[str, Block | None], None, None]:
         """Each stretch, with its block if it makes one. Those ahead are converted meanwhile."""

@@ -12,7 +12,7 @@ from diversa.data import _cells
 from diversa.data._names import has_known_name, is_header
 from diversa.data._reading import AmbiguousInput, Options
 
-ONE_COLUMN = "\x1f"
+_ONE_COLUMN = "\x1f"
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _NUMBER = re.compile(r"[+-]?(?:\d[\d.]*|\.\d+)(?:e[+-]?\d+)?|nan|[+-]?inf", re.IGNORECASE)
 _ENOUGH = 200_000  # characters
@@ -94,7 +94,7 @@ def _separator(
 ) -> str:
     body = [line.strip() for line in _body(lines)]
     if 2 * sum(line[0] == "[" and _cells.kind(line) == "vector" for line in body) > len(body):
-        return ONE_COLUMN
+        return _ONE_COLUMN
     even = {separator: rows for separator, cut in cuts.items() if (rows := _even_rows(cut))}
     if options.decimal == ",":
         even.pop(",", None)  # if commas do separate, they are all that is left below
@@ -105,9 +105,9 @@ def _separator(
     named = [separator for separator, rows in even.items() if any(map(has_known_name, rows[:3]))]
     valued = [separator for separator, rows in even.items() if _unread_share(rows) < 1]
     if not named and has_known_name(lines[:2]):
-        return ONE_COLUMN  # whose commas need no quotes
+        return _ONE_COLUMN  # whose commas need no quotes
     if not (named or valued) and not any(map(_doubt, body)):
-        return ONE_COLUMN
+        return _ONE_COLUMN
     if options.wants_items:
         valued = [separator for separator in valued if _has_column_of_values(even[separator])]
     if candidates := named or valued or _between_words(even, suffix, options):
@@ -154,10 +154,8 @@ def _spaces_separate(lines: list[str], cut: list[list[str]], options: Options) -
     if options.wants_items and not options.holds_labels:
         return False
     if not options.holds_labels:  # without numbers, they stand within names
-        body = _body(cut)
-        return 2 * sum(any(_cells.kind(c) in _cells.VALUES for c in row) for row in body) >= len(
-            body
-        )
+        have_values = [any(_cells.kind(c) in _cells.VALUES for c in row) for row in _body(cut)]
+        return 2 * sum(have_values) >= len(have_values)
     rows = cut[1:] if lines[0].startswith('"') else cut  # R's header lacks the row names'
     return len({len(row) for row in rows if not row[0].startswith("#")}) <= 1
 

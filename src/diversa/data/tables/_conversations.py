@@ -12,7 +12,7 @@ from diversa.data.tables._records import leaves
 
 ROLES = ("system", "user", "assistant", "tool")
 _ALIASES = {
-    **dict.fromkeys(("developer",), "system"),
+    "developer": "system",
     **dict.fromkeys(("human", "prompter"), "user"),
     **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "bing", "bard", "ai"), "assistant"),
     **dict.fromkeys(("function", "function_call", "observation", "ipython"), "tool"),

@@ -18,6 +18,9 @@ from diversa.data._reading import Reading
 from diversa.data.formats._content import Row
 from diversa.data.tables._shard import describe, filled
 
+_YEARS = range(1800, 2200)
+_FAULT = re.compile(r"^#|\berr|fail|invalid", re.IGNORECASE)
+
 
 class _Agreement(NamedTuple):
     """In how many of the columns of values a row has such a value, and in how many another."""
@@ -65,10 +68,7 @@ def is_comment(row: Row) -> bool:
     return isinstance(first, str) and re.match(r"#[\s#]|//|```", first) is not None
 
 
-_YEARS = range(1800, 2200)
-
-
-def rising_steps(cells: Sequence[Any]) -> list[float] | None:
+def _rising_steps(cells: Sequence[Any]) -> list[float] | None:
     """The steps between these cells, if they are at least three rising numbers."""
     try:
         steps = [float(b) - float(a) for a, b in pairwise(cells)]
@@ -77,7 +77,7 @@ def rising_steps(cells: Sequence[Any]) -> list[float] | None:
     return steps if len(steps) > 1 and min(steps) > 0 else None
 
 
-def is_numbered(rows: list[Row], shape: RowShape) -> bool | None:
+def _is_numbered(rows: list[Row], shape: RowShape) -> bool | None:
     """Whether the first row is a header of numbers, such as pandas' 0, 1, 2, or years.
 
     None means that it cannot be told from data.
@@ -114,11 +114,8 @@ def is_numbered(rows: list[Row], shape: RowShape) -> bool | None:
 
 def _is_even(row: Row, spots: list[int]) -> bool:
     """Whether at least four numbers rise by equal steps."""
-    steps = rising_steps([row.cells[i] for i in spots if i < len(row.cells)])
+    steps = _rising_steps([row.cells[i] for i in spots if i < len(row.cells)])
     return steps is not None and len(steps) >= 3 and max(steps) - min(steps) < 1e-6 * min(steps)
-
-
-_FAULT = re.compile(r"^#|\berr|fail|invalid", re.IGNORECASE)
 
 
 def find_header(
@@ -141,7 +138,7 @@ def find_header(
         # Under a header of several rows, pandas gives the index's name a row of its own.
         names_index = 0 < cornered < len(rows) - 2 and filled(rows[start]) == [rows[start].cells[0]]
         return rows[cornered], start + names_index
-    numbered = told is not False and is_numbered(rows[first:], shape)
+    numbered = told is not False and _is_numbered(rows[first:], shape)
     worded = [i for i in range(first) if told is not False and _is_worded(rows[i], shape)]
     worded = [i for i in worded if len(rows[i].cells) >= shape.width or not gap_between(i, i + 1)]
     for i in worded[1:]:
@@ -244,7 +241,7 @@ def _over_index(rows: list[Row], first: int) -> int | None:
     )
     keys = [r.cells[corner] for r in rows[first:20] if r.cells[corner:]]
     keys = [key for key in keys if not _cells.is_blank(key)]
-    if len(keys) < 1 or any(map(_cells.is_fraction, keys)):
+    if not keys or any(map(_cells.is_fraction, keys)):
         return None
 
     def is_cornered(row: Row) -> bool:
@@ -256,7 +253,7 @@ def _over_index(rows: list[Row], first: int) -> int | None:
         if all(_cells.kind(name) == "missing" for name in names):
             return False
         # Fractions may be names, such as wavelengths, if they rise. Else an id is missing.
-        return not any(map(_cells.is_fraction, names)) or rising_steps(names) is not None
+        return not any(map(_cells.is_fraction, names)) or _rising_steps(names) is not None
 
     found = None
     for i in range(max(first - 1, 0), len(rows) - 1):

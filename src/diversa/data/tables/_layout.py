@@ -46,12 +46,12 @@ _STATISTICS: dict[str, Statistics] = {
 _COLUMNS_CHECKED = 5
 
 
-def statistic(name: str) -> Statistics:
+def _statistic(name: str) -> Statistics:
     """What a row of this name may hold."""
     return _STATISTICS.get(re.sub(r"^(grand|column) |:$", "", name.strip().lower()), [])
 
 
-def sums_up(row: Row, data: Iterable[Row], spots: list[int]) -> bool:
+def _sums_up(row: Row, data: Iterable[Row], spots: list[int]) -> bool:
     """Whether most of its first numbers are those statistics of the data, but for rounding."""
     spots = spots[:_COLUMNS_CHECKED]
     table = np.array([[_number(other.cells[i : i + 1]) for i in spots] for other in data])
@@ -60,7 +60,7 @@ def sums_up(row: Row, data: Iterable[Row], spots: list[int]) -> bool:
         digits = re.search(r"[.,](\d*)\s*$", str(row.cells[i]))
         rounding = 0.5 * 10.0 ** -len(digits[1] if digits else "")
         values, stated = column[np.isfinite(column)], _number(row.cells[i : i + 1])
-        results = [f(values) for f in statistic(filled(row)[0]) if len(values)]
+        results = [f(values) for f in _statistic(filled(row)[0]) if len(values)]
         matches += any(math.isclose(stated, x, rel_tol=0.01, abs_tol=rounding) for x in results)
     return 2 * matches > len(spots)
 
@@ -239,7 +239,7 @@ class _Layout:
         if not isinstance(first, str):
             return False
         is_margin = self.header is not None and "All" in self.header.cells
-        if statistic(first) and first not in self._repeated and (first != "All" or is_margin):
+        if _statistic(first) and first not in self._repeated and (first != "All" or is_margin):
             return bool(self.shape.fit(row.cells).values)
         is_prose = after_gap and _cells.kind(first) == "text"
         if not self.shape.columns:
@@ -257,4 +257,4 @@ class _Layout:
         data = (
             o for o in above if not (is_empty(o) or self._is_aside(o) or self._may_end(o, False))
         )
-        return not sums_up(row, data, list(spots))
+        return not _sums_up(row, data, list(spots))

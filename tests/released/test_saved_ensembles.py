@@ -142,6 +142,24 @@ def test_a_vendi_loss_that_was_saved_with_a_model_gives_the_same_loss():
 
 
 @pytest.mark.parametrize(
+    "path",
+    [
+        "_cosine:Cosine",
+        "_distance:Laplacian",
+        "_distance:RBF",
+        "_fourier:RandomFourier",
+        "_function:Function",
+        "_pairwise:Pairwise",
+        "_precomputed:Precomputed",
+        "_tanimoto:Tanimoto",
+    ],
+)
+def test_each_kernel_that_a_saved_vendi_loss_may_hold_is_found_at_its_released_path(path):
+    module, name = path.split(":")
+    assert pickle.loads(f"cdiversa.kernels.{module}\n{name}\n.".encode()).__name__ == name
+
+
+@pytest.mark.parametrize(
     ("file", "program"),
     [
         ("estimators.pickle", "import pickle; saved = pickle.load(file)"),

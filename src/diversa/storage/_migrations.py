@@ -27,6 +27,9 @@ MIGRATIONS = {
         "diversa.ensemble._estimators:Pool": _RETIRED,
     },
     "diversa.torch": {
+        "diversa.kernels._function:Function": "diversa.kernels._custom:Function",
+        "diversa.kernels._pairwise:Pairwise": "diversa.kernels:Pairwise",
+        "diversa.kernels._precomputed:Precomputed": "diversa.kernels:Precomputed",
         "diversa.torch._ensemble:Ensemble": "diversa.torch:Ensemble",
         "diversa.torch._ensemble:Prediction": "diversa.torch:Prediction",
         "diversa.torch._losses:NeighborLoss": "diversa.torch:NeighborLoss",

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 import diversa as dv
 from diversa.kernels import RBF, Cosine, Laplacian, RandomFourier
 from diversa.kernels._similarity import Similarity
-from diversa.spectral import _covariance, _lanczos, _nystrom
+from diversa.spectral import _exact, _lanczos, _nystrom
 
 ELSEWHERE = strict.Device("device1")
 KERNELS = [
@@ -49,7 +49,7 @@ def samples(kernel, n):
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr(Similarity, "tile", 128)
-    monkeypatch.setattr(_covariance, "BLOCK_ROWS", 16)
+    monkeypatch.setattr(_exact, "BLOCK_ROWS", 16)
     monkeypatch.setattr(_nystrom, "_BLOCK_ROWS", 128)
 
 
@@ -109,7 +109,7 @@ def test_the_host_waits_no_more_often_with_more_blocks(kernel, options, monkeypa
     x, counts = torch.tensor(samples(kernel, 512)), []
     for size in (256, 64):
         monkeypatch.setattr(Similarity, "tile", size)
-        monkeypatch.setattr(_covariance, "BLOCK_ROWS", size // 8)
+        monkeypatch.setattr(_exact, "BLOCK_ROWS", size // 8)
         monkeypatch.setattr(_nystrom, "_BLOCK_ROWS", size)
         with Waits() as waits:
             dv.spectrum(x, kernel=kernel, **options)

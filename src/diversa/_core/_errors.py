@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
-from diversa._core._locks import importing
+from diversa._core._threads import importing
 
 
 class Message(str):

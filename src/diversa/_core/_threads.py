@@ -1,10 +1,11 @@
-"""Run blocks of NumPy work on several threads.
+"""Run blocks of NumPy work on several threads, and the locks that threads share.
 
 BLAS threads only the products, and leaves every other core idle while one normalises rows or
 takes exponentials. So each worker takes whole blocks, and BLAS is held to one thread meanwhile.
 """
 
 import functools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +13,22 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from diversa._core import _progress
+
+
+def process_lock() -> "threading.RLock":
+    """A lock for a module to keep. A fork waits for it, or it would stay held in the child."""
+    lock = threading.RLock()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return lock
+
+
+#: scikit-learn and the optional packages are imported under this lock. Python locks one module at
+#: a time, so two threads that enter scikit-learn by different submodules can deadlock.
+importing = process_lock()
+
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -21,7 +21,7 @@ from diversa import metrics
 from diversa._core import _checks
 from diversa._core._arrays import Array, slices, to_numpy
 from diversa._core._errors import InputError, needing, warn
-from diversa._core._locks import importing
+from diversa._core._threads import importing
 from diversa.compat import vendi
 from diversa.embed import _models
 from diversa.kernels import NGram

@@ -22,9 +22,9 @@ from diversa._core._errors import InputError, as_input_errors
 from diversa.kernels._matrix import tolerance
 from diversa.kernels._resolve import similarity_of
 from diversa.kernels._similarity import Similarity
-from diversa.metrics._moments import mean_similarity
+from diversa.metrics._features import mean_similarity
 from diversa.spectral._choice import Request, solve
-from diversa.spectral._formula import effective_number
+from diversa.spectral._scores import effective_number
 
 Function = Callable[[Any, Any], float]
 

@@ -146,7 +146,7 @@ def _of_dataset(
     return job.spectrum(whole.state)
 
 
-class _Part(NamedTuple):
+class _Sum(NamedTuple):
     """The sum of one shard or of several. ``name`` is the first one's, for errors."""
 
     name: str
@@ -157,7 +157,7 @@ class _Part(NamedTuple):
 
 
 def _leaves(data: Any, weights: Any, job: Job, client: Any) -> tuple[Job, list[Any]]:
-    """The job with its kernel settled, and a delayed ``_Part`` for each block or shard."""
+    """The job with its kernel settled, and a delayed ``_Sum`` for each block or shard."""
     is_array = hasattr(data, "rechunk")
     if is_array and (job.options.columns or job.options.weights):
         raise InputError("an array has no named columns. Slice it, and pass weights as an array.")
@@ -261,19 +261,19 @@ def _tasks(work: Callable[..., Any], names: Sequence[str], *arguments: Any) -> l
     ]
 
 
-def _file(job: Job, columns: FirstColumns, path: str) -> _Part:
+def _file(job: Job, columns: FirstColumns, path: str) -> _Sum:
     state, reading = job.shard(path, columns)
-    return _Part(reading.name, state, [reading])
+    return _Sum(reading.name, state, [reading])
 
 
-def _block(job: Job, name: str, block: Any, weights: Any) -> _Part:
+def _block(job: Job, name: str, block: Any, weights: Any) -> _Sum:
     with _checks.about(name):
         x, weights, columns = _numbers_of(block, weights, job.options)
         if x.ndim and not x.shape[0]:
-            return _Part(name, State(), [])
+            return _Sum(name, State(), [])
         precision = job.request.precision(precision_of(x))
         x = on_device(x, _checks.solver_device(job.device))
-        return _Part(name, batch_state(job.kernel, x, weights, precision, job.moments), [], columns)
+        return _Sum(name, batch_state(job.kernel, x, weights, precision, job.moments), [], columns)
 
 
 def _block_moments(job: Job, name: str, block: Any, weights: Any) -> Moments:
@@ -324,7 +324,7 @@ def _columns_of(frame: Any, options: Options) -> tuple[Any, Any]:
     return frame[names], frame[options.weights] if options.weights else None
 
 
-def _merged(*parts: _Part) -> _Part:
+def _merged(*parts: _Sum) -> _Sum:
     first, *rest = [part for part in parts if part.state.n_samples] or parts
     for part in rest:
         if part.state.width != first.state.width:
@@ -339,16 +339,16 @@ def _merged(*parts: _Part) -> _Part:
             )
     state = sum((part.state for part in rest), first.state)
     readings = [reading for part in parts for reading in part.readings]
-    return _Part(first.name, state, readings, first.columns)
+    return _Sum(first.name, state, readings, first.columns)
 
 
-def _computed(leaves: list[Any], client: Any, *, watched: bool = False) -> _Part:
+def _computed(leaves: list[Any], client: Any, *, watched: bool = False) -> _Sum:
     """Merge the leaves in a tree, and run it. ``watched`` reports each leaf as it ends."""
     level = leaves
     while len(level) > 1:
         level = [_delayed(_merged)(*level[some]) for some in slices(len(level), _FAN_IN)]
     (root,) = level
-    whole: _Part = _watch(root, leaves, client) if watched else root.compute(scheduler=client)
+    whole: _Sum = _watch(root, leaves, client) if watched else root.compute(scheduler=client)
     return whole
 
 

@@ -1,6 +1,4 @@
-"""Images as pixels, or through a ``transformers`` vision model.
-
-Images of more than 8 bits a channel, brought to 8.
+"""Images decoded to 8 bits a channel, as pixels or through a ``transformers`` vision model.
 
 Cameras and scanners put 8, 10 or 12 bits of data in a 16-bit file, and the file does not say so.
 Read as 16 bits, such an image would be black, or keep at most 16 levels. A dataset's images are
@@ -33,6 +31,16 @@ DEPTHS = (8, 10, 12, 16)
 _OTHER_ORDER = {";16B": ";16L", ";16L": ";16B"}
 _OTHER_ORDER[";16N"] = ";16B" if sys.byteorder == "little" else ";16L"
 _GREY_AND_ALPHA = "LA;16B"
+RECOMMENDED = "facebook/dinov2-small"
+#: Decoding this many takes about a gigabyte.
+MOST_PIXELS = 80_000_000
+SIDE = 32
+_DECODING = (
+    "upright by EXIF, first frame, RGB of 8 bits from the least of 8, 10, 12 and 16 that hold "
+    "the dataset's values, transparency on white, or on black under a light figure"
+)
+# A figure whose mean grey is above this would be lost on white.
+_LIGHT = 224
 
 
 def alone(depth: int) -> int:
@@ -92,85 +100,6 @@ def _read_as(image: Any, layout: str) -> Array:
         for tile in image.tile
     ]
     return np.asarray(image)
-
-
-# AutoModel would drop the layers that these classes put after the backbone.
-_CLASSIFIER = re.compile(r"\w+ForImageClassification(WithTeacher)?")
-_PROJECTOR = re.compile(r"\w+VisionModelWithProjection")
-# What a classifier calls its last layer. Beside an "fc", the "classifier" only pools.
-_HEADS = ("fc", "classifier", "cls_classifier", "head")
-_CLASS_TOKEN = re.compile(r"cls_token|class_token|class_embedding")
-# Saved embeddings record these words, and are compared only with rows that have the same.
-_POOLED = "the pooled features, or else the first token"
-
-
-class Network(NamedTuple):
-    model: Any
-    #: From a batch of pixels to a row for each image.
-    features: Callable[[Any], Any]
-    description: str
-
-
-def load(files: _models.Model) -> Network:
-    """The model as it was saved: a classifier, a projector or a plain backbone."""
-    library = _models.transformers()
-    settings = json.loads((Path(files.folder) / "config.json").read_bytes())
-    saved_as = (settings.get("architectures") or [""])[0]
-    has_more_layers = _CLASSIFIER.fullmatch(saved_as) or _PROJECTOR.fullmatch(saved_as)
-    loader = getattr(library, saved_as) if has_more_layers else library.AutoModel
-    model, report = loader.from_pretrained(files.folder, output_loading_info=True, **_models.SAFELY)
-    missing = report["missing_keys"]
-    if getattr(model.config, "mask_ratio", 0):
-        model.config.mask_ratio = 0.0  # a masked autoencoder hides random patches
-
-    if _CLASSIFIER.fullmatch(saved_as):
-        _models.check_weights(files.name, missing, unused=("classifier",))
-        return Network(model, partial(_input_of_head, model), "the input of the classifier")
-    if _PROJECTOR.fullmatch(saved_as):
-        _models.check_weights(files.name, missing)
-        return Network(model, lambda pixels: model(pixels).image_embeds, "the projected features")
-    _models.check_weights(files.name, missing, unused=("pooler",))
-    return _backbone(model, is_pooler_trained=not missing)
-
-
-def _input_of_head(model: Any, pixels: Any) -> Any:
-    head = next(getattr(model, name) for name in _HEADS if hasattr(model, name))
-    inputs = []
-    with head.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0])):
-        model(pixel_values=pixels)
-    return inputs[0].flatten(1)
-
-
-def _backbone(model: Any, *, is_pooler_trained: bool) -> Network:
-    run = getattr(model, "get_image_features", model)  # CLIP and its kin have two towers
-    has_class_token = any(_CLASS_TOKEN.search(name) for name, _ in model.named_parameters())
-
-    def features(pixels: Any) -> Any:
-        output = run(pixel_values=pixels)
-        if hasattr(output, "shape"):
-            return output
-        if is_pooler_trained and getattr(output, "pooler_output", None) is not None:
-            return output.pooler_output.flatten(1)
-        states = output.last_hidden_state
-        if states.ndim > 3:
-            return states.flatten(2).mean(2)
-        # Without a class token, as in I-JEPA, the first token is only the top left patch.
-        return states[:, 0] if has_class_token else states.mean(1)
-
-    description = _POOLED if has_class_token else "the pooled features, or else the mean patch"
-    return Network(model, features, description)
-
-
-RECOMMENDED = "facebook/dinov2-small"
-#: Decoding this many takes about a gigabyte.
-MOST_PIXELS = 80_000_000
-SIDE = 32
-_DECODING = (
-    "upright by EXIF, first frame, RGB of 8 bits from the least of 8, 10, 12 and 16 that hold "
-    "the dataset's values, transparency on white, or on black under a light figure"
-)
-# A figure whose mean grey is above this would be lost on white.
-_LIGHT = 224
 
 
 def opened(content: bytes) -> Any:
@@ -266,6 +195,73 @@ class Pixels(Encoder):
 
     def encode(self, prepared: list[Array]) -> Array:
         return np.stack(prepared)
+
+
+# AutoModel would drop the layers that these classes put after the backbone.
+_CLASSIFIER = re.compile(r"\w+ForImageClassification(WithTeacher)?")
+_PROJECTOR = re.compile(r"\w+VisionModelWithProjection")
+# What a classifier calls its last layer. Beside an "fc", the "classifier" only pools.
+_HEADS = ("fc", "classifier", "cls_classifier", "head")
+_CLASS_TOKEN = re.compile(r"cls_token|class_token|class_embedding")
+# Saved embeddings record these words, and are compared only with rows that have the same.
+_POOLED = "the pooled features, or else the first token"
+
+
+class Network(NamedTuple):
+    model: Any
+    #: From a batch of pixels to a row for each image.
+    features: Callable[[Any], Any]
+    description: str
+
+
+def load(files: _models.Model) -> Network:
+    """The model as it was saved: a classifier, a projector or a plain backbone."""
+    library = _models.transformers()
+    settings = json.loads((Path(files.folder) / "config.json").read_bytes())
+    saved_as = (settings.get("architectures") or [""])[0]
+    has_more_layers = _CLASSIFIER.fullmatch(saved_as) or _PROJECTOR.fullmatch(saved_as)
+    loader = getattr(library, saved_as) if has_more_layers else library.AutoModel
+    model, report = loader.from_pretrained(files.folder, output_loading_info=True, **_models.SAFELY)
+    missing = report["missing_keys"]
+    if getattr(model.config, "mask_ratio", 0):
+        model.config.mask_ratio = 0.0  # a masked autoencoder hides random patches
+
+    if _CLASSIFIER.fullmatch(saved_as):
+        _models.check_weights(files.name, missing, unused=("classifier",))
+        return Network(model, partial(_input_of_head, model), "the input of the classifier")
+    if _PROJECTOR.fullmatch(saved_as):
+        _models.check_weights(files.name, missing)
+        return Network(model, lambda pixels: model(pixels).image_embeds, "the projected features")
+    _models.check_weights(files.name, missing, unused=("pooler",))
+    return _backbone(model, is_pooler_trained=not missing)
+
+
+def _input_of_head(model: Any, pixels: Any) -> Any:
+    head = next(getattr(model, name) for name in _HEADS if hasattr(model, name))
+    inputs = []
+    with head.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0])):
+        model(pixel_values=pixels)
+    return inputs[0].flatten(1)
+
+
+def _backbone(model: Any, *, is_pooler_trained: bool) -> Network:
+    run = getattr(model, "get_image_features", model)  # CLIP and its kin have two towers
+    has_class_token = any(_CLASS_TOKEN.search(name) for name, _ in model.named_parameters())
+
+    def features(pixels: Any) -> Any:
+        output = run(pixel_values=pixels)
+        if hasattr(output, "shape"):
+            return output
+        if is_pooler_trained and getattr(output, "pooler_output", None) is not None:
+            return output.pooler_output.flatten(1)
+        states = output.last_hidden_state
+        if states.ndim > 3:
+            return states.flatten(2).mean(2)
+        # Without a class token, as in I-JEPA, the first token is only the top left patch.
+        return states[:, 0] if has_class_token else states.mean(1)
+
+    description = _POOLED if has_class_token else "the pooled features, or else the mean patch"
+    return Network(model, features, description)
 
 
 class VisionModel(Encoder):

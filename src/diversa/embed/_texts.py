@@ -1,6 +1,4 @@
-"""Texts through a sentence-transformers model.
-
-The words that a text model was trained to find before each text.
+"""Texts through a sentence-transformers model, with the prefix that it was trained to expect.
 
 Diversity compares texts with their like, so it takes the prefix for similarity or clustering.
 """

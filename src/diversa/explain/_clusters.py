@@ -11,7 +11,7 @@ from diversa._core import _checks, _progress
 from diversa._core._arrays import Array, cast, densify, slices
 from diversa._core._display import Tabular, TextTable, data_frame, fields_for_json
 from diversa._core._errors import InputError, argument
-from diversa._core._locks import importing
+from diversa._core._threads import importing
 from diversa.data.dataset._binding import (
     bind,
     together,

@@ -16,8 +16,8 @@ from diversa._core._arrays import Array, scalar
 from diversa._core._errors import InputError, argument
 from diversa.kernels._similarity import Similarity
 from diversa.spectral._choice import Request, exact_method, solve
-from diversa.spectral._formula import effective_number
 from diversa.spectral._result import Spectrum, is_estimate, score_at
+from diversa.spectral._scores import effective_number
 
 RESAMPLES = 30
 FEWEST_SAMPLES = 8

@@ -23,7 +23,6 @@ from diversa.explain._resampling import RESAMPLES, check_size, check_unweighted,
 from diversa.kernels._base import Kernel
 from diversa.kernels._resolve import KernelLike, similarity_of
 from diversa.kernels._similarity import Similarity
-from diversa.measures._of_table import doubt_of_units, table_spectrum
 from diversa.measures._relatives import (
     Conditioned,
     Ratio,
@@ -31,6 +30,7 @@ from diversa.measures._relatives import (
     similarity_of_conditions,
     within_conditions,
 )
+from diversa.measures._vendi import doubt_of_units, table_spectrum
 from diversa.spectral._choice import Request, solve
 from diversa.spectral._result import Spectrum
 

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from diversa._core._arrays import Array
-from diversa._core._locks import importing
+from diversa._core._threads import importing
 from diversa.data.dataset._binding import (
     Bound,
 )

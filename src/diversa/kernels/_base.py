@@ -9,7 +9,7 @@ import numpy as np
 
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError, argument, message
-from diversa.kernels._evaluated import Evaluated
+from diversa.kernels._matrix import Evaluated
 from diversa.kernels._samples import items_of, joinable
 from diversa.kernels._similarity import Features, Similarity
 from diversa.kinds._base import Kind

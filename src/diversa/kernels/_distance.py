@@ -27,7 +27,7 @@ from diversa._core._arrays import (
     to_numpy,
 )
 from diversa._core._errors import InputError, Message
-from diversa._core._locks import importing
+from diversa._core._threads import importing
 from diversa.kernels._base import Kernel, register
 from diversa.kernels._similarity import Block, Similarity, Vicinity
 from diversa.kinds._numbers import NUMBERS

@@ -1,9 +1,4 @@
-"""What solvers know of a kernel: the matrix K of some samples, a block at a time.
-
-What solvers know of a kernel: the matrix K of some samples, a block at a time.
-
-``Features`` is a similarity that is known to be K = FF'.
-"""
+"""What solvers know of a kernel: the matrix K of some samples, a block at a time."""
 
 import copy
 import math

@@ -27,7 +27,7 @@ class ModelChoice(NamedTuple):
     batch_size: int
 
 
-class Rows(NamedTuple):
+class SearchedRows(NamedTuple):
     """The rows that are searched for copies. Those of another set, if any, come last."""
 
     n: int
@@ -154,10 +154,10 @@ class Kind:
         """What two items have in common if they are the same but for their spelling."""
         return item  # type: ignore[no-any-return]
 
-    def evidence(self, rows: Rows) -> Evidence:
+    def evidence(self, rows: SearchedRows) -> Evidence:
         return Evidence(self.first_identical(rows))
 
-    def first_identical(self, rows: Rows) -> Array:
+    def first_identical(self, rows: SearchedRows) -> Array:
         """For each row, the first with its identity. Only those with one row of values can be."""
         same, firsts = rows.same_values(), np.arange(rows.n)
         seen: dict[Hashable, int] = {}

@@ -11,7 +11,7 @@ import numpy as np
 
 from diversa._core._arrays import Array, slices
 from diversa.embed._encoder import BadItem, Encoder, Provenance, are_pixels
-from diversa.kinds._base import Evidence, Kind, ModelChoice, Rows, image_uri
+from diversa.kinds._base import Evidence, Kind, ModelChoice, SearchedRows, image_uri
 
 _THUMBNAIL = 160
 # Netpbm's header is text. That of any other image has a zero byte, which text lacks.
@@ -75,7 +75,7 @@ class Images(Kind):
     def identity(self, item: bytes) -> bytes:
         return hashlib.sha256(item).digest()
 
-    def evidence(self, rows: Rows) -> Evidence:
+    def evidence(self, rows: SearchedRows) -> Evidence:
         from diversa.kinds._same_picture import SamePicture
 
         return SamePicture(rows, self.first_identical(rows))

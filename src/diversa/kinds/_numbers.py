@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from diversa._core._arrays import Array, densify, is_sparse
-from diversa.kinds._base import Evidence, Kind, Rows
+from diversa.kinds._base import Evidence, Kind, SearchedRows
 
 #: Each model has its own scale of similarity. These were chosen on planted copies.
 MODEL_THRESHOLDS = {"all-MiniLM-L6-v2": 0.95, "dinov2-small": 0.93}
@@ -20,22 +20,22 @@ _NARROWEST = 16
 _USUAL_OFFSET = 0.5
 
 
-class _Numbers(Kind):
+class _NumericKind(Kind):
     """A row's item is what its table has beside the numbers: words, flags and labels."""
 
     has_items = False
 
-    def evidence(self, rows: Rows) -> Evidence:
+    def evidence(self, rows: SearchedRows) -> Evidence:
         # Another set may lack those columns, and a leak is one whatever its label.
         return Evidence(rows.same_values() if rows.n_others else self.first_identical(rows))
 
 
-class Embeddings(_Numbers):
+class Embeddings(_NumericKind):
     """Any array. It is taken for embeddings only if it looks like them."""
 
     name = "numbers"
 
-    def evidence(self, rows: Rows) -> Evidence:
+    def evidence(self, rows: SearchedRows) -> Evidence:
         if rows.model and rows.model.get("windowed"):
             return Evidence(rows.same_values())  # the means of long texts are alike by their topic
         if not (rows.model or are_embeddings(rows.values)):
@@ -44,7 +44,7 @@ class Embeddings(_Numbers):
         return Evidence(None, _above_offset(threshold, _some_rows(rows.values)))
 
 
-class Measurements(_Numbers):
+class Measurements(_NumericKind):
     """Named columns, each in its own unit."""
 
     name = "measurements"
@@ -54,7 +54,7 @@ class Measurements(_Numbers):
         return "rbf" if n_columns == 1 else self.kernel  # one number has no direction
 
 
-class Abundance(_Numbers):
+class Abundance(_NumericKind):
     """Counts of species, which ``hill`` and ``partition`` take."""
 
     name = "abundance"

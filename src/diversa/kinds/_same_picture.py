@@ -17,7 +17,7 @@ from scipy.optimize import least_squares
 from diversa._core._arrays import Array
 from diversa.embed._encoder import BadItem
 from diversa.embed._images import DEPTHS, opened, with_depth
-from diversa.kinds._base import ALMOST, Confirmation, Rows
+from diversa.kinds._base import ALMOST, Confirmation, SearchedRows
 
 _THRESHOLD = 0.95
 # The kernel proposes pairs from this cosine between their edges, or between a model's rows.
@@ -58,7 +58,7 @@ class _Picture(NamedTuple):
 
 
 class SamePicture(Confirmation):
-    def __init__(self, rows: Rows, firsts: Array) -> None:
+    def __init__(self, rows: SearchedRows, firsts: Array) -> None:
         super().__init__(firsts, _THRESHOLD)
         self._rows = rows
         self._files: dict[int, bytes] = {}

@@ -8,7 +8,7 @@ import numpy as np
 
 from diversa._core._errors import InputError
 from diversa.embed._encoder import Encoder
-from diversa.kinds._base import Evidence, Kind, ModelChoice, Rows, mostly_match
+from diversa.kinds._base import Evidence, Kind, ModelChoice, SearchedRows, mostly_match
 from diversa.kinds.text._kind import TEXT
 
 _LETTERS = re.compile(r"[ACGTUN]{12,}|[acgtun]{12,}|[A-Z]{25,}")
@@ -42,7 +42,7 @@ class Sequences(Kind):
         is_rna = not sequence.translate(None, b"ACGUN")  # in a protein, U and T are two residues
         return sequence.replace(b"U", b"T") if is_rna else sequence
 
-    def evidence(self, rows: Rows) -> Evidence:
+    def evidence(self, rows: SearchedRows) -> Evidence:
         # By the letters alone, since a model may give two spellings different rows.
         seen: dict[bytes, int] = {}
         items = sorted(rows.items(range(rows.n)))

@@ -11,7 +11,7 @@ from diversa._core._arrays import Array, to_numpy
 from diversa._core._errors import EstimateWarning, InputError, argument, message, warn
 from diversa.data._reading import listing
 from diversa.measures._community import Site, site_name
-from diversa.spectral._formula import effective_number
+from diversa.spectral._scores import effective_number
 
 #: Totals that differ by more than this factor get a warning.
 _UNEQUAL = 3

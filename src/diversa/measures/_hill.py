@@ -41,7 +41,7 @@ from diversa.measures._community import (
     species_of,
 )
 from diversa.measures._effort import at_equal_effort, warn_of_unequal_totals
-from diversa.spectral._formula import effective_number
+from diversa.spectral._scores import effective_number
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,5 @@
 """Conditional, information and quality-weighted Vendi scores.
 
-The score within identical conditions, such as the outputs of one prompt.
-
 The conditional score divides by the conditions' own. Where prompts are alike but not identical, as
 under a template, it credits a generator for answering different prompts differently.
 """
@@ -17,9 +15,7 @@ from diversa._core._arrays import Array, converted_like, is_tensor, move_like, s
 from diversa._core._display import rounded
 from diversa._core._errors import EstimateWarning, InputError, argument, message, warn
 from diversa._core._labels import group_rows, warn_of_spelling_variants
-from diversa.data.dataset._binding import (
-    bind,
-)
+from diversa.data.dataset._binding import bind
 from diversa.kernels._resolve import KernelLike, similarity_of
 from diversa.kernels._samples import first_copies
 from diversa.kernels._similarity import Product, Similarity

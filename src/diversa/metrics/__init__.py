@@ -3,10 +3,13 @@
 All return plain numbers without gradients, and none holds an n x n matrix.
 """
 
-from diversa.metrics._classes import inception_score, mode_count
-from diversa.metrics._curve import PrecisionRecallCurve, precision_recall_curve
-from diversa.metrics._moments import frechet_distance, intdiv, rankme
-from diversa.metrics._neighbors import PRDC, prdc
+from diversa.metrics._features import frechet_distance, inception_score, intdiv, mode_count, rankme
+from diversa.metrics._precision_recall import (
+    PRDC,
+    PrecisionRecallCurve,
+    prdc,
+    precision_recall_curve,
+)
 from diversa.metrics._text import distinct_n, self_bleu
 
 __all__ = [

@@ -8,9 +8,7 @@ import numpy as np
 from diversa._core import _checks
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError
-from diversa.data.dataset._binding import (
-    bind,
-)
+from diversa.data.dataset._binding import bind
 from diversa.kinds.text import _tokens
 
 Tokenizer: TypeAlias = Callable[[str], Sequence[Any]]

@@ -19,7 +19,7 @@ from diversa.explain._pooling import similarity_on_host
 from diversa.kernels._resolve import KernelLike
 from diversa.kernels._similarity import Similarity
 from diversa.kinds.text._kind import TEXT
-from diversa.measures._of_table import doubt_of_units
+from diversa.measures._vendi import doubt_of_units
 from diversa.pages import _comparison, _originals, _overview, _samples
 from diversa.pages._actions import actions_for
 from diversa.pages._gaps import Side

@@ -9,7 +9,7 @@ import numpy as np
 
 from diversa._core import _progress
 from diversa._core._arrays import Array
-from diversa._core._locks import importing
+from diversa._core._threads import importing
 from diversa.curate._saturation import FEWEST_SAMPLES, Saturation, saturation_of
 from diversa.curate.duplicates._find import Duplicates, found_among
 from diversa.data.dataset._binding import bind

@@ -1,6 +1,4 @@
-"""A spectrum built a batch at a time.
-
-What an accumulator holds, and its file format.
+"""A spectrum built a batch at a time, and the file that it is saved in.
 
 The file is a NumPy ``.npz`` archive with no pickles in it. ``matrix`` is the float64 sum of
 w x x', and ``header`` is a JSON string with ``format``, ``version`` and the other fields.
@@ -25,18 +23,14 @@ from diversa._core._arrays import (
     trusted,
 )
 from diversa._core._errors import InputError, RowError, as_input_errors
-from diversa._core._locks import process_lock
-from diversa.data.dataset._binding import (
-    Bound,
-    bind,
-    check_comparable,
-)
+from diversa._core._threads import process_lock
+from diversa.data.dataset._binding import Bound, bind, check_comparable
 from diversa.data.dataset._samples import Samples
 from diversa.embed._encoder import Provenance, check_one_model, is_provenance
 from diversa.kernels._base import StreamingKernel, saved_kernel
 from diversa.kernels._resolve import KernelLike, resolve
 from diversa.kernels._similarity import feature_noise
-from diversa.spectral import _covariance, _trend
+from diversa.spectral import _exact, _trend
 from diversa.spectral._result import Spectrum
 from diversa.spectral._scores import Scores
 from diversa.storage._archives import SavedFormat
@@ -359,10 +353,10 @@ def batch_state(
     with no_autocast(x):
         features = kernel.batch_features(x, weights, origin)
         precision = trusted(precision or features.precision, x)
-        matrix = to_numpy(_covariance.covariance(features, precision))
+        matrix = to_numpy(_exact.covariance(features, precision))
     with np.errstate(invalid="ignore"):  # State refuses a weight that has overflowed
         matrix *= weight
-    terms = _covariance.additions(n)
+    terms = _exact.additions(n)
     epsilon = features.epsilon if kernel.rounding_adds_rank else 0.0
     return State(matrix, weight, n, present, terms, precision, epsilon, features.width)
 
@@ -372,7 +366,7 @@ def state_spectrum(state: State, kernel: StreamingKernel) -> Spectrum:
         raise InputError("there are no rows of positive weight to score. Add some first.")
     matrix, ceiling = state.matrix / state.weight, min(len(state.matrix), state.n_present)
     noise = feature_noise(state.epsilon, ceiling)
-    scores: Scores = _covariance.decompose(matrix, state.precision, ceiling, noise, state.terms)
+    scores: Scores = _exact.decompose(matrix, state.precision, ceiling, noise, state.terms)
     if kernel.approximates:
         parts = _trend.from_covariance(matrix, state.precision, state.n_present)
         scores = _trend.approximation(scores, parts, len(matrix), state.n_present)

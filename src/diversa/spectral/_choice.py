@@ -11,7 +11,7 @@ from diversa._core import _checks, _memory
 from diversa._core._arrays import Array, Precision, is_tensor, no_autocast, precision_of, trusted
 from diversa._core._errors import InputError, argument, message, message_of
 from diversa.kernels._similarity import Features, Similarity
-from diversa.spectral import _covariance, _dense, _lanczos, _nystrom, _order_two, _trend
+from diversa.spectral import _exact, _lanczos, _nystrom, _trend
 from diversa.spectral._result import Spectrum
 from diversa.spectral._scores import Eigenvalues, OrderTwo, Scores
 from diversa.spectral._trend import Trend
@@ -128,8 +128,8 @@ def _choose(similarity: Similarity, request: Request, only_qs: bool) -> str:
     exact, side = exact_method(similarity)
     # A user's matrix goes through a solver even at order 2, to be checked for negative eigenvalues.
     squares_do = set(request.qs) == {2} and not request.truncate and not similarity.from_user
-    needed = _dense.bytes_per_entry(similarity) * side**2
-    fits = _memory.within_budget(_covariance.memory_needed(side) if exact != "dense" else needed)
+    needed = _exact.bytes_per_entry(similarity) * side**2
+    fits = _memory.within_budget(_exact.covariance_bytes(side) if exact != "dense" else needed)
     cheap = fits and side <= (FALLBACK_SIDE if request.truncate else EXACT_SIDE)
     if squares_do and (only_qs or (request.method == "auto" and not cheap)):
         return "pairwise"
@@ -165,7 +165,7 @@ def _landmarks(request: Request) -> int:
 def _run(similarity: Similarity, request: Request, only_qs: bool) -> tuple[str, Scores]:
     method, precision = _choose(similarity, request, only_qs), _precision(similarity, request)
     if method == "pairwise":
-        return method, OrderTwo(_order_two.sum_of_squares(similarity, precision))
+        return method, OrderTwo(_exact.sum_of_squares(similarity, precision))
     if method == "nystrom" and request.truncate:
         precision = trusted(request.precision("float32"), similarity.data)
         rng, count = np.random.default_rng(request.rng), _landmarks(request)
@@ -179,8 +179,8 @@ def _run(similarity: Similarity, request: Request, only_qs: bool) -> tuple[str, 
             if request.method == "lanczos" or side > FALLBACK_SIDE:
                 raise InputError(message_of(error)) from None
     if method == "covariance" and isinstance(similarity, Features):
-        return method, _covariance.solve(similarity, precision)
-    return method, _dense.solve(similarity)
+        return method, _exact.solve_covariance(similarity, precision)
+    return method, _exact.solve_dense(similarity)
 
 
 def _run_fourier(features: Any, request: Request, only_qs: bool) -> tuple[str, Scores]:
@@ -191,8 +191,8 @@ def _run_fourier(features: Any, request: Request, only_qs: bool) -> tuple[str, S
     request, precision = replace(request, exact=True), _precision(features, request)
     method = _choose(features, request, False)
     if method == "covariance":
-        matrix = _covariance.covariance(features, precision, stage="Multiplying rows")
-        scores: Scores = _covariance.solve(features, precision, matrix)
+        matrix = _exact.covariance(features, precision, stage="Multiplying rows")
+        scores: Scores = _exact.solve_covariance(features, precision, matrix)
         of_frequencies = _trend.from_covariance(matrix, precision, features.n)
     else:
         method, scores = _run(features, request, False)

@@ -24,8 +24,7 @@ from diversa._core._arrays import (
 )
 from diversa._core._errors import argument
 from diversa.kernels._similarity import Similarity
-from diversa.spectral._formula import effective_number
-from diversa.spectral._scores import Eigenvalues, Scores, check_semidefinite
+from diversa.spectral._scores import Eigenvalues, Scores, check_semidefinite, effective_number
 from diversa.spectral._trend import Trend
 
 _FEWEST_LANDMARKS = 1024

@@ -1,11 +1,5 @@
 """Matrices with the spectrum we want, in the one form that Lanczos needs: times a block.
 
-Only the tiles on and above the diagonal are computed, and each is used twice while it is in cache.
-Those that fit in memory are kept, and the rest are computed again in every pass. The sums are the
-same either way, so the memory never changes the result.
-
-Matrices with the spectrum we want, in the one form that Lanczos needs: times a block.
-
 Vectors are the rows of a block throughout.
 """
 
@@ -32,8 +26,7 @@ from diversa._core._arrays import (
     to_numpy,
 )
 from diversa.kernels._similarity import Features, Similarity
-from diversa.spectral import _order_two
-from diversa.spectral._order_two import tile_squares
+from diversa.spectral._exact import squares_are_cheap, sum_of_squares, tile_squares
 
 
 @dataclass
@@ -52,8 +45,8 @@ class Operator:
 
 def of_features(features: Features, precision: Precision, *, with_squares: bool) -> Operator:
     squares = None
-    if with_squares or _order_two.is_cheap(features):
-        squares = scalar(_order_two.sum_of_squares(features, precision))
+    if with_squares or squares_are_cheap(features):
+        squares = scalar(sum_of_squares(features, precision))
     roots = cast(features.xp.sqrt(features.proportions()), precision)
     build = _sparse_product if features.sparse else _dense_product
     times, size = build(features, roots, precision)
@@ -157,7 +150,11 @@ class _Products(NamedTuple):
 
 
 class Tiles:
-    """``on_progress`` gets the share of a pass done. No tile is kept before ``leave``."""
+    """The tiles on and above the diagonal, each used twice while it is in cache.
+
+    Those that ``leave`` has room for are kept, and the rest are computed again in every pass. The
+    sums are the same either way. ``on_progress`` gets the share of a pass done.
+    """
 
     def __init__(
         self, similarity: Similarity, precision: Precision, on_progress: Callable[[float], None]

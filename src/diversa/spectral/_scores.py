@@ -1,4 +1,4 @@
-"""What a solver hands back: something that gives the score at an order."""
+"""Hill's formula, and what a solver hands back: something that gives the score at an order."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,31 @@ import numpy as np
 
 from diversa._core._arrays import EPSILON, Array, Precision, is_tensor, namespace, scalar, to_numpy
 from diversa._core._errors import InputError, Message, PrecisionWarning, warn
-from diversa.spectral._formula import effective_number
+
+# From here on the score equals its limit to the last digit, and q * log(p) could overflow.
+INFINITE_ORDER = 1e18
+
+
+def effective_number(p: Array, ordinariness: Array, q: float) -> Array:
+    """``(sum p * ordinariness**(q - 1)) ** (1 / (1 - q))``, with its limits at 1 and infinity.
+
+    Both vectors are positive, and p sums to 1. With ``ordinariness = p`` this is a Hill number.
+    """
+    xp = namespace(p)
+    if q == 0:
+        return xp.sum(p / ordinariness)
+    if q >= INFINITE_ORDER:
+        return 1 / xp.max(ordinariness)
+    logs = xp.log(ordinariness)
+    if q == 1:
+        return xp.exp(-xp.sum(p * logs))
+    pivot = xp.max(logs) if q > 1 else xp.min(logs)
+    exponents = (q - 1) * (logs - pivot)  # never above 0, so nothing overflows
+    if abs(q - 1) < 0.01:  # the sum is nearly 1: keep the digits of its difference from 1
+        log_sum = xp.log1p(xp.sum(p * xp.expm1(exponents)))
+    else:
+        log_sum = xp.log(xp.sum(p * xp.exp(exponents)))
+    return xp.exp(-pivot - log_sum / (q - 1))
 
 
 class Score(NamedTuple):

@@ -1,7 +1,5 @@
 """Approximate spectra, with an interval from how their score moves as they are refined.
 
-An approximate spectrum, with an interval from how its score moves as it is refined.
-
 Landmarks and random features both leave a bias that shrinks as their number doubles. Scores from a
 half and a quarter of them come almost free, and show how much further the score has to go.
 """
@@ -15,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from diversa._core._arrays import Array, Precision, detached, scalar, take
-from diversa.spectral import _covariance
+from diversa.spectral import _exact
 from diversa.spectral._scores import Eigenvalues, Score, Scores
 
 # The steps still to come are taken to shrink no faster than this, whatever the last two did.
@@ -99,6 +97,6 @@ def from_covariance(matrix: Array, precision: Precision, n: int) -> Callable[[sl
     def of_frequencies(some: slice) -> Scores:
         columns = np.r_[some, count + some.start : count + some.stop]
         part = take(take(detached(matrix), columns), columns, axis=1) * (2 * count / len(columns))
-        return _covariance.decompose(part, precision, n, 0, _covariance.additions(n))
+        return _exact.decompose(part, precision, n, 0, _exact.additions(n))
 
     return of_frequencies

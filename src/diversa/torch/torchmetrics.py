@@ -11,9 +11,9 @@ from torch import Tensor
 from diversa._core import _checks
 from diversa._core._arrays import EPSILON, no_autocast, storage_epsilon
 from diversa._core._errors import InputError, RowError, needing
-from diversa._core._locks import process_lock
+from diversa._core._threads import process_lock
 from diversa.kernels._cosine import Directions
-from diversa.spectral import _covariance
+from diversa.spectral import _exact
 from diversa.spectral._accumulator import State, state_spectrum
 from diversa.torch._losses import COSINE
 
@@ -141,14 +141,14 @@ class VendiScore(Metric):
         x = features.data
         try:
             with no_autocast(x):
-                added = _covariance.covariance(features, "float64") * len(x)
+                added = _exact.covariance(features, "float64") * len(x)
         except RowError:
             added = torch.full((features.dim, features.dim), math.nan, dtype=torch.float64)
         device = "cpu" if self.device.type == "mps" else self.device  # MPS has no float64
         self.matrix = self.matrix.to(device) + added.to(device)
         # Not in place: a copy that is being made holds the old tensors.
         self.n_samples = self.n_samples + len(x)
-        self.n_updates = self.n_updates + _covariance.additions(len(x))
+        self.n_updates = self.n_updates + _exact.additions(len(x))
         self.epsilon = self.epsilon.clamp(min=storage_epsilon(x))
 
     def compute(self) -> Tensor:

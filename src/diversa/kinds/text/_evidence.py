@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from diversa._core._arrays import Array
-from diversa.kinds._base import ALMOST, Confirmation, Rows
+from diversa.kinds._base import ALMOST, Confirmation, SearchedRows
 from diversa.kinds._numbers import MODEL_THRESHOLDS, THRESHOLD
 from diversa.kinds.text import _alignment
 from diversa.kinds.text._alignment import NEGATIONS, Passage
@@ -29,7 +29,7 @@ _PASSAGES_HELD = 4096
 
 
 class SameWords(Confirmation):
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: SearchedRows) -> None:
         texts = [text for _, text in sorted(rows.items(range(rows.n)))]
         fields, n = list(map(fields_of, texts)), rows.n - (rows.n_others or 0)
         if rows.n_others and set(map(len, fields[:n])) != set(map(len, fields[n:])):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from diversa.embed._encoder import Encoder
-from diversa.kinds._base import Evidence, Kind, ModelChoice, Rows
+from diversa.kinds._base import Evidence, Kind, ModelChoice, SearchedRows
 from diversa.kinds.text._tokens import holds_text
 
 
@@ -26,7 +26,7 @@ class Text(Kind):
             model.name or RECOMMENDED, model.revision, model.device, model.batch_size
         )
 
-    def evidence(self, rows: Rows) -> Evidence:
+    def evidence(self, rows: SearchedRows) -> Evidence:
         from diversa.kinds.text._evidence import SameWords
 
         return SameWords(rows)
@@ -35,7 +35,7 @@ class Text(Kind):
 TEXT = Text()
 
 
-class _Joined(str):
+class _WithFields(str):
     fields: tuple[str, ...]
 
 
@@ -43,10 +43,10 @@ def with_fields(text: str, fields: Sequence[str]) -> str:
     """A kernel sees the text, and a copy must match in every field. An answer is the last."""
     if len(fields) < 2:
         return text
-    joined = _Joined(text)
+    joined = _WithFields(text)
     joined.fields = tuple(fields)
     return joined
 
 
 def fields_of(text: str) -> tuple[str, ...]:
-    return text.fields if isinstance(text, _Joined) else (text,)
+    return text.fields if isinstance(text, _WithFields) else (text,)

@@ -210,7 +210,7 @@ def stacked(part: Callable[[slice], Array], n: int, size: int, *, threaded: bool
     def fill(rows: slice) -> None:
         whole[rows] = part(rows)
 
-    _threads.for_each(fill, rest, lambda _: None, threaded=threaded)
+    _threads.for_each(fill, rest, threaded=threaded)
     return whole
 
 

@@ -61,8 +61,8 @@ def tables_of(result: Tabular, *options: Any) -> list[TextTable]:
     return result._tables(*options)
 
 
-def data_frame(columns: Mapping[str, Any]) -> Any:
-    """What a result's ``to_frame()`` returns."""
+def data_frame(columns: Mapping[str, Any] | list[dict[str, Any]]) -> Any:
+    """What a result's ``to_frame()`` returns, from its columns or its rows."""
     with needing("pandas", "pip install pandas"):
         import pandas
 

@@ -95,11 +95,12 @@ def require(needed: float, job: str, remedy: str) -> None:
         )
 
 
-def largest_square(bytes_per_entry: float) -> int:
-    """The side of the largest square matrix that fits, rounded down to two digits."""
-    side = int((available() / bytes_per_entry) ** 0.5)
-    step: int = 10 ** max(len(str(side)) - 2, 0)
-    return side // step * step
+def require_square(side: int, bytes_per_entry: float, job: str, noun: str, remedy: str) -> None:
+    """The same for a square matrix. The error says how many ``noun`` would fit, to two digits."""
+    if not fits(needed := bytes_per_entry * side**2):
+        most = int((available() / bytes_per_entry) ** 0.5)
+        most -= most % 10 ** max(len(str(most)) - 2, 0)
+        require(needed, job, f"About {most:,} {noun} would fit. " + remedy)
 
 
 def _resident() -> int:

@@ -89,12 +89,17 @@ def workers() -> Iterator[int]:
 def for_each(
     work: Callable[[Item], Result],
     items: Sequence[Item],
-    collect: Callable[[Result], object],
+    collect: Callable[[Result], object] | None = None,
     *,
     threaded: bool,
     stage: str | None = None,
-) -> None:
-    """Pass ``work(item)`` to ``collect`` in the items' order, so that sums are reproducible."""
+) -> list[Result]:
+    """Each ``work(item)``, in the items' order so that sums are reproducible.
+
+    With ``collect``, the results are handed to it as they come, and none is kept.
+    """
+    kept: list[Result] = []
+    collect = collect or kept.append
     with ExitStack() as stack:
         results: Iterator[Result] = map(work, items)
         if threaded and len(items) > 1:
@@ -105,6 +110,7 @@ def for_each(
             collect(result)
             if stage:
                 _progress.report(stage, done, len(items))
+    return kept
 
 
 def _in_order(

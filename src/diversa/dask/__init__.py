@@ -158,10 +158,7 @@ class _Sum(NamedTuple):
 
 def _leaves(data: Any, weights: Any, job: Job, client: Any) -> tuple[Job, list[Any]]:
     """The job with its kernel settled, and a delayed ``_Sum`` for each block or shard."""
-    is_array = hasattr(data, "rechunk")
-    if is_array and (job.options.columns or job.options.weights):
-        raise InputError("an array has no named columns. Slice it, and pass weights as an array.")
-    if is_array:
+    if hasattr(data, "rechunk"):
         return _of_array(data, weights, job, client)
     if weights is not None and not job.options.weights:
         raise InputError("weights must name a column here. Add one to the data, and pass its name.")
@@ -180,6 +177,8 @@ def _leaves(data: Any, weights: Any, job: Job, client: Any) -> tuple[Job, list[A
 def _of_array(array: Any, weights: Any, job: Job, client: Any) -> tuple[Job, list[Any]]:
     import dask.array
 
+    if job.options.columns or job.options.weights:
+        raise InputError("an array has no named columns. Slice it, and pass weights as an array.")
     if not array.ndim:
         raise InputError("data is a single number. Pass an array with one row per sample.")
     blocks = array.rechunk(dict.fromkeys(range(1, array.ndim), -1)).to_delayed().ravel()

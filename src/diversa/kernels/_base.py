@@ -43,6 +43,9 @@ class Kernel:
     sample_kind: ClassVar[Kind | None] = None
     #: Whether the samples are a matrix of similarities, which no other sample can join.
     takes_matrix: ClassVar[bool] = False
+    #: Whether rounding the samples makes small eigenvalues that the exact samples lack. It does not
+    #: where distinct samples have full rank anyway.
+    rounding_adds_rank: ClassVar[bool] = False
     #: The name of the kernel that this one approximates.
     approximates: ClassVar[str | None] = None
     #: The similarity from which two samples are near-duplicates, unless the user says.
@@ -179,9 +182,6 @@ def _refuse_unless_default(kernel: Kernel, option: str, value: Any) -> None:
 
 class StreamingKernel(Kernel, ABC):
     """A row's features rest on that row alone, once the options and any origin are fixed."""
-
-    #: Whether rounding the samples makes small eigenvalues that the exact samples lack.
-    rounding_adds_rank: ClassVar[bool] = False
 
     @abstractmethod
     def batch_features(self, batch: Array, weights: Any, origin: Any = None) -> Features:

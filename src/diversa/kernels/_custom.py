@@ -25,12 +25,8 @@ class Function(Kernel):
     def bound_to(self, samples: Any, weights: Any) -> Similarity:
         items = items_of(samples)
         n = len(items)
-        if not _memory.fits(16 * n * n):
-            _memory.require(
-                16 * n * n,
-                f"the matrix of a kernel function on {n:,} items",
-                f"About {_memory.largest_square(16):,} items would fit: score a random sample.",
-            )
+        job = f"the matrix of a kernel function on {n:,} items"
+        _memory.require_square(n, 16, job, "items", "Score a random sample.")
         if weights is not None:  # before the slow part
             _checks.proportions(_checks.sample_weights(weights, n, weights), "weights")
         matrix = self._matrix(items)

@@ -197,9 +197,6 @@ class _Distances(Similarity):
         self.bandwidth = kernel.bandwidth or median_distance(self, self.metric)
         self.kernel = type(kernel)(self.bandwidth)
 
-    def storage_noise(self, size: int, largest: float) -> float:
-        return 0.0  # distinct points have full rank, however they were rounded
-
     @property
     def _pairs_at_a_time(self) -> int:
         return max(1, 2**16 // self.row_entries)

@@ -132,9 +132,6 @@ class FourierFeatures(Features):
         part.dim = 2 * (some.stop - some.start)
         return part
 
-    def storage_noise(self, size: int, largest: float) -> float:
-        return 0.0  # distinct points have full rank, however they were rounded
-
     def _largest(self) -> float:
         if is_sparse(self.data):
             return float(np.abs(self.data.data.astype(float)).max(initial=0))

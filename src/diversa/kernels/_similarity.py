@@ -139,7 +139,7 @@ class Similarity(ABC):
         if self.from_user:
             # Independent errors of epsilon in n x n entries have a norm near epsilon sqrt(n).
             return 8 * self.epsilon * math.sqrt(largest / size)
-        return feature_noise(self.epsilon, size)
+        return feature_noise(self.epsilon, size) if self.kernel.rounding_adds_rank else 0.0
 
     def on_host(self) -> "Similarity":
         """For entries from the user, which may be tensors: the same with NumPy blocks."""

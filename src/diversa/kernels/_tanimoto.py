@@ -107,9 +107,6 @@ class _Overlaps(Similarity):
         directions = Directions(Cosine(zero="together"), self.data, None)
         return directions.vicinity(2 * similarity / (1 + similarity))
 
-    def storage_noise(self, size: int, largest: float) -> float:
-        return 0.0  # distinct fingerprints have full rank
-
     def blocks(self, precision: Precision) -> Block:
         # Counts of bits are exact in float32. Other values are scaled, to keep squares in range.
         self.require_copies(1 if self._bits else 2, "float32" if self._bits else "float64")

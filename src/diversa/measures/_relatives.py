@@ -241,10 +241,8 @@ def information_vendi(
     with bind(samples, kernel, weights=weights, conditions=conditions) as call:
         samples, conditions = call.values, call.conditions
         similarity = similarity_of(call.kernel, samples, call.weights)
-        both = Conditioned(
-            similarity, similarity_of_conditions(conditions, condition_kernel), request, samples
-        )
-        return _number(both.information(), request)
+        given = similarity_of_conditions(conditions, condition_kernel)
+        return _number(Conditioned(similarity, given, request, samples).information(), request)
 
 
 def quality_vendi(

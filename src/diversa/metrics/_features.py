@@ -6,7 +6,7 @@ import numpy as np
 
 from diversa._core import _checks, _memory, _threads
 from diversa._core._arrays import Array, densify, first_true, no_autocast, scalar, slices, to_numpy
-from diversa._core._errors import InputError, RowError
+from diversa._core._errors import InputError
 from diversa._core._labels import group_rows
 from diversa.data.dataset._binding import bind, together
 from diversa.kernels._resolve import KernelLike, similarity_of
@@ -19,10 +19,8 @@ def features(data: Any, name: str, least: int = 1) -> Array:
     if not x.ndim or len(x) < least or not x.size:
         raise InputError(f"{name} has shape {x.shape}. Pass at least {least} rows of features.")
     x = x.reshape(len(x), -1)
-    try:
+    with _checks.about(name):
         _checks.finite_rows(x)
-    except RowError as error:
-        raise InputError(f"{name}: {error}") from None
     return x
 
 
@@ -73,15 +71,13 @@ def mean_similarity(similarity: Similarity, power: float = 1) -> float:
         mean: Array = sum(p[rows] @ similarity.rows(rows, "float64") for rows in parts)
         return scalar(mean @ mean)
     block = similarity.blocks("float64")
-    sums: list[float] = []
 
     def share(tile: tuple[slice, slice]) -> float:
         rows, columns = tile
         total = scalar(p[rows] @ densify(block(rows, columns)) ** power @ p[columns])
         return total if rows == columns else 2 * total  # the tiles cover one triangle
 
-    _threads.for_each(share, similarity.tiles(512), sums.append, threaded=similarity.threaded)
-    return sum(sums)
+    return sum(_threads.for_each(share, similarity.tiles(512), threaded=similarity.threaded))
 
 
 def frechet_distance(real: Any, fake: Any) -> float:

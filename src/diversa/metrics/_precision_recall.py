@@ -220,7 +220,7 @@ def _radii(points: _Points, k: int) -> Array:
             (j,) = np.nonzero(points.at_least(slice(i, i + 1), points, slice(0, n))[0] <= radii[i])
             radii[i] = np.partition(points.exact(np.full(len(j), i), points, j), k)[k]
 
-    _threads.for_each(settle, parts, lambda _: None, threaded=True)
+    _threads.for_each(settle, parts, threaded=True)
     return radii
 
 

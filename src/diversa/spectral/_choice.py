@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ EXACT_SIDE = 4096
 FALLBACK_SIDE = 12_000
 # The most samples whose pairs "auto" compares again and again: hours on a laptop.
 LANCZOS_SIDE = 500_000
+_FEWEST_LANDMARKS = 1024
 _USE_AUTO = message("Use {--method:auto}.")
 
 
@@ -62,10 +62,7 @@ class Request:
                 )
             )
         if truncate is not None:
-            if not isinstance(truncate, Integral) or int(truncate) < 1:
-                raise InputError(
-                    argument("truncate") + f" must be a whole number from 1, not {truncate!r}."
-                )
+            truncate = _checks.whole(truncate, argument("truncate"))
             if method == "lanczos":
                 raise InputError(
                     argument("truncate")
@@ -79,7 +76,6 @@ class Request:
             )
         if not (type(rng) is int and rng >= 0):
             rng = _checks.generator(rng)
-        truncate = truncate and int(truncate)
         if landmarks is not None and method not in ("auto", "nystrom"):
             raise InputError(
                 argument("landmarks")
@@ -128,8 +124,8 @@ def _choose(similarity: Similarity, request: Request, only_qs: bool) -> str:
     exact, side = exact_method(similarity)
     # A user's matrix goes through a solver even at order 2, to be checked for negative eigenvalues.
     squares_do = set(request.qs) == {2} and not request.truncate and not similarity.from_user
-    needed = _exact.bytes_per_entry(similarity) * side**2
-    fits = _memory.within_budget(_exact.covariance_bytes(side) if exact != "dense" else needed)
+    per_entry = _exact.dense_bytes(similarity) if exact == "dense" else _exact.COVARIANCE_BYTES
+    fits = _memory.within_budget(per_entry * side**2)
     cheap = fits and side <= (FALLBACK_SIDE if request.truncate else EXACT_SIDE)
     if squares_do and (only_qs or (request.method == "auto" and not cheap)):
         return "pairwise"
@@ -159,7 +155,7 @@ def exact_method(similarity: Similarity) -> tuple[str, int]:
 
 
 def _landmarks(request: Request) -> int:
-    return request.landmarks or _nystrom.default_landmarks(request.truncate or 0)
+    return request.landmarks or max(2 * (request.truncate or 0), _FEWEST_LANDMARKS)
 
 
 def _run(similarity: Similarity, request: Request, only_qs: bool) -> tuple[str, Scores]:

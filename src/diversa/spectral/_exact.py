@@ -35,6 +35,10 @@ _SUM_IN_PRODUCT = 256
 _THREADED_WIDTH = 2048
 # Above this share of non-zero entries, a dense product beats a sparse one.
 _DENSE_SHARE = 0.03
+#: For each entry: the sum, one product, the eigensolver's copy, and as much for blocks in flight.
+COVARIANCE_BYTES = 32
+_FEWER_COLUMNS = message("Reduce the columns, or use {--method:lanczos}.")
+_FEWER_SAMPLES = message("Score a random sample, or use {--method:auto} without gradients.")
 
 
 def solve_covariance(features: Features, precision: Precision, matrix: Array = None) -> Eigenvalues:
@@ -48,14 +52,9 @@ def solve_covariance(features: Features, precision: Precision, matrix: Array = N
 def covariance(features: Features, precision: Precision, stage: str | None = None) -> Array:
     """The sum of p x x' over the rows: multiplied in ``precision``, and added in float64."""
     d = features.dim
-    needed = covariance_bytes(d)
-    if on_host(features.data) and not _memory.fits(needed):
-        _memory.require(
-            needed,
-            f"the {d:,} x {d:,} covariance matrix",
-            f"About {_memory.largest_square(32):,} columns would fit. "
-            + message("Reduce the columns, or use {--method:lanczos}."),
-        )
+    if on_host(features.data):
+        job = f"the {d:,} x {d:,} covariance matrix"
+        _memory.require_square(d, COVARIANCE_BYTES, job, "columns", _FEWER_COLUMNS)
     roots = None if features.weights is None else cast(safe_sqrt(features.weights), precision)
     total: Array = None
 
@@ -117,21 +116,11 @@ def decompose(
     return Eigenvalues.cut(values, level, ceiling, coarse=precision == "float32")
 
 
-def covariance_bytes(d: int) -> int:
-    """The sum, one product, the eigensolver's copy, and as much again for blocks in flight."""
-    return 32 * d * d
-
-
 def solve_dense(similarity: Similarity) -> Eigenvalues:
     n = similarity.n
-    if not fits(similarity):
-        per_entry = bytes_per_entry(similarity)
-        _memory.require(
-            per_entry * n * n,
-            f"the dense solver on {n:,} samples",
-            f"About {_memory.largest_square(per_entry):,} samples would fit. "
-            + message("Score a random sample, or use {--method:auto} without gradients."),
-        )
+    if on_host(similarity.data):
+        job = f"the dense solver on {n:,} samples"
+        _memory.require_square(n, dense_bytes(similarity), job, "samples", _FEWER_SAMPLES)
     values = _eigenvalues(_weighted_matrix(similarity))
     largest = scalar(values[-1])
     level = cutoff("float64", n, largest) + similarity.storage_noise(similarity.ceiling, largest)
@@ -141,12 +130,8 @@ def solve_dense(similarity: Similarity) -> Eigenvalues:
     return Eigenvalues.cut(values, level, similarity.ceiling, coarse=coarse)
 
 
-def fits(similarity: Similarity) -> bool:
-    needed = bytes_per_entry(similarity) * similarity.n**2
-    return not on_host(similarity.data) or _memory.fits(needed)
-
-
-def bytes_per_entry(similarity: Similarity) -> int:
+def dense_bytes(similarity: Similarity) -> int:
+    """For each entry of the matrix."""
     if similarity.differentiable:
         return 80  # the steps that autograd keeps, and the eigenvectors
     return 40 if has_device(similarity.data) else 9
@@ -168,7 +153,7 @@ def _weighted_matrix(similarity: Similarity) -> Array:
         matrix[tile] = weighted(*tile)
 
     tiles = similarity.tiles(512)
-    _threads.for_each(fill, tiles, lambda _: None, threaded=True, stage="Comparing samples")
+    _threads.for_each(fill, tiles, threaded=True, stage="Comparing samples")
     return matrix
 
 
@@ -192,15 +177,13 @@ def sum_of_squares(similarity: Similarity, precision: Precision) -> Array:
     if isinstance(similarity, Features):
         if similarity.sparse:
             return _sparse_squares(similarity)
-        if similarity.dim <= similarity.n and _memory.fits(covariance_bytes(similarity.dim)):
+        if similarity.dim <= similarity.n and _memory.fits(COVARIANCE_BYTES * similarity.dim**2):
             matrix = covariance(similarity, precision, stage="Multiplying rows")
             return similarity.xp.sum(matrix * matrix)
     block = similarity.blocks(precision)
-    parts: list[Array] = []
-    _threads.for_each(
+    parts = _threads.for_each(
         lambda tile: tile_squares(block(*tile), *tile, similarity),
         similarity.tiles(),
-        parts.append,
         threaded=similarity.threaded,
         stage="Comparing samples",
     )
@@ -244,12 +227,8 @@ def _sparse_squares(features: Features) -> float:
     work = np.append(0, np.cumsum(np.diff(right.indptr)[left.indices], dtype=float))[left.indptr]
     edges = np.unique(np.searchsorted(work, np.arange(0, work[-1], 2**22), side="right") - 1)
     bands = [slice(*ends) for ends in zip(edges, [*edges[1:], left.shape[0]], strict=True)]
-    parts: list[float] = []
-    _threads.for_each(
-        lambda band: float(np.sum((left[band] @ right).data ** 2)),
-        bands,
-        parts.append,
-        threaded=True,
-        stage="Comparing samples",
-    )
-    return sum(parts)
+
+    def squares(band: slice) -> float:
+        return float(np.sum((left[band] @ right).data ** 2))
+
+    return sum(_threads.for_each(squares, bands, threaded=True, stage="Comparing samples"))

@@ -162,11 +162,10 @@ def _combined(coefficients: Array, vectors: Array) -> Array:
 
 def _over_runs(work: Callable[[slice], Array], vectors: Array) -> list[Array]:
     """Work on runs of the vectors' entries. Our threads do it, since they hold BLAS's meanwhile."""
-    length, results = vectors.shape[1], list[Array]()
+    length = vectors.shape[1]
     is_cut = not has_device(vectors) and length >= 4 * _RUN
     runs = slices(length, max(_RUN, -(-length // 32)) if is_cut else length)
-    _threads.for_each(work, runs, results.append, threaded=True)
-    return results
+    return _threads.for_each(work, runs, threaded=True)
 
 
 def _small(x: Array) -> Array:

@@ -55,7 +55,8 @@ def _refine(
     rng: "np.random.Generator",
     precision: Precision,
 ) -> Estimate:
-    way_out = message("{--method:covariance}" if _is_tall(similarity) else "{--method:dense}")
+    is_tall = isinstance(similarity, Features) and similarity.dim <= similarity.n
+    way_out = message("{--method:covariance}" if is_tall else "{--method:dense}")
     if min(qs) < LOWEST_ORDER:
         raise NotEstimable(
             f"q={min(qs):g} cannot be estimated: under order {LOWEST_ORDER}, the score rests on "
@@ -159,10 +160,6 @@ def _guess_count(similarity: Similarity) -> int:
         return 0
     count = 16 * math.ceil(similarity.n / _ROWS_PER_GUESS / 16)  # BLAS works in sixteens
     return min(max(count, _FEWEST_GUESSES), _MOST_GUESSES)
-
-
-def _is_tall(similarity: Similarity) -> bool:
-    return isinstance(similarity, Features) and similarity.dim <= similarity.n
 
 
 def _precision(similarity: Similarity, qs: tuple[float, ...], rtol: float) -> Precision:

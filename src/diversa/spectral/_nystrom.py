@@ -27,7 +27,6 @@ from diversa.kernels._similarity import Similarity
 from diversa.spectral._scores import Eigenvalues, Scores, check_semidefinite, effective_number
 from diversa.spectral._trend import Trend
 
-_FEWEST_LANDMARKS = 1024
 _BLOCK_ROWS = 4096
 _ROUND_OFF = 1e-5
 # More landmarks move mass both up and down the spectrum. Under uneven weights the two can cancel
@@ -35,10 +34,6 @@ _ROUND_OFF = 1e-5
 _HEADROOM = 0.1
 # Past this ratio of the largest weight to the median, float32 loses what the light samples add.
 _FLOAT32_WEIGHTS = 1e4
-
-
-def default_landmarks(truncate: int) -> int:
-    return max(2 * truncate, _FEWEST_LANDMARKS)
 
 
 def draw_landmarks(similarity: Similarity, count: int, rng: "np.random.Generator") -> Array:

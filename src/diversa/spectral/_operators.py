@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -91,36 +91,25 @@ def _dense_product(
     features: Features, roots: Array, precision: Precision
 ) -> tuple[Callable[[Array], Array], int]:
     """The same for dense features, which are scaled a block at a time and never copied whole."""
-    parts = slices(features.n, max(16, 2**21 // features.dim))
+    xp, parts = features.xp, slices(features.n, max(16, 2**21 // features.dim))
 
-    def over_blocks(
-        work: Callable[[slice, Array], Array], collect: Callable[[Array], None]
-    ) -> None:
-        _threads.for_each(
-            lambda rows: work(rows, features.rows(rows, precision)),
-            parts,
-            collect,
-            threaded=features.threaded,
-        )
+    def over_blocks(work: Callable[[slice, Array], Array], collect: Any = None) -> list[Array]:
+        def of_block(rows: slice) -> Array:
+            return work(rows, features.rows(rows, precision))
 
-    def total(work: Callable[[slice, Array], Array]) -> Array:
-        sums: Array = 0
+        return _threads.for_each(of_block, parts, collect, threaded=features.threaded)
 
-        def add(part: Array) -> None:
-            nonlocal sums
-            sums = sums + cast(part, "float64")
-
-        over_blocks(work, add)
+    def total(count: int, work: Callable[[slice, Array], Array]) -> Array:
+        sums = xp.zeros((count, features.dim), dtype=xp.float64, device=roots.device)
+        over_blocks(work, sums.__iadd__)
         return cast(sums, precision)
 
     def in_features(vectors: Array) -> Array:
-        return total(lambda rows, x: ((vectors @ x.T) * roots[rows] ** 2) @ x)
+        return total(vectors.shape[0], lambda rows, x: ((vectors @ x.T) * roots[rows] ** 2) @ x)
 
     def in_samples(vectors: Array) -> Array:
-        inner = total(lambda rows, x: (vectors[:, rows] * roots[rows]) @ x)
-        pieces: list[Array] = []
-        over_blocks(lambda _, x: inner @ x.T, pieces.append)
-        return features.xp.concat(pieces, axis=1) * roots
+        inner = total(vectors.shape[0], lambda rows, x: (vectors[:, rows] * roots[rows]) @ x)
+        return xp.concat(over_blocks(lambda _, x: inner @ x.T), axis=1) * roots
 
     return (in_features, features.dim) if features.dim <= features.n else (in_samples, features.n)
 
@@ -194,11 +183,9 @@ class Tiles:
         landmarks = rng.choice(n, _LANDMARKS, p=to_numpy(self._p))
         _, vectors = np.linalg.eigh(to_numpy(densify(self._block(landmarks, landmarks))))
         leading = move_like(vectors[:, -count:].T.copy(), self._roots)
-        parts: list[Array] = []
-        _threads.for_each(
+        parts = _threads.for_each(
             lambda columns: leading @ densify(self._block(landmarks, columns)),
             slices(n, 2 * self._similarity.tile),
-            parts.append,
             threaded=self._similarity.threaded,
         )
         guesses = xp.concat(parts, axis=1) * self._roots

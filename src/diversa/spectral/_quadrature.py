@@ -88,12 +88,9 @@ class Estimate:
         """``zero`` is the level under which an eigenvalue is round-off, relative to the top."""
         is_steady = krylov.steps >= _STEADY_STEPS and not krylov.has_narrowed
         is_steady = is_steady and any(map(_is_near_one, qs))
-        solved: list[tuple[tuple[Rule, Rule], Array]] = []
-        _threads.for_each(
-            lambda stage: _rules(stage, krylov.start, operator),
-            [krylov.stage, krylov.previous] if is_steady else [krylov.stage],
-            solved.append,
-            threaded=True,
+        stages = [krylov.stage, krylov.previous] if is_steady else [krylov.stage]
+        solved = _threads.for_each(
+            lambda stage: _rules(stage, krylov.start, operator), stages, threaded=True
         )
         (rules, residuals), earlier = solved[0], solved[1][0] if is_steady else None
         values = rules[0].nodes

@@ -173,22 +173,16 @@ class Spectrum(Tabular):
         >>> dv.spectrum([[1, 0], [1, 0]]).to_dict()["scores"]
         [{'q': 1, 'vendi': 1.0, 'exact': True, 'low': 1.0, 'high': 1.0}]
         """
-        scores = [(q, score_at(self, q)) for q in _checks.orders(qs)]
+        scores = [
+            {name: for_json(value) for name, value in row.items()} | {"q": order_for_json(row["q"])}
+            for row in map(self._row, _checks.orders(qs))
+        ]
         return {
             "n_samples": self.n_samples,
             **self.kernel.to_record(),
             "method": self.method,
             "ceiling": self.ceiling,
-            "scores": [
-                {
-                    "q": order_for_json(q),
-                    "vendi": for_json(scalar(score.value)),
-                    "exact": score.exact,
-                    "low": for_json(scalar(score.low)),
-                    "high": for_json(scalar(score.high)),
-                }
-                for q, score in scores
-            ],
+            "scores": scores,
         }
 
     def to_frame(self, qs: Any = (1,)) -> Any:
@@ -210,17 +204,12 @@ class Spectrum(Tabular):
         >>> dv.spectrum(["cat", "cat", "dog"]).to_frame([0, 2])["vendi"].round(3).tolist()
         [2.0, 1.8]
         """
-        orders = _checks.orders(qs)
-        scores = [score_at(self, q) for q in orders]
-        return data_frame(
-            {
-                "q": orders,
-                "vendi": [scalar(score.value) for score in scores],
-                "exact": [score.exact for score in scores],
-                "low": [scalar(score.low) for score in scores],
-                "high": [scalar(score.high) for score in scores],
-            }
-        )
+        return data_frame([self._row(q) for q in _checks.orders(qs)])
+
+    def _row(self, q: float) -> dict[str, Any]:
+        score = score_at(self, q)
+        value, low, high = map(scalar, score[:3])
+        return {"q": q, "vendi": value, "exact": score.exact, "low": low, "high": high}
 
     def _tables(self) -> list[TextTable]:
         rows = [

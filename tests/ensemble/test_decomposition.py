@@ -22,7 +22,7 @@ seeds = st.integers(0, 2**32 - 1)
 
 def numbers(parts):
     fields = {k: v for k, v in vars(parts).items() if k != "loss" and v is not None}
-    del fields["_keys"]
+    del fields["_names"]
     return np.hstack(list(fields.values())).astype(float)
 
 

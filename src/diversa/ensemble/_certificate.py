@@ -144,7 +144,7 @@ def certify(
     given.refuse("certify", "sample_weight", "groups", "abstain")
     rule = losses.named(loss)
     task = rule.checked(given.predictions, given.y, given.classes)
-    weights, mask = task.weights(weights), task.mask(given.mask)
+    weights, mask = task.members.weights(weights), task.mask(given.mask)
     delta = _checks.positive(delta, argument("delta"))
     if delta >= 1:
         raise InputError(

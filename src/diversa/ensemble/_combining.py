@@ -21,6 +21,145 @@ from diversa.ensemble.weights._combination import Combination
 from diversa.ensemble.weights._metrics import Metric
 from diversa.ensemble.weights._objectives import Objective, Solution
 
+# Up to this many subsets, every one is tried.
+_EXHAUSTIVE = 256
+# Otherwise a step fits this many of the most promising additions.
+_SHORTLIST = 4
+_SWAP_ROUNDS = 3
+
+
+def combine(
+    predictions: Any, *, loss: str, weights: Any = None, classes: Any = None, abstain: Any = None
+) -> Array:
+    """What the weighted ensemble predicts.
+
+    Parameters
+    ----------
+    predictions, weights
+        As for ``decompose``.
+    loss
+        ``"squared"`` for the mean of values, ``"cross_entropy"`` for the mean of probabilities, or
+        ``"zero_one"`` for the vote, where the smallest label wins a tie.
+    classes
+        The label of each column of probabilities. Without it, a vote on them gives column indices.
+    abstain
+        The value that stands for no vote. A sample on which no member votes gets it too.
+
+    Returns
+    -------
+    numpy.ndarray
+        Values or probabilities in the shape of one member's, or a label per sample.
+
+    Examples
+    --------
+    >>> from diversa import ensemble
+    >>> ensemble.combine([[1, 2], [5, 6]], loss="squared", weights=[3, 1])
+    array([2., 3.])
+    >>> ensemble.combine([["cat", "dog"], ["cat", "cat"], ["dog", "dog"]], loss="zero_one").tolist()
+    ['cat', 'dog']
+    """
+    given = unpacked(predictions, classes=classes, abstain=abstain, needs_labels=False)
+    rule = losses.named(loss).with_vote_rules("smallest", given.abstain)
+    task = rule.checked(given.predictions, None, given.classes)
+    weights = task.members.weights(weights)
+    return np.concatenate([rule.combined(task, rows, weights) for rows in task.parts()])
+
+
+def fit_weights(
+    predictions: Any,
+    y: Any = None,
+    *,
+    loss: str,
+    metric: str | Callable[..., float] | None = None,
+    sample_weight: Any = None,
+    mask: Any = None,
+    classes: Any = None,
+    abstain: Any = None,
+) -> Array:
+    """Weights for the members: non-negative, and summing to 1.
+
+    Use samples that the members did not train on, and judge the weights by ``cross_validate``.
+
+    Parameters
+    ----------
+    predictions, y, sample_weight, classes, abstain
+        As for ``decompose``.
+    loss
+        How the members are combined, as for ``combine``.
+    metric
+        What the weights are for. ``"mae"``, ``"rmse"``, ``"log_loss"`` and ``"brier"`` are solved
+        to their optimum. ``"accuracy"``, ``"f1_macro"``, ``"roc_auc"``, or a function of
+        ``(y, combined)`` to minimise, get a search that does no worse on these samples than equal
+        weights or the best member. By default, the weights minimise the ensemble's loss, or for
+        a vote its tandem certificate, or with ``abstain`` its error.
+    mask
+        members x samples, true where the member did not train on the sample.
+
+    Returns
+    -------
+    numpy.ndarray
+        A weight per member.
+
+    Examples
+    --------
+    >>> from diversa import ensemble
+    >>> ensemble.fit_weights([[1, 2], [-3, -2]], [0, 1], loss="squared").round(3)
+    array([0.75, 0.25])
+    >>> ensemble.fit_weights([[1, 1, 9], [-1, -1, -1]], [0, 0, 0], loss="squared", metric="mae")
+    array([0.1, 0.9])
+    """
+    given = unpacked(
+        predictions, y, classes=classes, sample_weight=sample_weight, mask=mask, abstain=abstain
+    )
+    criterion, _ = checked_criterion(given, loss, metric)
+    return best_weights(criterion, None)
+
+
+def prune(
+    predictions: Any,
+    y: Any = None,
+    k: int | None = None,
+    *,
+    loss: str,
+    metric: str | Callable[..., float] | None = None,
+    sample_weight: Any = None,
+    mask: Any = None,
+    classes: Any = None,
+    abstain: Any = None,
+) -> Array:
+    """Weights for the best k members that a search finds, and 0 for the rest.
+
+    Up to 256 subsets, all are tried. Beyond, members are added greedily and then swapped.
+
+    Parameters
+    ----------
+    predictions, y, loss, metric, sample_weight, mask, classes, abstain
+        As for ``fit_weights``, which also says what the weights are fitted for.
+    k
+        How many members to keep. Fewer may end with any weight. After what ``read`` returns, it
+        may be the second argument.
+
+    Returns
+    -------
+    numpy.ndarray
+        A weight per member of the whole pool.
+
+    Examples
+    --------
+    >>> from diversa import ensemble
+    >>> ensemble.prune([[1, 1], [2, 0], [-2, 0]], [0, 0], 2, loss="squared").round(3)
+    array([0. , 0.5, 0.5])
+    """
+    if k is None and isinstance(y, Integral):  # prune(data, 3), where data holds y
+        y, k = None, int(y)
+    if k is None:
+        raise InputError("k is None. Pass the number of members to keep, or use fit_weights.")
+    given = unpacked(
+        predictions, y, classes=classes, sample_weight=sample_weight, mask=mask, abstain=abstain
+    )
+    criterion, _ = checked_criterion(given, loss, metric)
+    return best_weights(criterion, k)
+
 
 class Criterion(ABC):
     """A loss or a metric, bound to the predictions and labels on which it is taken."""
@@ -181,146 +320,6 @@ def _check_suited(metric: Metric, loss: Loss) -> None:
             + argument("loss")
             + f" {losses.combining(metric.kinds[0]).name}, or choose another metric."
         )
-
-
-def combine(
-    predictions: Any, *, loss: str, weights: Any = None, classes: Any = None, abstain: Any = None
-) -> Array:
-    """What the weighted ensemble predicts.
-
-    Parameters
-    ----------
-    predictions, weights
-        As for ``decompose``.
-    loss
-        ``"squared"`` for the mean of values, ``"cross_entropy"`` for the mean of probabilities, or
-        ``"zero_one"`` for the vote, where the smallest label wins a tie.
-    classes
-        The label of each column of probabilities. Without it, a vote on them gives column indices.
-    abstain
-        The value that stands for no vote. A sample on which no member votes gets it too.
-
-    Returns
-    -------
-    numpy.ndarray
-        Values or probabilities in the shape of one member's, or a label per sample.
-
-    Examples
-    --------
-    >>> from diversa import ensemble
-    >>> ensemble.combine([[1, 2], [5, 6]], loss="squared", weights=[3, 1])
-    array([2., 3.])
-    >>> ensemble.combine([["cat", "dog"], ["cat", "cat"], ["dog", "dog"]], loss="zero_one").tolist()
-    ['cat', 'dog']
-    """
-    given = unpacked(predictions, classes=classes, abstain=abstain, needs_labels=False)
-    rule = losses.named(loss).with_vote_rules("smallest", given.abstain)
-    task = rule.checked(given.predictions, None, given.classes)
-    weights = task.weights(weights)
-    return np.concatenate([rule.combined(task, rows, weights) for rows in task.parts()])
-
-
-# Up to this many subsets, every one is tried.
-_EXHAUSTIVE = 256
-# Otherwise a step fits this many of the most promising additions.
-_SHORTLIST = 4
-_SWAP_ROUNDS = 3
-
-
-def fit_weights(
-    predictions: Any,
-    y: Any = None,
-    *,
-    loss: str,
-    metric: str | Callable[..., float] | None = None,
-    sample_weight: Any = None,
-    mask: Any = None,
-    classes: Any = None,
-    abstain: Any = None,
-) -> Array:
-    """Weights for the members: non-negative, and summing to 1.
-
-    Use samples that the members did not train on, and judge the weights by ``cross_validate``.
-
-    Parameters
-    ----------
-    predictions, y, sample_weight, classes, abstain
-        As for ``decompose``.
-    loss
-        How the members are combined, as for ``combine``.
-    metric
-        What the weights are for. ``"mae"``, ``"rmse"``, ``"log_loss"`` and ``"brier"`` are solved
-        to their optimum. ``"accuracy"``, ``"f1_macro"``, ``"roc_auc"``, or a function of
-        ``(y, combined)`` to minimise, get a search that does no worse on these samples than equal
-        weights or the best member. By default, the weights minimise the ensemble's loss, or for
-        a vote its tandem certificate, or with ``abstain`` its error.
-    mask
-        members x samples, true where the member did not train on the sample.
-
-    Returns
-    -------
-    numpy.ndarray
-        A weight per member.
-
-    Examples
-    --------
-    >>> from diversa import ensemble
-    >>> ensemble.fit_weights([[1, 2], [-3, -2]], [0, 1], loss="squared").round(3)
-    array([0.75, 0.25])
-    >>> ensemble.fit_weights([[1, 1, 9], [-1, -1, -1]], [0, 0, 0], loss="squared", metric="mae")
-    array([0.1, 0.9])
-    """
-    given = unpacked(
-        predictions, y, classes=classes, sample_weight=sample_weight, mask=mask, abstain=abstain
-    )
-    criterion, _ = checked_criterion(given, loss, metric)
-    return best_weights(criterion, None)
-
-
-def prune(
-    predictions: Any,
-    y: Any = None,
-    k: int | None = None,
-    *,
-    loss: str,
-    metric: str | Callable[..., float] | None = None,
-    sample_weight: Any = None,
-    mask: Any = None,
-    classes: Any = None,
-    abstain: Any = None,
-) -> Array:
-    """Weights for the best k members that a search finds, and 0 for the rest.
-
-    Up to 256 subsets, all are tried. Beyond, members are added greedily and then swapped.
-
-    Parameters
-    ----------
-    predictions, y, loss, metric, sample_weight, mask, classes, abstain
-        As for ``fit_weights``, which also says what the weights are fitted for.
-    k
-        How many members to keep. Fewer may end with any weight. After what ``read`` returns, it
-        may be the second argument.
-
-    Returns
-    -------
-    numpy.ndarray
-        A weight per member of the whole pool.
-
-    Examples
-    --------
-    >>> from diversa import ensemble
-    >>> ensemble.prune([[1, 1], [2, 0], [-2, 0]], [0, 0], 2, loss="squared").round(3)
-    array([0. , 0.5, 0.5])
-    """
-    if k is None and isinstance(y, Integral):  # prune(data, 3), where data holds y
-        y, k = None, int(y)
-    if k is None:
-        raise InputError("k is None. Pass the number of members to keep, or use fit_weights.")
-    given = unpacked(
-        predictions, y, classes=classes, sample_weight=sample_weight, mask=mask, abstain=abstain
-    )
-    criterion, _ = checked_criterion(given, loss, metric)
-    return best_weights(criterion, k)
 
 
 def best_weights(criterion: Criterion, k: int | None) -> Array:

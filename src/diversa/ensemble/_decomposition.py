@@ -38,75 +38,6 @@ class Figures(NamedTuple):
     silent: float
 
 
-def _summed_up(
-    task: Task, loss: Loss, weights: Array, counts: Array, tight: bool
-) -> tuple[Figures, Array, Array]:
-    """The one pass over the samples, in threads. ``counts`` are their weights, or None.
-
-    Beside the mean figures, it gives each sample's mean and variance of the paper's f.
-    """
-    n, has_probabilities = task.members.n, isinstance(task, Probabilities)
-    mean_terms = np.empty((n, task.members.width if loss.combines == "values" else 1))
-    variances = np.empty(n)
-    totals: list[Array] = [0] * len(Figures._fields)
-
-    def work(rows: slice) -> Figures:
-        block = task.block(rows)
-        block_counts = None if counts is None else counts[rows]
-        evidence = loss.evidence(block)
-        terms = loss.diversity_terms(block, evidence, weights, tight)
-        mean_terms[rows], variances[rows] = loss.mean_and_variance(terms, weights)
-        return _block_sums(block, evidence, loss, weights, block_counts, has_probabilities)
-
-    def collect(sums: Figures) -> None:
-        for i, addend in enumerate(sums):
-            totals[i] = totals[i] + addend
-
-    _threads.for_each(work, task.parts(), collect, threaded=True, stage="Decomposing")
-    size = n if counts is None else counts.sum()
-    return Figures._make(each / size for each in totals), mean_terms, variances
-
-
-def _block_sums(
-    block: TaskBlock,
-    evidence: Array,
-    loss: Loss,
-    weights: Array,
-    counts: Array,
-    has_probabilities: bool,
-) -> Figures:
-    def summed(x: Array) -> Array:
-        return 0.0 if x is None else total(x, counts)
-
-    by_member, present = loss.of_members(evidence), weights > 0
-    if present.sum() > 1:
-        ensemble = loss.ensemble_losses(evidence, weights, counts)
-    else:
-        alone = loss.of_ensemble(evidence, weights)
-        ensemble = EnsembleLosses(alone, np.where(present, np.inf, summed(alone)))
-    member_sums = summed(by_member)
-    # Where the ensemble's loss is infinite, so is every member's: they agree, and gain nothing.
-    finite = np.isfinite(ensemble.losses)
-    finite_sums = member_sums if finite.all() else summed(np.where(finite, by_member, 0))
-    gain = weights[present] @ finite_sums[present] - summed(np.where(finite, ensemble.losses, 0))
-    is_right = None
-    if has_probabilities:
-        mean = np.tensordot(weights.astype(block.outputs.dtype), block.outputs, 1)
-        is_right = winner(mean) == block.truth
-    return Figures(
-        member_losses=member_sums,
-        ensemble_loss=summed(ensemble.losses),
-        gain=gain,
-        loss_without=ensemble.without,
-        residual_products=loss.residual_products(block, evidence, counts),
-        right=summed(is_right),
-        tied=summed(ensemble.is_tied),
-        truth_tied=summed(ensemble.is_truth_tied),
-        votes=summed(block.voting),
-        silent=summed(None if block.voting is None else ~block.voting[present].any(axis=0)),
-    )
-
-
 @dataclass(frozen=True, eq=False)
 class Decomposition(Tabular):
     """``ensemble_loss <= bound = alpha * (member_loss - diversity)``, on the samples given.
@@ -170,24 +101,20 @@ class Decomposition(Tabular):
     member_losses: Array = field(repr=False)
     loss_without: Array = field(repr=False)
     sample_diversity: Array = field(repr=False)
-    tie_share: float | None = None
-    abstention_share: float | None = None
-    _keys: tuple[Any, ...] = field(default=(), repr=False)
+    tie_share: float | None
+    abstention_share: float | None
+    #: The members' own names, or else their positions.
+    _names: list[Any] = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Every field but ``sample_diversity``, ready for strict JSON."""
-        names = [name for name in vars(self) if name not in ("sample_diversity", "_keys")]
+        names = [name for name in vars(self) if name not in ("sample_diversity", "_names")]
         return {name: for_json(getattr(self, name)) for name in names}
 
     def to_frame(self) -> Any:
         """A pandas DataFrame with a row per member: its loss, and the ensemble's without it."""
-        return data_frame(
-            {
-                "member": member_names(self),
-                "loss": self.member_losses,
-                "loss_without": self.loss_without,
-            }
-        )
+        columns = {"loss": self.member_losses, "loss_without": self.loss_without}
+        return data_frame({"member": self._names} | columns)
 
     def _tables(self, weights: Sequence[float] | None = None) -> list[TextTable]:
         """The tables to show. ``weights`` are fitted ones, to list beside the members."""
@@ -204,7 +131,7 @@ class Decomposition(Tabular):
             ("gain", self.gain, "member loss - ensemble loss"),
             ("diversity", self.diversity, "the variance between members"),
             ("bound", self.bound, formula),
-            ("best member", self.member_losses[best], str(member_names(self)[best])),
+            ("best member", self.member_losses[best], str(self._names[best])),
             ("effective members", self.effective_members, "by how alike their errors are"),
             ("accuracy", self.averaged_accuracy, "of the averaged probabilities"),
             ("ties", self.tie_share or None, "the share of samples with a tied vote"),
@@ -215,7 +142,7 @@ class Decomposition(Tabular):
 
     def _members_table(self, weights: Sequence[float] | None) -> TextTable:
         columns = {
-            "member": [str(name) for name in member_names(self)],
+            "member": [str(name) for name in self._names],
             "loss": [figure(loss) for loss in self.member_losses],
             "change if removed": [self._change(float(loss)) for loss in self.loss_without],
         }
@@ -234,8 +161,7 @@ class Decomposition(Tabular):
 
 
 def member_names(parts: Decomposition) -> list[Any]:
-    """The members' own names, or else their positions."""
-    return list(parts._keys or range(len(parts.member_losses)))
+    return parts._names
 
 
 def decompose(
@@ -303,7 +229,7 @@ def decompose(
         raise InputError(f"{rule.name} loss has no tight form. Drop " + argument("tight") + ".")
     if floor is not None:
         rule.smooth(task, floor)
-    counts, weights = task.counts(given.sample_weight), task.weights(weights)
+    counts, weights = task.counts(given.sample_weight), task.members.weights(weights)
     parts, at_stake = _decomposition(task, rule, weights, counts, tight)
     sampling_noise = task.members.n**-0.5
     if ties == "smallest" and at_stake > max(sampling_noise, parts.ensemble_loss / 10):
@@ -337,7 +263,9 @@ def _decomposition(
     else:
         member_losses = means.member_losses
         member_loss = float(weights[weights > 0] @ member_losses[weights > 0])
-    _report_infinite_losses(task, loss, member_losses)
+    if names := [task.members.names[i] for i in np.flatnonzero(np.isinf(member_losses))]:
+        more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+        loss.report_infinite(", ".join(names[:5]) + more)
     ensemble_loss = float(means.ensemble_loss)
     best = int(np.where(np.isnan(member_losses), np.inf, member_losses).argmin())
     bound = loss.alpha * max(member_loss - diversity, 0.0)
@@ -361,9 +289,73 @@ def _decomposition(
         sample_diversity=sample_diversity,
         tie_share=float(means.tied) if loss.combines == "votes" else None,
         abstention_share=float(means.silent) if may_abstain else None,
-        _keys=tuple(task.members.keys or ()),
+        _names=task.members.keys or list(range(task.members.count)),
     )
     return parts, float(means.truth_tied)
+
+
+def _summed_up(
+    task: Task, loss: Loss, weights: Array, counts: Array, tight: bool
+) -> tuple[Figures, Array, Array]:
+    """The one pass over the samples, in threads. ``counts`` are their weights, or None.
+
+    Beside the mean figures, it gives each sample's mean and variance of the paper's f.
+    """
+    n = task.members.n
+    mean_terms = np.empty((n, task.members.width if loss.combines == "values" else 1))
+    variances = np.empty(n)
+    totals: list[Array] = [0] * len(Figures._fields)
+
+    def work(rows: slice) -> Figures:
+        block = task.block(rows)
+        block_counts = None if counts is None else counts[rows]
+        evidence = loss.evidence(block)
+        terms = loss.diversity_terms(block, evidence, weights, tight)
+        mean_terms[rows], variances[rows] = loss.mean_and_variance(terms, weights)
+        return _block_sums(task, block, evidence, loss, weights, block_counts)
+
+    def collect(sums: Figures) -> None:
+        for i, addend in enumerate(sums):
+            totals[i] = totals[i] + addend
+
+    _threads.for_each(work, task.parts(), collect, threaded=True, stage="Decomposing")
+    size = n if counts is None else counts.sum()
+    return Figures._make(each / size for each in totals), mean_terms, variances
+
+
+def _block_sums(
+    task: Task, block: TaskBlock, evidence: Array, loss: Loss, weights: Array, counts: Array
+) -> Figures:
+    def summed(x: Array) -> Array:
+        return 0.0 if x is None else total(x, counts)
+
+    by_member, present = loss.of_members(evidence), weights > 0
+    if present.sum() > 1:
+        ensemble = loss.ensemble_losses(evidence, weights, counts)
+    else:
+        alone = loss.of_ensemble(evidence, weights)
+        ensemble = EnsembleLosses(alone, np.where(present, np.inf, summed(alone)))
+    member_sums = summed(by_member)
+    # Where the ensemble's loss is infinite, so is every member's: they agree, and gain nothing.
+    finite = np.isfinite(ensemble.losses)
+    finite_sums = member_sums if finite.all() else summed(np.where(finite, by_member, 0))
+    gain = weights[present] @ finite_sums[present] - summed(np.where(finite, ensemble.losses, 0))
+    is_right = None
+    if isinstance(task, Probabilities):
+        mean = np.tensordot(weights.astype(block.outputs.dtype), block.outputs, 1)
+        is_right = winner(mean) == block.truth
+    return Figures(
+        member_losses=member_sums,
+        ensemble_loss=summed(ensemble.losses),
+        gain=gain,
+        loss_without=ensemble.without,
+        residual_products=loss.residual_products(block, evidence, counts),
+        right=summed(is_right),
+        tied=summed(ensemble.is_tied),
+        truth_tied=summed(ensemble.is_truth_tied),
+        votes=summed(block.voting),
+        silent=summed(None if block.voting is None else ~block.voting[present].any(axis=0)),
+    )
 
 
 def _effective_members(products: Array, weights: Array) -> float:
@@ -373,11 +365,3 @@ def _effective_members(products: Array, weights: Array) -> float:
     lengths = lengths + perfect
     cosines = products / lengths / lengths[:, None] + np.outer(perfect, perfect)
     return float(vendi(cosines, kernel="precomputed", weights=weights, method="dense"))
-
-
-def _report_infinite_losses(task: Task, loss: Loss, member_losses: Array) -> None:
-    names = [task.members.names[i] for i in np.flatnonzero(np.isinf(member_losses))]
-    if len(names) > 5:
-        loss.report_infinite(f"{', '.join(names[:5])} and {len(names) - 5:,} more")
-    elif names:
-        loss.report_infinite(", ".join(names))

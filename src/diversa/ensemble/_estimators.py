@@ -1,6 +1,6 @@
 """The members of fitted scikit-learn ensembles."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,9 +28,6 @@ class Pool:
     members: list[Member]
     #: The sorted labels, or None for regression.
     classes: Array
-
-    def only(self, kept: Array) -> "Pool":
-        return replace(self, members=[self.members[i] for i in kept])
 
     def predict(self, x: Any, *, probabilities: bool) -> Array:
         predict = self._probabilities if probabilities else self._values
@@ -174,16 +171,12 @@ def is_bagged(model: Any) -> bool:
     return isinstance(model, forests | extra_trees | bagging)
 
 
-def is_voting(model: Any) -> bool:
+def pool_of(model: Any) -> Pool:
     from sklearn.ensemble import VotingClassifier, VotingRegressor
 
-    return isinstance(model, VotingClassifier | VotingRegressor)
-
-
-def pool_of(model: Any) -> Pool:
     if isinstance(model, list | tuple):
         return _pool_of_list(without_names(model))
-    if not (is_bagged(model) or is_voting(model)):
+    if not (is_bagged(model) or isinstance(model, VotingClassifier | VotingRegressor)):
         raise InputError(
             f"a {type(model).__name__} is not an average or a vote of separate members, as a "
             "forest, a bagging or a voting ensemble is. Pass one of those, or a list of estimators."

@@ -79,7 +79,7 @@ def disagreement(
     given = unpacked(predictions, needs_labels=False)
     rule = losses.named(loss).with_vote_rules("smallest", given.abstain)
     task = rule.checked(given.predictions, None, given.classes)
-    weights = task.weights(weights)
+    weights = task.members.weights(weights)
     parts = [rule.disagreement(task.block(rows), weights) for rows in task.parts()]
     by_sample = np.concatenate(parts)
     if per_sample:

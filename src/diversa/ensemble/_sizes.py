@@ -13,7 +13,6 @@ from diversa._core._errors import InputError, message
 from diversa.ensemble import losses
 from diversa.ensemble._validation import jackknife_margin
 from diversa.ensemble.files._predictions import unpacked
-from diversa.ensemble.losses._base import subset_sizes
 
 # More members stop paying where doubling their number gains less than this share of the loss.
 _WORTHWHILE = 0.01
@@ -113,11 +112,7 @@ class SizeCurve(Tabular):
     def to_dict(self) -> dict[str, Any]:
         """The measured curve, and some predictions, ready for strict JSON."""
         predictions = [
-            {
-                "size": m,
-                "loss": self.predict(m),
-                "interval": for_json(np.array(self.interval(m))),
-            }
+            {"size": m, "loss": self.predict(m), "interval": for_json(np.array(self.interval(m)))}
             for m in self._shown()
         ]
         return {
@@ -207,7 +202,7 @@ def size_curve(
                 "pass a floor such as {--floor:0.001}."
             )
         )
-    sizes = subset_sizes(n_members)
+    sizes = _measured_sizes(n_members)
     measured, exact = rule.by_size(evidence, sizes)
     larger = _larger_sizes(n_members)
     predicted = np.maximum(rule.extrapolated(task, evidence, larger), 0)
@@ -217,6 +212,14 @@ def size_curve(
         without = [rule.extrapolated(task, evidence[groups != g], larger) for g in set(groups)]
         margins = jackknife_margin(without)
     return SizeCurve(rule.name, sizes, measured, exact, larger, predicted, margins)
+
+
+def _measured_sizes(members: int) -> Array:
+    """Every size up to 16, and from there sizes that grow by a quarter or so."""
+    if members <= 16:
+        return np.arange(1, members + 1)
+    larger = np.geomspace(16, members, 2 + int(3 * math.log2(members / 16))).round()
+    return np.union1d(np.arange(1, 16), larger.astype(int))
 
 
 def _larger_sizes(n_members: int) -> Array:

@@ -26,17 +26,52 @@ _migrations.restore_paths(__name__)
 
 
 class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
-    estimator: Any
-    keep: int | None
-    cv: Any
-    random_state: Any
-    metric: Any
     _default: Any
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        metric: Any = None,
+        keep: int | None = None,
+        cv: Any = 5,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.metric = metric
+        self.keep = keep
+        self.cv = cv
+        self.random_state = random_state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(_migrations.estimator_state(state))
 
-    def _fit(self, X: Any, y: Any, groups: Any, loss: str) -> None:
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Fit the members, and then their weights.
+
+        Parameters
+        ----------
+        X, y
+            The training samples, as the members take them, and a label or a target for each.
+        groups
+            A group per sample, for a ``cv`` such as ``GroupKFold``. Forests and bagging take none.
+
+        Returns
+        -------
+        Self
+            This estimator, fitted.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn.dummy import DummyClassifier
+        >>> from sklearn.naive_bayes import GaussianNB
+        >>> from diversa.sklearn import WeightedEnsembleClassifier
+        >>> model = WeightedEnsembleClassifier([DummyClassifier(), GaussianNB()], keep=1)
+        >>> model.fit(*load_iris(return_X_y=True)).estimators_
+        [GaussianNB()]
+        """
+        y, loss = self._target(y), self._loss()
         source, probabilities = self._seeded(), _takes_probabilities(loss)
         classes = getattr(self, "classes_", None)
         x, y = indexable(self._prepared(X, reset=True), y)
@@ -61,7 +96,7 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
         self.weights_ = ensemble.prune(
             outputs, y[rows], keep, loss=loss, metric=self.metric, mask=mask, classes=classes
         )
-        kept = pool.only(np.flatnonzero(self.weights_))
+        kept = Pool([pool.members[i] for i in np.flatnonzero(self.weights_)], pool.classes)
         # A fitted estimator is pickled, so it holds plain data in place of the pool.
         self.estimators_ = [member.estimator for member in kept.members]
         self._columns = [member.features for member in kept.members]
@@ -69,6 +104,10 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
         self._member_classes = kept.classes
         votes = losses.named(loss).combines == "votes"
         self._hides_probabilities = votes and _has_finer_probabilities(kept, x, len(y))
+        return self
+
+    def _target(self, y: Any) -> Array:
+        return column_or_1d(validate_data(self, y=y))
 
     def _source(self) -> Any:
         """The unfitted ensemble, or the list of unfitted members."""
@@ -92,8 +131,8 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
         if not _estimators.is_bagged(self._source()):
             if hasattr(X, "iloc"):
                 return validate_data(self, X, reset=reset, skip_check_array=True)
-            if _are_texts(X):
-                return X
+            if isinstance(X, list | tuple | np.ndarray) and len(X) and isinstance(X[0], str):
+                return X  # members that are pipelines may take a list of documents
         return _estimators.plain_array(self, X, reset=reset)
 
     def _out_of_fold(
@@ -179,48 +218,19 @@ class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: i
         cv: Any = 5,
         random_state: Any = None,
     ) -> None:
-        self.estimator = estimator
+        super().__init__(estimator, metric=metric, keep=keep, cv=cv, random_state=random_state)
         self.loss = loss
-        self.metric = metric
-        self.keep = keep
-        self.cv = cv
-        self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit the members, and then their weights.
-
-        Parameters
-        ----------
-        X, y
-            The training samples, as the members take them, and a label for each.
-        groups
-            A group per sample, for a ``cv`` such as ``GroupKFold``. Forests and bagging take none.
-
-        Returns
-        -------
-        WeightedEnsembleClassifier
-            This estimator, fitted.
-
-        Examples
-        --------
-        >>> from sklearn.datasets import load_iris
-        >>> from sklearn.dummy import DummyClassifier
-        >>> from sklearn.naive_bayes import GaussianNB
-        >>> from diversa.sklearn import WeightedEnsembleClassifier
-        >>> model = WeightedEnsembleClassifier([DummyClassifier(), GaussianNB()], keep=1)
-        >>> model.fit(*load_iris(return_X_y=True)).estimators_
-        [GaussianNB()]
-        """
+    def _target(self, y: Any) -> Array:
         suitable = [name for name, loss in losses.LOSSES.items() if loss.combines != "values"]
         if self.loss not in suitable:
             raise InputError(f"loss must be {' or '.join(suitable)}, not {self.loss!r}.")
-        y = _target(self, y)
+        y = super()._target(y)
         check_classification_targets(y)
         self.classes_ = np.unique(y)
         if len(self.classes_) < 2:
             raise InputError("y has only 1 class. A classifier needs at least two.")
-        self._fit(X, y, groups, self._loss())
-        return self
+        return y
 
     def _loss(self) -> str:
         kinds = () if self.metric is None else _metrics.named(self.metric).kinds
@@ -321,47 +331,11 @@ class WeightedEnsembleRegressor(RegressorMixin, _WeightedEnsemble):  # type: ign
 
     _default = RandomForestRegressor
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        metric: Any = None,
-        keep: int | None = None,
-        cv: Any = 5,
-        random_state: Any = None,
-    ) -> None:
-        self.estimator = estimator
-        self.metric = metric
-        self.keep = keep
-        self.cv = cv
-        self.random_state = random_state
+    def _target(self, y: Any) -> Array:
+        return super()._target(y).astype(np.float64)
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit the members, and then their weights.
-
-        Parameters
-        ----------
-        X, y
-            The training samples, as the members take them, and a target for each.
-        groups
-            A group per sample, for a ``cv`` such as ``GroupKFold``. Forests and bagging take none.
-
-        Returns
-        -------
-        WeightedEnsembleRegressor
-            This estimator, fitted.
-
-        Examples
-        --------
-        >>> from sklearn.datasets import load_diabetes
-        >>> from sklearn.linear_model import Lasso, Ridge
-        >>> from diversa.sklearn import WeightedEnsembleRegressor
-        >>> model = WeightedEnsembleRegressor([Ridge(0.1), Lasso(10)], keep=1)
-        >>> model.fit(*load_diabetes(return_X_y=True)).estimators_
-        [Ridge(alpha=0.1)]
-        """
-        self._fit(X, _target(self, y).astype(np.float64), groups, "squared")
-        return self
+    def _loss(self) -> str:
+        return "squared"
 
     def predict(self, X: Any) -> Array:
         """The weighted mean of the members' predictions.
@@ -410,12 +384,3 @@ def _has_finer_probabilities(pool: Pool, x: Any, n: int) -> bool:
     rows = np.arange(0, n, math.ceil(n / 32))
     p = pool.predict(_safe_indexing(x, rows), probabilities=True)
     return bool(np.mean(p.max(axis=2) < 1) > 0.1)
-
-
-def _target(estimator: Any, y: Any) -> Array:
-    return column_or_1d(validate_data(estimator, y=y))
-
-
-def _are_texts(X: Any) -> bool:
-    """Members that are pipelines may take a list of documents."""
-    return isinstance(X, list | tuple | np.ndarray) and len(X) > 0 and isinstance(X[0], str)

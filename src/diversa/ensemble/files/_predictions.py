@@ -18,11 +18,19 @@ from diversa._core._arrays import Array, to_numpy
 from diversa._core._errors import InputError, argument, message
 from diversa.data._reading import listing
 from diversa.ensemble.files._columns import Spellings, sums_to_one
-from diversa.ensemble.inputs._members import Members, check_row_order, checked_weights, in_one_order
+from diversa.ensemble.inputs._members import Members, check_row_order, in_one_order
 from diversa.ensemble.weights import _metrics
 from diversa.ensemble.weights._combination import OutputKind, winner
 from diversa.storage._atomic import FilePath, check_destination, replacing
 from diversa.storage._records import DELIMITERS, inert, save_rows
+
+COMBINED_SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
+WEIGHTS_SUFFIXES = (".csv", ".tsv", ".json", ".npy")
+_HEADER = ["member", "weight"]
+_SPLITS = re.compile(
+    r"oof|cv|val|valid|validation|holdout|dev|train|test|new|sub|submission"
+    r"|preds?|predictions?|probas?|probs"
+)
 
 
 class Headings(NamedTuple):
@@ -225,7 +233,7 @@ class Predictions:
         """
         path = os.fspath(path)
         check_destination(path, self._paths, WEIGHTS_SUFFIXES)
-        shares = checked_weights(weights, Members(self.by_member, None))
+        shares = Members(self.by_member, None).weights(weights)
         _save_weights(path, dict(zip(self.members, shares.tolist(), strict=True)))
 
     def read_weights(self, path: FilePath) -> Array:
@@ -254,7 +262,7 @@ class Predictions:
         array([0.75, 0.25])
         """
         weights = _load_weights(os.fspath(path), self.members)
-        return checked_weights(weights, Members(self.by_member, None))
+        return Members(self.by_member, None).weights(weights)
 
 
 class Arguments(NamedTuple):
@@ -305,7 +313,7 @@ def unpacked(
     return Arguments(predictions, y, classes, sample_weight, mask, groups, abstain)
 
 
-def _inferred_loss(predictions: Any, y: Array, kinds: Sequence[OutputKind] = ()) -> tuple[str, str]:
+def _inferred_loss(predictions: Any, y: Array, kinds: Sequence[OutputKind]) -> tuple[str, str]:
     """The loss's name, and the reason. ``kinds`` are the predictions that the metric can judge."""
     members = Members(predictions, None if y is None else len(y))
     if list(kinds) == ["values"]:
@@ -348,9 +356,6 @@ def _without_labels(members: Members) -> tuple[str, str]:
     return "zero_one", "the members give labels"
 
 
-COMBINED_SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
-
-
 def _save_combined(path: str, ids: dict[str, Array], names: list[str], combined: Array) -> None:
     """Write the ids, unless it is a .npy file, and ``combined`` under the headings ``names``.
 
@@ -372,10 +377,6 @@ def _save_combined(path: str, ids: dict[str, Array], names: list[str], combined:
             import pyarrow.parquet as pq
 
             pq.write_table(pa.table(list(map(pa.array, columns)), names=headings), file)
-
-
-WEIGHTS_SUFFIXES = (".csv", ".tsv", ".json", ".npy")
-_HEADER = ["member", "weight"]
 
 
 def _save_weights(path: str, weights: dict[str, float]) -> None:
@@ -438,12 +439,6 @@ def _saved_weights(path: str, suffix: str) -> dict[str, float] | list[float]:
     if len(weights) < len(rows):
         raise ValueError
     return weights
-
-
-_SPLITS = re.compile(
-    r"oof|cv|val|valid|validation|holdout|dev|train|test|new|sub|submission"
-    r"|preds?|predictions?|probas?|probs"
-)
 
 
 def counterparts(names: Iterable[str], others: Iterable[str]) -> dict[str, str]:

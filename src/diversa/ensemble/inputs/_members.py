@@ -16,6 +16,12 @@ from diversa._core._labels import is_reordered, plain_spelling
 from diversa.data.tables._keys import join_by_index, keyed_by_index
 
 _LAYOUT = "members x samples, or members x samples x classes"
+# What a missing value becomes as text. The second kind may also be a class's name.
+_MISSING = {"", "nan", "<na>", "nat"}
+_MAYBE_MISSING = {"none", "null", "na", "n/a", "#n/a", "?"}
+_NUMBER = re.compile(r"\+?(-?)0*(\d+)(?:\.0*|(\.\d*[1-9])0*)?")
+# The check of how classes are numbered looks at about this many samples.
+_SAMPLES = 128
 
 
 class Members:
@@ -80,6 +86,33 @@ class Members:
                 if kind == "f" and (np.abs(np.modf(to_numpy(array))[0]) > 0).any():
                     return True
         return False
+
+    def weights(self, given: Any) -> Array:
+        """One weight per member, scaled to sum to 1. None gives equal weights."""
+        count = self.count
+        if given is None:
+            return np.full(count, 1 / count)
+        if hasattr(given, "keys"):  # a dict or a Series goes by the members' names
+            keys, positions = self.keys, list(range(count))
+            if keys and set(given.keys()) == set(keys):
+                given = [given[key] for key in keys]
+            elif isinstance(given, Mapping) or (keys and list(given.keys()) != positions):
+                raise InputError(
+                    "weights has other names than the members. Pass predictions as a dict with "
+                    "the same keys, or weights as a list."
+                )
+            elif set(given.keys()) == set(positions) and list(given.keys()) != positions:
+                raise InputError(
+                    "weights is indexed by the members' positions, but in another order. Pass "
+                    "weights.sort_index(), or weights.to_numpy() if its order is the members'."
+                )
+        weights = to_numpy(_checks.amounts(given, "weights"))
+        if weights.shape != (count,):
+            raise InputError(
+                f"weights has shape {weights.shape}, but there are {count:,} members. "
+                "Pass one weight per member."
+            )
+        return _checks.proportions(weights, "weights")
 
     def error_at(self, bad: Array, block: Array, rows: slice, fix: str) -> InputError:
         """An error that names the first entry of the block where ``bad`` is true."""
@@ -186,34 +219,6 @@ def _by_name(per_member: Any, noun: str) -> dict[Any, Any]:
     return {f"{noun} {key!r}": value for key, value in per_member.items()}
 
 
-def checked_weights(given: Any, members: Members) -> Array:
-    """One weight per member, scaled to sum to 1. None gives equal weights."""
-    count = members.count
-    if given is None:
-        return np.full(count, 1 / count)
-    if hasattr(given, "keys"):  # a dict or a Series goes by the members' names
-        keys, positions = members.keys, list(range(count))
-        if keys and set(given.keys()) == set(keys):
-            given = [given[key] for key in keys]
-        elif isinstance(given, Mapping) or (keys and list(given.keys()) != positions):
-            raise InputError(
-                "weights has other names than the members. Pass predictions as a dict with "
-                "the same keys, or weights as a list."
-            )
-        elif set(given.keys()) == set(positions) and list(given.keys()) != positions:
-            raise InputError(
-                "weights is indexed by the members' positions, but in another order. Pass "
-                "weights.sort_index(), or weights.to_numpy() if its order is the members'."
-            )
-    weights = to_numpy(_checks.amounts(given, "weights"))
-    if weights.shape != (count,):
-        raise InputError(
-            f"weights has shape {weights.shape}, but there are {count:,} members. "
-            "Pass one weight per member."
-        )
-    return _checks.proportions(weights, "weights")
-
-
 def as_array(data: Any, name: str) -> Array:
     """Numbers or text, as an array or a tensor."""
     if is_tensor(data):
@@ -279,12 +284,6 @@ def _by_column(frames: Any) -> tuple[list[Any], list[Any] | None]:
     check_class_columns([frame.columns for frame in frames])
     columns = list(dict.fromkeys(column for frame in frames for column in frame.columns))
     return [frame.reindex(columns=columns, fill_value=0.0) for frame in frames], columns
-
-
-# What a missing value becomes as text. The second kind may also be a class's name.
-_MISSING = {"", "nan", "<na>", "nat"}
-_MAYBE_MISSING = {"none", "null", "na", "n/a", "#n/a", "?"}
-_NUMBER = re.compile(r"\+?(-?)0*(\d+)(?:\.0*|(\.\d*[1-9])0*)?")
 
 
 def check_text_labels(labels: dict[str, Array], declared: set[Any], *, has_truth: bool) -> None:
@@ -375,10 +374,6 @@ def _missing(label: str, name: str, array: Array) -> InputError:
         "which stands for a missing value. Fill it in, or remove the sample. "
         + message("If it is a class, list the classes in {--classes}.")
     )
-
-
-# The check of how classes are numbered looks at about this many samples.
-_SAMPLES = 128
 
 
 def check_numbering(members: Members, y: Array, declared: set[Any]) -> None:

@@ -16,7 +16,6 @@ from diversa.ensemble.inputs._members import (
     as_array,
     check_numbering,
     check_text_labels,
-    checked_weights,
     other_spelling,
 )
 
@@ -55,9 +54,6 @@ class Task:
     def class_shares(self) -> Array:
         """The share of the samples in each class that y has."""
         return np.unique_counts(self.y).counts / len(self.y)
-
-    def weights(self, given: Any) -> Array:
-        return checked_weights(given, self.members)
 
     def mask(self, given: Any) -> Array:
         """The user's mask, checked: members x samples, true where a sample is held out."""
@@ -169,7 +165,7 @@ class Votes(Task):
             check_numbering(members, self.y, declared)
 
     def block(self, rows: slice) -> TaskBlock:
-        labels = self.members.block(rows)[:, :, 0]
+        labels = self.labels(rows)
         self.members.check_finite(labels, rows)
         voting = None if self.voting is None else self.voting[:, rows]
         if self.y is None:

@@ -10,7 +10,6 @@ A ``mask`` is members x samples, true where the member did not train on the samp
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from itertools import combinations
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -28,6 +27,10 @@ from diversa.ensemble.weights._combination import (
     total,
 )
 from diversa.ensemble.weights._objectives import Objective
+
+# About this many predictions are drawn for each size.
+_DRAWS = 2**24
+_MOST_ROUNDS = 256
 
 
 class BoundingOption(NamedTuple):
@@ -135,8 +138,26 @@ class Loss(ABC):
         return EnsembleLosses(self.of_ensemble(evidence, weights), without)
 
     def by_size(self, evidence: Array, sizes: Array) -> tuple[Array, bool]:
-        """The mean loss of the subsets of each size, and whether that is exact."""
-        return mean_losses(self.of_ensemble, evidence, sizes)
+        """The mean loss of the subsets of each size, and whether every subset was tried."""
+        m, n = evidence.shape[:2]
+        rounds = min(max(_DRAWS // evidence.size, 1), _MOST_ROUNDS)
+
+        def loss(subset: Array) -> float:
+            equal = np.full(len(subset), 1 / len(subset))
+            parts = (self.of_ensemble(subset[:, rows], equal).sum() for rows in slices(n, 2**14))
+            return float(sum(parts) / n)
+
+        sums = np.zeros(len(sizes))
+        is_drawn = np.array([math.comb(m, size) > rounds for size in sizes])
+        for i in np.flatnonzero(~is_drawn):
+            sums[i] = np.mean([loss(evidence[[*few]]) for few in combinations(range(m), sizes[i])])
+        rng = np.random.default_rng(0)
+        for _ in range(rounds if is_drawn.any() else 0):
+            # Each sample draws members of its own, so that the luck of the draw averages out.
+            order = rng.permuted(np.broadcast_to(np.arange(m, dtype=np.int32), (n, m)), axis=1)
+            shuffled = evidence[order.T, np.arange(n)]
+            sums[is_drawn] += [loss(shuffled[:size]) / rounds for size in sizes[is_drawn]]
+        return sums, not is_drawn.any()
 
     def extrapolated(self, task: Task, evidence: Array, sizes: Array) -> Array:
         """The expected loss of more members of the same kind, for a convex loss.
@@ -199,7 +220,7 @@ class Loss(ABC):
         """The evidence for a certificate. ``limit`` is the value of this loss's option."""
 
     def _covariance(self, task: Task) -> Array:
-        weights, n = task.weights(None), task.members.n
+        weights, n = task.members.weights(None), task.members.n
         origin: Array = None
         sums: Array = 0
         products: Array = 0
@@ -251,10 +272,10 @@ def mean_and_variance(f: Array, weights: Array) -> tuple[Array, Array]:
 
 def likelihood_scale(mean_ratio: Array, tight: bool) -> Array:
     """The factor that turns p / max p into cross-entropy's f. ``mean_ratio`` is E p / max p."""
-    return curvature(mean_ratio) ** 0.5 if tight else 0.5**0.5
+    return _curvature(mean_ratio) ** 0.5 if tight else 0.5**0.5
 
 
-def curvature(mean_ratio: Array) -> Array:
+def _curvature(mean_ratio: Array) -> Array:
     """The factor h of the tight cross-entropy form (Masegosa 2020), from x = E p / max p.
 
     With u = 1 - x it is (ln x + u / x) / u^2. That cancels as u nears 0, where its series,
@@ -265,41 +286,3 @@ def curvature(mean_ratio: Array) -> Array:
     series = sum((k - 1) / k * u ** (k - 2) for k in range(2, 14))
     x = xp.where(u < 0.05, 0.5, mean_ratio)
     return xp.where(u < 0.05, series, (xp.log(x) + (1 - x) / x) / (1 - x) ** 2)
-
-
-# About this many predictions are drawn for each size.
-_DRAWS = 2**24
-_MOST_ROUNDS = 256
-
-
-def subset_sizes(members: int) -> Array:
-    """Every size up to 16, and from there sizes that grow by a quarter or so."""
-    if members <= 16:
-        return np.arange(1, members + 1)
-    larger = np.geomspace(16, members, 2 + int(3 * math.log2(members / 16))).round()
-    return np.union1d(np.arange(1, 16), larger.astype(int))
-
-
-def mean_losses(
-    of_ensemble: Callable[[Array, Array], Array], evidence: Array, sizes: Array
-) -> tuple[Array, bool]:
-    """The mean loss of the subsets of each size, and whether every subset was tried."""
-    m, n = evidence.shape[:2]
-    rounds = min(max(_DRAWS // evidence.size, 1), _MOST_ROUNDS)
-
-    def loss(subset: Array) -> float:
-        equal = np.full(len(subset), 1 / len(subset))
-        parts = (of_ensemble(subset[:, rows], equal).sum() for rows in slices(n, 2**14))
-        return float(sum(parts) / n)
-
-    sums = np.zeros(len(sizes))
-    is_drawn = np.array([math.comb(m, size) > rounds for size in sizes])
-    for i in np.flatnonzero(~is_drawn):
-        sums[i] = np.mean([loss(evidence[[*kept]]) for kept in combinations(range(m), sizes[i])])
-    rng = np.random.default_rng(0)
-    for _ in range(rounds if is_drawn.any() else 0):
-        # Each sample draws members of its own, so that the luck of the draw averages out.
-        order = rng.permuted(np.broadcast_to(np.arange(m, dtype=np.int32), (n, m)), axis=1)
-        shuffled = evidence[order.T, np.arange(n)]
-        sums[is_drawn] += [loss(shuffled[:size]) / rounds for size in sizes[is_drawn]]
-    return sums, not is_drawn.any()

@@ -1,4 +1,4 @@
-"""Zero-one loss, of the members' weighted vote."""
+"""Zero-one loss, of the members' weighted vote, and a model of it for more voters."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -27,6 +27,16 @@ from diversa.ensemble.weights._combination import (
 )
 from diversa.ensemble.weights._objectives import Objective, TandemBound, pair_losses
 
+# The evidence of an abstention.
+_ABSTAINS = np.iinfo(np.int32).min
+# The urns' concentrations: from wrong votes that all go to one rival, to ones that scatter.
+_SCATTERS = np.array([0.02, 0.1, 0.4, 2])
+_MOST_VOTERS = 512
+_MOST_SAMPLES = 20_000
+_URNS = 1000
+# Stopping early keeps the mixture smooth.
+_EM_STEPS = 100
+
 
 def _ratio(top: Array, bottom: Array, b: Array, c: Array) -> Array:
     """Divide, and take 0 / 0 as 1 for members with the same errors and as 0 for others."""
@@ -35,7 +45,7 @@ def _ratio(top: Array, bottom: Array, b: Array, c: Array) -> Array:
 
 # How two members' errors relate (Kuncheva and Whitaker 2003), from the counts of samples where both
 # are right (a), where just one is (b and c), and where both are wrong (d).
-MEASURES: dict[str, Callable[[Array, Array, Array, Array], Array]] = {
+_MEASURES: dict[str, Callable[[Array, Array, Array, Array], Array]] = {
     "disagreement": lambda a, b, c, d: (b + c) / (a + b + c + d),
     "double_fault": lambda a, b, c, d: d / (a + b + c + d),
     "q_statistic": lambda a, b, c, d: _ratio(a * d - b * c, a * d + b * c, b, c),
@@ -49,10 +59,6 @@ MEASURES: dict[str, Callable[[Array, Array, Array, Array], Array]] = {
 }
 
 
-# The evidence of an abstention.
-_ABSTAINS = np.iinfo(np.int32).min
-
-
 @registered
 class ZeroOne(Loss):
     """The evidence is each label's code minus the true one: 0 where the member is right."""
@@ -63,7 +69,7 @@ class ZeroOne(Loss):
     alpha = 4
     first_order_factor = 2
     combines = "votes"
-    pairwise_measures = tuple(MEASURES)
+    pairwise_measures = tuple(_MEASURES)
 
     def task(self, members: Members, y: Array, classes: Any) -> Task:
         if members.width > 1 or members.has_fractions():
@@ -122,7 +128,7 @@ class ZeroOne(Loss):
     def extrapolated(self, task: Task, evidence: Array, sizes: Array) -> Array:
         """The measured error plus the modelled change. Ties are split, as more voters tie less."""
         n_members, classes = len(evidence), len(task.class_shares())
-        modeled = errors_by_size(evidence, classes, np.append(float(n_members), sizes))
+        modeled = _errors_by_size(evidence, classes, np.append(float(n_members), sizes))
         (measured,), _ = GeneralVote(True, None).by_size(evidence, np.array([n_members]))
         return measured + modeled[1:] - modeled[0]
 
@@ -179,7 +185,7 @@ class ZeroOne(Loss):
         only_second_wrong = both_wrong.diagonal() - both_wrong
         only_first_wrong = only_second_wrong.T
         both_right = task.members.n - only_second_wrong - only_first_wrong - both_wrong
-        return MEASURES[measure](both_right, only_second_wrong, only_first_wrong, both_wrong)
+        return _MEASURES[measure](both_right, only_second_wrong, only_first_wrong, both_wrong)
 
     def pair_sums(self, evidence: Array, mask: Array) -> Array:
         """The pair loss is 1 where both err."""
@@ -333,16 +339,7 @@ def _with_zeros_below(x: Array) -> Array:
     return np.concatenate([x, np.zeros_like(x[:1])])
 
 
-# The urns' concentrations: from wrong votes that all go to one rival, to ones that scatter.
-_SCATTERS = np.array([0.02, 0.1, 0.4, 2])
-_MOST_VOTERS = 512
-_MOST_SAMPLES = 20_000
-_URNS = 1000
-# Stopping early keeps the mixture smooth.
-_EM_STEPS = 100
-
-
-def errors_by_size(evidence: Array, classes: int, sizes: Array) -> Array:
+def _errors_by_size(evidence: Array, classes: int, sizes: Array) -> Array:
     """The modelled error of the vote at each size, with ties split.
 
     A curve a + b/m fitted to few voters misses how much weak ones still gain, so the votes are

@@ -13,6 +13,13 @@ import numpy as np
 
 from diversa._core._arrays import Array, slices
 
+OutputKind = Literal["values", "probabilities", "votes"]
+# Weights that are equal on paper, such as 0.1 + 0.2 and 0.3, must tie.
+TIE = 1e-12
+# With a mask, this much weight goes to a stand-in, which predicts where no weighted member may.
+_STAND_IN = 1e-3
+_BINS = 10
+
 
 def gram(x: Array, counts: Array = None) -> Array:
     """The inner products between members, in float64. Counts in one block are exact in float32."""
@@ -52,10 +59,6 @@ def mix_of_others(x: Array, weights: Array) -> Array:
     return others(weights * x) / others(weights)
 
 
-# Weights that are equal on paper, such as 0.1 + 0.2 and 0.3, must tie.
-TIE = 1e-12
-
-
 def tally(codes: Array, weights: Array, classes: int) -> Array:
     """The weight behind each class, as samples x classes. Weights may differ by sample."""
     n = codes.shape[1]
@@ -73,6 +76,18 @@ def leaders(votes: Array) -> Array:
 def winner(votes: Array) -> Array:
     """The class with the most weight, and the smallest of those that tie."""
     return np.argmax(leaders(votes), axis=1)
+
+
+def winners(scores: Array) -> Array:
+    """Each sample's class: the smallest of those that tie, and -1 where nobody votes."""
+    top = scores.max(axis=0)
+    chosen = np.zeros(scores.shape[1], np.int32)
+    is_open = np.ones(scores.shape[1], bool)
+    for row in scores[:-1]:  # far faster than argmax, which works across the long axis
+        is_open &= row < top - TIE
+        chosen += is_open
+    chosen[top <= TIE] = -1
+    return chosen
 
 
 def ballots(codes: Array, weights: Array) -> Iterator[tuple[slice, Array, Array]]:
@@ -127,12 +142,6 @@ def agreements(codes: Array, counts: Array = None) -> Array:
     return agreed + agreed.T + n * np.eye(m)
 
 
-OutputKind = Literal["values", "probabilities", "votes"]
-
-# With a mask, this much weight goes to a stand-in, which predicts where no weighted member may.
-_STAND_IN = 1e-3
-
-
 @dataclass(frozen=True, eq=False)
 class Combination:
     """The combined prediction as a function of the weights, for metrics to judge.
@@ -180,13 +189,9 @@ class Combination:
         return (np.arange(self.width)[:, None] == self.truth).astype(self._precision)
 
     def of_samples(self, rows: Array) -> Self:
-        def part(x: Array) -> Array:
-            return None if x is None else np.take(x, rows, axis=-1)
-
-        arrays = {
-            name: part(getattr(self, name)) for name in ("outputs", "truth", "counts", "mask")
-        }
-        return replace(self, y=self.y[rows], **arrays)
+        arrays = {name: getattr(self, name) for name in ("outputs", "truth", "counts", "mask")}
+        parts = {name: np.take(x, rows, axis=-1) for name, x in arrays.items() if x is not None}
+        return replace(self, y=self.y[rows], **parts)
 
     def of_members(self, members: tuple[int, ...]) -> Self:
         if members == tuple(range(len(self))):
@@ -204,6 +209,9 @@ class Combination:
 
     def scores(self, weights: Array) -> Array:
         return self._scores(self._sums(weights), self._totals(weights))
+
+    def equal_scores(self) -> Array:
+        return self.scores(np.full(len(self), 1 / len(self)))
 
     def held_out_scores(self, weights: Array) -> tuple[Array, Array]:
         """The scores from the members that held each sample out, and which samples have any."""
@@ -229,10 +237,8 @@ class Combination:
             moved = row.reshape(sums.shape)
             if step != 1:
                 moved = (1 - step) * sums + step * moved
-            if totals is None:
-                yield self._scores(moved, None)
-            else:
-                yield self._scores(moved, (1 - step) * totals + step * self.mask[member])
+            shifted = None if totals is None else (1 - step) * totals + step * self.mask[member]
+            yield self._scores(moved, shifted)
 
     def _scores(self, sums: Array, totals: Array) -> Array:
         if totals is not None:
@@ -280,21 +286,6 @@ class Combination:
         chosen = (np.random.default_rng(0).random(self.mask.shape) + self.mask).argmax(axis=0)
         outputs = self.outputs[chosen, ..., np.arange(self.n)].T
         return np.arange(self.width)[:, None] == outputs if self.kind == "votes" else outputs
-
-
-def winners(scores: Array) -> Array:
-    """Each sample's class: the smallest of those that tie, and -1 where nobody votes."""
-    top = scores.max(axis=0)
-    chosen = np.zeros(scores.shape[1], np.int32)
-    is_open = np.ones(scores.shape[1], bool)
-    for row in scores[:-1]:  # far faster than argmax, which works across the long axis
-        is_open &= row < top - TIE
-        chosen += is_open
-    chosen[top <= TIE] = -1
-    return chosen
-
-
-_BINS = 10
 
 
 class Reliability(NamedTuple):

@@ -1,4 +1,4 @@
-"""The metrics that weights can be fitted for. Each gives its value, and an objective to fit."""
+"""The metrics that weights can be fitted for, and the searches for those that are not convex."""
 
 import inspect
 import math
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diversa._core._arrays import Array
-from diversa._core._errors import InputError, argument, message, warn
+from diversa._core._errors import InputError, argument, warn
 from diversa.ensemble.weights._combination import Combination, OutputKind, winners
 from diversa.ensemble.weights._objectives import (
     LeastAbsolute,
@@ -37,130 +37,6 @@ _SCALE = 1000
 _GREEDY_SAMPLES = 5000
 _GREEDY_STEPS = 25
 _FINE_STEPS = 40
-
-
-class _Candidate(NamedTuple):
-    cost: float
-    weights: Array
-
-
-class _MetricSearch(Objective):
-    """Weights for a metric that is not convex. No search can prove that it found the best."""
-
-    def __init__(self, combination: Combination, cost: Cost) -> None:
-        self.pool_size, self._blend, self._cost = len(combination), combination, cost
-
-    def screening_costs(self, fit: Solution, share: float) -> Array:
-        weights = np.zeros(self.pool_size)
-        weights[list(fit.members)] = fit.weights
-        return self._costs(self._blend, weights, np.full(self.pool_size, share))
-
-    def _costs(self, combination: Combination, weights: Array, steps: Array) -> Array:
-        """For each member, the cost after its step from these weights towards it."""
-        return np.array(
-            [self._cost(combination, scores) for scores in combination.moves(weights, steps)]
-        )
-
-    def _judged(self, combination: Combination, weights: Array) -> _Candidate:
-        return _Candidate(self._cost(combination, combination.scores(weights)), weights)
-
-    def _selected(self, combination: Combination) -> Array:
-        """The best stage of greedy selection with replacement (Caruana et al. 2004)."""
-        m, stages = len(combination), []
-        weights = np.full(m, 1 / m)
-        for size in range(1, _GREEDY_STEPS + 1):
-            costs = self._costs(combination, weights, np.full(m, 1 / size))
-            weights = (1 - 1 / size) * weights + np.eye(m)[costs.argmin()] / size
-            stages.append(_Candidate(costs.min(), weights))
-        return _best(stages).weights
-
-
-class SmoothedSearch(_MetricSearch):
-    """Descend a smooth surrogate of the metric, and keep the result unless a simpler one is better.
-
-    The simpler ones are equal weights, the best member and greedy selection. The last can win on
-    few samples, or among a few voters, where small changes move no vote and the surrogate is flat.
-    """
-
-    def __init__(self, combination: Combination, cost: Cost, surrogate: Surrogate) -> None:
-        super().__init__(combination, cost)
-        self._surrogate = surrogate
-
-    def fit(self, members: tuple[int, ...]) -> Solution:
-        combination, m = self._blend.of_members(members), len(members)
-        equal = self._judged(combination, np.full(m, 1 / m))
-        if m == 1:
-            return Solution(equal.cost, members, equal.weights)
-        smooth = self._judged(combination, self._descended(combination, equal.weights))
-        subsample = combination.of_samples(
-            np.arange(0, combination.n, math.ceil(combination.n / _GREEDY_SAMPLES))
-        )
-        greedy = self._judged(combination, self._selected(subsample))
-        best_member = self._costs(combination, equal.weights, np.ones(m)).argmin()
-        candidates = [smooth, equal, greedy, self._judged(combination, np.eye(m)[best_member])]
-        if greedy.cost < smooth.cost:
-            start = 0.8 * greedy.weights + 0.2 * equal.weights
-            candidates.insert(1, self._judged(combination, self._descended(combination, start)))
-        best = _best(candidates)
-        return Solution(best.cost, members, best.weights)
-
-    def _descended(self, combination: Combination, start: Array) -> Array:
-        penalty = _KL_PENALTY * (combination.shares @ combination.shares)
-
-        def smooth(weights: Array) -> tuple[float, Array]:
-            scores, logs = combination.scores(weights), np.log(weights * len(weights))
-            value, slope = self._surrogate(scores)
-            gradient = combination.gradient(weights, scores, slope)
-            value += penalty * weights @ logs
-            return _SCALE * value, _SCALE * (gradient + penalty * logs)
-
-        _, weights = minimize_over_softmax(smooth, start, maxiter=_ITERATIONS, ftol=1e-5)
-        weights[weights < 1e-4 * weights.max()] = 0  # a softmax never quite drops a member
-        return weights / weights.sum()
-
-
-class GreedySearch(_MetricSearch):
-    """Greedy selection, and then ever smaller steps towards members and away from them."""
-
-    def fit(self, members: tuple[int, ...]) -> Solution:
-        combination, m = self._blend.of_members(members), len(members)
-        best, step = self._judged(combination, np.full(m, 1 / m)), 1 / 16
-        if m == 1:
-            return Solution(best.cost, members, best.weights)
-        best = _best([best, self._judged(combination, self._selected(combination))])
-        for _ in range(_FINE_STEPS):
-            moved = _best(self._neighbors(combination, best, step))
-            if moved.cost < best.cost - 1e-12 * abs(best.cost):
-                best = moved
-            elif (step := step / 2) < 1 / 512:
-                break
-        return Solution(best.cost, members, best.weights)
-
-    def _neighbors(
-        self, combination: Combination, start: _Candidate, step: float
-    ) -> list[_Candidate]:
-        """The weights after the single best step, and after all helpful steps at three lengths."""
-        weights, m = start.weights, len(combination)
-        # A step away from a member ends where its weight is 0.
-        room = np.divide(weights, 1 - weights, out=np.zeros(m), where=weights < 1 - 1e-9)
-        both_ways = np.stack([np.full(m, step), -np.minimum(room, step)])
-        costs = np.stack([self._costs(combination, weights, steps) for steps in both_ways])
-        steps = both_ways[costs.argmin(axis=0), np.arange(m)]
-        gains = start.cost - costs.min(axis=0)
-        single, together = steps * np.eye(m)[gains.argmax()], steps * (gains > 0)
-        neighbors = []
-        for taken in (single, together, together / 2, together / 4):
-            moved = (1 - taken.sum()) * weights + taken
-            moved[moved < 1e-12] = 0
-            neighbors.append(self._judged(combination, moved / moved.sum()))
-        return neighbors
-
-
-def _best(candidates: list[_Candidate]) -> _Candidate:
-    """The candidate of the lowest cost. The first wins a tie."""
-    return min(candidates, key=lambda candidate: candidate.cost)
-
-
 # Accuracy and F1 are smoothed by a softmax at this temperature. A class that leads by this much
 # in probability, or in its share of the vote, counts as 73% won.
 _TEMPERATURE = 0.03
@@ -206,12 +82,7 @@ class MeanAbsoluteError(Metric):
             if combination.counts is not None:
                 residuals *= combination.counts
             return LeastAbsolute(residuals.reshape(len(combination), -1))
-        scale = (
-            self.value(
-                combination, combination.scores(np.full(len(combination), 1 / len(combination)))
-            )
-            or 1
-        )
+        scale = self.value(combination, combination.equal_scores()) or 1
 
         def pseudo_huber(scores: Array) -> tuple[float, Array]:
             errors = (scores - combination.truth) / scale
@@ -258,15 +129,13 @@ class LogLoss(Metric):
         return float(-np.log(p.clip(np.finfo(float).eps, 1)) @ combination.shares)
 
     def objective(self, combination: Combination) -> Objective:
-        if (
-            combination.width == 2
-        ):  # the true class has p if it is the second, and |p - 1| if the first
+        if combination.width == 2:
+            # The true class has p if it is the second, and |p - 1| if the first.
             p = np.subtract(combination.outputs[:, 0], combination.truth == 0, dtype=np.float64)
             np.abs(p, out=p)
         else:
-            p = np.ascontiguousarray(
-                combination.outputs[:, combination.truth, np.arange(combination.n)], np.float64
-            )
+            p = combination.outputs[:, combination.truth, np.arange(combination.n)]
+            p = np.ascontiguousarray(p, np.float64)
         return Likelihood(p, combination.mask, combination.counts)
 
 
@@ -295,12 +164,10 @@ class MacroF1(Metric):
     is_higher_better = True
 
     def value(self, combination: Combination, scores: Array) -> float:
+        truth, shares, width = combination.truth, combination.shares, combination.width
         chosen = winners(scores)
-        hits = np.bincount(
-            combination.truth, combination.shares * (chosen == combination.truth), combination.width
-        )
-        sizes = np.bincount(chosen + 1, combination.shares, combination.width + 1)[1:]
-        sizes += np.bincount(combination.truth, combination.shares, combination.width)
+        hits = np.bincount(truth, shares * (chosen == truth), width)
+        sizes = np.bincount(chosen + 1, shares, width + 1)[1:] + np.bincount(truth, shares, width)
         return float(np.mean(2 * hits[sizes > 0] / sizes[sizes > 0]))
 
     def objective(self, combination: Combination) -> Objective:
@@ -349,7 +216,7 @@ class RocAuc(Metric):
         rankings = self._one_against_rest(combination)
         low = combination.outputs.min()
         spacing = float(combination.outputs.max() - low) / (_BINS - 1) or 1
-        equal = combination.scores(np.full(len(combination), 1 / len(combination)))
+        equal = combination.equal_scores()
         deviation = equal[-combination.outputs.shape[1] :].std(axis=1).mean()
         steps = np.arange(_BINS + 1) / max(_RANK_TEMPERATURE * deviation / spacing, 1)
         misorders = expit(steps - steps[:, None]) / max(len(rankings), 1)
@@ -399,9 +266,7 @@ class FunctionMetric(Metric):
                 f"the metric {self.name} would ignore the samples' weights. Give it a parameter "
                 "sample_weight, or drop them."
             )
-        usual = self.value(
-            combination, combination.scores(np.full(len(combination), 1 / len(combination)))
-        )
+        usual = self.value(combination, combination.equal_scores())
         if math.isnan(usual):
             raise InputError(f"the metric {self.name} gives NaN at equal weights. Correct it.")
         with warnings.catch_warnings(action="ignore"):  # such as for the logarithm of 0
@@ -427,18 +292,8 @@ class FunctionMetric(Metric):
         return GreedySearch(combination, self.cost)
 
 
-METRICS: dict[str, Metric] = {
-    metric.name: metric
-    for metric in (
-        MeanAbsoluteError(),
-        RootMeanSquaredError(),
-        Accuracy(),
-        RocAuc(),
-        LogLoss(),
-        MacroF1(),
-        Brier(),
-    )
-}
+_KNOWN = (MeanAbsoluteError, RootMeanSquaredError, Accuracy, RocAuc, LogLoss, MacroF1, Brier)
+METRICS: dict[str, Metric] = {metric.name: metric() for metric in _KNOWN}
 
 
 def named(metric: Any) -> Metric:
@@ -446,22 +301,16 @@ def named(metric: Any) -> Metric:
         return FunctionMetric(metric)
     if not isinstance(metric, str) or metric not in METRICS:
         raise InputError(
-            argument("metric")
-            + message(
-                " must be one of {names}, or a function of (y, combined), not {metric!r}.",
-                names=", ".join(METRICS),
-                metric=metric,
-            )
+            argument("metric") + f" must be one of {', '.join(METRICS)}, or a function of "
+            f"(y, combined), not {metric!r}."
         )
     return METRICS[metric]
 
 
 def _least_squares(combination: Combination) -> Objective:
     residuals = combination.outputs - combination.targets[-combination.outputs.shape[1] :]
-    by_sample = residuals.transpose(0, 2, 1)
-    return LeastSquares(
-        pair_losses(residual_pair_sums, by_sample, combination.mask, combination.counts)
-    )
+    by_sample, mask = residuals.transpose(0, 2, 1), combination.mask
+    return LeastSquares(pair_losses(residual_pair_sums, by_sample, mask, combination.counts))
 
 
 def _through_soft_wins(function: Surrogate, scores: Array) -> tuple[float, Array]:
@@ -484,3 +333,123 @@ def _histogram(bins: Array, above: Array, shares: Array) -> Array:
 def _takes_sample_weight(function: Callable[..., Any]) -> bool:
     parameters = inspect.signature(function).parameters.values()
     return any(p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in parameters)
+
+
+class _Candidate(NamedTuple):
+    cost: float
+    weights: Array
+
+
+class _MetricSearch(Objective):
+    """Weights for a metric that is not convex. No search can prove that it found the best."""
+
+    def __init__(self, combination: Combination, cost: Cost) -> None:
+        self.pool_size, self._combination, self._cost = len(combination), combination, cost
+
+    def screening_costs(self, fit: Solution, share: float) -> Array:
+        weights = np.zeros(self.pool_size)
+        weights[list(fit.members)] = fit.weights
+        return self._costs(self._combination, weights, np.full(self.pool_size, share))
+
+    def _costs(self, combination: Combination, weights: Array, steps: Array) -> Array:
+        """For each member, the cost after its step from these weights towards it."""
+        return np.array(
+            [self._cost(combination, scores) for scores in combination.moves(weights, steps)]
+        )
+
+    def _judged(self, combination: Combination, weights: Array) -> _Candidate:
+        return _Candidate(self._cost(combination, combination.scores(weights)), weights)
+
+    def _selected(self, combination: Combination) -> Array:
+        """The best stage of greedy selection with replacement (Caruana et al. 2004)."""
+        m, stages = len(combination), []
+        weights = np.full(m, 1 / m)
+        for size in range(1, _GREEDY_STEPS + 1):
+            costs = self._costs(combination, weights, np.full(m, 1 / size))
+            weights = (1 - 1 / size) * weights + np.eye(m)[costs.argmin()] / size
+            stages.append(_Candidate(costs.min(), weights))
+        return _best(stages).weights
+
+
+class SmoothedSearch(_MetricSearch):
+    """Descend a smooth surrogate of the metric, and keep the result unless a simpler one is better.
+
+    The simpler ones are equal weights, the best member and greedy selection. The last can win on
+    few samples, or among a few voters, where small changes move no vote and the surrogate is flat.
+    """
+
+    def __init__(self, combination: Combination, cost: Cost, surrogate: Surrogate) -> None:
+        super().__init__(combination, cost)
+        self._surrogate = surrogate
+
+    def fit(self, members: tuple[int, ...]) -> Solution:
+        combination, m = self._combination.of_members(members), len(members)
+        equal = self._judged(combination, np.full(m, 1 / m))
+        if m == 1:
+            return Solution(equal.cost, members, equal.weights)
+        smooth = self._judged(combination, self._descended(combination, equal.weights))
+        rows = np.arange(0, combination.n, math.ceil(combination.n / _GREEDY_SAMPLES))
+        greedy = self._judged(combination, self._selected(combination.of_samples(rows)))
+        best_member = self._costs(combination, equal.weights, np.ones(m)).argmin()
+        candidates = [smooth, equal, greedy, self._judged(combination, np.eye(m)[best_member])]
+        if greedy.cost < smooth.cost:
+            start = 0.8 * greedy.weights + 0.2 * equal.weights
+            candidates.insert(1, self._judged(combination, self._descended(combination, start)))
+        best = _best(candidates)
+        return Solution(best.cost, members, best.weights)
+
+    def _descended(self, combination: Combination, start: Array) -> Array:
+        penalty = _KL_PENALTY * (combination.shares @ combination.shares)
+
+        def smooth(weights: Array) -> tuple[float, Array]:
+            scores, logs = combination.scores(weights), np.log(weights * len(weights))
+            value, slope = self._surrogate(scores)
+            gradient = combination.gradient(weights, scores, slope)
+            value += penalty * weights @ logs
+            return _SCALE * value, _SCALE * (gradient + penalty * logs)
+
+        _, weights = minimize_over_softmax(smooth, start, maxiter=_ITERATIONS, ftol=1e-5)
+        weights[weights < 1e-4 * weights.max()] = 0  # a softmax never quite drops a member
+        return weights / weights.sum()
+
+
+class GreedySearch(_MetricSearch):
+    """Greedy selection, and then ever smaller steps towards members and away from them."""
+
+    def fit(self, members: tuple[int, ...]) -> Solution:
+        combination, m = self._combination.of_members(members), len(members)
+        best, step = self._judged(combination, np.full(m, 1 / m)), 1 / 16
+        if m == 1:
+            return Solution(best.cost, members, best.weights)
+        best = _best([best, self._judged(combination, self._selected(combination))])
+        for _ in range(_FINE_STEPS):
+            moved = _best(self._neighbors(combination, best, step))
+            if moved.cost < best.cost - 1e-12 * abs(best.cost):
+                best = moved
+            elif (step := step / 2) < 1 / 512:
+                break
+        return Solution(best.cost, members, best.weights)
+
+    def _neighbors(
+        self, combination: Combination, start: _Candidate, step: float
+    ) -> list[_Candidate]:
+        """The weights after the single best step, and after all helpful steps at three lengths."""
+        weights, m = start.weights, len(combination)
+        # A step away from a member ends where its weight is 0.
+        room = np.divide(weights, 1 - weights, out=np.zeros(m), where=weights < 1 - 1e-9)
+        both_ways = np.stack([np.full(m, step), -np.minimum(room, step)])
+        costs = np.stack([self._costs(combination, weights, steps) for steps in both_ways])
+        steps = both_ways[costs.argmin(axis=0), np.arange(m)]
+        gains = start.cost - costs.min(axis=0)
+        single, together = steps * np.eye(m)[gains.argmax()], steps * (gains > 0)
+        neighbors = []
+        for taken in (single, together, together / 2, together / 4):
+            moved = (1 - taken.sum()) * weights + taken
+            moved[moved < 1e-12] = 0
+            neighbors.append(self._judged(combination, moved / moved.sum()))
+        return neighbors
+
+
+def _best(candidates: list[_Candidate]) -> _Candidate:
+    """The candidate of the lowest cost. The first wins a tie."""
+    return min(candidates, key=lambda candidate: candidate.cost)

@@ -10,6 +10,14 @@ import numpy as np
 from diversa._core._arrays import Array, slices
 from diversa.ensemble.weights._combination import gram
 
+# The weights of a vote minimise its certificate at this chance of failure.
+_DELTA = 0.05
+# The weight of a fallback, on samples that none of the weighted members held out.
+_FALLBACK = 1e-3
+_PRECISELY = {"ftol": 1e-14, "gtol": 1e-9, "maxiter": 1000}
+# A convex fit ends once it is proved to be this close to its optimum.
+_GAP = 1e-9
+
 
 class PairLosses(NamedTuple):
     """Each pair's mean loss, members x members, over the samples that both members held out."""
@@ -69,12 +77,6 @@ def pac_bayes(rate: float, divergence: float, n: float, delta: float) -> float:
     if n < 1:
         return 1.0
     return kl_upper(rate, (divergence + math.log(2 * math.sqrt(n) / delta)) / n)
-
-
-# The weights of a vote minimise its certificate at this chance of failure.
-_DELTA = 0.05
-# The weight of a fallback, on samples that none of the weighted members held out.
-_FALLBACK = 1e-3
 
 
 class Solution(NamedTuple):
@@ -149,7 +151,7 @@ class LeastSquares(_Quadratic):
         # own samples and the matrix may be indefinite: then the shift is the size of that noise.
         values += max(1e-10, -2 * values[0])
         points = sizes[:, None] * vectors * np.sqrt(values)
-        weights = shortest_mean(points)
+        weights = _shortest_mean(points)
         return Solution(float(np.sum((weights @ points) ** 2)), members, weights)
 
 
@@ -159,7 +161,7 @@ class LeastAbsolute(Objective):
 
     def fit(self, members: tuple[int, ...]) -> Solution:
         residuals = _rows(self._residuals, members)
-        weights = least_absolute(residuals) if len(members) > 1 else np.ones(1)
+        weights = _least_absolute(residuals) if len(members) > 1 else np.ones(1)
         return Solution(float(np.abs(weights @ residuals).sum()), members, weights)
 
     def screening_costs(self, fit: Solution, share: float) -> Array:
@@ -200,7 +202,7 @@ class Likelihood(Objective):
             value, weights = minimize_over_softmax(loss, _equal(members))
             return Solution(value, members, weights)
         # A subset may give some sample 0 throughout, which must not stop the fit on the others.
-        weights = most_likely(p if len(members) == self.pool_size else p + 1e-100, shares)
+        weights = _most_likely(p if len(members) == self.pool_size else p + 1e-100, shares)
         return Solution(loss(weights)[0], members, weights)
 
     def screening_costs(self, fit: Solution, share: float) -> Array:
@@ -228,11 +230,6 @@ def _rows(x: Array, members: tuple[int, ...]) -> Array:
     return x if members == tuple(range(len(x))) else x[list(members)]
 
 
-_PRECISELY = {"ftol": 1e-14, "gtol": 1e-9, "maxiter": 1000}
-# A convex fit ends once it is proved to be this close to its optimum.
-_GAP = 1e-9
-
-
 def minimize_over_softmax(
     function: Callable[[Array], tuple[float, Array]], start: Array, **stopping: Any
 ) -> tuple[float, Array]:
@@ -258,7 +255,7 @@ def minimize_over_softmax(
     return float(best.fun), softmax(best.x)
 
 
-def shortest_mean(points: Array) -> Array:
+def _shortest_mean(points: Array) -> Array:
     """The weights under which the mean of these rows is nearest the origin."""
     from scipy.optimize import nnls
 
@@ -272,12 +269,12 @@ def shortest_mean(points: Array) -> Array:
     return u * inverse / (u @ inverse)
 
 
-def most_likely(p: Array, counts: Array) -> Array:
+def _most_likely(p: Array, counts: Array) -> Array:
     """The weights that maximise ``counts @ log(weights @ p)``, by Newton's method."""
     m, n = p.shape
     shares, weights = counts / counts.sum(), np.full(m, 1 / m)
     if m > 10 and n > 200 * m:  # start from a fit to an eighth of the samples, which is cheaper
-        weights = 0.98 * most_likely(np.ascontiguousarray(p[:, ::8]), counts[::8]) + 0.02 / m
+        weights = 0.98 * _most_likely(np.ascontiguousarray(p[:, ::8]), counts[::8]) + 0.02 / m
 
     def loss(mixed: Array) -> float:
         with np.errstate(divide="ignore"):
@@ -304,7 +301,7 @@ def most_likely(p: Array, counts: Array) -> Array:
     return weights
 
 
-def least_absolute(residuals: Array) -> Array:
+def _least_absolute(residuals: Array) -> Array:
     """The weights that minimise the sum of ``abs(weights @ residuals)``.
 
     Near the optimum, only the smallest residuals can still change their sign. So the linear
@@ -389,7 +386,7 @@ def _newton_target(hessian: Array, gradient: Array, weights: Array) -> Array:
     roots = np.sqrt(np.maximum(values, 0) + 1e-10)
     # With H = LL', the model is half of |L'(v - w) + g / L|^2, and that is linear in v.
     factor = scales[:, None] * vectors * roots
-    return shortest_mean(factor - weights @ factor + (gradient / scales) @ vectors / roots)
+    return _shortest_mean(factor - weights @ factor + (gradient / scales) @ vectors / roots)
 
 
 def _backtracked(loss: Callable[[Array], float], start: Array, end: Array) -> tuple[float, Array]:

@@ -27,7 +27,7 @@ from diversa.cli import app
 from diversa.kinds._molecules import Fingerprints
 from diversa.storage import _embeddings
 from diversa.storage._history import History
-from diversa.torch.ensembles._search import Checkpoint
+from diversa.torch.ensembles._checkpoint import Checkpoint
 
 ROWS = np.random.default_rng(0).normal(size=(80, 16))
 OUT = Path("out")

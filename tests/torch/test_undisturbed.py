@@ -19,7 +19,7 @@ from torch.utils.checkpoint import (
 from torch.utils.data import DataLoader, Dataset
 
 import diversa as dv
-from diversa.torch import Monitor, _isolation, probe
+from diversa.torch import Monitor, _passes, probe
 
 
 class Augmented(Dataset):
@@ -237,7 +237,7 @@ def test_a_gpus_random_state_is_set_only_if_it_moved(monkeypatch):
     }
     for name, function in pretended.items():
         monkeypatch.setattr(torch.cuda, name, function)
-    with _isolation.undisturbed(nn.Identity()):
+    with _passes.undisturbed(nn.Identity()):
         states[1] += 1
     assert restored == [(1, 0)]
 

@@ -17,7 +17,7 @@ class Retired:
 
 
 _RETIRED = f"{__name__}:Retired"
-_STACK = "diversa.torch.ensembles._stack"
+_STACK = "diversa.torch.ensembles._members"
 
 #: By the package of the models, each private path that they have stored, and what is there now.
 #: The keys are in files that exist. When code moves, only the values may change.

@@ -12,20 +12,18 @@ from torch.utils.data import DataLoader, RandomSampler
 from diversa._core import _checks
 from diversa._core._arrays import no_autocast
 from diversa._core._errors import InputError, warn
-from diversa.torch._batches import InputAdapter, Unpack, unpacked
-from diversa.torch._isolation import undisturbed, with_new_workers
-from diversa.torch.ensembles import _losses, _members
-from diversa.torch.ensembles._fit import Fit
-from diversa.torch.ensembles._p2b import P2BLoss, checked_outputs
+from diversa.torch._passes import InputAdapter, Unpack, undisturbed, unpacked, with_new_workers
+from diversa.torch.ensembles import _members
+from diversa.torch.ensembles._fit import Fit, search
+from diversa.torch.ensembles._members import Stack, prediction
+from diversa.torch.ensembles._p2b import P2BLoss, checked_outputs, loss_named
 from diversa.torch.ensembles._plan import (
     DEFAULT_OPTIMIZER,
-    Precision,
+    Autocast,
     TrainingPlan,
     is_auto,
     losses_to_try,
 )
-from diversa.torch.ensembles._search import search
-from diversa.torch.ensembles._stack import Stack, prediction
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,7 +223,7 @@ class Ensemble(nn.Module):
         >>> prediction.mean, prediction.disagreement
         (tensor([-1.,  2.]), tensor([1., 0.]))
         """
-        rule = loss._rule if isinstance(loss, P2BLoss) else _losses.resolved(loss)
+        rule = loss._rule if isinstance(loss, P2BLoss) else loss_named(loss)
         adapter = self._input_adapter()
 
         def fields(batch: Any) -> tuple[Tensor | None, ...]:
@@ -339,15 +337,14 @@ class Ensemble(nn.Module):
             patience=None if patience is None else _checks.whole(patience, "patience"),
             unpack=unpack,
             adapter=self._input_adapter(),
-            precision=Precision.checked(precision, self),
+            precision=Autocast.checked(precision, self),
         )
         with plan.precision.off():
             return search(self, plan, checkpoint, progress)
 
     def _input_adapter(self) -> InputAdapter:
-        return InputAdapter(
-            self.models.stacked if isinstance(self.models, Stack) else self.models[0]
-        )
+        member = self.models.stacked if isinstance(self.models, Stack) else self.models[0]
+        return InputAdapter(member)
 
 
 def _is_loader(inputs: Any) -> bool:

@@ -1,17 +1,21 @@
-"""The loss that trains an ensemble for diversity."""
+"""The loss that trains an ensemble for diversity, and the members' losses that it is made from."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from diversa._core._arrays import no_autocast
 from diversa._core._errors import InputError
-from diversa.torch._batches import working_type
-from diversa.torch.ensembles import _losses
+from diversa.ensemble.losses._base import likelihood_scale, mean_and_variance
+from diversa.torch._passes import working_type
+
+# Without a least variance, a member could gain without limit on a single sample.
+_LEAST_LOG_VARIANCE = math.log(1e-12)
 
 
 class P2BLoss(nn.Module):
@@ -56,13 +60,13 @@ class P2BLoss(nn.Module):
         unlabeled_weight: float | None = None,
     ) -> None:
         super().__init__()
-        self._rule = _losses.resolved(loss)
+        self._rule = loss_named(loss)
         self.loss = loss
         self.weight = checked_weight(weight, "weight")
         self.tight = bool(tight)
-        self.unlabeled_weight = unlabeled_weight
         if unlabeled_weight is not None:
-            self.unlabeled_weight = checked_weight(unlabeled_weight, "unlabeled_weight")
+            unlabeled_weight = checked_weight(unlabeled_weight, "unlabeled_weight")
+        self.unlabeled_weight = unlabeled_weight
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the rule, whose class is private. It follows from ``loss``."""
@@ -71,7 +75,7 @@ class P2BLoss(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._rule = _losses.resolved(self.loss)
+        self._rule = loss_named(self.loss)
 
     @property
     def _weight_on_unlabeled(self) -> float:
@@ -146,3 +150,263 @@ def checked_outputs(outputs: Any, name: str) -> Tensor:
             f"{name} is a {given}. Pass a tensor of members x batch, or members x batch x classes."
         )
     return outputs.to(working_type(outputs))
+
+
+class Terms(NamedTuple):
+    """Each member's loss, the diversity, and the ensemble's detached loss, all per sample."""
+
+    members: Tensor
+    diversity: Tensor
+    ensemble: Tensor
+
+
+class TrainingLoss(ABC):
+    """A loss on tensors of members x batch x outputs."""
+
+    name: str
+    #: Whether it has a floor at 0, so that one loss can be a share or a multiple of another.
+    is_non_negative: ClassVar[bool] = True
+
+    @abstractmethod
+    def terms(self, outputs: Tensor, y: Tensor, tight: bool) -> Terms:
+        """The members' losses, their diversity and the ensemble's loss, on each sample."""
+
+    def combined(self, outputs: Tensor) -> Tensor:
+        """The ensemble's prediction."""
+        return outputs.mean(0)
+
+    def disagreement(self, outputs: Tensor) -> Tensor:
+        """The members' disagreement on each sample, as in ``diversa.ensemble.disagreement``."""
+        return _variance(_flat(outputs))
+
+    def blind_sums(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """What ``blind_loss`` needs of a batch: by default, the sums of y and of its squares."""
+        targets = y.double().reshape(len(y), -1)
+        return torch.stack([targets.sum(0), targets.square().sum(0)])
+
+    @abstractmethod
+    def blind_loss(self, means: Tensor) -> float | None:
+        """The loss of a guess that ignores the inputs, from the means of ``blind_sums``."""
+
+    def for_evaluation(self, x: Tensor) -> Tensor:
+        """Outputs or labels, on the device and in the type for the history's figures."""
+        return x.cpu().double() if x.is_floating_point() else x.cpu()
+
+    def entropy(self, combined: Tensor) -> Tensor | None:
+        """The entropy of each combined prediction, or None if that is not a distribution."""
+        return None
+
+    def aleatoric(self, outputs: Tensor) -> Tensor | None:
+        """The members' own mean uncertainty on each sample, in the disagreement's units."""
+        return None
+
+    def vote(self, outputs: Tensor, y: Tensor) -> Terms | None:
+        """The terms of zero-one loss, where the members can vote."""
+        return None
+
+
+def _flat(outputs: Tensor) -> Tensor:
+    return outputs.reshape(*outputs.shape[:2], -1)
+
+
+def _variance(f: Tensor) -> Tensor:
+    """The variance over equally weighted members, of f as members x batch x outputs."""
+    spread: Tensor = mean_and_variance(f, f.new_full((len(f),), 1 / len(f)))[1]
+    return spread
+
+
+def _likelihood_terms(logs: Tensor, tight: bool) -> Terms:
+    """The terms from each member's log probability or log density at the truth, members x batch."""
+    # As in the paper's code, no gradient goes through the largest p or the tight factor.
+    largest = logs.detach().amax(0)
+    ratios = (logs - largest).exp()
+    mean = ratios.detach().mean(0)
+    f = ratios * likelihood_scale(mean, tight)
+    return Terms(-logs, _variance(f[:, :, None]), 0 - largest - mean.log())
+
+
+def _mismatch(outputs: Tensor, y: Tensor, expected: str) -> InputError:
+    return InputError(
+        f"the outputs have shape {tuple(outputs.shape)}, and y has {tuple(y.shape)}. "
+        f"Pass outputs of {expected}."
+    )
+
+
+class SquaredLoss(TrainingLoss):
+    name = "squared"
+
+    def terms(self, outputs: Tensor, y: Tensor, tight: bool) -> Terms:
+        # Broadcasting a column against a row is the classic silent mistake.
+        if y.shape[:1] != outputs.shape[1:2] or _squeezed(y.shape) != _squeezed(outputs.shape[1:]):
+            raise _mismatch(outputs, y, "members x batch, with any further axes of y")
+        residuals = _flat(outputs) - y.reshape(len(y), -1).to(outputs)
+        ensemble = residuals.detach().mean(0).square().mean(1)
+        return Terms(residuals.square().mean(2), self.disagreement(outputs), ensemble)
+
+    def blind_loss(self, means: Tensor) -> float:
+        """The variance of the targets."""
+        return float((means[1] - means[0] ** 2).mean())
+
+
+def _squeezed(shape: torch.Size) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+class CrossEntropyLoss(TrainingLoss):
+    name = "cross_entropy"
+
+    def terms(self, outputs: Tensor, y: Tensor, tight: bool) -> Terms:
+        logs = _log_probabilities(outputs)
+        logs = logs.gather(2, _classes_of(y, logs).expand(len(logs), -1)[:, :, None])[:, :, 0]
+        return _likelihood_terms(logs, tight)
+
+    def combined(self, outputs: Tensor) -> Tensor:
+        return _log_probabilities(outputs).exp().mean(0)
+
+    def disagreement(self, outputs: Tensor) -> Tensor:
+        # A masked class has a logit of minus infinity, and must add 0 rather than NaN.
+        logs = _log_probabilities(outputs).clamp(min=-1e4)
+        mixed = logs.logsumexp(0) - math.log(len(logs))
+        return (logs.exp() * (logs - mixed)).sum(2).mean(0).clamp(min=0)
+
+    def blind_sums(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return torch.tensor(len(y) * outputs.shape[2], dtype=torch.float64)
+
+    def blind_loss(self, means: Tensor) -> float:
+        """The loss of equal probabilities. ``means`` is the number of classes."""
+        return math.log(float(means))
+
+    def entropy(self, combined: Tensor) -> Tensor:
+        entropy: Tensor = torch.special.entr(combined).sum(1)
+        return entropy
+
+    def aleatoric(self, outputs: Tensor) -> Tensor:
+        entropies: Tensor = torch.special.entr(_log_probabilities(outputs).exp())
+        return entropies.sum(2).mean(0)
+
+    def vote(self, outputs: Tensor, y: Tensor) -> Terms:
+        """The terms of zero-one loss, where a tie goes to the smallest label."""
+        labels, truth = outputs.argmax(2), _classes_of(y, outputs)
+        wrong = (labels != truth).double()
+        counts = torch.zeros_like(outputs[0]).scatter_add_(1, labels.T, torch.ones_like(wrong.T))
+        return Terms(wrong, _variance(wrong[:, :, None]), (counts.argmax(1) != truth).double())
+
+
+def _classes_of(y: Tensor, logits: Tensor) -> Tensor:
+    y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
+    if y.shape != logits.shape[1:2]:
+        raise _mismatch(logits, y, "members x batch x classes, with one class index per sample")
+    classes = y.long()
+    if (bad := (classes != y) | (classes < 0) | (classes >= logits.shape[2])).any():
+        raise InputError(
+            f"y holds {y[bad][0].item()}, but the outputs have {logits.shape[2]} classes. "
+            f"Pass class indices from 0 to {logits.shape[2] - 1}, and drop unlabelled samples."
+        )
+    return classes
+
+
+def _log_probabilities(outputs: Tensor) -> Tensor:
+    if outputs.ndim != 3 or outputs.shape[2] < 2:
+        raise InputError(
+            f"the outputs have shape {tuple(outputs.shape)}, but cross-entropy needs logits of "
+            "members x batch x classes. For two classes, give the model two outputs."
+        )
+    return outputs.log_softmax(2)
+
+
+class GaussianLoss(TrainingLoss):
+    """A member gives the means of its k targets, and then the logarithms of their variances.
+
+    The ensemble is the mixture of its members' normals.
+    """
+
+    name = "gaussian"
+    is_non_negative = False
+
+    def terms(self, outputs: Tensor, y: Tensor, tight: bool) -> Terms:
+        means, log_variances = _means_and_log_variances(outputs)
+        if y.shape[:1] != means.shape[1:2] or y.numel() != means[0].numel():
+            raise _mismatch(outputs, y, "members x batch x 2, for a mean and a log variance")
+        squares = (means - y.reshape(means.shape[1:]).to(means)).square()
+        logs = -(squares * (-log_variances).exp() + log_variances + math.log(2 * math.pi)) / 2
+        return _likelihood_terms(logs.sum(2), tight)
+
+    def combined(self, outputs: Tensor) -> Tensor:
+        return _means_and_log_variances(outputs)[0].mean(0).squeeze(1)
+
+    def disagreement(self, outputs: Tensor) -> Tensor:
+        return _variance(_means_and_log_variances(outputs)[0])
+
+    def aleatoric(self, outputs: Tensor) -> Tensor:
+        return _means_and_log_variances(outputs)[1].exp().mean((0, 2))
+
+    def blind_loss(self, means: Tensor) -> float:
+        """The loss of one normal distribution that is fitted to all the targets."""
+        log_variances = (means[1] - means[0] ** 2).clamp(min=0).log().clamp(min=_LEAST_LOG_VARIANCE)
+        return float((log_variances + math.log(2 * math.pi) + 1).sum() / 2)
+
+
+def _means_and_log_variances(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    if outputs.ndim != 3 or outputs.shape[2] % 2:
+        raise InputError(
+            f"the outputs have shape {tuple(outputs.shape)}, but the Gaussian likelihood needs "
+            "members x batch x 2. Give the model two outputs: a mean, and a log variance."
+        )
+    means, log_variances = outputs.chunk(2, dim=2)
+    return means, log_variances.clamp(min=_LEAST_LOG_VARIANCE)
+
+
+class FunctionLoss(TrainingLoss):
+    """A member loss of the user's own. The ensemble predicts the mean of the members' outputs.
+
+    The diversity is member loss - ensemble loss, which for squared loss is the variance.
+    """
+
+    is_non_negative = False
+
+    def __init__(self, function: Callable[[Tensor, Tensor], Tensor]) -> None:
+        self._function = function
+        self.name = getattr(function, "__name__", type(function).__name__)
+
+    def terms(self, outputs: Tensor, y: Tensor, tight: bool) -> Terms:
+        members = torch.stack([self._by_sample(output, y) for output in outputs])
+        ensemble = self._by_sample(outputs.mean(0), y)
+        return Terms(members, members.mean(0) - ensemble, ensemble.detach())
+
+    def for_evaluation(self, x: Tensor) -> Tensor:
+        """Leave them as they are, since the function may hold tensors such as class weights."""
+        return x
+
+    def blind_sums(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return torch.zeros(())
+
+    def blind_loss(self, means: Tensor) -> None:
+        return None
+
+    def _by_sample(self, output: Tensor, y: Tensor) -> Tensor:
+        losses = self._function(output, y.to(output.dtype) if y.is_floating_point() else y)
+        if not isinstance(losses, Tensor) or losses.shape[:1] != output.shape[:1]:
+            raise InputError(
+                f"the loss {self.name} must give a value per sample. For one of PyTorch's, pass "
+                'reduction="none".'
+            )
+        if losses.numel() > max(output.numel(), y.numel()):
+            raise InputError(
+                f"the loss {self.name} gives the shape {tuple(losses.shape)}, from an output of "
+                f"{tuple(output.shape)} and y of {tuple(y.shape)}, so it has compared each sample "
+                "with all the others. Give the two one shape."
+            )
+        return losses.reshape(len(losses), -1).mean(1)
+
+
+_LOSSES = {loss.name: loss for loss in (SquaredLoss(), GaussianLoss(), CrossEntropyLoss())}
+
+
+def loss_named(loss: Any) -> TrainingLoss:
+    """The loss of this name, or the one made from a function of a member's output and y."""
+    if callable(loss):
+        return FunctionLoss(loss)
+    if not isinstance(loss, str) or loss not in _LOSSES:
+        known = " or ".join(f'"{name}"' for name in _LOSSES)
+        raise InputError(f"loss must be {known}, or a function of (output, y), not {loss!r}.")
+    return _LOSSES[loss]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from diversa._core._errors import InputError
-from diversa.torch._batches import InputAdapter, Unpack, check_reusable, unpacked
+from diversa.torch._passes import InputAdapter, Unpack, check_reusable, unpacked
 from diversa.torch.ensembles._p2b import P2BLoss, checked_weight
 
 # PyTorch's names, and those of Lightning and Accelerate.
@@ -20,15 +20,17 @@ _TYPES = {
     torch.bfloat16: ("bfloat16", "bf16", "bf16-mixed"),
     torch.float16: ("float16", "fp16", "16", "16-mixed"),
 }
+DEFAULT_OPTIMIZER = partial(torch.optim.AdamW, lr=1e-3)
+_AUTO_WEIGHTS = (0.0, 0.5, 0.9, 1.0)
 
 
-class Precision(NamedTuple):
+class Autocast(NamedTuple):
     device_type: str
     #: The type for autocast. Float32 stands for no autocast.
     dtype: torch.dtype
 
     @classmethod
-    def checked(cls, given: Any, model: nn.Module) -> "Precision":
+    def checked(cls, given: Any, model: nn.Module) -> "Autocast":
         """The precision that was asked for. None takes that of any autocast around the call."""
         device_type = next((p.device.type for p in model.parameters()), "cpu")
         if given is None:
@@ -59,10 +61,6 @@ class Precision(NamedTuple):
         return torch.GradScaler(self.device_type, enabled=self.dtype == torch.float16)
 
 
-DEFAULT_OPTIMIZER = partial(torch.optim.AdamW, lr=1e-3)
-_AUTO_WEIGHTS = (0.0, 0.5, 0.9, 1.0)
-
-
 @dataclass(frozen=True, kw_only=True)
 class TrainingPlan:
     train: Any
@@ -80,7 +78,7 @@ class TrainingPlan:
     patience: int | None
     unpack: Unpack | None
     adapter: InputAdapter
-    precision: Precision
+    precision: Autocast
 
     def __post_init__(self) -> None:
         check_reusable(self.train, "train_loader")

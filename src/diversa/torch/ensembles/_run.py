@@ -14,42 +14,212 @@ from torch import Tensor, nn
 from torch.optim import lr_scheduler
 
 from diversa._core._errors import DivergenceError, InputError, warn
-from diversa.torch import _isolation
-from diversa.torch.ensembles._losses import Terms
-from diversa.torch.ensembles._p2b import P2BLoss, checked_outputs
+from diversa.storage._history import Record
+from diversa.torch import _passes
+from diversa.torch.ensembles._p2b import P2BLoss, Terms, checked_outputs
 from diversa.torch.ensembles._plan import TrainingPlan
 
+# Looking at the loss makes a GPU wait, so it is checked only this often.
+_STEPS_BETWEEN_CHECKS = 50
 
-def _evaluate(
-    model: nn.Module, plan: TrainingPlan, loss: P2BLoss, name: str, random: dict[str, Any]
-) -> tuple[dict[str, Any], Tensor]:
-    """The figures for the history, and the ensemble's loss on each sample.
 
-    ``name`` is that of one of the plan's loaders. Every pass starts from the same ``random`` state,
-    so that two passes see the same samples.
-    """
-    loader, rule = getattr(plan, name), loss._rule
-    sums, vote_sums, samples = _Sums(), _Sums(), []
-    blind_sums = torch.zeros(())
-    with _isolation.undisturbed(model, *plan.loaders):
-        _isolation.restore_random(random, plan.loaders)
-        for batch in _isolation.with_new_workers(loader):
-            outputs, y = plan.outputs_and_labels(model, batch)
-            outputs = rule.for_evaluation(checked_outputs(outputs, "the members' output"))
-            y = rule.for_evaluation(y)
-            terms = Terms._make(term.cpu().double() for term in rule.terms(outputs, y, loss.tight))
-            sums.add(terms)
-            samples.append(terms.ensemble)
-            blind_sums = blind_sums + rule.blind_sums(outputs, y)
-            if (vote := rule.vote(outputs, y)) is not None:
-                vote_sums.add(vote)
-    if not samples:
-        raise InputError(f"{name.removesuffix('_eval')}_loader gave no batches. Check its dataset.")
-    figures = sums.figures(alpha=1, least=0.0 if rule.is_non_negative else -math.inf)
-    figures |= {"n_samples": sums.n, "blind_loss": rule.blind_loss(blind_sums / sums.n)}
-    if vote_sums.n:
-        figures["vote"] = vote_sums.figures(alpha=4, least=0.0)
-    return figures, torch.cat(samples)
+class Symptom(NamedTuple):
+    name: str
+    advice: str
+
+
+class TrainingRun:
+    def __init__(
+        self, model: nn.Module, plan: TrainingPlan, loss: P2BLoss, random: dict[str, Any]
+    ) -> None:
+        self.model = model
+        self.plan = plan
+        self.loss = loss
+        #: Every evaluation pass starts from this random state, so that all see the same samples.
+        self.random = random
+        parameters = list(model.parameters())
+        self.optimizer = plan.optimizer(parameters)
+        _check_optimizer(self.optimizer, parameters, stacked=bool(model.vectorized))
+        self.scheduler = None if plan.scheduler is None else plan.scheduler(self.optimizer)
+        self._scaler = plan.precision.scaler()
+        self._plateau = isinstance(self.scheduler, lr_scheduler.ReduceLROnPlateau)
+        cyclic = isinstance(self.scheduler, lr_scheduler.OneCycleLR | lr_scheduler.CyclicLR)
+        interval = plan.interval or ("step" if cyclic else "epoch")
+        self._each_step = interval == "step" and not self._plateau
+        self.history: list[Record] = []
+        self.first_loss: float | None = None
+        #: The last good epoch's weights.
+        self.weights = snapshot(model)
+        #: The epoch to end on, its weights if it is not the last, and its validation losses.
+        self.kept: dict[str, Any] = {}
+
+    @property
+    def finished(self) -> bool:
+        done, patience = len(self.history), self.plan.patience or math.inf
+        return done >= self.plan.epochs or done - self.kept.get("epoch", 0) >= patience
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "weights": self.weights,
+            "optimizer": self.optimizer.state_dict(),
+            "scheduler": None if self.scheduler is None else self.scheduler.state_dict(),
+            "scaler": self._scaler.state_dict(),
+            "random": _passes.random_state(self.plan.loaders),
+            "history": self.history,
+            "first_loss": self.first_loss,
+            "kept": self.kept,
+        }
+
+    def resume(self, state: dict[str, Any]) -> None:
+        self.weights, self.history = state["weights"], state["history"]
+        self.first_loss, self.kept = state["first_loss"], state["kept"]
+        self.model.load_state_dict(self.weights)
+        self.optimizer.load_state_dict(state["optimizer"])
+        if self.scheduler is not None:
+            self.scheduler.load_state_dict(state["scheduler"])
+        if state.get("scaler"):
+            self._scaler.load_state_dict(state["scaler"])
+        _passes.restore_random(state["random"], self.plan.loaders)
+
+    def epoch(self, advance: Callable[[], None]) -> None:
+        record: Record = {
+            "epoch": len(self.history) + 1,
+            "learning_rate": float(self.optimizer.param_groups[0]["lr"]),
+        }
+        self._train(advance)
+        record["train"], samples = self._evaluate("train_eval")
+        if self.plan.validation is not None:
+            record["validation"], samples = self._evaluate("validation")
+            if not self.history and _blown_up(record, math.inf):
+                self._refuse_nan(self.plan.validation, "validation_loader")
+        if _blown_up(record, self.first_loss or 0):
+            raise self._diverged()
+        judged = record["validation" if "validation" in record else "train"]["ensemble_loss"]
+        if self.scheduler is not None and self._plateau:
+            self.scheduler.step(judged)
+        elif self.scheduler is not None and not self._each_step:
+            self.scheduler.step()
+        self.weights = snapshot(self.model)
+        if not self.plan.patience or judged < self.kept.get("loss", math.inf):
+            self.kept = {
+                "epoch": record["epoch"],
+                "loss": judged,
+                "samples": samples,
+                "weights": self.weights if self.plan.patience else None,
+            }
+        self.history.append(record)
+        self._diagnose(record)
+
+    def _train(self, advance: Callable[[], None]) -> None:
+        self.model.train()
+        total, step = torch.zeros(()), 0
+        unlabeled = self._unlabeled()
+        for step, batch in enumerate(_passes.with_new_workers(self.plan.train), 1):
+            outputs, y = self.plan.outputs_and_labels(self.model, batch)
+            loss = self.loss(outputs, y, next(unlabeled))
+            if self.first_loss is None:
+                detached = checked_outputs(outputs.detach(), "outputs")
+                terms = self.loss._rule.terms(detached, y, tight=False)
+                self.first_loss = float(terms.members.mean())
+            self.optimizer.zero_grad()
+            self._scaler.scale(loss).backward()
+            self._scaler.step(self.optimizer)
+            self._scaler.update()
+            if self.scheduler is not None and self._each_step:
+                self.scheduler.step()
+            total = total + loss.detach()
+            if step % _STEPS_BETWEEN_CHECKS == 0 and not total.isfinite():
+                break
+            advance()
+        if not step:
+            raise InputError("train_loader gave no batches. Check its dataset, and drop_last.")
+        if not total.isfinite():
+            raise self._diverged()
+
+    def _unlabeled(self) -> Iterator[Tensor | None]:
+        """Yield, for ever, the outputs on the next unlabelled batch, or None if none is used."""
+        while self.plan.unlabeled is None or not self.loss._weight_on_unlabeled:
+            yield None
+        while True:
+            batch = None
+            for batch in _passes.with_new_workers(self.plan.unlabeled):
+                with _frozen_batch_norm(self.model):
+                    outputs = self.plan.unlabeled_outputs(self.model, batch)
+                yield outputs
+            if batch is None:
+                raise InputError("unlabeled_loader gave no batches. Check its dataset.")
+
+    def _evaluate(self, name: str) -> tuple[Record, Tensor]:
+        """The figures for the history, and the ensemble's loss on each sample.
+
+        ``name`` is that of one of the plan's loaders.
+        """
+        plan, loss, rule = self.plan, self.loss, self.loss._rule
+        sums, vote_sums, samples = _Sums(), _Sums(), []
+        blind_sums = torch.zeros(())
+        with _passes.undisturbed(self.model, *plan.loaders):
+            _passes.restore_random(self.random, plan.loaders)
+            for batch in _passes.with_new_workers(getattr(plan, name)):
+                outputs, y = plan.outputs_and_labels(self.model, batch)
+                outputs = rule.for_evaluation(checked_outputs(outputs, "the members' output"))
+                y = rule.for_evaluation(y)
+                terms = Terms._make(t.cpu().double() for t in rule.terms(outputs, y, loss.tight))
+                sums.add(terms)
+                samples.append(terms.ensemble)
+                blind_sums = blind_sums + rule.blind_sums(outputs, y)
+                if (vote := rule.vote(outputs, y)) is not None:
+                    vote_sums.add(vote)
+        if not samples:
+            loader = name.removesuffix("_eval") + "_loader"
+            raise InputError(f"{loader} gave no batches. Check its dataset.")
+        figures = sums.figures(alpha=1, least=0.0 if rule.is_non_negative else -math.inf)
+        figures |= {"n_samples": sums.n, "blind_loss": rule.blind_loss(blind_sums / sums.n)}
+        if vote_sums.n:
+            figures["vote"] = vote_sums.figures(alpha=4, least=0.0)
+        return figures, torch.cat(samples)
+
+    def symptom(self, history: list[Record]) -> Symptom | None:
+        """What is going wrong, if anything. The rules take ratios, so need a loss of 0 or more."""
+        return _symptom(history) if self.loss._rule.is_non_negative else None
+
+    def _diagnose(self, record: Record) -> None:
+        symptom = self.symptom(self.history) if self.loss.weight else None
+        record["warning"] = None if symptom is None else symptom.name
+        if symptom is None or len(self.plan.losses) > 1:
+            return  # in a search, the verdict speaks for the weights that lose
+        if all(earlier["warning"] != symptom.name for earlier in self.history[:-1]):
+            warn(f"in epoch {record['epoch']}, {symptom.advice}", UserWarning)
+
+    def _refuse_nan(self, loader: Any, name: str) -> None:
+        """Refuse data with NaN in it, which looks just like divergence but has another cure."""
+        with _passes.undisturbed(self.model, loader):
+            for number, batch in enumerate(_passes.with_new_workers(loader)):
+                if _holds_nan(batch):
+                    self.model.load_state_dict(self.weights)
+                    raise InputError(
+                        f"batch {number} of {name} holds NaN or infinity. Remove or fill it."
+                    )
+
+    def _diverged(self) -> DivergenceError:
+        if not self.history:
+            self._refuse_nan(self.plan.train, "train_loader")
+        self.model.load_state_dict(self.weights)
+        done = len(self.history)
+        cure = "the weight" if self.loss.weight > 1 else "the learning rate"
+        if self.plan.unlabeled is not None:
+            cure += ", or unlabeled_weight"
+        restored = f"after epoch {done}" if done else "at the start"
+        return DivergenceError(
+            f"training at weight {self.loss.weight:g} diverged in epoch {done + 1}. The ensemble "
+            f"is back where it was {restored}, and so is "
+            f"any checkpoint. Lower {cure}, and check that the data is finite and scaled."
+        )
+
+
+def snapshot(model: nn.Module) -> dict[str, Any]:
+    """A copy of the model's state dict, on the CPU."""
+    state = model.state_dict().items()
+    return {k: v.to("cpu", copy=True) if isinstance(v, Tensor) else v for k, v in state}
 
 
 class _Sums:
@@ -74,14 +244,6 @@ class _Sums:
             "gap": member - ensemble / alpha,
             "member_losses": members,
         }
-
-
-Record = dict[str, Any]
-
-
-class Symptom(NamedTuple):
-    name: str
-    advice: str
 
 
 def _blown_up(record: Record, first_loss: float) -> bool:
@@ -119,178 +281,6 @@ def _symptom(history: list[Record]) -> Symptom | None:
             "members.",
         )
     return None
-
-
-# Looking at the loss makes a GPU wait, so it is checked only this often.
-_STEPS_BETWEEN_CHECKS = 50
-
-
-def snapshot(model: nn.Module) -> dict[str, Any]:
-    """A copy of the model's state dict, on the CPU."""
-    state = model.state_dict().items()
-    return {k: v.to("cpu", copy=True) if isinstance(v, Tensor) else v for k, v in state}
-
-
-class TrainingRun:
-    def __init__(
-        self, model: nn.Module, plan: TrainingPlan, loss: P2BLoss, random: dict[str, Any]
-    ) -> None:
-        self.model = model
-        self.plan = plan
-        self.loss = loss
-        #: The random state from which every evaluation pass starts.
-        self.random = random
-        parameters = list(model.parameters())
-        self.optimizer = plan.optimizer(parameters)
-        _check_optimizer(self.optimizer, parameters, stacked=bool(model.vectorized))
-        self.scheduler = None if plan.scheduler is None else plan.scheduler(self.optimizer)
-        self._scaler = plan.precision.scaler()
-        self._plateau = isinstance(self.scheduler, lr_scheduler.ReduceLROnPlateau)
-        cyclic = isinstance(self.scheduler, lr_scheduler.OneCycleLR | lr_scheduler.CyclicLR)
-        interval = plan.interval or ("step" if cyclic else "epoch")
-        self._each_step = interval == "step" and not self._plateau
-        self.history: list[dict[str, Any]] = []
-        self.first_loss: float | None = None
-        #: The last good epoch's weights.
-        self.weights = snapshot(model)
-        #: The epoch to end on, its weights if it is not the last, and its validation losses.
-        self.kept: dict[str, Any] = {}
-
-    @property
-    def finished(self) -> bool:
-        done, patience = len(self.history), self.plan.patience or math.inf
-        return done >= self.plan.epochs or done - self.kept.get("epoch", 0) >= patience
-
-    def state(self) -> dict[str, Any]:
-        return {
-            "weights": self.weights,
-            "optimizer": self.optimizer.state_dict(),
-            "scheduler": None if self.scheduler is None else self.scheduler.state_dict(),
-            "scaler": self._scaler.state_dict(),
-            "random": _isolation.random_state(self.plan.loaders),
-            "history": self.history,
-            "first_loss": self.first_loss,
-            "kept": self.kept,
-        }
-
-    def resume(self, state: dict[str, Any]) -> None:
-        self.weights, self.history = state["weights"], state["history"]
-        self.first_loss, self.kept = state["first_loss"], state["kept"]
-        self.model.load_state_dict(self.weights)
-        self.optimizer.load_state_dict(state["optimizer"])
-        if self.scheduler is not None:
-            self.scheduler.load_state_dict(state["scheduler"])
-        if state.get("scaler"):
-            self._scaler.load_state_dict(state["scaler"])
-        _isolation.restore_random(state["random"], self.plan.loaders)
-
-    def epoch(self, advance: Callable[[], None]) -> None:
-        record: dict[str, Any] = {
-            "epoch": len(self.history) + 1,
-            "learning_rate": float(self.optimizer.param_groups[0]["lr"]),
-        }
-        self._train(advance)
-        record["train"], samples = self._evaluate("train_eval")
-        if self.plan.validation is not None:
-            record["validation"], samples = self._evaluate("validation")
-            if not self.history and _blown_up(record, math.inf):
-                self._refuse_nan(self.plan.validation, "validation_loader")
-        if _blown_up(record, self.first_loss or 0):
-            raise self._diverged()
-        judged = record.get("validation", record["train"])["ensemble_loss"]
-        if self.scheduler is not None and self._plateau:
-            self.scheduler.step(judged)
-        elif self.scheduler is not None and not self._each_step:
-            self.scheduler.step()
-        self.weights = snapshot(self.model)
-        if not self.plan.patience or judged < self.kept.get("loss", math.inf):
-            self.kept = {
-                "epoch": record["epoch"],
-                "loss": judged,
-                "samples": samples,
-                "weights": self.weights if self.plan.patience else None,
-            }
-        self.history.append(record)
-        self._diagnose(record)
-
-    def _train(self, advance: Callable[[], None]) -> None:
-        self.model.train()
-        total, step = torch.zeros(()), 0
-        unlabeled = self._unlabeled()
-        for step, batch in enumerate(_isolation.with_new_workers(self.plan.train), 1):
-            outputs, y = self.plan.outputs_and_labels(self.model, batch)
-            loss = self.loss(outputs, y, next(unlabeled))
-            if self.first_loss is None:
-                detached = checked_outputs(outputs.detach(), "outputs")
-                terms = self.loss._rule.terms(detached, y, tight=False)
-                self.first_loss = float(terms.members.mean())
-            self.optimizer.zero_grad()
-            self._scaler.scale(loss).backward()
-            self._scaler.step(self.optimizer)
-            self._scaler.update()
-            if self.scheduler is not None and self._each_step:
-                self.scheduler.step()
-            total = total + loss.detach()
-            if step % _STEPS_BETWEEN_CHECKS == 0 and not total.isfinite():
-                break
-            advance()
-        if not step:
-            raise InputError("train_loader gave no batches. Check its dataset, and drop_last.")
-        if not total.isfinite():
-            raise self._diverged()
-
-    def _unlabeled(self) -> Iterator[Tensor | None]:
-        """Yield, for ever, the outputs on the next unlabelled batch, or None if none is used."""
-        while self.plan.unlabeled is None or not self.loss._weight_on_unlabeled:
-            yield None
-        while True:
-            batch = None
-            for batch in _isolation.with_new_workers(self.plan.unlabeled):
-                with _frozen_batch_norm(self.model):
-                    outputs = self.plan.unlabeled_outputs(self.model, batch)
-                yield outputs
-            if batch is None:
-                raise InputError("unlabeled_loader gave no batches. Check its dataset.")
-
-    def _evaluate(self, name: str) -> tuple[dict[str, Any], Tensor]:
-        return _evaluate(self.model, self.plan, self.loss, name, self.random)
-
-    def symptom(self, history: list[dict[str, Any]]) -> Symptom | None:
-        """What is going wrong, if anything. The rules take ratios, so need a loss of 0 or more."""
-        return _symptom(history) if self.loss._rule.is_non_negative else None
-
-    def _diagnose(self, record: dict[str, Any]) -> None:
-        symptom = self.symptom(self.history) if self.loss.weight else None
-        record["warning"] = None if symptom is None else symptom.name
-        if symptom is None or len(self.plan.losses) > 1:
-            return  # in a search, the verdict speaks for the weights that lose
-        if all(earlier["warning"] != symptom.name for earlier in self.history[:-1]):
-            warn(f"in epoch {record['epoch']}, {symptom.advice}", UserWarning)
-
-    def _refuse_nan(self, loader: Any, name: str) -> None:
-        """Refuse data with NaN in it, which looks just like divergence but has another cure."""
-        with _isolation.undisturbed(self.model, loader):
-            for number, batch in enumerate(_isolation.with_new_workers(loader)):
-                if _holds_nan(batch):
-                    self.model.load_state_dict(self.weights)
-                    raise InputError(
-                        f"batch {number} of {name} holds NaN or infinity. Remove or fill it."
-                    )
-
-    def _diverged(self) -> DivergenceError:
-        if not self.history:
-            self._refuse_nan(self.plan.train, "train_loader")
-        self.model.load_state_dict(self.weights)
-        done = len(self.history)
-        cure = "the weight" if self.loss.weight > 1 else "the learning rate"
-        if self.plan.unlabeled is not None:
-            cure += ", or unlabeled_weight"
-        restored = f"after epoch {done}" if done else "at the start"
-        return DivergenceError(
-            f"training at weight {self.loss.weight:g} diverged in epoch {done + 1}. The ensemble "
-            f"is back where it was {restored}, and so is "
-            f"any checkpoint. Lower {cure}, and check that the data is finite and scaled."
-        )
 
 
 def _holds_nan(batch: Any) -> bool:

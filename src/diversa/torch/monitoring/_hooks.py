@@ -17,13 +17,54 @@ from torch.utils._python_dispatch import _disable_current_modes
 from diversa._core._arrays import loaded
 from diversa._core._errors import InputError
 from diversa.torch.monitoring._padding import MaskReader, SequenceInfo, nearest
-from diversa.torch.monitoring._pooling import Layout, Pooled, PoolOption, pooled
+from diversa.torch.monitoring._pooling import Clues, Pooled, PoolOption, pooled
 
 # A list any longer would bury the message.
 _LISTED = 60
 # What compiling, checkpointing and sharding add to a name.
 _WRAPPERS = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict)
+Sink = Callable[[Tensor, str], None]
+
+
+class WatchedLayer(NamedTuple):
+    """A layer, and how to pool it."""
+
+    name: str
+    #: The modules from the model down to the layer.
+    lineage: list[nn.Module]
+    clues: Clues
+    pool: PoolOption | None
+
+
+def watched_layers(model: nn.Module, layers: Any, pool: Any) -> list[WatchedLayer]:
+    by_name = _lineages(model, layers)
+    pools = _pool_by_layer(pool, list(by_name))
+    return [
+        WatchedLayer(name, lineage, Clues(lineage), pools[name])
+        for name, lineage in by_name.items()
+    ]
+
+
+def _pool_by_layer(pool: Any, layers: list[str]) -> dict[str, Any]:
+    if not isinstance(pool, Mapping):
+        return dict.fromkeys(layers, _checked(pool))
+    pools = dict.fromkeys(layers)
+    for key, function in pool.items():
+        names = [name for name in layers if name == key or matches(key, name)]
+        if not names:
+            raise InputError(f"pool names {key!r}, which is not among the layers {layers}.")
+        pools |= dict.fromkeys(names, _checked(function))
+    return pools
+
+
+def _checked(pool: Any) -> Any:
+    if pool is not None and not callable(pool) and pool != "tokens":
+        raise InputError(
+            f'pool must be "tokens", or a function of a layer\'s output and its padding mask, not '
+            f"{pool!r}. For the first token: lambda output, mask: output[:, 0]."
+        )
+    return pool
 
 
 def unwrapped(model: Any) -> nn.Module:
@@ -45,7 +86,7 @@ def unwrapped(model: Any) -> nn.Module:
             return module
 
 
-def lineages(model: nn.Module, layers: Any) -> dict[str, list[nn.Module]]:
+def _lineages(model: nn.Module, layers: Any) -> dict[str, list[nn.Module]]:
     """For each layer's name, the modules from the unwrapped model down to that layer."""
     wanted = listed(layers)
     if not wanted:
@@ -135,49 +176,6 @@ def _check_callable(name: str, module: nn.Module) -> None:
         )
 
 
-Sink = Callable[[Tensor, str], None]
-
-
-class WatchedLayer(NamedTuple):
-    """A layer, and how to pool it."""
-
-    name: str
-    #: The modules from the model down to the layer.
-    lineage: list[nn.Module]
-    layout: Layout
-    pool: PoolOption | None
-
-
-def watched_layers(model: nn.Module, layers: Any, pool: Any) -> list[WatchedLayer]:
-    by_name = lineages(model, layers)
-    pools = _pool_by_layer(pool, list(by_name))
-    return [
-        WatchedLayer(name, lineage, Layout(lineage), pools[name])
-        for name, lineage in by_name.items()
-    ]
-
-
-def _pool_by_layer(pool: Any, layers: list[str]) -> dict[str, Any]:
-    if not isinstance(pool, Mapping):
-        return dict.fromkeys(layers, _checked(pool))
-    pools = dict.fromkeys(layers)
-    for key, function in pool.items():
-        names = [name for name in layers if name == key or matches(key, name)]
-        if not names:
-            raise InputError(f"pool names {key!r}, which is not among the layers {layers}.")
-        pools |= dict.fromkeys(names, _checked(function))
-    return pools
-
-
-def _checked(pool: Any) -> Any:
-    if pool is not None and not callable(pool) and pool != "tokens":
-        raise InputError(
-            f'pool must be "tokens", or a function of a layer\'s output and its padding mask, not '
-            f"{pool!r}. For the first token: lambda output, mask: output[:, 0]."
-        )
-    return pool
-
-
 class LayerHook:
     """Gives ``sink`` the pooled output of each call of a layer, in training or in evaluation mode.
 
@@ -236,7 +234,7 @@ class LayerHook:
             if getattr(module, "_is_replica", False):
                 raise InputError("DataParallel runs it in threads. Use DistributedDataParallel.")
             with _outside_dispatch_modes(), torch.no_grad():
-                result = pooled(output, nearest(self._masks), layer.layout, layer.pool)
+                result = pooled(output, nearest(self._masks), layer.clues, layer.pool)
                 if compiling:
                     _hand_over(self._token, *result)
                 else:

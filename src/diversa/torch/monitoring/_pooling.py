@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from diversa._core._errors import InputError, warn
-from diversa.torch._batches import working_type
+from diversa.torch._passes import working_type
 from diversa.torch.monitoring._padding import Packing, Padding, SequenceInfo, sequence_numbers
 
 # sentence-transformers hands on one dict, to which each module adds. The first of these is the last
@@ -22,9 +22,26 @@ _MAIN = (
     *("last_hidden_state", "logits", "prediction_logits", "image_embeds", "text_embeds"),
     *("sample", "out", "output", "features"),
 )
+# The attribute in which a kind of module states its width, and the axis on which it puts it.
+_WIDTHS = (
+    ("out_channels", 1),
+    ("num_features", 1),
+    ("num_channels", 1),
+    ("out_features", -1),
+    ("nf", -1),  # GPT-2's linear layers
+    ("embedding_dim", -1),
+    ("normalized_shape", -1),
+)
+# PyTorch's own sequence modules, which keep one order of axes throughout.
+_SEQUENCES = (
+    *(nn.RNNBase, nn.MultiheadAttention, nn.Transformer, nn.TransformerEncoder),
+    *(nn.TransformerDecoder, nn.TransformerEncoderLayer, nn.TransformerDecoderLayer),
+)
+_GUESS = " (a guess)"
+PoolOption: TypeAlias = Callable[[Any, Tensor | None], Tensor] | Literal["tokens"]
 
 
-def features_in(output: Any) -> Any:
+def _features_in(output: Any) -> Any:
     """The tensor or ``PackedSequence`` within a layer's output that holds its features."""
     if isinstance(output, nn.utils.rnn.PackedSequence):
         return output
@@ -33,11 +50,11 @@ def features_in(output: Any) -> Any:
     if isinstance(output, Mapping):
         names = [name for name, part in output.items() if _may_be_features(part)]
         if names:
-            return features_in(output[_chosen(names)])
+            return _features_in(output[_chosen(names)])
     elif isinstance(output, tuple | list):
         for part in output:
             if _may_be_features(part):
-                return features_in(part)
+                return _features_in(part)
     raise InputError(
         f"its output is a {type(output).__name__} with no tensor of real features in it. "
         "Pass pool=, a function of the output and the padding mask."
@@ -63,30 +80,13 @@ def _chosen(names: list[Any]) -> Any:
     )
 
 
-# The attribute in which a kind of module states its width, and the axis on which it puts it.
-_WIDTHS = (
-    ("out_channels", 1),
-    ("num_features", 1),
-    ("num_channels", 1),
-    ("out_features", -1),
-    ("nf", -1),  # GPT-2's linear layers
-    ("embedding_dim", -1),
-    ("normalized_shape", -1),
-)
-# PyTorch's own sequence modules, which keep one order of axes throughout.
-_SEQUENCES = (
-    *(nn.RNNBase, nn.MultiheadAttention, nn.Transformer, nn.TransformerEncoder),
-    *(nn.TransformerDecoder, nn.TransformerEncoderLayer, nn.TransformerDecoderLayer),
-)
-
-
-class Axes(NamedTuple):
+class OutputAxes(NamedTuple):
     samples: int
     features: int
     sure: bool
 
 
-class Layout:
+class Clues:
     """What the modules around a layer say about the axes of its output."""
 
     def __init__(self, lineage: list[nn.Module]) -> None:
@@ -104,26 +104,26 @@ class Layout:
         self._in_order = _is_plain(scope)
         self._tokens_first, self._sure_of_tokens = _token_order(lineage)
         # Settled by the first output, since a later one may fit both ways by chance.
-        self._settled: dict[int, Axes] = {}
+        self._settled: dict[int, OutputAxes] = {}
 
     def is_one_sample(self, vector: Tensor) -> bool:
         """Whether a vector is one sample's features, and not one number for each sample."""
         return bool(self._widths) and self._widths[0][0] == len(vector) > 1
 
-    def axes(self, x: Tensor, mask: Tensor | None) -> Axes:
+    def axes(self, x: Tensor, mask: Tensor | None) -> OutputAxes:
         if x.ndim not in self._settled:
             self._settled[x.ndim] = self._find(x, mask)
         return self._settled[x.ndim]
 
-    def _find(self, x: Tensor, mask: Tensor | None) -> Axes:
+    def _find(self, x: Tensor, mask: Tensor | None) -> OutputAxes:
         features, sure = self._feature_axis(x)
         if x.ndim > 3 or features == 1:
-            return Axes(0, features, sure)
+            return OutputAxes(0, features, sure)
         if mask is not None and x.shape[0] != x.shape[1]:
             for samples, shape in enumerate((mask.shape, mask.shape[::-1])):
                 if x.shape[:2] == shape:
-                    return Axes(samples, -1, True)
-        return Axes(int(self._tokens_first), -1, sure and self._sure_of_tokens)
+                    return OutputAxes(samples, -1, True)
+        return OutputAxes(int(self._tokens_first), -1, sure and self._sure_of_tokens)
 
     def _feature_axis(self, x: Tensor) -> tuple[int, bool]:
         """The axis of the features, and whether that is certain."""
@@ -196,11 +196,6 @@ def _width(module: nn.Module) -> tuple[int, int] | None:
     return None
 
 
-PoolOption: TypeAlias = Callable[[Any, Tensor | None], Tensor] | Literal["tokens"]
-
-_GUESS = " (a guess)"
-
-
 class Pooled(NamedTuple):
     """A layer's rows, before the last step of pooling.
 
@@ -224,10 +219,10 @@ class Pooled(NamedTuple):
         return torch.stack([sequence.mean(0) for sequence in sequences]), self.pooling
 
 
-def pooled(output: Any, sequences: SequenceInfo, layout: Layout, pool: PoolOption | None) -> Pooled:
+def pooled(output: Any, sequences: SequenceInfo, clues: Clues, pool: PoolOption | None) -> Pooled:
     if callable(pool):
         return _custom(pool, output, sequences.mask if isinstance(sequences, Padding) else None)
-    features, by_token = features_in(output), pool == "tokens"
+    features, by_token = _features_in(output), pool == "tokens"
     if isinstance(features, nn.utils.rnn.PackedSequence):
         if by_token:
             return Pooled(_copied(features.data), "a row per token")
@@ -236,9 +231,9 @@ def pooled(output: Any, sequences: SequenceInfo, layout: Layout, pool: PoolOptio
         return Pooled(_masked_mean(x, mask), "mean over the sequence")
     x = features.detach()
     if x.ndim == 1:
-        x = x[None] if layout.is_one_sample(x) else x[:, None]
+        x = x[None] if clues.is_one_sample(x) else x[:, None]
     if x.ndim > 2:
-        return _of_positions(x, sequences, layout, by_token=by_token)
+        return _of_positions(x, sequences, clues, by_token=by_token)
     shape = _token_shape(sequences)
     if shape is None or len(x) == shape[0]:
         return Pooled(_copied(x), "none")
@@ -264,10 +259,10 @@ def is_guess(pooling: str) -> bool:
     return _GUESS in pooling
 
 
-def _of_positions(x: Tensor, sequences: SequenceInfo, layout: Layout, *, by_token: bool) -> Pooled:
+def _of_positions(x: Tensor, sequences: SequenceInfo, clues: Clues, *, by_token: bool) -> Pooled:
     """Pool an output of three or more axes, whose further axes are tokens or positions."""
     mask = sequences.mask if isinstance(sequences, Padding) else None
-    samples, features, sure = layout.axes(x, mask)
+    samples, features, sure = clues.axes(x, mask)
     axes = [i for i in range(x.ndim) if i not in (samples, features % x.ndim)]
     words = "tokens along" if by_token else "mean over"
     words += f" {'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}"

@@ -15,67 +15,16 @@ from torch import Tensor, nn
 from diversa._core import _memory
 from diversa._core._arrays import no_autocast
 from diversa._core._errors import InputError, warn
-from diversa.torch._batches import Unpack
+from diversa.torch._passes import Unpack
 from diversa.torch.monitoring import _evaluation
 from diversa.torch.monitoring._hooks import WatchedLayer, watched_layers
 from diversa.torch.monitoring._pooling import PoolOption
 from diversa.torch.monitoring._processes import ALONE, Processes
-from diversa.torch.monitoring._running_spectrum import WIDEST, nan_as_none
+from diversa.torch.monitoring._scores import WIDEST, nan_as_none
 
 _STEPS = 1000
 # On the gradient of the mean loss, with whitened features.
 _TOLERANCE = 2e-5
-
-
-def _fitted_head(x: Tensor, y: Tensor, classes: int) -> tuple[Callable[[Tensor], Tensor], bool]:
-    """Fit the head. Return a function from rows to classes, and whether the fit converged."""
-    n = len(x)
-    transform, stretch = _whitening(x)
-    z = transform(x).T.contiguous()
-    penalty = torch.cat([stretch**2 / n, stretch.new_zeros(1)]).to(z)
-    # The mean of z over each class's rows, times its share: all that the loss needs of the labels.
-    label_means = z.new_zeros(classes, len(z)).index_add_(0, y, z.T / n)
-    weights = torch.zeros_like(label_means)
-    optimizer = torch.optim.LBFGS(
-        [weights],
-        max_iter=_STEPS,
-        tolerance_grad=_TOLERANCE,
-        tolerance_change=1e-9,
-        history_size=20,
-        line_search_fn="strong_wolfe",
-    )
-
-    def loss() -> Tensor:
-        p = weights @ z  # the logits, which become the probabilities in place
-        top = p.amax(0)
-        p -= top
-        totals = p.clamp_(min=-60).exp_().sum(0)  # the floor keeps slow subnormal numbers out
-        p /= totals * n
-        weights.grad = p @ z.T - label_means + penalty * weights
-        rest = (weights * (penalty * weights / 2 - label_means)).sum(dtype=torch.float64)
-        return (top + totals.log()).mean(dtype=torch.float64) + rest
-
-    optimizer.step(loss)  # type: ignore[no-untyped-call]
-    converged = optimizer.state[weights]["func_evals"] < _STEPS
-    return lambda rows: (transform(rows) @ weights.T).argmax(1), converged
-
-
-def _whitening(x: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
-    """The map to whitened features and a constant, and how far it stretches each direction."""
-    spread, mean = torch.std_mean(x, dim=0, correction=0)
-    # What varies by round-off alone is constant.
-    scale = torch.where(spread > 4 * torch.finfo(x.dtype).eps * mean.abs(), 1 / spread, 0)
-    scale = scale.nan_to_num(posinf=0)
-    standard = (x - mean) * scale
-    values, vectors = torch.linalg.eigh((standard.T @ standard).double() / len(x))
-    # In directions of no variance the penalty alone has curvature, and they are scaled by that.
-    stretch = (values.clamp(min=0) + 100 / len(x)).rsqrt()
-    matrix = (vectors * stretch).to(x)
-
-    def transform(rows: Tensor) -> Tensor:
-        return torch.nn.functional.pad(((rows - mean) * scale) @ matrix, (0, 1), value=1.0)
-
-    return transform, stretch
 
 
 @dataclass(frozen=True)
@@ -223,3 +172,54 @@ def _collect(
     if not all_labels:
         raise InputError(f"{name} gave no samples. If it is an iterator, pass a new one.")
     return {layer: torch.cat(batches) for layer, batches in all_rows.items()}, all_labels
+
+
+def _fitted_head(x: Tensor, y: Tensor, classes: int) -> tuple[Callable[[Tensor], Tensor], bool]:
+    """Fit the head. Return a function from rows to classes, and whether the fit converged."""
+    n = len(x)
+    transform, stretch = _whitening(x)
+    z = transform(x).T.contiguous()
+    penalty = torch.cat([stretch**2 / n, stretch.new_zeros(1)]).to(z)
+    # The mean of z over each class's rows, times its share: all that the loss needs of the labels.
+    label_means = z.new_zeros(classes, len(z)).index_add_(0, y, z.T / n)
+    weights = torch.zeros_like(label_means)
+    optimizer = torch.optim.LBFGS(
+        [weights],
+        max_iter=_STEPS,
+        tolerance_grad=_TOLERANCE,
+        tolerance_change=1e-9,
+        history_size=20,
+        line_search_fn="strong_wolfe",
+    )
+
+    def loss() -> Tensor:
+        p = weights @ z  # the logits, which become the probabilities in place
+        top = p.amax(0)
+        p -= top
+        totals = p.clamp_(min=-60).exp_().sum(0)  # the floor keeps slow subnormal numbers out
+        p /= totals * n
+        weights.grad = p @ z.T - label_means + penalty * weights
+        rest = (weights * (penalty * weights / 2 - label_means)).sum(dtype=torch.float64)
+        return (top + totals.log()).mean(dtype=torch.float64) + rest
+
+    optimizer.step(loss)  # type: ignore[no-untyped-call]
+    converged = optimizer.state[weights]["func_evals"] < _STEPS
+    return lambda rows: (transform(rows) @ weights.T).argmax(1), converged
+
+
+def _whitening(x: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+    """The map to whitened features and a constant, and how far it stretches each direction."""
+    spread, mean = torch.std_mean(x, dim=0, correction=0)
+    # What varies by round-off alone is constant.
+    scale = torch.where(spread > 4 * torch.finfo(x.dtype).eps * mean.abs(), 1 / spread, 0)
+    scale = scale.nan_to_num(posinf=0)
+    standard = (x - mean) * scale
+    values, vectors = torch.linalg.eigh((standard.T @ standard).double() / len(x))
+    # In directions of no variance the penalty alone has curvature, and they are scaled by that.
+    stretch = (values.clamp(min=0) + 100 / len(x)).rsqrt()
+    matrix = (vectors * stretch).to(x)
+
+    def transform(rows: Tensor) -> Tensor:
+        return torch.nn.functional.pad(((rows - mean) * scale) @ matrix, (0, 1), value=1.0)
+
+    return transform, stretch

@@ -10,6 +10,7 @@ from torch import distributed, nn
 from diversa._core._arrays import loaded
 
 T = TypeVar("T")
+_END = object()
 
 
 class Processes(NamedTuple):
@@ -42,9 +43,6 @@ class Processes(NamedTuple):
 
 
 ALONE = Processes(sync=False)
-
-
-_END = object()
 
 
 def in_step(model: nn.Module, loader: Iterable[Any]) -> Iterator[tuple[Any, bool]]:

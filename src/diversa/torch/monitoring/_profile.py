@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from diversa._core._display import Tabular, TextTable, data_frame, rounded
 from diversa._core._errors import InputError
-from diversa.torch._batches import Unpack
+from diversa.torch._passes import Unpack
 from diversa.torch.monitoring import _evaluation
 from diversa.torch.monitoring._hooks import (
     LayerHook,
@@ -23,8 +23,7 @@ from diversa.torch.monitoring._hooks import (
     watched_layers,
 )
 from diversa.torch.monitoring._pooling import PoolOption, is_guess, warn_of_guess
-from diversa.torch.monitoring._running_spectrum import check_width
-from diversa.torch.monitoring._variation import StoredRows, all_scores
+from diversa.torch.monitoring._scores import StoredRows, all_scores, check_width
 
 _SCORES = ("vendi", "centered", "standardized")
 

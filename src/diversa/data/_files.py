@@ -24,6 +24,9 @@ class _File:
     def __init__(self, path: str) -> None:
         self.path = path
 
+    def __getstate__(self) -> dict[str, str]:
+        return {"path": self.path}  # an open file stays in its process
+
     @cached_property
     def gzipped(self) -> bool:
         with open(self.path, "rb") as file:

@@ -12,11 +12,7 @@ import diversa as dv
 from diversa._core._errors import InputError
 from diversa.cli import _options
 from diversa.data._locations import concealed
-from diversa.data.dataset._binding import (
-    bind,
-    check_comparable,
-    opened_for,
-)
+from diversa.data.dataset._binding import bind, check_comparable, opened_for
 from diversa.data.dataset._dataset import view_of
 from diversa.kernels import Kernel
 from diversa.kernels._base import NAMED, by_name, with_options

@@ -13,10 +13,7 @@ from diversa._core._display import TextTable, count
 from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
 from diversa.cli._output import TimeLeft
-from diversa.data.dataset._binding import (
-    bind,
-    notes_on_several,
-)
+from diversa.data.dataset._binding import bind, notes_on_several
 from diversa.data.dataset._dataset import view_of
 from diversa.data.dataset._originals import texts_of
 from diversa.kinds.text._differences import excerpts, marked_differences

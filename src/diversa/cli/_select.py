@@ -8,7 +8,6 @@ import typer
 import diversa as dv
 from diversa._core import _checks
 from diversa._core._display import TextTable, count, figure, shortened
-from diversa._core._errors import InputError
 from diversa.cli import _options, _output
 from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
 from diversa.curate.selection._select import check_options
@@ -98,9 +97,7 @@ def select(
     """
     with _output.running():
         _checks.whole(k, "-k")
-        check_options(method, objective, tradeoff, quality)
-        if quota is not None and not by:
-            raise InputError("--quota needs --by. Name the groups, or drop the quota.")
+        check_options(method, objective, tradeoff, quality, quota, by or None)
         per_row: dict[str, Any] = {"quality": quality, "groups": by, "chosen": chosen}
         data = raw.read(inputs, files, kernels, **per_row)
         if output:

@@ -7,7 +7,6 @@ in the log size, so the last slopes are carried on along that line, and integrat
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -18,9 +17,7 @@ from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, data_frame, rounded
 from diversa._core._errors import InputError
 from diversa.curate.duplicates._find import Duplicates, check_threshold, found_among
-from diversa.data.dataset._binding import (
-    bind,
-)
+from diversa.data.dataset._binding import bind
 from diversa.explain._pooling import similarity_on_host
 from diversa.explain._resampling import log_score, log_scores
 from diversa.kernels._base import Kernel
@@ -48,7 +45,7 @@ class Level(NamedTuple):
     margin: float
 
 
-def halvings(similarity: Similarity, whole: Spectrum, rng: np.random.Generator) -> list[Level]:
+def _halvings(similarity: Similarity, whole: Spectrum, rng: np.random.Generator) -> list[Level]:
     """The levels from the whole down to the smallest subsets.
 
     A level's subsets are disjoint, so they share the whole's luck, and slopes have little noise.
@@ -57,26 +54,16 @@ def halvings(similarity: Similarity, whole: Spectrum, rng: np.random.Generator) 
     request = replace(Request.auto(1), rng=int(rng.integers(2**32)))
     log, margin = log_score(whole, 1)
     levels = [Level(similarity.n, np.full(cuts, log), margin)]
-    for subsets in _subsets(similarity.n, cuts, rng):
-        levels.append(_level(similarity, subsets, request))
-    return levels
-
-
-def _subsets(n: int, cuts: int, rng: np.random.Generator) -> Iterator[Array]:
-    subsets = np.array([rng.permutation(n) for _ in range(cuts)])
-    for halving in range(1, n.bit_length() - 1):
-        size = n >> halving
+    subsets = np.array([rng.permutation(similarity.n) for _ in range(cuts)])
+    for halving in range(1, similarity.n.bit_length() - 1):
+        size = similarity.n >> halving
         subsets = subsets[:, : 2 * size].reshape(-1, size)
         if halving > FULL_HALVINGS:
             subsets = subsets[:_SUBSETS_SHOWN]
-        yield subsets
-
-
-def _level(similarity: Similarity, subsets: Array, request: Request) -> Level:
-    size = subsets.shape[1]
-    stage = f"Scoring subsets of {size:,}"
-    logs, margins = log_scores(similarity, list(np.sort(subsets)), request, stage)
-    return Level(size, logs[:, 0], float(margins.mean()))
+        stage = f"Scoring subsets of {size:,}"
+        logs, margins = log_scores(similarity, list(np.sort(subsets)), request, stage)
+        levels.append(Level(size, logs[:, 0], float(margins.mean())))
+    return levels
 
 
 # These were set on the calibration sources of benchmarks/saturation.py.
@@ -131,7 +118,7 @@ class Forecast(NamedTuple):
         return reaches[0], reaches[1]
 
 
-def forecast(levels: list[Level]) -> Forecast:
+def _forecast(levels: list[Level]) -> Forecast:
     whole, halves, quarters, eighths = levels[:4]
     slope = float(np.clip(_slopes(whole, halves).mean(), 0, 1))
     earlier = float(_slopes(quarters, eighths).mean())
@@ -382,7 +369,7 @@ def saturation(
 def saturation_of(
     similarity: Similarity, whole: Spectrum, copies: Duplicates, rng: np.random.Generator
 ) -> Saturation:
-    levels = halvings(similarity, whole, rng)
+    levels = _halvings(similarity, whole, rng)
     # Sparse features, such as n-grams, gain columns with the samples.
     ceiling = math.inf
     if isinstance(similarity, Features) and not similarity.sparse:
@@ -393,7 +380,7 @@ def saturation_of(
         new_share=1 - sum(map(len, copies.clusters)) / similarity.n,
         threshold=copies.threshold,
         kernel=similarity.kernel,
-        _forecast=forecast(levels),
+        _forecast=_forecast(levels),
         _ceiling=ceiling,
     )
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,7 @@ from diversa._core._arrays import Array, cast, densify, slices
 from diversa._core._display import Tabular, TextTable, data_frame, fields_for_json
 from diversa._core._errors import InputError, argument
 from diversa._core._threads import importing
-from diversa.data.dataset._binding import (
-    bind,
-    together,
-)
+from diversa.data.dataset._binding import bind, together
 from diversa.explain import _texts
 from diversa.explain._factor import factor
 from diversa.explain._pooling import similarity_on_host, similarity_with_other
@@ -64,11 +61,11 @@ class Clusters(Tabular):
     labels: Array = field(repr=False)
     shares: Array
     exemplars: list[Array] = field(repr=False)
-    keywords: list[list[str]] | None = field(default=None, repr=False)
-    reference_labels: Array | None = field(default=None, repr=False)
-    reference_shares: Array | None = None
-    reference_exemplars: list[Array] | None = field(default=None, repr=False)
-    shortfall: Array | None = field(default=None, repr=False)
+    keywords: list[list[str]] | None = field(repr=False)
+    reference_labels: Array | None = field(repr=False)
+    reference_shares: Array | None
+    reference_exemplars: list[Array] | None = field(repr=False)
+    shortfall: Array | None = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON."""
@@ -166,12 +163,6 @@ def _with_shares(sets: list[Any], kernel: KernelLike, weights: Any) -> tuple[Sim
     return similarity, _checks.proportions(given, "weights")
 
 
-class _Assignment(NamedTuple):
-    labels: Array
-    #: Each row's product with its centre, which is highest for the nearest.
-    typicality: Array
-
-
 def _clusters(
     similarity: Similarity,
     p: Array,
@@ -262,14 +253,15 @@ def _centers(x: Array, weights: Array, k: int, seed: int) -> Array:
     return model.fit(x, sample_weight=weights * len(x)).cluster_centers_
 
 
-def _assigned(points: Callable[[Array], Array], n: int, centers: Array) -> _Assignment:
+def _assigned(points: Callable[[Array], Array], n: int, centers: Array) -> tuple[Array, Array]:
+    """Each row's nearest centre, and its product with that, which says how typical it is."""
     labels, typicality = np.empty(n, int), np.empty(n)
     half_squares = np.square(centers, dtype="float64").sum(axis=1) / 2
     for part in slices(n, 8192):
         products = points(np.arange(part.start, part.stop)) @ centers.T.astype("float64")
         labels[part] = (products - half_squares).argmax(axis=1)
         typicality[part] = products[np.arange(len(products)), labels[part]]
-    return _Assignment(labels, typicality)
+    return labels, typicality
 
 
 def _shortfall(shares: Array, n: float, reference_shares: Array, m: int) -> Array:

@@ -21,11 +21,7 @@ from diversa._core._display import (
     span,
 )
 from diversa._core._errors import InputError, argument
-from diversa.data.dataset._binding import (
-    Bound,
-    bind_named,
-    together,
-)
+from diversa.data.dataset._binding import Bound, bind_named, together
 from diversa.explain._paired import GroupScores, members_by_dataset, paired
 from diversa.explain._pooling import JointSamples
 from diversa.explain._reference import Copies, Fidelity, copies, fidelities
@@ -100,7 +96,7 @@ class Comparison(Tabular):
     curve: dict[Any, Array] = field(repr=False)
     curve_sizes: Array = field(repr=False)
     curve_q: float = field(repr=False)
-    fidelity: dict[Any, Fidelity] = field(repr=False)
+    fidelity: dict[Any, Fidelity] = field(default_factory=dict, repr=False)
     copies: dict[Any, Copies] = field(default_factory=dict, repr=False)
     groups: list[GroupScores] = field(default_factory=list, repr=False)
     unpaired: list[Any] = field(default_factory=list, repr=False)
@@ -400,7 +396,6 @@ def _comparison(
         curve=named(np.column_stack([curves, scores[:, at]])),
         curve_sizes=sizes,
         curve_q=request.qs[at],
-        fidelity={},
     )
 
 

@@ -26,6 +26,7 @@ import numpy as np
 
 from diversa._core import _checks, _memory, _threads
 from diversa._core._arrays import (
+    EPSILON,
     ITEMSIZE,
     Array,
     Precision,
@@ -256,6 +257,21 @@ class Factor:
         values, vectors = np.linalg.eigh(total)
         level = max(cutoff(self.precision, self.dim, values[-1]), -2 * values[0])
         return np.where(values > level, values, 0)[::-1], cast(vectors[:, ::-1], self.precision)
+
+    def log_rarities(self, p: Array) -> Array:
+        """Each sample's log rarity at the weights p."""
+        if self.residuals:
+            return self.residuals.log_rarities(p, self.axes(p))
+        return self.own_log_rarities(p)
+
+    def own_log_rarities(self, p: Array) -> Array:
+        """The same by these features alone, without what they miss of the kernel."""
+        values, vectors = self.axes(p)
+        # A sample of positive weight has only round-off along an axis of none.
+        floor = values[values > 0][-1]
+        columns = np.stack([-np.log(np.maximum(values, floor)), values == 0], axis=1)
+        logs, outside = self.over_rows(lambda x: np.square(x @ vectors) @ columns).T
+        return np.where((p == 0) & (outside > math.sqrt(EPSILON[self.precision])), np.inf, logs)
 
     def held(self) -> "Factor":
         """This factor, with the features kept in memory if they fit, for many passes."""

@@ -18,9 +18,7 @@ from diversa._core._display import (
     span,
 )
 from diversa._core._errors import EstimateWarning, InputError, argument, message, warn
-from diversa.data.dataset._binding import (
-    bind,
-)
+from diversa.data.dataset._binding import bind
 from diversa.explain._pooling import members_of, similarity_on_host
 from diversa.explain._resampling import RESAMPLES, check_unweighted, resampled
 from diversa.kernels._base import Kernel
@@ -177,11 +175,6 @@ def by_group(
     {'a': 2.0, 'b': 1.0}
     >>> round(parts.within, 3), round(parts.between, 3), round(parts.total, 3)
     (1.414, 2.0, 2.828)
-    >>> words = ["cat", "dog", "oak", "elm"] * 50
-    >>> sampled = dv.by_group(words, ["all"] * len(words), sample_size=100)
-    >>> low, high = sampled.intervals["all"]
-    >>> round(sampled.groups["all"]), low < 4 < high
-    (4, True)
     """
     request = Request.checked(_checks.order(q), method, None, rtol, rng)
     with bind(samples, kernel, labels=labels, weights=weights) as call:
@@ -189,9 +182,8 @@ def by_group(
         if sample_size is not None:
             whole = similarity_on_host(kernel, samples, weights)
             total = solve(whole, request, None, only_qs=True)
-            return at_common_size(whole, members_of(labels, whole.n), request, total, sample_size)[
-                0
-            ]
+            members = members_of(labels, whole.n)
+            return at_common_size(whole, members, request, total, sample_size)[0]
         whole = similarity_of(kernel, samples, weights)
         members = members_of(labels, whole.n)
         # The whole comes first, so that an error counts rows as the user does.

@@ -8,9 +8,7 @@ import numpy as np
 from diversa._core import _checks
 from diversa._core._arrays import EPSILON, Array
 from diversa._core._display import Tabular, TextTable, data_frame, fields_for_json, figure
-from diversa.data.dataset._binding import (
-    bind,
-)
+from diversa.data.dataset._binding import bind
 from diversa.explain._factor import Eigenpairs, Factor, factor
 from diversa.explain._pooling import similarity_on_host
 from diversa.kernels._resolve import KernelLike
@@ -119,12 +117,8 @@ def modes(
         similarity = similarity_on_host(call.kernel, call.values, call.weights)
         features, p = factor(similarity, method, rng).held(), similarity.proportions()
     features.warn_if_chosen(method, "these modes are")
-    return modes_of(features, p, features.axes(p), k, n_items)
-
-
-def modes_of(features: Factor, p: Array, axes: tuple[Array, Array], k: int, n_items: int) -> Modes:
-    """The modes at the weights p. ``axes`` is ``features.axes(p)``."""
-    of_axes = axes[0][axes[0] > 0]
+    eigenvalues, axes = features.axes(p)
+    of_axes = eigenvalues[eigenvalues > 0]
     missed = _missed_modes(features, p, of_axes, k)
     values = np.append(of_axes, [mode.prevalence for mode in missed])
     order = np.argsort(-values, kind="stable")
@@ -138,7 +132,7 @@ def modes_of(features: Factor, p: Array, axes: tuple[Array, Array], k: int, n_it
     # Each sample's coordinate along each mode.
     is_axis = order < len(of_axes)
     along = np.zeros((features.n, len(order)))
-    along[:, is_axis] = features.over_rows(lambda x: x @ axes[1][:, order[is_axis]])
+    along[:, is_axis] = features.over_rows(lambda x: x @ axes[:, order[is_axis]])
     for column in np.flatnonzero(~is_axis):
         mode = missed[order[column] - len(of_axes)]
         along[mode.rows, column] = mode.coordinates

@@ -128,9 +128,8 @@ def similarity_with_other(
             + ", or pass the samples themselves."
         )
     joint = JointSamples([("samples", samples), (name, other)], kernel)
-    return joint.joined_similarity([np.arange(n) for n in joint.sizes], in_place=True), joint.sizes[
-        0
-    ]
+    every = [np.arange(n) for n in joint.sizes]
+    return joint.joined_similarity(every, in_place=True), joint.sizes[0]
 
 
 def _shape(part: Any) -> str:

@@ -5,7 +5,6 @@ Rarity within many small groups at once, on the samples' device, as a reward nee
 With eigenpairs (l, u) of a group's matrix over its size m, ln rarity_i = -m sum u_i^2 l ln l.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -14,7 +13,6 @@ import numpy as np
 
 from diversa._core import _checks
 from diversa._core._arrays import (
-    EPSILON,
     Array,
     cast,
     densify,
@@ -27,23 +25,21 @@ from diversa._core._arrays import (
     trusted,
 )
 from diversa._core._errors import InputError, argument
-from diversa.data.dataset._binding import (
-    bind,
-)
-from diversa.explain._factor import METHODS, Factor, factor
+from diversa.data.dataset._binding import bind
+from diversa.explain._factor import METHODS, factor
 from diversa.explain._pooling import members_of, similarity_on_host
 from diversa.kernels._resolve import KernelLike, similarity_of
 from diversa.kernels._similarity import Features, Similarity
 
-#: The largest group that is solved in a batch.
-LARGEST = 256
+# The largest group that is solved in a batch.
+_LARGEST = 256
 # A kernel without dense features gives the matrix of this many rows, of which the groups are parts.
 _BLOCK_ROWS = 128
 _BATCH_ENTRIES = 2**22
 _WIDE = 1024
 
 
-def batched_rarities(similarity: Similarity, groups: Iterable[Array]) -> Array:
+def _batched_rarities(similarity: Similarity, groups: Iterable[Array]) -> Array:
     """Each row's rarity within its group. Every row must be in one."""
     xp, by_size = similarity.xp, defaultdict(list)
     for rows in groups:
@@ -145,9 +141,9 @@ def rarity(
 
 
 def _rarities(similarity: Similarity, method: str, rng: Any) -> Array:
-    features, p = factor(similarity, method, rng).held(), similarity.proportions()
+    features = factor(similarity, method, rng).held()
     features.warn_if_chosen(method, "these rarities are")
-    return np.exp(log_rarities(features, p, features.axes(p)))
+    return np.exp(features.log_rarities(similarity.proportions()))
 
 
 def _within_groups(
@@ -156,13 +152,13 @@ def _within_groups(
     method = _checks.one_of(method, argument("method"), METHODS)
     similarity = similarity_of(kernel, detached(samples), weights)
     members = members_of(groups, similarity.n, "groups")
-    are_small = max(map(len, members.values())) <= LARGEST
+    are_small = max(map(len, members.values())) <= _LARGEST
     is_batched = are_small and weights is None and method != "nystrom"
     if similarity.from_user or not is_batched:
         similarity = similarity_on_host(kernel, samples, weights)
     if is_batched:
         with no_autocast(samples):
-            return detached(batched_rarities(similarity, members.values()))
+            return detached(_batched_rarities(similarity, members.values()))
     values, p = np.empty(similarity.n), similarity.proportions()
     for label, rows in members.items():
         if not p[rows].any():
@@ -171,19 +167,3 @@ def _within_groups(
             )
         values[rows] = _rarities(similarity.subset(rows), method, rng)
     return values
-
-
-def log_rarities(features: Factor, p: Array, axes: tuple[Array, Array]) -> Array:
-    """Each sample's log rarity at the weights p. ``axes`` is ``features.axes(p)``."""
-    if features.residuals:
-        return features.residuals.log_rarities(p, axes)
-    return log_rarities_of_features(features, p, axes)
-
-
-def log_rarities_of_features(features: Factor, p: Array, axes: tuple[Array, Array]) -> Array:
-    values, vectors = axes
-    # A sample of positive weight has only round-off along an axis of none.
-    floor = values[values > 0][-1]
-    columns = np.stack([-np.log(np.maximum(values, floor)), values == 0], axis=1)
-    logs, outside = features.over_rows(lambda x: np.square(x @ vectors) @ columns).T
-    return np.where((p == 0) & (outside > math.sqrt(EPSILON[features.precision])), np.inf, logs)

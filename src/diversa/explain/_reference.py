@@ -44,7 +44,7 @@ def copies(whole: Similarity, rows: list[Array], rng: np.random.Generator) -> li
     Distances are those that precision and recall use.
     """
     *checked, held_out = (np.sort(rng.permutation(part)[:_CHECKED]) for part in rows)
-    search = _Search(whole, rows[-1])
+    search = _CopyTest(whole, rows[-1])
     expected, results = search.share_of_copies(held_out), []
     for part in checked:
         share = search.share_of_copies(part)
@@ -54,7 +54,7 @@ def copies(whole: Similarity, rows: list[Array], rng: np.random.Generator) -> li
     return results
 
 
-class _Search:
+class _CopyTest:
     def __init__(self, whole: Similarity, reference: Array) -> None:
         self._reference = reference
         self._distances = (

@@ -11,12 +11,9 @@ from diversa._core import _checks, _progress
 from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, data_frame, fields_for_json, figure
 from diversa._core._errors import EstimateWarning, argument, message, warn
-from diversa.data.dataset._binding import (
-    bind,
-)
+from diversa.data.dataset._binding import bind
 from diversa.explain._factor import Eigenpairs, Factor, Residuals, factor
 from diversa.explain._pooling import similarity_on_host
-from diversa.explain._rarity import log_rarities, log_rarities_of_features
 from diversa.kernels._base import Kernel
 from diversa.kernels._resolve import KernelLike
 from diversa.kernels._similarity import Similarity
@@ -166,7 +163,7 @@ def _climb(features: Factor, tolerance: float) -> tuple[Array, list[float], floa
     scores: list[float] = []
     for _ in range(_MOST_STEPS):
         p = np.exp(ahead) / np.exp(ahead).sum()
-        logs = log_rarities(features, p, features.axes(p))
+        logs = features.log_rarities(p)
         scores.append(float(p @ logs))
         if scores[-1] == max(scores):
             best = p
@@ -204,7 +201,7 @@ def _bound(features: Factor, residuals: Residuals, p: Array) -> float:
     """
     from scipy.special import entr
 
-    logs = log_rarities_of_features(features, p, features.axes(p))
+    logs = features.own_log_rarities(p)
     merged = residuals.merged(p)
 
     def largest(pairs: Eigenpairs) -> float:

@@ -11,10 +11,7 @@ from diversa._core import _checks
 from diversa._core._arrays import on_device, scalar
 from diversa._core._display import order_for_json
 from diversa._core._errors import InputError, Message, argument, message, warn
-from diversa.data.dataset._binding import (
-    Bound,
-    bind,
-)
+from diversa.data.dataset._binding import Bound, bind
 from diversa.data.dataset._dataset import Dataset, view_of
 from diversa.data.dataset._per_row import PerRow
 from diversa.explain._groups import Groups, at_common_size, grouped
@@ -72,9 +69,8 @@ def summarize(
     assert call.view is not None
     with call:
         if checkpoint or (extras == Extras() and not call.view.kind.suffixes):
-            summary = of_spectrum(
-                table_spectrum(call, request, checkpoint, device), dataset, request
-            )
+            spectrum = table_spectrum(call, request, checkpoint, device)
+            summary = of_spectrum(spectrum, dataset, request)
         else:
             scores = _at_size if extras.sample_size else partial(_whole, device=device)
             result, used = scores(call, request, extras)
@@ -95,19 +91,14 @@ def of_spectrum(spectrum: Spectrum, dataset: Dataset, request: Request) -> Summa
 
 
 def _whole(
-    call: Bound,
-    request: Request,
-    extras: Extras,
-    device: str | None,
+    call: Bound, request: Request, extras: Extras, device: str | None
 ) -> tuple[dict[str, Any], Kernel]:
     """The scores of all the rows, and the kernel as it was used."""
     values, labels = call.values, _labels(call, request, extras)
     quality, conditions = call.quality, call.conditions
-    given = (
-        None
-        if conditions is None
-        else similarity_of_conditions(conditions, extras.condition_kernel)
-    )
+    given = None
+    if conditions is not None:
+        given = similarity_of_conditions(conditions, extras.condition_kernel)
     similarity = similarity_of(call.kernel, on_device(values, device), call.weights)
     spectrum = solve(similarity, request, None)
     result = spectrum.to_dict(request.qs)

@@ -7,9 +7,7 @@ import numpy as np
 
 from diversa._core._arrays import Array
 from diversa._core._threads import importing
-from diversa.data.dataset._binding import (
-    Bound,
-)
+from diversa.data.dataset._binding import Bound
 from diversa.data.dataset._originals import originals
 from diversa.kinds.text import _tokens
 from diversa.kinds.text._kind import TEXT

@@ -5,10 +5,7 @@ from typing import Any, NamedTuple
 
 from diversa import plot
 from diversa._core._display import tables_of
-from diversa.data.dataset._binding import (
-    bind,
-    notes_on_several,
-)
+from diversa.data.dataset._binding import bind, notes_on_several
 from diversa.explain._comparison import (
     Comparison,
     compare,
@@ -99,7 +96,7 @@ def against_reference(
     return ReferenceParts(comparison, lacking, sections, actions)
 
 
-def page(comparison: Comparison, notes: Sequence[str]) -> Page:
+def page(comparison: Comparison, notes: Sequence[str] = ()) -> Page:
     scores, curve, *rest = tables_of(comparison)
     ratios = rest[-len(comparison.contrasts) :]
     first, *others = map(str, comparison.contrasts)

@@ -9,18 +9,14 @@ from diversa._core._display import count, rounded, shortened, tables_of
 from diversa._core._errors import InputError, argument
 from diversa.curate._saturation import Saturation, saturation_sentence
 from diversa.curate.duplicates._find import check_threshold
-from diversa.data.dataset._binding import (
-    bind,
-    is_name,
-    notes_on_several,
-)
+from diversa.data.dataset._binding import bind, is_name, notes_on_several
 from diversa.explain._groups import Groups
 from diversa.explain._pooling import similarity_on_host
 from diversa.kernels._resolve import KernelLike
 from diversa.kernels._similarity import Similarity
 from diversa.kinds.text._kind import TEXT
 from diversa.measures._vendi import doubt_of_units
-from diversa.pages import _comparison, _originals, _overview, _samples
+from diversa.pages import _comparison, _overview, _samples
 from diversa.pages._actions import actions_for
 from diversa.pages._gaps import Side
 from diversa.pages._originals import Shelf
@@ -100,10 +96,9 @@ def _facts(overview: Overview, rows: Sequence[int]) -> dict[str, Any]:
 
 
 def _sections(overview: Overview, subject: Subject, similarity: Similarity) -> list[Section]:
-    originals = _originals.originals_of(subject.samples, subject.kernel)
     mapped = _overview.rows_to_map(similarity, overview.outliers)
     shown = _samples.shown_of(overview)
-    shelf = Shelf(originals, shown.all(), mapped)
+    shelf = Shelf(subject.samples, subject.kernel, shown.all(), mapped)
     is_by_words = subject.kernel is None and similarity.kernel.sample_kind == TEXT
     points = _overview.positions(similarity, mapped, shelf.texts(mapped) if is_by_words else None)
     sections = [_samples.clusters(overview, shelf)]

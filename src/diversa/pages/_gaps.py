@@ -8,7 +8,6 @@ from diversa._core._arrays import Array
 from diversa._core._display import count
 from diversa.explain._clusters import Clusters, clusters
 from diversa.kernels._resolve import KernelLike
-from diversa.pages import _originals
 from diversa.pages._originals import Gallery, Shelf
 from diversa.pages._page import Section
 
@@ -81,7 +80,7 @@ def _gaps(joint: Clusters, side: Side, other: Side, kernel: KernelLike) -> Gaps:
     is_lacking = (shortfall > _CLEARLY) & (theirs > _LEAST_RATIO * joint.shares)
     lacking = order[is_lacking[order]]
     shown = [joint.reference_exemplars[cluster] for cluster in lacking[:_SHOWN]]
-    shelf = Shelf(_originals.originals_of(other.samples, kernel), shown)
+    shelf = Shelf(other.samples, kernel, shown)
     galleries = []
     for cluster, rows in zip(lacking, shown, strict=False):
         title = f"{theirs[cluster]:.1%} of {other.name}, {joint.shares[cluster]:.1%} of {side.name}"

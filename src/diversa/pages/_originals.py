@@ -1,6 +1,7 @@
 """The samples as a page shows them: texts, thumbnails, molecules, or else a few numbers."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +9,7 @@ from PIL import Image
 
 from diversa._core._arrays import Array, densify, is_sparse, to_numpy
 from diversa._core._display import shortened
-from diversa.data.dataset._binding import (
-    bind,
-)
+from diversa.data.dataset._binding import bind
 from diversa.data.dataset._originals import originals
 from diversa.data.dataset._samples import Samples
 from diversa.kernels._resolve import KernelLike
@@ -39,7 +38,7 @@ class Gallery(NamedTuple):
     cluster: int | None = None
 
 
-def contents(kind: Kind | None, values: Mapping[int, Any]) -> dict[int, tuple[str, str]]:
+def _contents(kind: Kind | None, values: Mapping[int, Any]) -> dict[int, tuple[str, str]]:
     """By row, an exhibit's kind and content. Arrays are shown as pictures, on one scale."""
     if values and all(isinstance(x, np.ndarray) for x in values.values()):
         low = min(float(np.min(x)) for x in values.values())
@@ -48,7 +47,7 @@ def contents(kind: Kind | None, values: Mapping[int, Any]) -> dict[int, tuple[st
     return {row: (kind or TEXT).exhibit(value) for row, value in values.items()}
 
 
-def is_picture(shape: tuple[int, ...]) -> bool:
+def _is_picture(shape: tuple[int, ...]) -> bool:
     """Grey or in colour, with the channels first or last."""
     if len(shape) == 3 and (shape[2] in (1, 3, 4) or shape[0] in (1, 3, 4)):
         shape = shape[:2] if shape[2] in (1, 3, 4) else shape[1:]
@@ -63,48 +62,30 @@ def _image(x: Array, low: float, high: float) -> Image.Image:
 
 
 _NUMBERS_SHOWN = 6
-
+#: The rows' kind, and by row a text, an image's bytes, a molecule or an array.
 KindAndValues = tuple[Kind | None, Mapping[int, Any]]
 
 
-class Originals(NamedTuple):
-    #: From rows to their kind, and by row a text, an image's bytes, a molecule or an array.
-    values: Callable[[Sequence[int]], KindAndValues]
-    name: Callable[[int], str]
+def _of_table(contents: Samples, rows: Sequence[int]) -> KindAndValues:
+    shape = contents.use.shape
+    if not contents.kind.has_items and _is_picture(shape):
+        return NUMBERS, {row: contents.values[row].reshape(shape) for row in rows}
+    kind, items = originals(contents, rows)
+    return kind, items or {row: _start_of(densify(contents.values[[row]])) for row in rows}
 
 
-def originals_of(samples: Any, kernel: KernelLike) -> Originals:
-    picked = bind(samples, kernel).samples
-    return _of_samples(samples) if picked is None else _of_table(picked)
-
-
-def _of_table(contents: Samples) -> Originals:
-    def values(rows: Sequence[int]) -> KindAndValues:
-        shape = contents.use.shape
-        if not contents.kind.has_items and is_picture(shape):
-            return NUMBERS, {row: contents.values[row].reshape(shape) for row in rows}
-        kind, items = originals(contents, rows)
-        return kind, items or {row: _start_of(densify(contents.values[[row]])) for row in rows}
-
-    return Originals(values, contents.name_of)
-
-
-def _of_samples(samples: Any) -> Originals:
-    def values(rows: Sequence[int]) -> KindAndValues:
-        is_indexed = isinstance(samples, np.ndarray | list | tuple)
-        items = samples if is_indexed else items_of(samples)
-        shown = {row: items[row] for row in rows}
-        first = shown[rows[0]]
-        if holds_text(samples):
-            return TEXT, {row: str(np.ravel(text)[0]) for row, text in shown.items()}
-        if _molecules.is_from_rdkit(first) or not _is_numeric(first):
-            return TEXT, {row: _label(item) for row, item in shown.items()}
-        arrays = {row: to_numpy(item) for row, item in shown.items()}
-        if is_picture(arrays[rows[0]].shape):
-            return NUMBERS, arrays
-        return TEXT, {row: _start_of(array) for row, array in arrays.items()}
-
-    return Originals(values, "row {}".format)
+def _of_samples(samples: Any, rows: Sequence[int]) -> KindAndValues:
+    items = samples if isinstance(samples, np.ndarray | list | tuple) else items_of(samples)
+    shown = {row: items[row] for row in rows}
+    first = shown[rows[0]]
+    if holds_text(samples):
+        return TEXT, {row: str(np.ravel(text)[0]) for row, text in shown.items()}
+    if _molecules.is_from_rdkit(first) or not _is_numeric(first):
+        return TEXT, {row: _label(item) for row, item in shown.items()}
+    arrays = {row: to_numpy(item) for row, item in shown.items()}
+    if _is_picture(arrays[rows[0]].shape):
+        return NUMBERS, arrays
+    return TEXT, {row: _start_of(array) for row, array in arrays.items()}
 
 
 def _is_numeric(item: Any) -> bool:
@@ -130,13 +111,17 @@ _THUMBNAILS, _LONGEST_HINT = 5, 100
 
 
 class Shelf:
-    def __init__(self, originals: Originals, shown: Iterable[Array], hinted: Array = ()) -> None:
+    def __init__(
+        self, samples: Any, kernel: KernelLike, shown: Iterable[Array], hinted: Array = ()
+    ) -> None:
         """``shown`` are the rows of galleries, and ``hinted`` those that only get a line."""
         rows = np.unique(np.concatenate([[], *shown])).astype(int).tolist()
         wanted = sorted({*rows, *map(int, hinted)})
-        kind, self._values = originals.values(wanted) if wanted else (None, {})
-        self._name = originals.name
-        self._contents = contents(kind, {r: self._values[r] for r in rows if r in self._values})
+        table = bind(samples, kernel).samples
+        values = partial(_of_samples, samples) if table is None else partial(_of_table, table)
+        kind, self._values = values(wanted) if wanted else (None, {})
+        self._name: Callable[[int], str] = "row {}".format if table is None else table.name_of
+        self._contents = _contents(kind, {r: self._values[r] for r in rows if r in self._values})
 
     def gallery(self, title: str, rows: Array, remarks: Sequence[str] = ()) -> Gallery:
         exhibits = []

@@ -18,7 +18,6 @@ from diversa.explain._clusters import Clusters, clusters
 from diversa.explain._factor import factor
 from diversa.explain._groups import Groups, at_common_size, grouped
 from diversa.explain._pooling import members_of
-from diversa.explain._rarity import log_rarities
 from diversa.kernels._resolve import KernelLike
 from diversa.kernels._similarity import Similarity
 from diversa.spectral._choice import EXACT_SIDE, Request, exact_method, solve
@@ -173,8 +172,7 @@ def rarest_first(rarity: Array) -> Array:
 def _rarity(similarity: Similarity) -> tuple[Array, bool]:
     _progress.report("Finding rare samples")
     features, p = factor(similarity, "auto", 0).held(), similarity.proportions()
-    logs = log_rarities(features, p, features.axes(p))
-    return np.where(p > 0, np.exp(logs), np.nan), features.faithful
+    return np.where(p > 0, np.exp(features.log_rarities(p)), np.nan), features.faithful
 
 
 def _outliers(rarity: Array) -> Array:

@@ -122,11 +122,7 @@ def fit_page(fit: Any) -> Page:
 
 
 # These go by name, since registering their classes would import PyTorch.
-_OF_TORCH = {
-    "Profile": profile_page,
-    "Probe": probe_page,
-    "Fit": fit_page,
-}
+_OF_TORCH = {"Profile": profile_page, "Probe": probe_page, "Fit": fit_page}
 
 
 def is_result(value: Any) -> bool:
@@ -145,11 +141,6 @@ def page(result: Any) -> Page:
     if not tables[0].rows:
         raise InputError(f"a {name} has no figures for a report. Report on the data instead.")
     return Page(name, tables[0].caption or name, "", [Section("Figures", tables=tables)])
-
-
-@page.register
-def _of_comparison(result: Comparison) -> Page:
-    return _comparison.page(result, ())
 
 
 @page.register
@@ -236,6 +227,7 @@ def _of_partition(result: Partition) -> Page:
     return _simple("sites", finding, facts, result)
 
 
+page.register(Comparison, _comparison.page)
 page.register(Decomposition, _ensemble.decomposition_page)
 page.register(Certificate, _ensemble.certificate_page)
 page.register(Predictions, _ensemble.predictions_page)

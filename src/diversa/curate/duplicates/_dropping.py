@@ -26,11 +26,14 @@ class Dropping(NamedTuple):
         return cls(np.full(len(roots), -1), np.full(len(roots), np.nan), roots, recall)
 
     def offer(self, rows: Array, matrix: Array, candidates: Array, least: float) -> None:
-        """Take each row's best candidate, if it reaches ``least`` and beats the match so far."""
+        """``improve`` with each row's best candidate."""
         best = matrix.argmax(axis=1)
-        values = matrix[np.arange(len(matrix)), best]
+        self.improve(rows, candidates[best], matrix[np.arange(len(matrix)), best], least)
+
+    def improve(self, rows: Array, matches: Array, values: Array, least: float = -np.inf) -> None:
+        """Take the matches that reach ``least`` and beat those so far. NaN does neither."""
         is_better = (values >= least) & ~(self.similarity[rows] >= values)
-        self.match[rows[is_better]] = candidates[best[is_better]]
+        self.match[rows[is_better]] = matches[is_better]
         self.similarity[rows[is_better]] = values[is_better]
 
 
@@ -114,9 +117,7 @@ def _match_by_halves(
     _match_by_halves(similarity, earlier, least, method, dropping)
     kept = earlier[dropping.match[earlier] < 0]
     match, values, _ = find_matches(similarity, later, kept, least, method)
-    is_better = (match >= 0) & ~(dropping.similarity[later] >= values)
-    dropping.match[later[is_better]] = match[is_better]
-    dropping.similarity[later[is_better]] = values[is_better]
+    dropping.improve(later, match, values)
     _match_by_halves(similarity, later, least, method, dropping)
 
 

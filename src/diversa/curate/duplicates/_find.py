@@ -22,17 +22,10 @@ from diversa.curate.duplicates._review import (
     other_answers,
     preview_of,
 )
-from diversa.curate.duplicates._searches import Search
 from diversa.curate.duplicates._subject import ByEvidence, ByKernel
-from diversa.data.dataset._binding import (
-    Bound,
-    bind,
-    is_name,
-    together,
-)
+from diversa.data.dataset._binding import Bound, bind, is_name, together
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._samples import Samples
-from diversa.explain._pooling import members_of
 from diversa.kernels._resolve import KernelLike
 
 _LISTED = 8
@@ -84,13 +77,13 @@ class Duplicates(Tabular):
     keep: Array = field(repr=False)
     redundant: int
     threshold: float
-    match: Array = field(default_factory=lambda: np.empty(0, int), repr=False)
-    similarity: Array = field(default_factory=lambda: np.empty(0), repr=False)
-    conflicts: Array = field(default_factory=lambda: np.empty((0, 2), int), repr=False)
-    exact: bool = True
-    recall: float = 1.0
-    alternatives: list[Alternative] = field(default_factory=list, repr=False)
-    borderline: list[Pair] = field(default_factory=list, repr=False)
+    match: Array = field(repr=False)
+    similarity: Array = field(repr=False)
+    conflicts: Array = field(repr=False)
+    exact: bool
+    recall: float
+    alternatives: list[Alternative] = field(repr=False)
+    borderline: list[Pair] = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON. A kept row's similarity is None."""
@@ -272,7 +265,7 @@ def _duplicates(
 ) -> Duplicates:
     threshold = float(threshold or subject.threshold)
     search = subject.search(method, threshold, preview=preview)
-    codes = None if labels is None else _codes(search, labels, other_labels)
+    codes = None if labels is None else label_codes(search, labels, other_labels)
     dropping = search.at(threshold)
     match, similarity = dropping.match, dropping.similarity
     dropped = np.flatnonzero(match >= 0)
@@ -312,13 +305,3 @@ def _labels_of_both(labels: Any, against: Any) -> tuple[Any, Any]:
             )
         )
     return labels, labels
-
-
-def _codes(search: Search, labels: Any, other_labels: Any) -> Array:
-    """A number for the label of each row of both sets."""
-    known: dict[Any, int] = {}
-    codes = label_codes(members_of(labels, search.n), known)
-    if not search.offset:
-        return codes
-    others = members_of(other_labels, len(search.firsts) - search.n, "against's labels")
-    return np.append(codes, label_codes(others, known))

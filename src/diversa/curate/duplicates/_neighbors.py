@@ -377,7 +377,7 @@ class _Search:
             met = cells.meet(pairs.down, pairs.across)
             return np.array([np.bincount(p, minlength=len(checked)) for p in (places[met], places)])
 
-        strips = _screen.strips_of(checked, self._targets, np.not_equal)
+        strips = strips_of(checked, self._targets, np.not_equal)
         self._screen.search(strips, counted, totals.__iadd__, "Estimating the recall")
         found, existing = totals[:, totals[1] > 0]
         lacking = max(_ENOUGH_CHECKS - len(found), 0)

@@ -8,17 +8,22 @@ from diversa._core._arrays import Array, slices
 from diversa.curate.duplicates._dropping import Dropping, batched, clusters_of
 from diversa.curate.duplicates._screen import LEAF
 from diversa.curate.duplicates._searches import KernelSearch, Search
+from diversa.explain._pooling import members_of
 from diversa.kinds._base import ALMOST
 
-#: A thousand copies under two labels would otherwise make a quarter of a million pairs.
-MOST_PER_ROW = 16
+# A thousand copies under two labels would otherwise make a quarter of a million pairs.
+_MOST_PER_ROW = 16
 
 
-def label_codes(members: dict[Any, Array], known: dict[Any, int]) -> Array:
-    """A number per row. Labels that are not yet ``known`` are added to it."""
-    codes = np.empty(sum(map(len, members.values())), int)
-    for label, rows in members.items():
-        codes[rows] = known.setdefault(label, len(known))
+def label_codes(search: Search, labels: Any, other_labels: Any) -> Array:
+    """A number for the label of each row of both sets."""
+    codes, known = np.empty(len(search.firsts), int), dict[Any, int]()
+    sets = [(codes[: search.n], labels, "labels")]
+    if search.offset:
+        sets.append((codes[search.n :], other_labels, "against's labels"))
+    for part, given, name in sets:
+        for label, rows in members_of(given, len(part), name).items():
+            part[rows] = known.setdefault(label, len(known))
     return codes
 
 
@@ -36,7 +41,7 @@ def conflicts_within(search: Search, roots: Array, codes: Array, threshold: floa
 def _with_earlier(
     search: Search, rows: Array, others: Array, roots: Array, codes: Array, threshold: float
 ) -> list[Array]:
-    pairs, room = [], np.full(len(rows), MOST_PER_ROW)
+    pairs, room = [], np.full(len(rows), _MOST_PER_ROW)
     while len(rows) and len(others):
         if (codes[rows] == codes[rows[0]]).all():  # so that a huge cluster is soon done
             others = others[codes[others] != codes[rows[0]]]

@@ -89,16 +89,10 @@ class Within(KernelSearch):
         return with_copies(drop_among(self.similarity, rows, threshold, self.method), self.firsts)
 
     def nearest(self, rows: Array, kept: Array, threshold: float) -> Dropping:
-        least = self.least(threshold)
         dropping = Dropping.of_none(np.arange(self.n))
-
-        def keep_better(pairs: Pairs) -> None:
-            for row, match, value in zip(*pairs, strict=True):
-                if not dropping.similarity[row] >= value:
-                    dropping.match[row], dropping.similarity[row] = match, value
-
+        screen = Screen(self.similarity, self.least(threshold), None)
         strips = strips_of(rows, kept, np.greater)
-        Screen(self.similarity, least, None).search(strips, _best, keep_better, "Previewing")
+        screen.search(strips, _best, lambda pairs: dropping.improve(*pairs), "Previewing")
         return dropping
 
 

@@ -15,7 +15,6 @@ nearest picks so far. Greedy selection within each cell proposes picks, and the 
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -130,11 +129,6 @@ _CELL = 3072
 _ROWS_PER_PICK = 100
 
 
-class _Proposals(NamedTuple):
-    rows: Array
-    gains: Array
-
-
 def pick_coverage_pooled(similarity: Similarity, rules: Rules) -> None:
     cover = Cover(similarity, rules)
     turns = np.random.default_rng(0).permutation(similarity.n)
@@ -150,8 +144,8 @@ def pick_coverage_pooled(similarity: Similarity, rules: Rules) -> None:
             sample = sample[:_FIRST_CELL]
         rows = np.union1d(sample, rules.promising(turns[rules.ranks[turns] == rank], len(sample)))
         cells = [rows] if 2 * before < _FIRST_PICKS else _cells(rows, cover, lineages)
-        proposals = _proposed(cells, sample, cover, rules, count)
-        _take_best(proposals, similarity, rules, count)
+        proposed, gains = _proposed(cells, sample, cover, rules, count)
+        _take_best(proposed, gains, similarity, rules, count)
         for place, row in enumerate(rules.picks[before:], before):
             lineages.append((*lineages[cover.nearest[row]], place) if before else (place,))
         _progress.report("Selecting", rules.k - rules.left, rules.k)
@@ -166,7 +160,8 @@ def _cells(rows: Array, cover: Cover, lineages: list[tuple[int, ...]]) -> list[A
 
 def _proposed(
     cells: list[Array], sample: Array, cover: Cover, rules: Rules, count: int
-) -> _Proposals:
+) -> tuple[Array, Array]:
+    """Each cell's greedy picks, and their gains."""
     # A row outside the sample is only a candidate, so it counts as covered.
     covered = np.ones_like(cover.values)
     covered[sample] = cover.values[sample]
@@ -179,8 +174,7 @@ def _proposed(
             return []
         gains, picks = Gains.held(cover, rows, covered[rows]), list[tuple[int, float]]()
         while len(picks) < most and is_open.any():
-            unit = max(gains.values[is_open].max(), 1e-6)
-            j = int(np.where(is_open, rules.worths(rows, gains.values / unit), -np.inf).argmax())
+            j = _best_open(rules, rows, gains.values, is_open)
             picks.append((int(rows[j]), float(gains.values[j])))
             is_open &= (gains.add(j) < same) | (rank != NEW)
             is_open[j] = False
@@ -188,23 +182,26 @@ def _proposed(
 
     picks: list[tuple[int, float]] = []
     _threads.for_each(propose, cells, picks.extend, threaded=True)
-    return _Proposals(*map(np.array, zip(*picks, strict=True)))
+    return np.array([row for row, _ in picks]), np.array([gain for _, gain in picks])
 
 
-def _take_best(proposals: _Proposals, similarity: Similarity, rules: Rules, count: int) -> None:
-    rows, rank = proposals.rows, rules.ranks.min()
+def _take_best(rows: Array, gains: Array, similarity: Similarity, rules: Rules, count: int) -> None:
+    rank, goal = rules.ranks.min(), rules.left - count
     # Two cells may propose copies of one sample.
     links = find_links(similarity, np.sort(rows), 1 - similarity.sameness)
     kinds = lowest_linked(links.pairs, similarity.n)[rows]
-    gains, goal = proposals.gains, rules.left - count
     is_open = np.ones(len(rows), bool)
     while rules.left > goal and is_open.any():
-        unit = max(gains[is_open].max(), 1e-6)
-        j = int(np.where(is_open, rules.worths(rows, gains / unit), -np.inf).argmax())
+        j = _best_open(rules, rows, gains, is_open)
         rules.take(int(rows[j]))
         is_open &= rules.ranks[rows] == rank
         if rank == NEW:
             is_open &= kinds != kinds[j]
+
+
+def _best_open(rules: Rules, rows: Array, gains: Array, is_open: Array) -> int:
+    unit = max(gains[is_open].max(), 1e-6)
+    return int(np.where(is_open, rules.worths(rows, gains / unit), -np.inf).argmax())
 
 
 #: The matrix is held up to this many samples. Beyond, each line is computed about six times.

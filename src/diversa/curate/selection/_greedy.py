@@ -91,6 +91,7 @@ _MOST_FACTORED = 1000
 
 
 def scores(similarity: Similarity) -> Array:
+    """The Vendi score of the first sample, of the first two, and so on."""
     if similarity.n <= _FEW:
         return _few(similarity)
     if isinstance(similarity, Features) and similarity.dim <= _WIDEST:

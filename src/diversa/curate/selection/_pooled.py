@@ -25,10 +25,6 @@ _VISITS = 20
 _LANDMARKS, _WIDEST = 1024, 2048
 
 
-def has_own_features(similarity: Similarity) -> bool:
-    return isinstance(similarity, Features) and similarity.dim <= _WIDEST
-
-
 def pick_pooled(similarity: Similarity, rules: Rules) -> None:
     n, rng = similarity.n, np.random.default_rng(0)
     picked = _PickedSet(similarity, rules)
@@ -59,7 +55,7 @@ def _largest(values: Array, count: int) -> Array:
 
 class _PickedSet:
     def __init__(self, similarity: Similarity, rules: Rules) -> None:
-        self._exact = has_own_features(similarity)
+        self._exact = isinstance(similarity, Features) and similarity.dim <= _WIDEST
         features = factor(similarity, "covariance" if self._exact else "nystrom", 0, _LANDMARKS)
         n, dim = features.n, features.dim
         # Features in float64 are held beside their copy in float32.

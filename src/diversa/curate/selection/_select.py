@@ -1,6 +1,6 @@
 """Pick a diverse subset."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, NamedTuple
@@ -21,10 +21,7 @@ from diversa._core._errors import (
 )
 from diversa.curate.selection import _coverage, _greedy, _pooled
 from diversa.curate.selection._rules import BARRED, Rules
-from diversa.data.dataset._binding import (
-    ChosenItems,
-    bind,
-)
+from diversa.data.dataset._binding import ChosenItems, bind
 from diversa.data.dataset._per_row import PerRow
 from diversa.explain._pooling import members_of, similarity_on_host
 from diversa.kernels._base import Kernel
@@ -37,7 +34,7 @@ from diversa.measures._relatives import checked_quality
 _BLOCK = 2**23
 
 
-def joined(
+def _joined(
     similarity: Similarity, samples: Any, items: ChosenItems, members: dict[Any, Array] | None
 ) -> tuple[Similarity, Array, Array]:
     """The samples and then the items; the rows that are chosen; and the items that a row replaces.
@@ -112,7 +109,7 @@ def _by_distance(similarity: Similarity, rules: Rules, method: str) -> Picking:
     return Picking(True)
 
 
-def by_quality(similarity: Similarity, rules: Rules, method: str) -> Picking:
+def _by_quality(similarity: Similarity, rules: Rules, method: str) -> Picking:
     """What a tradeoff of 0 leaves of any objective."""
     worths = rules.worths(slice(None), np.zeros(similarity.n))
     for row in np.argsort(-worths, kind="stable").tolist():
@@ -127,15 +124,11 @@ def _is_exact(method: str, work: float) -> bool:
     return method == "exact" or (method == "auto" and work <= _EXACT_WORK)
 
 
-NAMED: dict[str, Callable[[Similarity, Rules, str], Picking]] = {
+_OBJECTIVES = {
     "vendi": _by_vendi,
     "coverage": _by_coverage,
     "farthest": _by_distance,
 }
-
-
-METHODS = ("auto", "exact", "pooled")
-_K, _METHOD, _OBJECTIVE = argument("k", "-k"), argument("method"), argument("objective")
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,8 +164,8 @@ class Selection(Tabular):
     method: str
     exact: bool
     kernel: Kernel
-    objective: str = "vendi"
-    tradeoff: float | None = None
+    objective: str
+    tradeoff: float | None
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON."""
@@ -248,15 +241,8 @@ def select(
     >>> picks.indices, picks.scores.round(2)
     (array([0, 3]), array([1., 2.]))
     """
-    k = _checks.whole(k, _K)
-    tradeoff = check_options(method, objective, tradeoff, quality)
-    if quota is not None and groups is None:
-        raise InputError(
-            Message(
-                "quota needs groups. Pass a label per sample as groups=.",
-                "--quota needs --by. Name the groups, or drop the quota.",
-            )
-        )
+    k = _checks.whole(k, argument("k", "-k"))
+    tradeoff = check_options(method, objective, tradeoff, quality, quota, groups)
     with bind(samples, kernel, quality=quality, groups=groups, chosen=chosen) as call:
         samples, groups, chosen = call.values, call.groups, call.chosen
         # With a tradeoff it is rescaled, so it may be negative.
@@ -266,14 +252,18 @@ def select(
     quality = None if quality is None else _checked_quality(quality, n, tradeoff)
     members = None if groups is None else members_of(groups, n, "groups")
     if isinstance(chosen, ChosenItems):
-        similarity, rows, replaced = joined(similarity, samples, chosen, members)
+        similarity, rows, replaced = _joined(similarity, samples, chosen, members)
         if quality is not None:
             quality = np.append(quality, np.full(similarity.n - n, quality.mean()))
         rules = Rules(similarity.n, k, quality, members, quota, rows, replaced, tradeoff)
     else:
         rules = Rules(n, k, quality, members, quota, _rows(chosen, n), tradeoff=tradeoff)
-    result = _selection(similarity, rules, objective, method)
-    if method == "auto" and not result.exact:
+    pick = _by_quality if tradeoff == 0 else _OBJECTIVES[objective]
+    is_exact, scores = pick(similarity, rules, method)
+    picks, start = np.array(rules.picks), len(rules.chosen)
+    if scores is None:
+        scores = _greedy.scores(similarity.subset(picks))[start:]
+    if method == "auto" and not is_exact:
         warn(
             message(
                 "exact greedy selection would take long, so these picks are approximate. Use "
@@ -281,42 +271,31 @@ def select(
             ),
             EstimateWarning,
         )
-    return result
+    method = "exact" if is_exact else "pooled"
+    kernel = similarity.kernel
+    return Selection(picks[start:], scores, method, is_exact, kernel, objective, tradeoff)
 
 
-def _selection(similarity: Similarity, rules: Rules, objective: str, method: str) -> Selection:
-    start = len(rules.picks)
-    pick = by_quality if rules.tradeoff == 0 else NAMED[objective]
-    is_exact, scores = pick(similarity, rules, method)
-    rows = np.array(rules.picks)
-    if scores is None:
-        scores = _greedy.scores(similarity.subset(rows))[start:]
-    return Selection(
-        indices=rows[start:],
-        scores=scores,
-        method="exact" if is_exact else "pooled",
-        exact=is_exact,
-        kernel=similarity.kernel,
-        objective=objective,
-        tradeoff=rules.tradeoff,
-    )
-
-
-def check_options(method: str, objective: str, tradeoff: Any, quality: Any) -> float | None:
+def check_options(
+    method: str, objective: str, tradeoff: Any, quality: Any, quota: Any, groups: Any
+) -> float | None:
     """Check the options that need no samples, and return the tradeoff as a float."""
-    _checks.one_of(method, _METHOD, METHODS)
-    _checks.one_of(objective, _OBJECTIVE, tuple(NAMED))
-    return _checked_tradeoff(tradeoff, quality)
+    _checks.one_of(method, argument("method"), ("auto", "exact", "pooled"))
+    _checks.one_of(objective, argument("objective"), tuple(_OBJECTIVES))
+    checked = None if tradeoff is None else _checked_tradeoff(tradeoff, quality)
+    if quota is not None and groups is None:
+        raise InputError(
+            Message(
+                "quota needs groups. Pass a label per sample as groups=.",
+                "--quota needs --by. Name the groups, or drop the quota.",
+            )
+        )
+    return checked
 
 
-def _checked_tradeoff(tradeoff: Any, quality: Any) -> float | None:
-    if tradeoff is None:
-        return None
-    if (
-        isinstance(tradeoff, bool)
-        or not isinstance(tradeoff, Real)
-        or not 0 <= float(tradeoff) <= 1
-    ):
+def _checked_tradeoff(tradeoff: Any, quality: Any) -> float:
+    is_number = isinstance(tradeoff, Real) and not isinstance(tradeoff, bool)
+    if not (is_number and 0 <= float(tradeoff) <= 1):
         raise InputError(argument("tradeoff") + f" must be a number from 0 to 1, not {tradeoff!r}.")
     if quality is None:
         raise InputError(

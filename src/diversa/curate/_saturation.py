@@ -1,7 +1,5 @@
 """What more samples from the same source would add.
 
-The score at sizes beyond the sample's.
-
 The slope s of the log score over the log size falls from 1 towards 0. Its logit is nearly a line
 in the log size, so the last slopes are carried on along that line, and integrated.
 """
@@ -34,38 +32,6 @@ _SUBSETS_SHOWN = 16
 # A small dataset is shuffled and halved several times over, until about this many rows are cut.
 _ROWS_CUT, _MOST_CUTS = 4096, 8
 
-
-class Level(NamedTuple):
-    """The subsets of one size."""
-
-    size: int
-    #: The log scores. Subsets 2i and 2i + 1 are the halves of subset i of the level before.
-    logs: Array
-    #: What a solver's estimates may add to one of them.
-    margin: float
-
-
-def _halvings(similarity: Similarity, whole: Spectrum, rng: np.random.Generator) -> list[Level]:
-    """The levels from the whole down to the smallest subsets.
-
-    A level's subsets are disjoint, so they share the whole's luck, and slopes have little noise.
-    """
-    cuts = min(max(_ROWS_CUT // similarity.n, 1), _MOST_CUTS)
-    request = replace(Request.auto(1), rng=int(rng.integers(2**32)))
-    log, margin = log_score(whole, 1)
-    levels = [Level(similarity.n, np.full(cuts, log), margin)]
-    subsets = np.array([rng.permutation(similarity.n) for _ in range(cuts)])
-    for halving in range(1, similarity.n.bit_length() - 1):
-        size = similarity.n >> halving
-        subsets = subsets[:, : 2 * size].reshape(-1, size)
-        if halving > FULL_HALVINGS:
-            subsets = subsets[:_SUBSETS_SHOWN]
-        stage = f"Scoring subsets of {size:,}"
-        logs, margins = log_scores(similarity, list(np.sort(subsets)), request, stage)
-        levels.append(Level(size, logs[:, 0], float(margins.mean())))
-    return levels
-
-
 # These were set on the calibration sources of benchmarks/saturation.py.
 _STANDARD_ERRORS = 2.4
 #: How far the line's own slope may be off.
@@ -73,6 +39,9 @@ _DECAY_DOUBT = 0.22
 #: A sample may lack this many rows of some sort by chance: repeats, or new kinds.
 _UNSEEN_ROWS = 2.0
 _EDGE = 1e-9
+
+#: The multiples of the sample's size that tables and JSON give predictions for.
+_MULTIPLES = (2, 10)
 
 
 class Forecast(NamedTuple):
@@ -116,61 +85,6 @@ class Forecast(NamedTuple):
             by_unseen += unseen * max(surprise, 1)
             reaches.append(math.hypot(by_chance, by_model, by_unseen))
         return reaches[0], reaches[1]
-
-
-def _forecast(levels: list[Level]) -> Forecast:
-    whole, halves, quarters, eighths = levels[:4]
-    slope = float(np.clip(_slopes(whole, halves).mean(), 0, 1))
-    earlier = float(_slopes(quarters, eighths).mean())
-    decay = (_logit(earlier) - _logit(slope)) / math.log(4)
-    return Forecast(
-        n=whole.size,
-        log=float(whole.logs[0]),
-        slope=slope,
-        decay=min(max(decay, 0), _fastest_decay(slope)),
-        covariance=_covariance(levels),
-    )
-
-
-def _fastest_decay(slope: float) -> float:
-    """Equally common kinds run out fastest: by about this for each e-fold of the size."""
-    return 1 + (1 - slope) / 2
-
-
-def _slopes(level: Level, halved: Level) -> Array:
-    """For each subset, the slope from the mean of its halves up to itself."""
-    rise = level.logs - halved.logs.reshape(-1, 2).mean(axis=1)
-    return rise / math.log(level.size / halved.size)
-
-
-def _covariance(levels: list[Level]) -> Array:
-    """The covariance of the whole's log score and slope.
-
-    Disjoint eighths are independent samples, with eight times the whole's variance.
-    """
-    eighths, sixteenths = levels[3:5]
-    figures = np.array([eighths.logs, _slopes(eighths, sixteenths)]).reshape(2, -1, 8)
-    of_eighths = np.mean([np.cov(cut) for cut in figures.swapaxes(0, 1)], axis=0)
-    # A solver's margin is two of its standard errors.
-    whole, halves = (level.margin / 2 for level in levels[:2])
-    by_solver = np.diag([whole**2, (whole**2 + halves**2) / math.log(2) ** 2])
-    return of_eighths / 8 + by_solver
-
-
-def _growth(slope: float, decay: float, span: float) -> float:
-    """The integral of the slope. The one given holds half a doubling before the sample's size."""
-    nodes, weights = np.polynomial.legendre.leggauss(32)
-    logits = _logit(slope) - max(decay, 0) * (math.log(2) / 2 + span * (nodes + 1) / 2)
-    return float(span / 2 * weights @ np.exp(-np.logaddexp(0, -logits)))
-
-
-def _logit(slope: float) -> float:
-    slope = min(max(slope, _EDGE), 1 - _EDGE)
-    return math.log(slope / (1 - slope))
-
-
-#: The multiples of the sample's size that tables and JSON give predictions for.
-_MULTIPLES = (2, 10)
 
 
 @dataclass(frozen=True, eq=False)
@@ -300,21 +214,6 @@ class Saturation(Tabular):
         return float(np.interp(math.log(size), *logs))
 
 
-def forecasts(result: Saturation) -> list[tuple[int, float, float, float]]:
-    sizes = [int(result.sizes[-1]) * multiple for multiple in _MULTIPLES]
-    return list(zip(sizes, *result._figures(sizes).tolist(), strict=True))
-
-
-def saturation_sentence(result: Saturation) -> str:
-    size = int(result.sizes[-1])
-    gain = result.predict(2 * size) / result.scores[-1] - 1
-    change = f"by about {gain:.0%}" if gain >= 0.01 else "by under 1%"
-    return (
-        f"Twice the samples would raise the score {change}, and about {result.new_share:.0%} of "
-        "the next ones would be new."
-    )
-
-
 def saturation(
     samples: Any,
     *,
@@ -385,6 +284,21 @@ def saturation_of(
     )
 
 
+def forecasts(result: Saturation) -> list[tuple[int, float, float, float]]:
+    sizes = [int(result.sizes[-1]) * multiple for multiple in _MULTIPLES]
+    return list(zip(sizes, *result._figures(sizes).tolist(), strict=True))
+
+
+def saturation_sentence(result: Saturation) -> str:
+    size = int(result.sizes[-1])
+    gain = result.predict(2 * size) / result.scores[-1] - 1
+    change = f"by about {gain:.0%}" if gain >= 0.01 else "by under 1%"
+    return (
+        f"Twice the samples would raise the score {change}, and about {result.new_share:.0%} of "
+        "the next ones would be new."
+    )
+
+
 def _checked_size(size: Any) -> float:
     if isinstance(size, bool | str) or _checks.positive(size, "n") < 1:
         raise InputError(f"n is a number of samples, so it must be 1 or more, not {size!r}.")
@@ -393,3 +307,85 @@ def _checked_size(size: Any) -> float:
 
 def _like(n: Any, values: Array) -> Any:
     return values.reshape(np.shape(n)) if np.ndim(n) else float(values[0])
+
+
+class Level(NamedTuple):
+    """The subsets of one size."""
+
+    size: int
+    #: The log scores. Subsets 2i and 2i + 1 are the halves of subset i of the level before.
+    logs: Array
+    #: What a solver's estimates may add to one of them.
+    margin: float
+
+
+def _halvings(similarity: Similarity, whole: Spectrum, rng: np.random.Generator) -> list[Level]:
+    """The levels from the whole down to the smallest subsets.
+
+    A level's subsets are disjoint, so they share the whole's luck, and slopes have little noise.
+    """
+    cuts = min(max(_ROWS_CUT // similarity.n, 1), _MOST_CUTS)
+    request = replace(Request.auto(1), rng=int(rng.integers(2**32)))
+    log, margin = log_score(whole, 1)
+    levels = [Level(similarity.n, np.full(cuts, log), margin)]
+    subsets = np.array([rng.permutation(similarity.n) for _ in range(cuts)])
+    for halving in range(1, similarity.n.bit_length() - 1):
+        size = similarity.n >> halving
+        subsets = subsets[:, : 2 * size].reshape(-1, size)
+        if halving > FULL_HALVINGS:
+            subsets = subsets[:_SUBSETS_SHOWN]
+        stage = f"Scoring subsets of {size:,}"
+        logs, margins = log_scores(similarity, list(np.sort(subsets)), request, stage)
+        levels.append(Level(size, logs[:, 0], float(margins.mean())))
+    return levels
+
+
+def _forecast(levels: list[Level]) -> Forecast:
+    whole, halves, quarters, eighths = levels[:4]
+    slope = float(np.clip(_slopes(whole, halves).mean(), 0, 1))
+    earlier = float(_slopes(quarters, eighths).mean())
+    decay = (_logit(earlier) - _logit(slope)) / math.log(4)
+    return Forecast(
+        n=whole.size,
+        log=float(whole.logs[0]),
+        slope=slope,
+        decay=min(max(decay, 0), _fastest_decay(slope)),
+        covariance=_covariance(levels),
+    )
+
+
+def _fastest_decay(slope: float) -> float:
+    """Equally common kinds run out fastest: by about this for each e-fold of the size."""
+    return 1 + (1 - slope) / 2
+
+
+def _slopes(level: Level, halved: Level) -> Array:
+    """For each subset, the slope from the mean of its halves up to itself."""
+    rise = level.logs - halved.logs.reshape(-1, 2).mean(axis=1)
+    return rise / math.log(level.size / halved.size)
+
+
+def _covariance(levels: list[Level]) -> Array:
+    """The covariance of the whole's log score and slope.
+
+    Disjoint eighths are independent samples, with eight times the whole's variance.
+    """
+    eighths, sixteenths = levels[3:5]
+    figures = np.array([eighths.logs, _slopes(eighths, sixteenths)]).reshape(2, -1, 8)
+    of_eighths = np.mean([np.cov(cut) for cut in figures.swapaxes(0, 1)], axis=0)
+    # A solver's margin is two of its standard errors.
+    whole, halves = (level.margin / 2 for level in levels[:2])
+    by_solver = np.diag([whole**2, (whole**2 + halves**2) / math.log(2) ** 2])
+    return of_eighths / 8 + by_solver
+
+
+def _growth(slope: float, decay: float, span: float) -> float:
+    """The integral of the slope. The one given holds half a doubling before the sample's size."""
+    nodes, weights = np.polynomial.legendre.leggauss(32)
+    logits = _logit(slope) - max(decay, 0) * (math.log(2) / 2 + span * (nodes + 1) / 2)
+    return float(span / 2 * weights @ np.exp(-np.logaddexp(0, -logits)))
+
+
+def _logit(slope: float) -> float:
+    slope = min(max(slope, _EDGE), 1 - _EDGE)
+    return math.log(slope / (1 - slope))

@@ -1,8 +1,9 @@
-"""The kinds of samples in a dataset, their shares, and which of them a reference has more of."""
+"""The kinds of samples in a dataset: their shares, their key words, and those that it lacks."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,14 @@ from diversa._core._arrays import Array, cast, densify, slices
 from diversa._core._display import Tabular, TextTable, data_frame, fields_for_json
 from diversa._core._errors import InputError, argument
 from diversa._core._threads import importing
-from diversa.data.dataset._binding import bind, together
-from diversa.explain import _texts
+from diversa.data.dataset._binding import Bound, bind, together
+from diversa.data.dataset._originals import originals
 from diversa.explain._factor import factor
 from diversa.explain._pooling import similarity_on_host, similarity_with_other
 from diversa.kernels._resolve import KernelLike
 from diversa.kernels._samples import first_copies
 from diversa.kernels._similarity import Features, Similarity
+from diversa.kinds.text import _tokens
 from diversa.kinds.text._kind import TEXT
 
 _EXEMPLARS = 8
@@ -28,6 +30,11 @@ _FITTED = 15_000
 _WIDEST, _LANDMARKS = 4096, 600
 # A person reads a few clusters. A gap is found only among clusters about as small as it is.
 _MOST_TO_READ, _MOST_TO_RANK = 20, 250
+
+_KEY_WORDS = 5
+_TOPICS = 200
+# scikit-learn's stop words lack these verbs, and the starts of contractions such as didn't.
+_MORE_STOP_WORDS = {"did", "does", "didn", "doesn", "don", "hasn", "haven", "isn", "wasn", "won"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +153,7 @@ def clusters(
         sets["reference"] = bind(reference, kernel, aside=sets["samples"].columns)
     with together(sets) as (values, chosen):
         similarity, p = _with_shares(values, chosen, sets["samples"].weights)
-    texts = _texts.all_texts(sets.values())
+    texts = _all_texts(sets.values())
     by_words = kernel is None and similarity.kernel.sample_kind == TEXT
     return _clusters(similarity, p, k, texts, by_words, generator)
 
@@ -182,11 +189,8 @@ def _clusters(
     p = np.append(p, np.full(m, 1 / max(m, 1)))
     fitted, weights = _to_fit(p, n, max(_FITTED, 20 * (k or 0)), rng)
     seed = int(rng.integers(2**31))
-    counts, words = _texts.word_counts(texts) if texts else (None, None)
-    if by_words:
-        points = _texts.topics(counts, fitted, seed).__getitem__
-    else:
-        points = _points(similarity, rng)
+    counts, words = word_counts(texts) if texts else (None, None)
+    points = topics(counts, fitted, seed).__getitem__ if by_words else _points(similarity, rng)
     centers = _centers(points(fitted), weights, k or _default_count(n, m), seed)
     labels, typicality = _assigned(points, similarity.n, centers)
     used, labels = np.unique(labels, return_inverse=True)  # a centre may have got no rows
@@ -202,7 +206,7 @@ def _clusters(
         labels=labels[:n],
         shares=shares[order],
         exemplars=[_typical(rows[(rows < n) & (p[rows] > 0)], firsts) for rows in members],
-        keywords=_texts.key_words(counts, words, members) if texts else None,
+        keywords=_key_words(counts, words, members) if texts else None,
         reference_labels=labels[n:] if m else None,
         reference_shares=theirs[order] if m else None,
         reference_exemplars=[_typical(r[r >= n], firsts) - n for r in members] if m else None,
@@ -281,3 +285,78 @@ def _shortfall(shares: Array, n: float, reference_shares: Array, m: int) -> Arra
 def _typical(rows: Array, firsts: Array) -> Array:
     """The first few of these rows, without copies. ``firsts`` has each row's first copy."""
     return rows[np.sort(np.unique(firsts[rows], return_index=True)[1])[:_EXEMPLARS]]
+
+
+def _all_texts(sets: Iterable[Bound]) -> list[str] | None:
+    """The texts of all these sets in turn, embedded or not. None if one has no texts."""
+    texts: list[str] = []
+    for call in sets:
+        samples, contents = call.data, call.samples
+        if contents is not None and contents.kind == TEXT:
+            rows = range(len(contents.rows))
+            kind, by_row = originals(contents, rows)
+            if kind != TEXT or len(by_row) != len(rows):
+                return None
+            texts += [by_row[row] for row in rows]
+        elif contents is None and _tokens.holds_text(samples):
+            part = list(np.ravel(samples) if hasattr(samples, "columns") else samples)
+            if not all(isinstance(text, str) for text in part):
+                return None  # the kernel's error names the row
+            texts += part
+        else:
+            return None
+    return texts
+
+
+def word_counts(texts: list[str]) -> tuple[Array, Array]:
+    """A sparse matrix of the texts by their words, in lower case, and the words."""
+    with importing:
+        from sklearn.feature_extraction.text import CountVectorizer
+
+    counter = CountVectorizer(analyzer=_words)
+    return counter.fit_transform(texts), counter.get_feature_names_out()
+
+
+def topics(counts: Array, fitted: Array, seed: int) -> Array:
+    """Rows of length 1 by latent semantic analysis, with axes from the ``fitted`` rows.
+
+    Plain n-grams would group texts by their commonest words, which say nothing of the subject.
+    """
+    with importing:
+        from sklearn.feature_extraction.text import TfidfTransformer
+        from sklearn.preprocessing import normalize
+        from sklearn.utils.extmath import randomized_svd
+
+    x = TfidfTransformer(sublinear_tf=True).fit_transform(counts).astype("float32")
+    x = x[:, np.unique(x[fitted].indices)]
+    axes = randomized_svd(x[fitted], min(_TOPICS, len(fitted), x.shape[1]), random_state=seed)[2]
+    return normalize(x @ axes.T)
+
+
+def _key_words(counts: Array, words: Array, members: list[Array]) -> list[list[str]]:
+    """For each set of rows, words that are common in it and less so outside."""
+    with importing:
+        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    stop_words = ENGLISH_STOP_WORDS | _MORE_STOP_WORDS
+    has_word, is_stop_word = counts > 0, np.array([word in stop_words for word in words])
+    overall, lists = np.ravel(has_word.sum(axis=0)), []
+    for rows in members:
+        present, holders = np.unique(has_word[rows].indices, return_counts=True)
+        share_here = holders / overall[present]
+        lifts = share_here * counts.shape[0] / len(rows)
+        is_telling = (lifts > 1.2) & (holders >= min(2, len(rows)))
+        # A stop word names a subject only if it is mostly found here, as "top" is in "top up".
+        is_telling &= ~is_stop_word[present] | (share_here > 0.75)
+        order = np.argsort(-holders * np.log(lifts), kind="stable")
+        order = order[is_telling[order]]
+        # A lone Latin letter is mostly the end of a contraction, such as the t of didn't.
+        whole = (word for word in words[present[order]] if len(word) > 1 or not word.isascii())
+        lists.append(list(islice(whole, _KEY_WORDS)))
+    return lists
+
+
+def _words(text: str) -> list[str]:
+    """A text's words in lower case. One without any gets the empty word, so as to have a row."""
+    tokens = _tokens.tokens(text.casefold())
+    return [token for token in tokens if token[0].isalnum()] or [""]

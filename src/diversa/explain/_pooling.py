@@ -13,6 +13,21 @@ from diversa.kernels._samples import moved_to_host
 from diversa.kernels._similarity import Similarity
 from diversa.spectral._choice import Request, solve
 
+# Two sets of more bytes than this are searched where they lie, since a copy would double them.
+_MOST_COPIED = 2**26
+
+
+class DatasetRowError(RowError):
+    """A bad row in one of several datasets. ``dataset`` is that one's position among them."""
+
+    def __init__(self, dataset: int, name: str, row: int, problem: str) -> None:
+        super().__init__(row, problem)
+        self.dataset, self.name = dataset, name
+
+    @property
+    def message(self) -> str:
+        return f"{self.name}: " + super().message
+
 
 def similarity_on_host(kernel: KernelLike, samples: Any, weights: Any = None) -> Similarity:
     """Every row is checked here, so that an error counts rows as the user does."""
@@ -38,20 +53,19 @@ def members_of(labels: Any, n: int, name: str = "labels") -> dict[Any, Array]:
     return members
 
 
-# Two sets of more bytes than this are searched where they lie, since a copy would double them.
-_MOST_COPIED = 2**26
-
-
-class DatasetRowError(RowError):
-    """A bad row in one of several datasets. ``dataset`` is that one's position among them."""
-
-    def __init__(self, dataset: int, name: str, row: int, problem: str) -> None:
-        super().__init__(row, problem)
-        self.dataset, self.name = dataset, name
-
-    @property
-    def message(self) -> str:
-        return f"{self.name}: " + super().message
+def similarity_with_other(
+    kernel: KernelLike, samples: Any, other: Any, name: str
+) -> tuple[Similarity, int]:
+    """The similarity of the samples followed by the other set, and how many the samples are."""
+    if resolve(kernel).takes_matrix:
+        raise InputError(
+            "a precomputed matrix does not compare its samples with others. Drop "
+            + name
+            + ", or pass the samples themselves."
+        )
+    joint = JointSamples([("samples", samples), (name, other)], kernel)
+    every = [np.arange(n) for n in joint.sizes]
+    return joint.joined_similarity(every, in_place=True), joint.sizes[0]
 
 
 class JointSamples:
@@ -115,21 +129,6 @@ class JointSamples:
         if in_place and are_dense and sum(x.nbytes for x in arrays) > _MOST_COPIED:
             return Joined(*arrays)
         return concatenated(arrays)
-
-
-def similarity_with_other(
-    kernel: KernelLike, samples: Any, other: Any, name: str
-) -> tuple[Similarity, int]:
-    """The similarity of the samples followed by the other set, and how many the samples are."""
-    if resolve(kernel).takes_matrix:
-        raise InputError(
-            "a precomputed matrix does not compare its samples with others. Drop "
-            + name
-            + ", or pass the samples themselves."
-        )
-    joint = JointSamples([("samples", samples), (name, other)], kernel)
-    every = [np.arange(n) for n in joint.sizes]
-    return joint.joined_similarity(every, in_place=True), joint.sizes[0]
 
 
 def _shape(part: Any) -> str:

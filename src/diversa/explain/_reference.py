@@ -1,10 +1,4 @@
-"""How close datasets come to a reference, since noise is diverse too, and whether they copy it.
-
-Whether a generator copies its reference, which every other measure would reward.
-
-A row is a copy if it is nearer to its nearest reference row than any other reference row is, or
-equals it (Alaa et al. 2022). Fresh rows meet that test too, so their rate is shown beside it.
-"""
+"""How close datasets come to a reference, since noise is diverse too, and whether they copy it."""
 
 import math
 from collections.abc import Callable
@@ -25,6 +19,18 @@ _ROUND_OFF = 1e-9
 # together, so this is about three of the true ones.
 _CLEARLY = 3.5
 
+# Fidelity is judged on at most this many samples of each set.
+_MOST, _MOST_BY_KERNEL = 10_000, 1000
+
+
+class Fidelity(NamedTuple):
+    """How close a dataset is to the reference, at ``sample_size`` samples of each."""
+
+    frechet_distance: float
+    precision: float
+    recall: float
+    sample_size: int
+
 
 class Copies(NamedTuple):
     """How many of a dataset's rows copy a row of the reference."""
@@ -38,10 +44,33 @@ class Copies(NamedTuple):
     excessive: bool
 
 
+def fidelities(whole: Similarity, rows: list[Array], rng: np.random.Generator) -> list[Fidelity]:
+    """Each dataset's fidelity. ``rows`` has each one's rows, and last the reference's.
+
+    Distances are those between the rows of numbers, or where there are none, the kernel's own.
+    """
+    size = min(*map(len, rows), _MOST if _has_dense_rows(whole) else _MOST_BY_KERNEL)
+    *drawn, real = (np.sort(rng.choice(part, size, replace=False)) for part in rows)
+    results = []
+    for sample in drawn:
+        both = whole.subset(np.concatenate([real, sample]))
+        if _has_dense_rows(whole):
+            points = both.flat()
+        else:
+            # Round-off would set a factor's copies apart, and give their balls radii of noise.
+            points = factor(both, "dense", 0).whole()[first_copies(both)]
+        a, b = np.split(points, 2)
+        overlap = prdc(a, b)
+        results.append(Fidelity(frechet_distance(a, b), overlap.precision, overlap.recall, size))
+    return results
+
+
 def copies(whole: Similarity, rows: list[Array], rng: np.random.Generator) -> list[Copies]:
     """The copies in each dataset. ``rows`` has each one's rows, and last the reference's.
 
-    Distances are those that precision and recall use.
+    Every other measure would reward a copy. A row is one if it is nearer to its nearest reference
+    row than any other reference row is, or equals it (Alaa et al. 2022). Fresh rows meet that test
+    too, so their rate is shown beside it. Distances are those that precision and recall use.
     """
     *checked, held_out = (np.sort(rng.permutation(part)[:_CHECKED]) for part in rows)
     search = _CopyTest(whole, rows[-1])
@@ -58,7 +87,7 @@ class _CopyTest:
     def __init__(self, whole: Similarity, reference: Array) -> None:
         self._reference = reference
         self._distances = (
-            _euclidean(whole, reference) if has_dense_rows(whole) else _by_kernel(whole)
+            _euclidean(whole, reference) if _has_dense_rows(whole) else _by_kernel(whole)
         )
 
     def share_of_copies(self, rows: Array) -> float:
@@ -86,7 +115,7 @@ class _CopyTest:
         return nearest, least
 
 
-def has_dense_rows(whole: Similarity) -> bool:
+def _has_dense_rows(whole: Similarity) -> bool:
     """Whether there are rows of numbers to measure distances between. If not, the kernel does."""
     return not (whole.from_user or is_sparse(whole.data))
 
@@ -111,36 +140,3 @@ def _euclidean(whole: Similarity, reference: Array) -> Callable[[Array, Array], 
         return np.where(gaps > 1e-13 * sizes, gaps, 0)
 
     return squares
-
-
-_MOST, _MOST_BY_KERNEL = 10_000, 1000
-
-
-class Fidelity(NamedTuple):
-    """How close a dataset is to the reference, at ``sample_size`` samples of each."""
-
-    frechet_distance: float
-    precision: float
-    recall: float
-    sample_size: int
-
-
-def fidelities(whole: Similarity, rows: list[Array], rng: np.random.Generator) -> list[Fidelity]:
-    """Each dataset's fidelity. ``rows`` has each one's rows, and last the reference's.
-
-    Distances are those between the rows of numbers, or where there are none, the kernel's own.
-    """
-    size = min(*map(len, rows), _MOST if has_dense_rows(whole) else _MOST_BY_KERNEL)
-    *drawn, real = (np.sort(rng.choice(part, size, replace=False)) for part in rows)
-    results = []
-    for sample in drawn:
-        both = whole.subset(np.concatenate([real, sample]))
-        if has_dense_rows(whole):
-            points = both.flat()
-        else:
-            # Round-off would set a factor's copies apart, and give their balls radii of noise.
-            points = factor(both, "dense", 0).whole()[first_copies(both)]
-        a, b = np.split(points, 2)
-        overlap = prdc(a, b)
-        results.append(Fidelity(frechet_distance(a, b), overlap.precision, overlap.recall, size))
-    return results

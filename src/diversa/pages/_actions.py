@@ -27,6 +27,14 @@ from diversa.pages._page import Action
 _MOST_PATHS = 8
 _KERNEL_OPTIONS = ("bandwidth", "n_features", "center", "zero")
 
+# A group is small under this share of the median one. A cluster is thin where its samples are this
+# much rarer than the typical one.
+_SMALL, _THIN = 0.5, 1.25
+_NAMED = 3
+# Under this gain from twice the samples, the source counts as used up.
+_FLAT = 0.05
+_FROM_NEW = "From a file of NEW candidates, this picks"
+
 
 class Commands:
     def __init__(self, samples: Any, kernel: KernelLike) -> None:
@@ -59,90 +67,6 @@ class Commands:
             return unused(stem, "")  # image files go to a folder
         suffix = suffix_of(file_name(self._view.files.paths[0]))
         return unused(stem, suffix)
-
-
-def unused(stem: str, suffix: str) -> str:
-    name, number = stem + suffix, 1
-    while os.path.lexists(name):
-        number += 1
-        name = f"{stem}-{number}{suffix}"
-    return name
-
-
-def _paths(view: View | None) -> list[str] | None:
-    if view is None or view.taken is not None:
-        return None
-    sources = view.files.paths
-    is_by_function = view.model is not None and callable(view.model["model"])
-    if is_by_function or any(hasattr(source, "table") for source in sources):
-        return None
-    if len(sources) > _MOST_PATHS or "-" in sources:
-        return ["INPUT"]
-    return list(map(_word, sources))
-
-
-def _word(path: str) -> str:
-    """A URL would not open without its secret, which the reader must fill in."""
-    if whole(path) != path:
-        return "URL_OF_" + os.path.basename(file_name(path))
-    return f"./{path}" if path.startswith("-") else name_of(path)
-
-
-def _reading_words(view: View, given: list[str], is_same_input: bool) -> Iterator[str]:
-    options, model, contents = view.options, view.model, view.samples()
-    # A column that the report's own options named is no sample in this command either.
-    named = [name for name in options.beside if name not in given]
-    values = {
-        "--column": options.columns,
-        "--exclude": [*options.exclude, *(() if contents.kind.has_items else named)],
-        "--kind": [options.kind and options.kind.name],
-        "--role": options.roles,
-        "--encoding": [options.encoding],
-        "--decimal": [options.decimal],
-        "--sheet": [options.sheet],
-        "--orient": [options.orient],
-    }
-    if contents.kind.is_string and named and not options.columns and not options.embeddings:
-        values["--column"] = contents.use.used
-    made_by = contents.embedding["model"] if contents.embedding else None
-    if options.embeddings and is_same_input:
-        values["--embeddings"] = [_word(options.embeddings)]
-    elif (model or options.embeddings) and not contents.kind.is_fingerprinted:
-        values["--embed"] = [(model and model["model"]) or made_by or "MODEL"]
-        values["--revision"] = [model and model["revision"]]
-    for flag, some in values.items():
-        for value in filter(None, some):
-            yield from (flag, value)
-    if options.header is not None:
-        yield "--header" if options.header else "--no-header"
-    if options.skip_bad:
-        yield "--skip-bad"
-
-
-def _kernel_words(kernel: KernelLike) -> list[str] | None:
-    if kernel is None or isinstance(kernel, str):
-        return ["--kernel", kernel] if kernel else []
-    if not isinstance(kernel, Kernel) or type(NAMED.get(kernel.name)) is not type(kernel):
-        return None
-    words, defaults = ["--kernel", kernel.name], vars(NAMED[kernel.name])
-    for name, value in vars(kernel).items():
-        if value == defaults.get(name):
-            continue
-        if name not in _KERNEL_OPTIONS:
-            return None
-        words.append("--" + name.replace("_", "-"))
-        if value is not True:
-            words.append(str(value))
-    return words
-
-
-# A group is small under this share of the median one. A cluster is thin where its samples are this
-# much rarer than the typical one.
-_SMALL, _THIN = 0.5, 1.25
-_NAMED = 3
-# Under this gain from twice the samples, the source counts as used up.
-_FLAT = 0.05
-_FROM_NEW = "From a file of NEW candidates, this picks"
 
 
 def actions_for(
@@ -331,3 +255,78 @@ def _pick_more(commands: Commands, k: int, objective: str) -> str:
 def _threshold(threshold: str | None) -> tuple[list[str], list[str]]:
     """As flags, and as arguments."""
     return (["--threshold", threshold], [f"threshold={threshold}"]) if threshold else ([], [])
+
+
+def unused(stem: str, suffix: str) -> str:
+    name, number = stem + suffix, 1
+    while os.path.lexists(name):
+        number += 1
+        name = f"{stem}-{number}{suffix}"
+    return name
+
+
+def _paths(view: View | None) -> list[str] | None:
+    if view is None or view.taken is not None:
+        return None
+    sources = view.files.paths
+    is_by_function = view.model is not None and callable(view.model["model"])
+    if is_by_function or any(hasattr(source, "table") for source in sources):
+        return None
+    if len(sources) > _MOST_PATHS or "-" in sources:
+        return ["INPUT"]
+    return list(map(_word, sources))
+
+
+def _word(path: str) -> str:
+    """A URL would not open without its secret, which the reader must fill in."""
+    if whole(path) != path:
+        return "URL_OF_" + os.path.basename(file_name(path))
+    return f"./{path}" if path.startswith("-") else name_of(path)
+
+
+def _reading_words(view: View, given: list[str], is_same_input: bool) -> Iterator[str]:
+    options, model, contents = view.options, view.model, view.samples()
+    # A column that the report's own options named is no sample in this command either.
+    named = [name for name in options.beside if name not in given]
+    values = {
+        "--column": options.columns,
+        "--exclude": [*options.exclude, *(() if contents.kind.has_items else named)],
+        "--kind": [options.kind and options.kind.name],
+        "--role": options.roles,
+        "--encoding": [options.encoding],
+        "--decimal": [options.decimal],
+        "--sheet": [options.sheet],
+        "--orient": [options.orient],
+    }
+    if contents.kind.is_string and named and not options.columns and not options.embeddings:
+        values["--column"] = contents.use.used
+    made_by = contents.embedding["model"] if contents.embedding else None
+    if options.embeddings and is_same_input:
+        values["--embeddings"] = [_word(options.embeddings)]
+    elif (model or options.embeddings) and not contents.kind.is_fingerprinted:
+        values["--embed"] = [(model and model["model"]) or made_by or "MODEL"]
+        values["--revision"] = [model and model["revision"]]
+    for flag, some in values.items():
+        for value in filter(None, some):
+            yield from (flag, value)
+    if options.header is not None:
+        yield "--header" if options.header else "--no-header"
+    if options.skip_bad:
+        yield "--skip-bad"
+
+
+def _kernel_words(kernel: KernelLike) -> list[str] | None:
+    if kernel is None or isinstance(kernel, str):
+        return ["--kernel", kernel] if kernel else []
+    if not isinstance(kernel, Kernel) or type(NAMED.get(kernel.name)) is not type(kernel):
+        return None
+    words, defaults = ["--kernel", kernel.name], vars(NAMED[kernel.name])
+    for name, value in vars(kernel).items():
+        if value == defaults.get(name):
+            continue
+        if name not in _KERNEL_OPTIONS:
+            return None
+        words.append("--" + name.replace("_", "-"))
+        if value is not True:
+            words.append(str(value))
+    return words

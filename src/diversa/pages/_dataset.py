@@ -1,7 +1,9 @@
-"""The page of one dataset."""
+"""The page of one dataset, and the sections that it shares with the pages of results."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from diversa import plot
 from diversa._core._arrays import Array, scalar
@@ -16,14 +18,16 @@ from diversa.kernels._resolve import KernelLike
 from diversa.kernels._similarity import Similarity
 from diversa.kinds.text._kind import TEXT
 from diversa.measures._vendi import doubt_of_units
-from diversa.pages import _comparison, _overview, _samples
+from diversa.pages import _comparison, _overview
 from diversa.pages._actions import actions_for
 from diversa.pages._gaps import Side
 from diversa.pages._originals import Shelf
-from diversa.pages._overview import Overview, Subject, overview_of
+from diversa.pages._overview import Overview, Subject, overview_of, rarest_first
 from diversa.pages._page import Page, Section, drawn
 from diversa.plot._canvas import MOST_BARS
 from diversa.spectral._result import Spectrum
+
+_RAREST, _SETS, _COPIES = 12, 6, 5
 
 
 def of_samples(
@@ -95,34 +99,76 @@ def _facts(overview: Overview, rows: Sequence[int]) -> dict[str, Any]:
     }
 
 
-def _sections(overview: Overview, subject: Subject, similarity: Similarity) -> list[Section]:
-    mapped = _overview.rows_to_map(similarity, overview.outliers)
-    shown = _samples.shown_of(overview)
-    shelf = Shelf(subject.samples, subject.kernel, shown.all(), mapped)
-    is_by_words = subject.kernel is None and similarity.kernel.sample_kind == TEXT
-    points = _overview.positions(similarity, mapped, shelf.texts(mapped) if is_by_words else None)
-    sections = [_samples.clusters(overview, shelf)]
-    if points is not None:
-        dots = _overview.map_of(
-            points, mapped, overview.clusters.labels, overview.outliers, shelf.hint
-        )
-        sections.append(_map_section(dots, similarity.n))
-    sections.append(_samples.outliers(overview, shelf, shown))
-    if overview.saturation:
-        sections.append(saturation(overview.saturation))
-    sections.append(_samples.duplicates(overview, shelf, shown))
-    if len(shown.conflicts):
-        sections.append(_samples.conflicts(overview, shelf, shown))
-    if overview.groups:
-        sections.append(groups(overview.groups))
-    return [*sections, profile(overview.spectrum)]
-
-
 def _finding(overview: Overview) -> str:
     redundant = overview.duplicates.redundant
     copies = f"{redundant:,} of them" if redundant else "none of them"
     repeat = "repeat" if redundant > 1 else "repeats"
     return f"{diversity_sentence(overview.spectrum)}, and {copies} nearly {repeat} another."
+
+
+class _Shown(NamedTuple):
+    """The rows of the galleries."""
+
+    exemplars: list[Array]
+    rarest: Array
+    copies: list[Array]
+    conflicts: Array
+
+    def all(self) -> list[Array]:
+        return [*self.exemplars, self.rarest, *self.copies, *self.conflicts]
+
+
+def _shown_of(overview: Overview) -> _Shown:
+    return _Shown(
+        exemplars=overview.clusters.exemplars,
+        rarest=rarest_first(overview.rarity)[:_RAREST],
+        copies=[rows[:_COPIES] for rows in overview.duplicates.clusters[:_SETS]],
+        conflicts=overview.duplicates.conflicts[:_SETS],
+    )
+
+
+def _sections(overview: Overview, subject: Subject, similarity: Similarity) -> list[Section]:
+    mapped = _overview.rows_to_map(similarity, overview.outliers)
+    shown = _shown_of(overview)
+    shelf = Shelf(subject.samples, subject.kernel, shown.all(), mapped)
+    is_by_words = subject.kernel is None and similarity.kernel.sample_kind == TEXT
+    points = _overview.positions(similarity, mapped, shelf.texts(mapped) if is_by_words else None)
+    sections = [_clusters(overview, shelf)]
+    if points is not None:
+        dots = _overview.map_of(
+            points, mapped, overview.clusters.labels, overview.outliers, shelf.hint
+        )
+        sections.append(_map_section(dots, similarity.n))
+    sections.append(_outliers(overview, shelf, shown))
+    if overview.saturation:
+        sections.append(saturation(overview.saturation))
+    sections.append(_duplicates(overview, shelf, shown))
+    if len(shown.conflicts):
+        sections.append(_conflicts(overview, shelf, shown))
+    if overview.groups:
+        sections.append(groups(overview.groups))
+    return [*sections, profile(overview.spectrum)]
+
+
+def _clusters(overview: Overview, shelf: Shelf) -> Section:
+    result, galleries = overview.clusters, []
+    for cluster, rows in enumerate(result.exemplars):
+        if not len(rows):
+            continue
+        remarks = [", ".join(result.keywords[cluster])] if result.keywords else []
+        if overview.members:
+            remarks.append(_commonest_label(overview.members, result.labels == cluster))
+        title = f"Cluster {cluster}: {result.shares[cluster]:.1%}"
+        card = shelf.card(title, rows, " · ".join(filter(None, remarks)))
+        galleries.append(card._replace(cluster=cluster))
+    text = "Each cluster's share of the data, and its most typical samples. The shares add to 100%."
+    return Section("Clusters", text, galleries=galleries)
+
+
+def _commonest_label(members: dict[Any, Array], is_in_cluster: Array) -> str:
+    counts = {label: np.count_nonzero(is_in_cluster[rows]) for label, rows in members.items()}
+    label = max(counts, key=counts.__getitem__)
+    return f"{counts[label] / is_in_cluster.sum():.0%} have the label “{shortened(str(label), 60)}”"
 
 
 def _map_section(dots: _overview.Map, size: int) -> Section:
@@ -133,6 +179,61 @@ def _map_section(dots: _overview.Map, size: int) -> Section:
         "see its sample."
     )
     return Section("Map", text, map=dots)
+
+
+def _outliers(overview: Overview, shelf: Shelf, shown: _Shown) -> Section:
+    size = len(overview.outliers)
+    text = "No sample stands far apart from the rest. These are the rarest."
+    if size:
+        text = (
+            f"The data has {count(size, 'outlier')}, which may be novel, or junk. "
+            f"These are its {len(shown.rarest)} rarest samples."
+        )
+    text += " A sample is rare if few others are like it, and a typical rarity is the Vendi score."
+    if not overview.is_rarity_exact:
+        text += " The rarities are approximate."
+    remarks = [f"rarity {rounded(overview.rarity[row])}" for row in shown.rarest]
+    plots = drawn(
+        lambda ax: plot.rarity(overview.rarity[overview.rarity > 0], ax=ax),
+        "Histogram of rarity",
+        height=2.2,
+    )
+    return Section("Outliers", text, plots, galleries=[shelf.gallery("", shown.rarest, remarks)])
+
+
+def _duplicates(overview: Overview, shelf: Shelf, shown: _Shown) -> Section:
+    result = overview.duplicates
+    least = "1" if result.threshold == 1 else f"{result.threshold:g} or more"
+    text = f"No two samples have a similarity of {least}."
+    if result.clusters:
+        linked = sum(map(len, result.clusters))
+        text = (
+            f"Similarities of {least} link {linked:,} samples into "
+            f"{count(len(result.clusters), 'set')}. Dropping each sample that repeats one already "
+            f"kept would leave {len(result.keep):,} of {overview.spectrum.n_samples:,}."
+        )
+    if len(result.clusters) > len(shown.copies):
+        text += " These are the largest sets."
+    galleries = [
+        shelf.gallery(f"{len(whole):,} samples", rows)
+        for rows, whole in zip(shown.copies, result.clusters, strict=False)
+    ]
+    return Section("Near-duplicates", text, galleries=galleries)
+
+
+def _conflicts(overview: Overview, shelf: Shelf, shown: _Shown) -> Section:
+    def label_of(row: int) -> str:
+        label = next(label for label, rows in overview.members.items() if row in rows)
+        return shortened(str(label), 60)
+
+    size, galleries = len(overview.duplicates.conflicts), []
+    for pair in shown.conflicts:
+        labels = list(map(label_of, pair))
+        galleries.append(shelf.gallery(" or ".join(labels), pair, [f"label {x}" for x in labels]))
+    text = f"In {count(size, 'pair')} of near-duplicates, one of the two labels may be wrong."
+    if size > len(galleries):
+        text += f" These are the first {len(galleries)}."
+    return Section("Labels that differ", text, galleries=galleries)
 
 
 def saturation(result: Saturation) -> Section:

@@ -34,6 +34,11 @@ from diversa.plot._ensembles import reliability
 
 _TITLE = "ensemble"
 
+_DISPUTED = 10
+# Calibration takes at most this many samples, and this many numbers.
+_MOST_SAMPLES = 100_000
+_MOST_CELLS = 2**25
+
 
 def decomposition_page(
     parts: Decomposition,
@@ -115,12 +120,6 @@ def cross_validation_page(validation: CrossValidation) -> Page:
     finding = validation.verdict
     facts = f"Ways to choose weights, for the {losses.named(validation.loss).title}."
     return Page(_TITLE, finding, facts, [Section("Weights", tables=tables_of(validation))])
-
-
-_DISPUTED = 10
-# Calibration takes at most this many samples, and this many numbers.
-_MOST_SAMPLES = 100_000
-_MOST_CELLS = 2**25
 
 
 def _sample_sections(data: Predictions, parts: Decomposition, floor: float | None) -> list[Section]:

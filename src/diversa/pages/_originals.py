@@ -21,6 +21,14 @@ from diversa.kinds._numbers import NUMBERS
 from diversa.kinds.text._kind import TEXT
 from diversa.kinds.text._tokens import holds_text
 
+_NUMBERS_SHOWN = 6
+#: The rows' kind, and by row a text, an image's bytes, a molecule or an array.
+KindAndValues = tuple[Kind | None, Mapping[int, Any]]
+
+# A text or a molecule takes more room than a thumbnail.
+_IN_A_CARD = {"text": 3, "molecule": 3}
+_THUMBNAILS, _LONGEST_HINT = 5, 100
+
 
 class Exhibit(NamedTuple):
     #: "photo", "pixels", "molecule" or "text".
@@ -36,78 +44,6 @@ class Gallery(NamedTuple):
     text: str = ""
     #: The number of the cluster whose colour it has.
     cluster: int | None = None
-
-
-def _contents(kind: Kind | None, values: Mapping[int, Any]) -> dict[int, tuple[str, str]]:
-    """By row, an exhibit's kind and content. Arrays are shown as pictures, on one scale."""
-    if values and all(isinstance(x, np.ndarray) for x in values.values()):
-        low = min(float(np.min(x)) for x in values.values())
-        high = max(float(np.max(x)) for x in values.values())
-        return {row: picture(_image(x, low, high)) for row, x in values.items()}
-    return {row: (kind or TEXT).exhibit(value) for row, value in values.items()}
-
-
-def _is_picture(shape: tuple[int, ...]) -> bool:
-    """Grey or in colour, with the channels first or last."""
-    if len(shape) == 3 and (shape[2] in (1, 3, 4) or shape[0] in (1, 3, 4)):
-        shape = shape[:2] if shape[2] in (1, 3, 4) else shape[1:]
-    return len(shape) == 2 and 4 <= min(shape) <= max(shape) <= 4 * min(shape)
-
-
-def _image(x: Array, low: float, high: float) -> Image.Image:
-    if x.ndim == 3:
-        x = x if x.shape[2] in (1, 3, 4) else np.moveaxis(x, 0, 2)
-        x = x[:, :, 0] if x.shape[2] == 1 else x[:, :, :3]
-    return Image.fromarray(np.round((x - low) / (high - low or 1) * 255).astype(np.uint8))
-
-
-_NUMBERS_SHOWN = 6
-#: The rows' kind, and by row a text, an image's bytes, a molecule or an array.
-KindAndValues = tuple[Kind | None, Mapping[int, Any]]
-
-
-def _of_table(contents: Samples, rows: Sequence[int]) -> KindAndValues:
-    shape = contents.use.shape
-    if not contents.kind.has_items and _is_picture(shape):
-        return NUMBERS, {row: contents.values[row].reshape(shape) for row in rows}
-    kind, items = originals(contents, rows)
-    return kind, items or {row: _start_of(densify(contents.values[[row]])) for row in rows}
-
-
-def _of_samples(samples: Any, rows: Sequence[int]) -> KindAndValues:
-    items = samples if isinstance(samples, np.ndarray | list | tuple) else items_of(samples)
-    shown = {row: items[row] for row in rows}
-    first = shown[rows[0]]
-    if holds_text(samples):
-        return TEXT, {row: str(np.ravel(text)[0]) for row, text in shown.items()}
-    if _molecules.is_from_rdkit(first) or not _is_numeric(first):
-        return TEXT, {row: _label(item) for row, item in shown.items()}
-    arrays = {row: to_numpy(item) for row, item in shown.items()}
-    if _is_picture(arrays[rows[0]].shape):
-        return NUMBERS, arrays
-    return TEXT, {row: _start_of(array) for row, array in arrays.items()}
-
-
-def _is_numeric(item: Any) -> bool:
-    try:
-        return is_sparse(item) or to_numpy(item).dtype.kind in "biuf"
-    except ValueError:  # a ragged list, which only a function can compare
-        return False
-
-
-def _label(item: Any) -> str:
-    return _molecules.smiles_of(item) if hasattr(item, "GetAtoms") else str(item)
-
-
-def _start_of(row: Array) -> str:
-    numbers = np.ravel(row)
-    shown = [f"{float(x):.4g}" for x in numbers[:_NUMBERS_SHOWN]]
-    return ", ".join([*shown, "…"] if len(numbers) > _NUMBERS_SHOWN else shown)
-
-
-# A text or a molecule takes more room than a thumbnail.
-_IN_A_CARD = {"text": 3, "molecule": 3}
-_THUMBNAILS, _LONGEST_HINT = 5, 100
 
 
 class Shelf:
@@ -143,3 +79,65 @@ class Shelf:
         value = self._values.get(row)
         is_text = isinstance(value, str) and "\n" not in value.strip()[:_LONGEST_HINT]
         return self._name(row) + (f": {shortened(str(value), _LONGEST_HINT)}" if is_text else "")
+
+
+def _of_table(contents: Samples, rows: Sequence[int]) -> KindAndValues:
+    shape = contents.use.shape
+    if not contents.kind.has_items and _is_picture(shape):
+        return NUMBERS, {row: contents.values[row].reshape(shape) for row in rows}
+    kind, items = originals(contents, rows)
+    return kind, items or {row: _start_of(densify(contents.values[[row]])) for row in rows}
+
+
+def _of_samples(samples: Any, rows: Sequence[int]) -> KindAndValues:
+    items = samples if isinstance(samples, np.ndarray | list | tuple) else items_of(samples)
+    shown = {row: items[row] for row in rows}
+    first = shown[rows[0]]
+    if holds_text(samples):
+        return TEXT, {row: str(np.ravel(text)[0]) for row, text in shown.items()}
+    if _molecules.is_from_rdkit(first) or not _is_numeric(first):
+        return TEXT, {row: _label(item) for row, item in shown.items()}
+    arrays = {row: to_numpy(item) for row, item in shown.items()}
+    if _is_picture(arrays[rows[0]].shape):
+        return NUMBERS, arrays
+    return TEXT, {row: _start_of(array) for row, array in arrays.items()}
+
+
+def _contents(kind: Kind | None, values: Mapping[int, Any]) -> dict[int, tuple[str, str]]:
+    """By row, an exhibit's kind and content. Arrays are shown as pictures, on one scale."""
+    if values and all(isinstance(x, np.ndarray) for x in values.values()):
+        low = min(float(np.min(x)) for x in values.values())
+        high = max(float(np.max(x)) for x in values.values())
+        return {row: picture(_image(x, low, high)) for row, x in values.items()}
+    return {row: (kind or TEXT).exhibit(value) for row, value in values.items()}
+
+
+def _is_picture(shape: tuple[int, ...]) -> bool:
+    """Grey or in colour, with the channels first or last."""
+    if len(shape) == 3 and (shape[2] in (1, 3, 4) or shape[0] in (1, 3, 4)):
+        shape = shape[:2] if shape[2] in (1, 3, 4) else shape[1:]
+    return len(shape) == 2 and 4 <= min(shape) <= max(shape) <= 4 * min(shape)
+
+
+def _image(x: Array, low: float, high: float) -> Image.Image:
+    if x.ndim == 3:
+        x = x if x.shape[2] in (1, 3, 4) else np.moveaxis(x, 0, 2)
+        x = x[:, :, 0] if x.shape[2] == 1 else x[:, :, :3]
+    return Image.fromarray(np.round((x - low) / (high - low or 1) * 255).astype(np.uint8))
+
+
+def _is_numeric(item: Any) -> bool:
+    try:
+        return is_sparse(item) or to_numpy(item).dtype.kind in "biuf"
+    except ValueError:  # a ragged list, which only a function can compare
+        return False
+
+
+def _label(item: Any) -> str:
+    return _molecules.smiles_of(item) if hasattr(item, "GetAtoms") else str(item)
+
+
+def _start_of(row: Array) -> str:
+    numbers = np.ravel(row)
+    shown = [f"{float(x):.4g}" for x in numbers[:_NUMBERS_SHOWN]]
+    return ", ".join([*shown, "…"] if len(numbers) > _NUMBERS_SHOWN else shown)

@@ -31,100 +31,6 @@ from diversa.plot._canvas import panel
 from diversa.spectral._result import Spectrum
 
 
-def prdc_page(result: PRDC) -> Page:
-    finding = (
-        f"{result.precision:.0%} of the generated samples look real, and they cover "
-        f"{result.recall:.0%} of the real ones."
-    )
-    facts = (
-        "Those are precision and recall. A sample's ball reaches to its k-th nearest neighbour in "
-        "its own set."
-    )
-    meanings = {
-        "precision": "the share of generated samples inside a real sample's ball",
-        "recall": "the share of real samples inside a generated sample's ball",
-        "density": "the mean number of real balls that hold a generated sample, over k",
-        "coverage": "the share of real balls that hold a generated sample",
-    }
-    rows = [[name, figure(result[name]), meaning] for name, meaning in meanings.items()]
-    section = Section(
-        "Fidelity and variety",
-        "An outlier's large ball can raise precision and recall. It affects density and coverage "
-        "less.",
-        tables=[TextTable("", ["metric", "value", ""], rows)],
-    )
-    return Page("precision and recall", finding, facts, [section])
-
-
-def curve_page(curve: PrecisionRecallCurve) -> Page:
-    def draw(ax: Axes) -> None:
-        panel(ax).plot(curve.recall, curve.precision)
-        ax.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
-
-    finding = (
-        f"The generated samples score {rounded(curve.f1_8)} for looking real, and "
-        f"{rounded(curve.f8)} for covering the real ones."
-    )
-    facts = "Those are the curve's highest F scores. Both are 1 if the distributions are the same."
-    rows = [
-        ["f1_8", figure(curve.f1_8), "beta = 1/8, which is mostly precision"],
-        ["f8", figure(curve.f8), "beta = 8, which is mostly recall"],
-    ]
-    section = Section(
-        "Precision against recall",
-        "A curve that stays low shows unrealistic samples. One that ends early shows lost kinds.",
-        drawn(draw, "Precision by recall"),
-        [TextTable("", ["F score", "value", ""], rows)],
-    )
-    return Page("precision and recall", finding, facts, [section])
-
-
-def profile_page(profile: Any) -> Page:
-    scores = {name: layer["standardized"] for name, layer in profile.layers.items()}
-    scores = {name: score for name, score in scores.items() if score is not None}
-    finding = f"The Vendi scores of {count(len(profile), 'layer')}, by depth."
-    if len(scores) > 1:
-        lowest = min(scores, key=scores.__getitem__)
-        finding = (
-            f"Of {len(profile):,} layers, “{lowest or 'the output'}” is the least diverse, with a "
-            f"standardized score of {rounded(scores[lowest])}."
-        )
-    facts = (
-        "A shared mean or a few huge features lower the plain Vendi score even where the rows "
-        "differ. The standardized score removes both."
-    )
-    plots = drawn(lambda ax: plot.layers(profile, ax=ax), "Vendi score by depth")
-    return Page("layers", finding, facts, [Section("Layers", "", plots, tables_of(profile))])
-
-
-def probe_page(probe: Any) -> Page:
-    finding = (
-        f"A linear probe of the layer gets {probe.test_accuracy:.1%} of held-out labels right."
-    )
-    facts = "The probe is a logistic regression on the layer's frozen features."
-    rows = [["training", figure(probe.train_accuracy)], ["held out", figure(probe.test_accuracy)]]
-    table = TextTable("", ["samples", "accuracy"], rows)
-    return Page("probe", finding, facts, [Section("Accuracy", tables=[table])])
-
-
-def fit_page(fit: Any) -> Page:
-    def draw(*axes: Any) -> None:
-        plot.decomposition(fit, axes=axes)
-        axes[-1].legend(fontsize="small")  # inside, since each panel is narrow here
-
-    finding, *remarks = re.split(r"(?<=\.) ", fit.verdict)
-    kept = f"The ensemble that was kept is that of weight {fit.weight:g}, at epoch {fit.epoch}."
-    facts = " ".join([*remarks, kept])
-    plots = drawn(draw, "Member loss by epoch", "Diversity by epoch", "Ensemble loss by epoch")
-    rows = [[f"{weight:g}", figure(loss)] for weight, loss in fit.losses.items()]
-    tables = [TextTable("", ["weight", "validation loss"], rows)] if rows else []
-    return Page("ensemble", finding, facts, [Section("Training", "", plots, tables)])
-
-
-# These go by name, since registering their classes would import PyTorch.
-_OF_TORCH = {"Profile": profile_page, "Probe": probe_page, "Fit": fit_page}
-
-
 def is_result(value: Any) -> bool:
     has_fields = is_dataclass(value) or hasattr(value, "_fields")
     is_ours = type(value).__module__.startswith("diversa.") and not isinstance(value, Dataset)
@@ -227,14 +133,108 @@ def _of_partition(result: Partition) -> Page:
     return _simple("sites", finding, facts, result)
 
 
+@page.register
+def _of_prdc(result: PRDC) -> Page:
+    finding = (
+        f"{result.precision:.0%} of the generated samples look real, and they cover "
+        f"{result.recall:.0%} of the real ones."
+    )
+    facts = (
+        "Those are precision and recall. A sample's ball reaches to its k-th nearest neighbour in "
+        "its own set."
+    )
+    meanings = {
+        "precision": "the share of generated samples inside a real sample's ball",
+        "recall": "the share of real samples inside a generated sample's ball",
+        "density": "the mean number of real balls that hold a generated sample, over k",
+        "coverage": "the share of real balls that hold a generated sample",
+    }
+    rows = [[name, figure(result[name]), meaning] for name, meaning in meanings.items()]
+    section = Section(
+        "Fidelity and variety",
+        "An outlier's large ball can raise precision and recall. It affects density and coverage "
+        "less.",
+        tables=[TextTable("", ["metric", "value", ""], rows)],
+    )
+    return Page("precision and recall", finding, facts, [section])
+
+
+@page.register
+def _of_curve(curve: PrecisionRecallCurve) -> Page:
+    def draw(ax: Axes) -> None:
+        panel(ax).plot(curve.recall, curve.precision)
+        ax.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
+
+    finding = (
+        f"The generated samples score {rounded(curve.f1_8)} for looking real, and "
+        f"{rounded(curve.f8)} for covering the real ones."
+    )
+    facts = "Those are the curve's highest F scores. Both are 1 if the distributions are the same."
+    rows = [
+        ["f1_8", figure(curve.f1_8), "beta = 1/8, which is mostly precision"],
+        ["f8", figure(curve.f8), "beta = 8, which is mostly recall"],
+    ]
+    section = Section(
+        "Precision against recall",
+        "A curve that stays low shows unrealistic samples. One that ends early shows lost kinds.",
+        drawn(draw, "Precision by recall"),
+        [TextTable("", ["F score", "value", ""], rows)],
+    )
+    return Page("precision and recall", finding, facts, [section])
+
+
+def _of_profile(profile: Any) -> Page:
+    scores = {name: layer["standardized"] for name, layer in profile.layers.items()}
+    scores = {name: score for name, score in scores.items() if score is not None}
+    finding = f"The Vendi scores of {count(len(profile), 'layer')}, by depth."
+    if len(scores) > 1:
+        lowest = min(scores, key=scores.__getitem__)
+        finding = (
+            f"Of {len(profile):,} layers, “{lowest or 'the output'}” is the least diverse, with a "
+            f"standardized score of {rounded(scores[lowest])}."
+        )
+    facts = (
+        "A shared mean or a few huge features lower the plain Vendi score even where the rows "
+        "differ. The standardized score removes both."
+    )
+    plots = drawn(lambda ax: plot.layers(profile, ax=ax), "Vendi score by depth")
+    return Page("layers", finding, facts, [Section("Layers", "", plots, tables_of(profile))])
+
+
+def _of_probe(probe: Any) -> Page:
+    finding = (
+        f"A linear probe of the layer gets {probe.test_accuracy:.1%} of held-out labels right."
+    )
+    facts = "The probe is a logistic regression on the layer's frozen features."
+    rows = [["training", figure(probe.train_accuracy)], ["held out", figure(probe.test_accuracy)]]
+    table = TextTable("", ["samples", "accuracy"], rows)
+    return Page("probe", finding, facts, [Section("Accuracy", tables=[table])])
+
+
+def _of_fit(fit: Any) -> Page:
+    def draw(*axes: Any) -> None:
+        plot.decomposition(fit, axes=axes)
+        axes[-1].legend(fontsize="small")  # inside, since each panel is narrow here
+
+    finding, *remarks = re.split(r"(?<=\.) ", fit.verdict)
+    kept = f"The ensemble that was kept is that of weight {fit.weight:g}, at epoch {fit.epoch}."
+    facts = " ".join([*remarks, kept])
+    plots = drawn(draw, "Member loss by epoch", "Diversity by epoch", "Ensemble loss by epoch")
+    rows = [[f"{weight:g}", figure(loss)] for weight, loss in fit.losses.items()]
+    tables = [TextTable("", ["weight", "validation loss"], rows)] if rows else []
+    return Page("ensemble", finding, facts, [Section("Training", "", plots, tables)])
+
+
+# These go by name, since registering their classes would import PyTorch.
+_OF_TORCH = {"Profile": _of_profile, "Probe": _of_probe, "Fit": _of_fit}
+
+
 page.register(Comparison, _comparison.page)
 page.register(Decomposition, _ensemble.decomposition_page)
 page.register(Certificate, _ensemble.certificate_page)
 page.register(Predictions, _ensemble.predictions_page)
 page.register(SizeCurve, _ensemble.size_curve_page)
 page.register(CrossValidation, _ensemble.cross_validation_page)
-page.register(PRDC, prdc_page)
-page.register(PrecisionRecallCurve, curve_page)
 
 
 def _simple(

@@ -1,8 +1,16 @@
 """Pictures of diversa's results, drawn with Matplotlib."""
 
 from diversa.plot._ensembles import decomposition, gap, members, size_curve
-from diversa.plot._parts import groups, modes, rarity
-from diversa.plot._scores import profile, sample_size, saturation, selection, spectrum
+from diversa.plot._scores import (
+    groups,
+    modes,
+    profile,
+    rarity,
+    sample_size,
+    saturation,
+    selection,
+    spectrum,
+)
 from diversa.plot._training import history, layers
 
 __all__ = [

@@ -73,9 +73,8 @@ def gap(results: Any, *, ax: Axes | None = None) -> Axes:
     --------
     >>> from matplotlib import pyplot
     >>> import diversa as dv
-    >>> from diversa import plot
     >>> parts = dv.ensemble.decompose([[1.5, 2.5], [0.5, 1.0]], [1.0, 2.0], loss="squared")
-    >>> plot.gap({"two models": parts}).get_xlabel()
+    >>> dv.plot.gap({"two models": parts}).get_xlabel()
     'diversity'
     >>> pyplot.close()  # or pyplot.show()
     """
@@ -127,9 +126,8 @@ def members(result: Decomposition, names: Sequence[str] = (), *, ax: Axes | None
     --------
     >>> from matplotlib import pyplot
     >>> import diversa as dv
-    >>> from diversa import plot
     >>> parts = dv.ensemble.decompose([[1.5, 2.5], [0.5, 1.0]], [1.0, 2.0], loss="squared")
-    >>> plot.members(parts, ["forest", "network"]).get_xlabel()
+    >>> dv.plot.members(parts, ["forest", "network"]).get_xlabel()
     'loss'
     >>> pyplot.close()  # or pyplot.show()
     """
@@ -165,10 +163,9 @@ def size_curve(curve: SizeCurve, *, ax: Axes | None = None) -> Axes:
     --------
     >>> from matplotlib import pyplot
     >>> import diversa as dv
-    >>> from diversa import plot
     >>> predictions = [[1.5, 2.5], [0.5, 1.0], [1.0, 3.0], [0.0, 2.0]]
     >>> curve = dv.ensemble.size_curve(predictions, [1.0, 2.0], loss="squared")
-    >>> plot.size_curve(curve).get_xlabel()
+    >>> dv.plot.size_curve(curve).get_xlabel()
     'members'
     >>> pyplot.close()  # or pyplot.show()
     """

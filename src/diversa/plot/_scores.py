@@ -1,4 +1,4 @@
-"""Scores by order, by sample size and by pick, and the eigenvalues behind them."""
+"""A dataset's scores by order, size, pick and group, and its eigenvalues, modes and rarities."""
 
 import math
 from collections.abc import Mapping
@@ -9,12 +9,15 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from diversa._core._arrays import to_numpy
+from diversa._core import _checks
+from diversa._core._arrays import scalar, to_numpy
 from diversa._core._errors import InputError
 from diversa.curate._saturation import Saturation
 from diversa.curate.selection._select import Selection
 from diversa.explain._comparison import Comparison
-from diversa.plot._canvas import expect, legend, literal, log_axis, panel
+from diversa.explain._groups import Groups
+from diversa.explain._modes import Modes
+from diversa.plot._canvas import expect, legend, literal, log_axis, panel, ranked_bars
 from diversa.spectral._result import Spectrum, supported_scores
 
 _ORDERS = (0, 0.1, 0.25, 0.35, 0.5, 0.75, 1, 1.5, 2, 3, 4, 8, 16, math.inf)
@@ -41,8 +44,7 @@ def profile(results: Any, *, ax: Axes | None = None) -> Axes:
     --------
     >>> from matplotlib import pyplot
     >>> import diversa as dv
-    >>> from diversa import plot
-    >>> plot.profile(dv.spectrum(["cat", "cat", "oak"])).get_ylabel()
+    >>> dv.plot.profile(dv.spectrum(["cat", "cat", "oak"])).get_ylabel()
     'Vendi score'
     >>> pyplot.close()  # or pyplot.show()
     """
@@ -82,8 +84,7 @@ def spectrum(results: Any, *, ax: Axes | None = None) -> Axes:
     --------
     >>> from matplotlib import pyplot
     >>> import diversa as dv
-    >>> from diversa import plot
-    >>> plot.spectrum(dv.spectrum(["cat", "cat", "oak"])).get_ylabel()
+    >>> dv.plot.spectrum(dv.spectrum(["cat", "cat", "oak"])).get_ylabel()
     'eigenvalue'
     >>> pyplot.close()  # or pyplot.show()
     """
@@ -120,9 +121,8 @@ def sample_size(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     --------
     >>> from matplotlib import pyplot
     >>> import diversa as dv
-    >>> from diversa import plot
     >>> comparison = dv.compare({"many": list("abcd") * 4, "few": list("ab") * 8}, resamples=5)
-    >>> plot.sample_size(comparison).get_ylabel()
+    >>> dv.plot.sample_size(comparison).get_ylabel()
     'Vendi score at q = 1'
     >>> pyplot.close()  # or pyplot.show()
     """
@@ -157,8 +157,7 @@ def saturation(result: Saturation, *, ax: Axes | None = None) -> Axes:
     --------
     >>> from matplotlib import pyplot
     >>> import diversa as dv
-    >>> from diversa import plot
-    >>> plot.saturation(dv.saturation(["cat", "dog", "oak", "elm"] * 8)).get_xlabel()
+    >>> dv.plot.saturation(dv.saturation(["cat", "dog", "oak", "elm"] * 8)).get_xlabel()
     'samples'
     >>> pyplot.close()  # or pyplot.show()
     """
@@ -193,8 +192,7 @@ def selection(result: Selection, *, ax: Axes | None = None) -> Axes:
     --------
     >>> from matplotlib import pyplot
     >>> import diversa as dv
-    >>> from diversa import plot
-    >>> plot.selection(dv.select(["cat", "cat", "dog", "oak"], 3)).get_xlabel()
+    >>> dv.plot.selection(dv.select(["cat", "cat", "dog", "oak"], 3)).get_xlabel()
     'picks'
     >>> pyplot.close()  # or pyplot.show()
     """
@@ -204,6 +202,107 @@ def selection(result: Selection, *, ax: Axes | None = None) -> Axes:
     ax.plot(np.arange(len(result.scores)) + 1, result.scores, marker=marker)
     ax.set(xlabel="picks", ylabel="Vendi score")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return ax
+
+
+def groups(result: Groups, *, ax: Axes | None = None) -> Axes:
+    """Each group's score, the least diverse on top. Of many, the lowest and the highest.
+
+    Parameters
+    ----------
+    result
+        What ``diversa.by_group`` returned.
+    ax
+        The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from matplotlib import pyplot
+    >>> import diversa as dv
+    >>> parts = dv.by_group(["cat", "dog", "oak", "oak"], ["animal", "animal", "tree", "tree"])
+    >>> dv.plot.groups(parts).get_xlabel()
+    'Vendi score'
+    >>> pyplot.close()  # or pyplot.show()
+    """
+    expect(result, Groups, "dv.by_group")
+    ax = panel(ax)
+    scores = {label: scalar(score) for label, score in result.groups.items()}
+    ranked_bars(ax, scores, result.intervals)
+    size = f", at {result.sample_size:,} samples each" if result.sample_size else ""
+    ax.set_xlabel(f"Vendi score{size}")
+    return ax
+
+
+def modes(result: Modes, *, ax: Axes | None = None) -> Axes:
+    """Each mode's eigenvalue.
+
+    Parameters
+    ----------
+    result
+        What ``diversa.modes`` returned.
+    ax
+        The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from matplotlib import pyplot
+    >>> import diversa as dv
+    >>> dv.plot.modes(dv.modes(["cat", "cat", "oak"])).get_ylabel()
+    'eigenvalue'
+    >>> pyplot.close()  # or pyplot.show()
+    """
+    expect(result, Modes, "dv.modes")
+    ax, numbers = panel(ax), np.arange(len(result.prevalence)) + 1
+    ax.bar(numbers, result.prevalence)
+    ax.set_xticks(numbers[:: 1 + len(numbers) // 15])
+    ax.set(xlabel="mode", ylabel="eigenvalue" if result.exact else "eigenvalue (approximate)")
+    return ax
+
+
+def rarity(values: Any, *, ax: Axes | None = None) -> Axes:
+    """A histogram of the samples' rarities. The outliers lie to the right.
+
+    Parameters
+    ----------
+    values
+        What ``diversa.rarity`` returned.
+    ax
+        The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from matplotlib import pyplot
+    >>> import diversa as dv
+    >>> dv.plot.rarity(dv.rarity(["cat", "cat", "oak"])).get_xlabel()
+    'rarity'
+    >>> pyplot.close()  # or pyplot.show()
+    """
+    values = to_numpy(_checks.numbers(values, "values"))
+    if values.ndim != 1 or not (values > 0).all() or not np.isfinite(values).any():
+        raise InputError("this plot takes what dv.rarity returns: a positive number per sample.")
+    finite = values[np.isfinite(values)]
+    label = "rarity"
+    if len(finite) < len(values):
+        label += f" ({len(values) - len(finite):,} more are infinite)"
+    ax = panel(ax)
+    ax.hist(finite, np.geomspace(finite.min() / 1.05, finite.max() * 1.05, 41).tolist())
+    ax.set(xlabel=label, ylabel="samples")
+    log_axis(ax, "x")
     return ax
 
 

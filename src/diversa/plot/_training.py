@@ -17,6 +17,15 @@ from diversa.storage._history import Record, read_history, timeline, value_at
 
 _LAYER_SCORES = {"vendi": "plain", "centered": "centred", "standardized": "standardised"}
 
+_SCORES = (
+    ("exact", "vendi", "exact", "-"),
+    ("exact", "centered", "exact, centred", "-."),
+    ("exact", "standardized", "exact, standardised", (0, (3, 1, 1, 1, 1, 1))),
+    ("exact", "batch_mean", "mean per batch", "--"),
+    ("running", "vendi", "running", ":"),
+    ("recent", "standardized", "recent, standardised", (0, (5, 1))),
+)
+
 
 def layers(result: Any, *, ax: Axes | None = None) -> Axes:
     """Each layer's Vendi scores, in the order in which the layers run.
@@ -56,16 +65,6 @@ def layers(result: Any, *, ax: Axes | None = None) -> Axes:
     ax.set(ylabel="Vendi score", title="Diversity by depth")
     legend(ax, lines)
     return ax
-
-
-_SCORES = (
-    ("exact", "vendi", "exact", "-"),
-    ("exact", "centered", "exact, centred", "-."),
-    ("exact", "standardized", "exact, standardised", (0, (3, 1, 1, 1, 1, 1))),
-    ("exact", "batch_mean", "mean per batch", "--"),
-    ("running", "vendi", "running", ":"),
-    ("recent", "standardized", "recent, standardised", (0, (5, 1))),
-)
 
 
 def history(

@@ -1,16 +1,10 @@
 """Find the near-duplicates in blocks of pairs, asking the kernel only about those that are near.
 
-A few columns in which near-duplicates stay near, and most other pairs stay apart.
-
-Two kinds of axes serve. Along principal axes no distance grows, so no pair is lost, but they need
-a falling spectrum. Along random axes a squared distance is the true one times a chi-squared
-variable, so they are scaled down until a true pair is lost less than once in a billion. A sample of
-the rows shows which kind, and how many, make the search cheapest.
-
-A first look at a strip through the projection's leading columns alone.
-
-Telling the rows of one cluster apart takes many columns, but telling clusters apart takes few. Most
-rows of a strip are in other clusters than any row of its leaf, and so need no second look.
+Nearness is judged in a projection: a few columns in which near-duplicates stay near, and most other
+pairs stay apart. Along principal axes no distance grows, so no pair is lost, but they need a
+falling spectrum. Along random axes a squared distance is the true one times a chi-squared variable,
+so they are scaled down until a true pair is lost less than once in a billion. A sample of the rows
+shows which kind, and how many, make the search cheapest.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -38,6 +32,19 @@ _FARTHEST = 1e15
 # 1e-5, and the test of nearness has room for 1e-3.
 _FLOAT32_REACH = 16
 
+_SIEVE_WIDTHS = (16, 24, 32, 48, 64)
+# A sieve's width is chosen by trial on this many strips, if they are a small part of all.
+TRIED_STRIPS, FEWEST_STRIPS = 24, 100
+_BLOCK = 512
+
+#: The side of a block, whose products stay in a core's cache.
+LEAF = 512
+#: How many blocks a thread takes at a time.
+STRIP = 16
+# A pair on its own costs about as much as this many within a block.
+_ALONE = 64
+Result = TypeVar("Result")
+
 
 class Projection(NamedTuple):
     """The ``points`` of two near-duplicates are at most 1 apart."""
@@ -50,6 +57,137 @@ class Projection(NamedTuple):
     @property
     def points(self) -> Array:
         return self.right[:, :-2]
+
+
+class Strip(NamedTuple):
+    """The pairs of one of ``down``, at most a leaf of rows, with one of ``across``."""
+
+    down: Array
+    across: Array
+    #: Which of the pairs count, where some are met twice. None stands for all.
+    counts: Callable[[Array, Array], Array] | None = None
+
+
+class Pairs(NamedTuple):
+    down: Array
+    across: Array
+    similarities: Array
+
+
+def strips_of(
+    down: Array, across: Array, counts: Callable[[Array, Array], Array] | None = None
+) -> list[Strip]:
+    """Every pair of a row of each."""
+    parts = np.array_split(down, -(-len(down) // LEAF)) if len(down) else []
+    runs = slices(len(across), STRIP * LEAF)
+    return [Strip(part, across[run], counts) for part in parts for run in runs]
+
+
+class Sieve:
+    """A first look at a strip through the leading columns alone, in which no distance grows.
+
+    Telling the rows of one cluster apart takes many columns, but telling clusters apart takes few.
+    Most rows of a strip are in other clusters than any row of its leaf, and need no second look.
+    """
+
+    def __init__(self, points: Array, width: int) -> None:
+        self._right = as_right(points[:, :width])
+
+    def passing(self, down: Array, across: Array) -> Array:
+        """The rows of ``across`` that may be near one of ``down``."""
+        left = as_left(self._right[down, :-2])
+        blocks = (across[block] for block in slices(len(across), _BLOCK))
+        is_near = [_is_near(left, self._right.take(block, axis=0)) for block in blocks]
+        return across[np.concatenate(is_near)]
+
+
+class Screen:
+    """Without a projection, the kernel is asked about every pair."""
+
+    def __init__(self, similarity: Similarity, least: float, projection: Projection | None) -> None:
+        self._similarity, self._least, self._projection = similarity, least, projection
+
+    def search(
+        self,
+        strips: Sequence[Strip],
+        reduce: Callable[[Pairs], Result],
+        collect: Callable[[Result], object],
+        stage: str,
+    ) -> None:
+        """``reduce`` runs on the threads, so that the pairs of a crowded strip are never held."""
+
+        def collect_all(results: list[Result]) -> None:
+            for result in results:
+                collect(result)
+
+        def reduced(strip: Strip) -> list[Result]:
+            if sieve is not None:
+                strip = strip._replace(across=sieve.passing(strip.down, strip.across))
+            return [reduce(pairs) for pairs in self._pairs(strip) if len(pairs.down)]
+
+        sieve = self._sieve_for(strips)
+        _threads.for_each(reduced, strips, collect_all, threaded=True, stage=stage)
+
+    def _sieve_for(self, strips: Sequence[Strip]) -> Sieve | None:
+        if self._projection is None or len(strips) < FEWEST_STRIPS:
+            return None
+        tried = np.random.default_rng(0).choice(len(strips), TRIED_STRIPS)
+        return cheapest_sieve(self._projection.points, [strips[i][:2] for i in tried])
+
+    def _pairs(self, strip: Strip) -> Iterator[Pairs]:
+        blocks = slices(len(strip.across), LEAF)
+        if self._projection is None:
+            for block in blocks:
+                yield self._in_block(strip._replace(across=strip.across[block]))
+            return
+        left = as_left(self._projection.points[strip.down]).T
+        scattered = [np.empty(0, int)]
+        for block in blocks:
+            is_near = self._projection.right.take(strip.across[block], axis=0) @ left >= 0
+            near = np.flatnonzero(is_near)
+            if len(near) > LEAF // 2:
+                down, across = strip.down[is_near.any(0)], strip.across[block][is_near.any(1)]
+                if _ALONE * len(near) > len(down) * len(across):
+                    yield self._in_block(Strip(down, across, strip.counts))
+                    continue
+            scattered.append(near + block.start * len(strip.down))
+        j, i = np.divmod(np.concatenate(scattered), len(strip.down))
+        yield self._one_by_one(strip, strip.down[i], strip.across[j])
+
+    def _in_block(self, block: Strip) -> Pairs:
+        similarities = self._similarity.between(block.down, block.across)
+        i, j = np.divmod(np.flatnonzero(similarities >= self._least), len(block.across))
+        if block.counts:
+            counts = block.counts(block.down[i], block.across[j])
+            i, j = i[counts], j[counts]
+        return Pairs(block.down[i], block.across[j], similarities[i, j])
+
+    def _one_by_one(self, strip: Strip, down: Array, across: Array) -> Pairs:
+        if strip.counts:
+            counts = strip.counts(down, across)
+            down, across = down[counts], across[counts]
+        similarities = self._similarity.paired(down, across)
+        is_alike = similarities >= self._least
+        return Pairs(down[is_alike], across[is_alike], similarities[is_alike])
+
+
+def cheapest_sieve(points: Array, tried: Sequence[tuple[Array, Array]]) -> Sieve | None:
+    """``tried`` has the rows down and across some strips. None means that no sieve would pay."""
+    full_cost = points.shape[1] + LOOK
+    thinned = ((down, across[:: 1 + len(across) // _BLOCK]) for down, across in tried)
+    blocks = [(points[down], points[across]) for down, across in thinned]
+
+    def cost(width: int) -> float:
+        is_near = [_is_near(as_left(a[:, :width]), as_right(b[:, :width])) for a, b in blocks]
+        return float(width + LOOK + np.concatenate(is_near).mean() * full_cost)
+
+    costs = {width: cost(width) for width in _SIEVE_WIDTHS if 2 * width <= points.shape[1]}
+    best = min(costs, key=costs.__getitem__, default=None)
+    return None if best is None or costs[best] > 0.9 * full_cost else Sieve(points, best)
+
+
+def _is_near(left: Array, right: Array) -> Array:
+    return (left @ right.T).max(axis=0) >= 0
 
 
 class _Axes(NamedTuple):
@@ -158,145 +296,3 @@ def _steps(sample: Array, axes: Array) -> Array:
     with np.errstate(over="ignore"):
         lengths = np.sqrt(squared_lengths(differences))
     return _narrowed(densify(differences @ axes) / np.maximum(lengths, 1e-30)[:, None])
-
-
-_SIEVE_WIDTHS = (16, 24, 32, 48, 64)
-# The width is chosen by trial on this many strips, and only where they are a small part of all.
-TRIED_STRIPS, FEWEST_STRIPS = 24, 100
-_BLOCK = 512
-
-
-class Sieve:
-    """No distance grows when columns are left out, so no near pair is lost."""
-
-    def __init__(self, points: Array, width: int) -> None:
-        self._right = as_right(points[:, :width])
-
-    def passing(self, down: Array, across: Array) -> Array:
-        """The rows of ``across`` that may be near one of ``down``."""
-        left = as_left(self._right[down, :-2])
-        blocks = (across[block] for block in slices(len(across), _BLOCK))
-        is_near = [_is_near(left, self._right.take(block, axis=0)) for block in blocks]
-        return across[np.concatenate(is_near)]
-
-
-def cheapest_sieve(points: Array, tried: Sequence[tuple[Array, Array]]) -> Sieve | None:
-    """``tried`` has the rows down and across some strips. None means that no sieve would pay."""
-    full_cost = points.shape[1] + LOOK
-    thinned = ((down, across[:: 1 + len(across) // _BLOCK]) for down, across in tried)
-    blocks = [(points[down], points[across]) for down, across in thinned]
-
-    def cost(width: int) -> float:
-        is_near = [_is_near(as_left(a[:, :width]), as_right(b[:, :width])) for a, b in blocks]
-        return float(width + LOOK + np.concatenate(is_near).mean() * full_cost)
-
-    costs = {width: cost(width) for width in _SIEVE_WIDTHS if 2 * width <= points.shape[1]}
-    best = min(costs, key=costs.__getitem__, default=None)
-    return None if best is None or costs[best] > 0.9 * full_cost else Sieve(points, best)
-
-
-def _is_near(left: Array, right: Array) -> Array:
-    return (left @ right.T).max(axis=0) >= 0
-
-
-#: The side of a block, whose products stay in a core's cache.
-LEAF = 512
-#: How many blocks a thread takes at a time.
-STRIP = 16
-# A pair on its own costs about as much as this many within a block.
-_ALONE = 64
-Result = TypeVar("Result")
-
-
-class Strip(NamedTuple):
-    """The pairs of one of ``down``, at most a leaf of rows, with one of ``across``."""
-
-    down: Array
-    across: Array
-    #: Which of the pairs count, where some are met twice. None stands for all.
-    counts: Callable[[Array, Array], Array] | None = None
-
-
-class Pairs(NamedTuple):
-    down: Array
-    across: Array
-    similarities: Array
-
-
-def strips_of(
-    down: Array, across: Array, counts: Callable[[Array, Array], Array] | None = None
-) -> list[Strip]:
-    """Every pair of a row of each."""
-    parts = np.array_split(down, -(-len(down) // LEAF)) if len(down) else []
-    runs = slices(len(across), STRIP * LEAF)
-    return [Strip(part, across[run], counts) for part in parts for run in runs]
-
-
-class Screen:
-    """Without a projection, the kernel is asked about every pair."""
-
-    def __init__(self, similarity: Similarity, least: float, projection: Projection | None) -> None:
-        self._similarity, self._least, self._projection = similarity, least, projection
-
-    def search(
-        self,
-        strips: Sequence[Strip],
-        reduce: Callable[[Pairs], Result],
-        collect: Callable[[Result], object],
-        stage: str,
-    ) -> None:
-        """``reduce`` runs on the threads, so that the pairs of a crowded strip are never held."""
-
-        def collect_all(results: list[Result]) -> None:
-            for result in results:
-                collect(result)
-
-        def reduced(strip: Strip) -> list[Result]:
-            if sieve is not None:
-                strip = strip._replace(across=sieve.passing(strip.down, strip.across))
-            return [reduce(pairs) for pairs in self._pairs(strip) if len(pairs.down)]
-
-        sieve = self._sieve_for(strips)
-        _threads.for_each(reduced, strips, collect_all, threaded=True, stage=stage)
-
-    def _sieve_for(self, strips: Sequence[Strip]) -> Sieve | None:
-        if self._projection is None or len(strips) < FEWEST_STRIPS:
-            return None
-        tried = np.random.default_rng(0).choice(len(strips), TRIED_STRIPS)
-        return cheapest_sieve(self._projection.points, [strips[i][:2] for i in tried])
-
-    def _pairs(self, strip: Strip) -> Iterator[Pairs]:
-        blocks = slices(len(strip.across), LEAF)
-        if self._projection is None:
-            for block in blocks:
-                yield self._in_block(strip._replace(across=strip.across[block]))
-            return
-        left = as_left(self._projection.points[strip.down]).T
-        scattered = [np.empty(0, int)]
-        for block in blocks:
-            is_near = self._projection.right.take(strip.across[block], axis=0) @ left >= 0
-            near = np.flatnonzero(is_near)
-            if len(near) > LEAF // 2:
-                down, across = strip.down[is_near.any(0)], strip.across[block][is_near.any(1)]
-                if _ALONE * len(near) > len(down) * len(across):
-                    yield self._in_block(Strip(down, across, strip.counts))
-                    continue
-            scattered.append(near + block.start * len(strip.down))
-        j, i = np.divmod(np.concatenate(scattered), len(strip.down))
-        yield self._one_by_one(strip, strip.down[i], strip.across[j])
-
-    def _in_block(self, block: Strip) -> Pairs:
-        similarities = self._similarity.between(block.down, block.across)
-        i, j = np.divmod(np.flatnonzero(similarities >= self._least), len(block.across))
-        if block.counts:
-            counts = block.counts(block.down[i], block.across[j])
-            i, j = i[counts], j[counts]
-        return Pairs(block.down[i], block.across[j], similarities[i, j])
-
-    def _one_by_one(self, strip: Strip, down: Array, across: Array) -> Pairs:
-        if strip.counts:
-            counts = strip.counts(down, across)
-            down, across = down[counts], across[counts]
-        similarities = self._similarity.paired(down, across)
-        is_alike = similarities >= self._least
-        return Pairs(down[is_alike], across[is_alike], similarities[is_alike])

@@ -21,6 +21,12 @@ from diversa.curate.duplicates._screen import LEAF, Pairs, Screen, strips_of
 from diversa.kernels._similarity import Similarity
 from diversa.kinds._base import Confirmation
 
+# Of the rows that the kernel finds alike to one, this many of the nearest are judged.
+_NEAREST = 4
+# In a larger cluster, the copies of its first row are not compared with each other.
+_CROWD = 4 * LEAF
+_ROUND_OFF = 1e-9
+
 
 class Search(ABC):
     """The first n rows may be dropped. ``firsts`` has each row's first copy."""
@@ -96,13 +102,6 @@ class Within(KernelSearch):
         return dropping
 
 
-def _best(pairs: Pairs) -> Pairs:
-    """Each row's most alike pair."""
-    order = np.argsort(-pairs.similarities, kind="stable")
-    best = order[np.unique(pairs.down[order], return_index=True)[1]]
-    return Pairs(*(values[best] for values in pairs))
-
-
 class Twins:
     """The samples that are identical to a row of the other set, which comes after the n of them."""
 
@@ -149,13 +148,6 @@ class Against(KernelSearch):
         dropping = Dropping.of_none(np.arange(self.n), matches.recall)
         dropping.match[rows], dropping.similarity[rows] = matches.match, matches.similarity
         return dropping
-
-
-# Of the rows that the kernel finds alike to one, this many of the nearest are judged.
-_NEAREST = 4
-# In a larger cluster, the copies of its first row are not compared with each other.
-_CROWD = 4 * LEAF
-_ROUND_OFF = 1e-9
 
 
 class Confirmed(Search):
@@ -245,6 +237,13 @@ class Confirmed(Search):
         self._evidence.expect([first, *near])
         least = self.least(threshold)
         return np.array([row for row in near if self._similarity(row, first) >= least], int)
+
+
+def _best(pairs: Pairs) -> Pairs:
+    """Each row's most alike pair."""
+    order = np.argsort(-pairs.similarities, kind="stable")
+    best = order[np.unique(pairs.down[order], return_index=True)[1]]
+    return Pairs(*(values[best] for values in pairs))
 
 
 def _nearest(

@@ -1,17 +1,11 @@
-"""Exact greedy selection: at each step, the best of all samples.
+"""Exact greedy selection for the Vendi score: at each step, the best of all samples.
 
-What one more sample does to a set's Vendi score, without an eigendecomposition of its own.
-
-Let l be the eigenvalues of the m chosen samples' similarity matrix, and S the sum of l ln l. Then
-``ln score = ln m - S / m``. A sample's *cost* is what it would add to S: nothing if it is unlike
-them all. With its features x and their sum C of x x', that is
+No candidate needs an eigendecomposition of its own. Let l be the eigenvalues of the m chosen
+samples' similarity matrix, and S the sum of l ln l. Then ``ln score = ln m - S / m``. A sample's
+*cost* is what it would add to S: nothing if it is unlike them all. With its features x and their
+sum C of x x', that is
 
     cost = -integral over t > 0 of ln(1 - overlap_t) dt,   overlap_t = x' C (C + t)^-1 x / (1 + t).
-
-Exact greedy selection of a few samples from a few, as in reranking, in few calls of NumPy.
-
-With K the picks' matrix, a sample's overlap at a node t is the squared length of its line in the
-Cholesky factor of (K + t) / (1 + t). The factors of all the nodes grow together.
 """
 
 import functools
@@ -28,6 +22,19 @@ from diversa.curate.selection._rules import Rules
 from diversa.explain._factor import factor
 from diversa.kernels._similarity import Features, Similarity
 from diversa.spectral._choice import Request, solve
+
+# Scores that are interpolated are solved at this many sizes.
+_SIZES = 40
+# Up to this many samples, all sizes are solved in one call of LAPACK.
+_FEW = 64
+_WIDEST = 2048
+# The most samples whose own matrix is factored, to be exact under any kernel.
+_MOST_FACTORED = 1000
+
+_MOST_SAMPLES, _MOST_PICKS = 1000, 25
+
+_LEADERS = 16
+_ROUND_OFF = 1e-6
 
 
 class Quadrature(NamedTuple):
@@ -67,92 +74,42 @@ class Quadrature(NamedTuple):
         return -self.weights.astype(logs.dtype) @ logs
 
 
-def eigenpairs(matrix: Array) -> tuple[Array, Array]:
-    values, vectors = np.linalg.eigh(matrix)
-    return np.maximum(values, 0), vectors
+def pick_greedily(similarity: Similarity, rules: Rules) -> Array:
+    """Fill ``rules.picks``, and return the score after each new one."""
+    size = len(rules.picks) + rules.k
+    span, rule = _Subspace(similarity, size), Quadrature.fine(size)
+    for i, row in enumerate(rules.chosen):
+        rules.mark_duplicates(span.add(row, rules.chosen[i : i + _LEADERS]))
+    values, vectors = eigenpairs(span.sums)
+    overlaps, sums = rule.overlaps(vectors.T @ span.features, values), []
+    costs = np.zeros(similarity.n)
+    while rules.left:
+        row, likely = _best(rules, rule, overlaps, costs)
+        rules.take(row)
+        rules.mark_duplicates(span.add(row, likely))
+        values, vectors = eigenpairs(span.sums)
+        sums.append(sum_of_logs(values))
+        # Sherman and Morrison's formula, at every node at once.
+        solved = (span.features[:, row] @ vectors / (values + rule.nodes[:, None])) @ vectors.T
+        solved *= np.sqrt(np.maximum(1 - overlaps[:, row], 0))[:, None]
+        products = solved @ span.features
+        overlaps += np.square(products, out=products)
+        _progress.report("Selecting", len(sums), rules.k)
+    return score(np.array(sums), np.arange(size - rules.k, size) + 1)
 
 
-def sum_of_logs(values: Array) -> float:
-    """S, the sum of l ln l."""
-    values = values[values > 0]
-    return float(values @ np.log(values))
-
-
-def score(sums: Array, sizes: Array) -> Array:
-    return np.maximum(sizes * np.exp(-sums / sizes), 1)
-
-
-_SIZES = 40
-# Up to this many samples, all sizes are solved in one call of LAPACK.
-_FEW = 64
-_WIDEST = 2048
-# The most samples whose own matrix is factored, to be exact under any kernel.
-_MOST_FACTORED = 1000
-
-
-def scores(similarity: Similarity) -> Array:
-    """The Vendi score of the first sample, of the first two, and so on."""
-    if similarity.n <= _FEW:
-        return _few(similarity)
-    if isinstance(similarity, Features) and similarity.dim <= _WIDEST:
-        return _exact(similarity.n, similarity.dim, lambda rows: similarity.rows(rows, "float64"))
-    if similarity.n <= _MOST_FACTORED:
-        features = factor(similarity, "dense", 0)
-        return _exact(features.n, features.dim, features.rows)
-    return _interpolated(similarity)
-
-
-def _few(similarity: Similarity) -> Array:
-    sizes = np.arange(1, similarity.n + 1)
-    matrix = densify(similarity.blocks("float64")(slice(None), slice(None)))
-    is_in = np.maximum(sizes, sizes[:, None]) <= sizes[:, None, None]
-    values = np.maximum(np.linalg.eigvalsh(matrix * is_in), 1e-300)
-    return score(np.vecdot(values, np.log(values)), sizes)
-
-
-def _exact(n: int, dim: int, features: Callable[[slice], Array]) -> Array:
-    """At each node, a block's Cholesky factor has its samples' successive costs on the diagonal."""
-    rule, total, sums = Quadrature.fine(n), np.zeros((dim, dim)), []
-    for rows in slices(n, 256):
-        x = densify(features(rows))
-        values, vectors = eigenpairs(total)
-        along, costs = x @ vectors, np.zeros(len(x))
-        for t, weight in zip(*rule, strict=True):
-            if t > 1e-11:
-                costs += weight * (np.log1p(1 / t) - _log_pivots(along / np.sqrt(values + t)))
-        sums.append(sum_of_logs(values) + np.cumsum(costs))
-        total += x.T @ x
-    return score(np.concatenate(sums), np.arange(n) + 1)
-
-
-def _log_pivots(x: Array) -> Array:
-    """The logarithms of the Cholesky pivots of I + x x', accurate even where they are near 0."""
-    products = x @ x.T
-    lower = np.tril(np.linalg.cholesky(products + np.eye(len(x))), -1)
-    return np.log1p(np.maximum(products.diagonal() - np.vecdot(lower, lower), 0))
-
-
-def _interpolated(similarity: Similarity) -> Array:
-    """Solved at some sizes, the last among them, and interpolated between those."""
-    sizes = np.unique(np.geomspace(1, similarity.n, _SIZES).round().astype(int))
-    request, logs = Request.auto(1), []
-    for size in sizes:
-        _progress.report("Scoring the picks")
-        logs.append(np.log(solve(similarity.subset(np.arange(size)), request, None).vendi()))
-    return np.exp(np.interp(np.log(np.arange(similarity.n) + 1), np.log(sizes), logs))
-
-
-_MOST_SAMPLES, _MOST_PICKS = 1000, 25
-
-
-def suits(similarity: Similarity, rules: Rules) -> bool:
-    """A user's matrix may be too rough for the smallest nodes."""
+def are_few(similarity: Similarity, rules: Rules) -> bool:
+    """Whether ``pick_few`` serves. A user's matrix may be too rough for the smallest nodes."""
     size = len(rules.picks) + rules.k
     return similarity.n <= _MOST_SAMPLES and size <= _MOST_PICKS and not similarity.from_user
 
 
 def pick_few(similarity: Similarity, rules: Rules) -> Array:
-    """Fill ``rules.picks``, and return the score after each new one."""
+    """As ``pick_greedily``, for a few samples from a few, as in reranking, in few calls of NumPy.
+
+    With K the picks' matrix, a sample's overlap at a node t is the squared length of its line in
+    the Cholesky factor of (K + t) / (1 + t). The factors of all the nodes grow together.
+    """
     n, start = similarity.n, len(rules.picks)
     size, same = start + rules.k, 1 - similarity.sameness
     nodes, weights = Quadrature.fine(size)
@@ -179,36 +136,20 @@ def pick_few(similarity: Similarity, rules: Rules) -> Array:
     return score(np.cumsum(paid), np.arange(1, size + 1))[start:]
 
 
-_LEADERS = 16
-_ROUND_OFF = 1e-6
+def scores(similarity: Similarity) -> Array:
+    """The Vendi score of the first sample, of the first two, and so on."""
+    if similarity.n <= _FEW:
+        return _few(similarity)
+    if isinstance(similarity, Features) and similarity.dim <= _WIDEST:
+        return _exact(similarity.n, similarity.dim, lambda rows: similarity.rows(rows, "float64"))
+    if similarity.n <= _MOST_FACTORED:
+        features = factor(similarity, "dense", 0)
+        return _exact(features.n, features.dim, features.rows)
+    return _interpolated(similarity)
 
 
 def rank_at_most(similarity: Similarity, size: int) -> int:
     return min(size, similarity.dim) if isinstance(similarity, Features) else size
-
-
-def pick_greedily(similarity: Similarity, rules: Rules) -> Array:
-    """Fill ``rules.picks``, and return the score after each new one."""
-    size = len(rules.picks) + rules.k
-    span, rule = _Subspace(similarity, size), Quadrature.fine(size)
-    for i, row in enumerate(rules.chosen):
-        rules.mark_duplicates(span.add(row, rules.chosen[i : i + _LEADERS]))
-    values, vectors = eigenpairs(span.sums)
-    overlaps, sums = rule.overlaps(vectors.T @ span.features, values), []
-    costs = np.zeros(similarity.n)
-    while rules.left:
-        row, likely = _best(rules, rule, overlaps, costs)
-        rules.take(row)
-        rules.mark_duplicates(span.add(row, likely))
-        values, vectors = eigenpairs(span.sums)
-        sums.append(sum_of_logs(values))
-        # Sherman and Morrison's formula, at every node at once.
-        solved = (span.features[:, row] @ vectors / (values + rule.nodes[:, None])) @ vectors.T
-        solved *= np.sqrt(np.maximum(1 - overlaps[:, row], 0))[:, None]
-        products = solved @ span.features
-        overlaps += np.square(products, out=products)
-        _progress.report("Selecting", len(sums), rules.k)
-    return score(np.array(sums), np.arange(size - rules.k, size) + 1)
 
 
 def _best(rules: Rules, rule: Quadrature, overlaps: Array, costs: Array) -> tuple[int, Array]:
@@ -269,3 +210,58 @@ class _Subspace:
             self._rank += 1
         self.sums[:] += np.outer(self.features[:, row], self.features[:, row])
         return np.flatnonzero(alike >= 1 - self._same)
+
+
+def _few(similarity: Similarity) -> Array:
+    sizes = np.arange(1, similarity.n + 1)
+    matrix = densify(similarity.blocks("float64")(slice(None), slice(None)))
+    is_in = np.maximum(sizes, sizes[:, None]) <= sizes[:, None, None]
+    values = np.maximum(np.linalg.eigvalsh(matrix * is_in), 1e-300)
+    return score(np.vecdot(values, np.log(values)), sizes)
+
+
+def _exact(n: int, dim: int, features: Callable[[slice], Array]) -> Array:
+    """At each node, a block's Cholesky factor has its samples' successive costs on the diagonal."""
+    rule, total, sums = Quadrature.fine(n), np.zeros((dim, dim)), []
+    for rows in slices(n, 256):
+        x = densify(features(rows))
+        values, vectors = eigenpairs(total)
+        along, costs = x @ vectors, np.zeros(len(x))
+        for t, weight in zip(*rule, strict=True):
+            if t > 1e-11:
+                costs += weight * (np.log1p(1 / t) - _log_pivots(along / np.sqrt(values + t)))
+        sums.append(sum_of_logs(values) + np.cumsum(costs))
+        total += x.T @ x
+    return score(np.concatenate(sums), np.arange(n) + 1)
+
+
+def _log_pivots(x: Array) -> Array:
+    """The logarithms of the Cholesky pivots of I + x x', accurate even where they are near 0."""
+    products = x @ x.T
+    lower = np.tril(np.linalg.cholesky(products + np.eye(len(x))), -1)
+    return np.log1p(np.maximum(products.diagonal() - np.vecdot(lower, lower), 0))
+
+
+def _interpolated(similarity: Similarity) -> Array:
+    """Solved at some sizes, the last among them, and interpolated between those."""
+    sizes = np.unique(np.geomspace(1, similarity.n, _SIZES).round().astype(int))
+    request, logs = Request.auto(1), []
+    for size in sizes:
+        _progress.report("Scoring the picks")
+        logs.append(np.log(solve(similarity.subset(np.arange(size)), request, None).vendi()))
+    return np.exp(np.interp(np.log(np.arange(similarity.n) + 1), np.log(sizes), logs))
+
+
+def eigenpairs(matrix: Array) -> tuple[Array, Array]:
+    values, vectors = np.linalg.eigh(matrix)
+    return np.maximum(values, 0), vectors
+
+
+def sum_of_logs(values: Array) -> float:
+    """S, the sum of l ln l."""
+    values = values[values > 0]
+    return float(values @ np.log(values))
+
+
+def score(sums: Array, sizes: Array) -> Array:
+    return np.maximum(sizes * np.exp(-sums / sizes), 1)

@@ -33,102 +33,8 @@ from diversa.measures._relatives import checked_quality
 # The most similarities that are held at a time.
 _BLOCK = 2**23
 
-
-def _joined(
-    similarity: Similarity, samples: Any, items: ChosenItems, members: dict[Any, Array] | None
-) -> tuple[Similarity, Array, Array]:
-    """The samples and then the items; the rows that are chosen; and the items that a row replaces.
-
-    The bandwidth stays that of the samples alone, as it was for the earlier picks.
-    """
-    kernel, n = similarity.kernel, similarity.n
-    with locating(items.where):
-        similarity_on_host(kernel, items.values)
-    are_strings = isinstance(samples, list)
-    whole = similarity_on_host(
-        kernel, samples + items.values if are_strings else concatenated([samples, items.values])
-    )
-    groups = np.full(whole.n, "", object)
-    for label, rows in (members or {}).items():
-        groups[rows] = str(label)
-    if items.labels is not None:
-        groups[n:] = list(map(str, items.labels))
-    chosen = _matched(whole, n, groups)
-    return whole, chosen, np.setdiff1d(np.arange(n, whole.n), chosen)
-
-
-def _matched(whole: Similarity, n: int, groups: Array) -> Array:
-    """An item that is in the input becomes that row, so that its quality and its group count."""
-    rows, block, is_free = np.arange(n, whole.n), whole.blocks("float64"), np.ones(n, bool)
-    copies = first_copies(whole)
-    for part in slices(len(rows), max(1, _BLOCK // n)):
-        alike = densify(block(rows[part], slice(0, n))) >= 1 - whole.sameness
-        for i, is_twin in enumerate(alike, part.start):
-            twins = np.flatnonzero(is_twin & is_free)
-            if len(twins):
-                # A twin in the item's own group comes first, and then an identical one.
-                fit = 2 * (groups[twins] == groups[n + i]) + (copies[twins] == copies[n + i])
-                rows[i] = twins[fit.argmax()]
-                is_free[rows[i]] = False
-    return rows
-
-
 # The operations that "auto" spends on being exact: a minute or two.
 _EXACT_WORK = 5e12
-
-
-class Picking(NamedTuple):
-    is_exact: bool
-    #: The Vendi score after each pick, if the picking gave it.
-    scores: Array | None = None
-
-
-def _by_vendi(similarity: Similarity, rules: Rules, method: str) -> Picking:
-    size = len(rules.picks) + rules.k
-    rank = _greedy.rank_at_most(similarity, size)
-    mean = rank * (1 - rank / size / 2)
-    if not _is_exact(method, rules.k * (similarity.n * (80 * mean + 20_000) + 25 * mean**3)):
-        _pooled.pick_pooled(similarity, rules)
-        return Picking(False)
-    pick = _greedy.pick_few if _greedy.suits(similarity, rules) else _greedy.pick_greedily
-    return Picking(True, pick(similarity, rules))
-
-
-def _by_coverage(similarity: Similarity, rules: Rules, method: str) -> Picking:
-    # Each similarity is computed about six times, and a sparse one is slow for its length.
-    is_exact = _is_exact(method, 12 * similarity.n**2 * max(similarity.row_entries, 400))
-    if is_exact or (method == "auto" and similarity.n <= _coverage.HELD):
-        _coverage.pick_coverage(similarity, rules)
-        return Picking(True)
-    _coverage.pick_coverage_pooled(similarity, rules)
-    return Picking(False)
-
-
-def _by_distance(similarity: Similarity, rules: Rules, method: str) -> Picking:
-    _coverage.pick_farthest(similarity, rules)
-    return Picking(True)
-
-
-def _by_quality(similarity: Similarity, rules: Rules, method: str) -> Picking:
-    """What a tradeoff of 0 leaves of any objective."""
-    worths = rules.worths(slice(None), np.zeros(similarity.n))
-    for row in np.argsort(-worths, kind="stable").tolist():
-        if not rules.left:
-            break
-        if rules.ranks[row] != BARRED:
-            rules.take(row)
-    return Picking(True)
-
-
-def _is_exact(method: str, work: float) -> bool:
-    return method == "exact" or (method == "auto" and work <= _EXACT_WORK)
-
-
-_OBJECTIVES = {
-    "vendi": _by_vendi,
-    "coverage": _by_coverage,
-    "farthest": _by_distance,
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -330,3 +236,96 @@ def _rows(chosen: Any, n: int) -> Array:
     if len(np.unique(rows)) < len(rows):
         raise InputError("chosen names a row twice. Name each once, or pass a mask of booleans.")
     return rows.astype(int)
+
+
+def _joined(
+    similarity: Similarity, samples: Any, items: ChosenItems, members: dict[Any, Array] | None
+) -> tuple[Similarity, Array, Array]:
+    """The samples and then the items; the rows that are chosen; and the items that a row replaces.
+
+    The bandwidth stays that of the samples alone, as it was for the earlier picks.
+    """
+    kernel, n = similarity.kernel, similarity.n
+    with locating(items.where):
+        similarity_on_host(kernel, items.values)
+    are_strings = isinstance(samples, list)
+    whole = similarity_on_host(
+        kernel, samples + items.values if are_strings else concatenated([samples, items.values])
+    )
+    groups = np.full(whole.n, "", object)
+    for label, rows in (members or {}).items():
+        groups[rows] = str(label)
+    if items.labels is not None:
+        groups[n:] = list(map(str, items.labels))
+    chosen = _matched(whole, n, groups)
+    return whole, chosen, np.setdiff1d(np.arange(n, whole.n), chosen)
+
+
+def _matched(whole: Similarity, n: int, groups: Array) -> Array:
+    """An item that is in the input becomes that row, so that its quality and its group count."""
+    rows, block, is_free = np.arange(n, whole.n), whole.blocks("float64"), np.ones(n, bool)
+    copies = first_copies(whole)
+    for part in slices(len(rows), max(1, _BLOCK // n)):
+        alike = densify(block(rows[part], slice(0, n))) >= 1 - whole.sameness
+        for i, is_twin in enumerate(alike, part.start):
+            twins = np.flatnonzero(is_twin & is_free)
+            if len(twins):
+                # A twin in the item's own group comes first, and then an identical one.
+                fit = 2 * (groups[twins] == groups[n + i]) + (copies[twins] == copies[n + i])
+                rows[i] = twins[fit.argmax()]
+                is_free[rows[i]] = False
+    return rows
+
+
+class Picking(NamedTuple):
+    is_exact: bool
+    #: The Vendi score after each pick, if the picking gave it.
+    scores: Array | None = None
+
+
+def _by_vendi(similarity: Similarity, rules: Rules, method: str) -> Picking:
+    size = len(rules.picks) + rules.k
+    rank = _greedy.rank_at_most(similarity, size)
+    mean = rank * (1 - rank / size / 2)
+    if not _is_exact(method, rules.k * (similarity.n * (80 * mean + 20_000) + 25 * mean**3)):
+        _pooled.pick_pooled(similarity, rules)
+        return Picking(False)
+    pick = _greedy.pick_few if _greedy.are_few(similarity, rules) else _greedy.pick_greedily
+    return Picking(True, pick(similarity, rules))
+
+
+def _by_coverage(similarity: Similarity, rules: Rules, method: str) -> Picking:
+    # Each similarity is computed about six times, and a sparse one is slow for its length.
+    is_exact = _is_exact(method, 12 * similarity.n**2 * max(similarity.row_entries, 400))
+    if is_exact or (method == "auto" and similarity.n <= _coverage.HELD):
+        _coverage.pick_coverage(similarity, rules)
+        return Picking(True)
+    _coverage.pick_coverage_pooled(similarity, rules)
+    return Picking(False)
+
+
+def _by_distance(similarity: Similarity, rules: Rules, method: str) -> Picking:
+    _coverage.pick_farthest(similarity, rules)
+    return Picking(True)
+
+
+def _by_quality(similarity: Similarity, rules: Rules, method: str) -> Picking:
+    """What a tradeoff of 0 leaves of any objective."""
+    worths = rules.worths(slice(None), np.zeros(similarity.n))
+    for row in np.argsort(-worths, kind="stable").tolist():
+        if not rules.left:
+            break
+        if rules.ranks[row] != BARRED:
+            rules.take(row)
+    return Picking(True)
+
+
+def _is_exact(method: str, work: float) -> bool:
+    return method == "exact" or (method == "auto" and work <= _EXACT_WORK)
+
+
+_OBJECTIVES = {
+    "vendi": _by_vendi,
+    "coverage": _by_coverage,
+    "farthest": _by_distance,
+}

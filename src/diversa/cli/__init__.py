@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 import diversa
-from diversa.cli._bundles import unbundled
+from diversa.cli._options import unbundled
 from diversa.cli._output import printing, say
 from diversa.data._locations import concealed
 

@@ -12,7 +12,7 @@ import diversa as dv
 from diversa._core._display import tables_of
 from diversa._core._errors import InputError
 from diversa.cli import _options, _output
-from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
+from diversa.cli._options import FileOptions, KernelOptions, RawDataOptions
 from diversa.data.dataset._binding import notes_on_several
 from diversa.explain._comparison import copying_sentences
 from diversa.pages._report import on_comparison

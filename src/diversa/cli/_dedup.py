@@ -11,7 +11,7 @@ import diversa as dv
 from diversa._core import _progress
 from diversa._core._display import TextTable, count
 from diversa.cli import _options, _output
-from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
+from diversa.cli._options import FileOptions, KernelOptions, RawDataOptions
 from diversa.cli._output import TimeLeft
 from diversa.data.dataset._binding import bind, notes_on_several
 from diversa.data.dataset._dataset import view_of
@@ -22,6 +22,113 @@ from diversa.storage._records import SUFFIXES, save_records
 
 _LABELS_SHOWN, _ANSWERS_SHOWN = 50, 5
 _LONGEST = 70
+
+
+def dedup(
+    inputs: _options.Inputs,
+    kernels: KernelOptions,
+    raw: RawDataOptions,
+    files: FileOptions,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Write the kept rows to this file, in the input's format. Images are copied "
+            "to a new folder.",
+        ),
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DATASET",
+            help="Drop the rows that repeat a row of this dataset, such as a test set. The "
+            "input's rows are then not compared with each other.",
+        ),
+    ] = None,
+    pairs: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="List each dropped row beside its match and what differs, in a "
+            ".csv, .tsv or .jsonl file.",
+        ),
+    ] = None,
+    labels: Annotated[
+        str | None,
+        typer.Option(
+            "--labels",
+            "--by",
+            metavar="COLUMN|FILE",
+            help="The column or file that has each row's label. Duplicates whose labels differ "
+            "are listed.",
+        ),
+    ] = None,
+    threshold: _options.Threshold = None,
+    method: Annotated[
+        Literal["exact", "approximate"],
+        typer.Option(help="The approximate search is far faster on many rows, and may miss a few."),
+    ] = "exact",
+    as_json: _options.Json = False,
+) -> None:
+    """Drop the rows that are copies of an earlier one, and write the rest with all their columns.
+
+    Without -o it only shows what it would drop, at this threshold and at others.
+    """
+    forecast = TimeLeft(_progress.FINDING_DUPLICATES, _suggest_approximate)
+    watching = _progress.overhearing(forecast) if method == "exact" else nullcontext()
+    with _output.running(), watching:
+        data = raw.read(inputs, files, kernels, every_text=not against, labels=labels)
+        other = raw.read_other(against, "--against", files, kernels, labels=labels)
+        read = [path for part in (data, other) if part is not None for path in view_of(part).paths]
+        if labels:
+            read.append(labels)
+        if output:
+            view_of(data).check_output(output, read)
+        if pairs:
+            check_destination(pairs, read, SUFFIXES, "--pairs")
+        if pairs and output:
+            check_apart(pairs, "--pairs", output, "-o")
+        data = raw.embedded(data)
+        other = None if other is None else raw.embedded(other)
+        kernel = kernels.for_dataset(data)
+        duplicates = dv.duplicates(
+            data,
+            threshold=threshold,
+            kernel=kernel,
+            against=other,
+            labels=labels,
+            method=method,
+            preview=True,
+        )
+        outcome = _Outcome(duplicates, data, other, labels)
+        notes = notes_on_several([data, other], kernel)
+        if pairs:
+            save_records(pairs, *outcome.pairs())
+        if output:
+            notes += data.take(duplicates.keep).write(output)
+        tables = [] if as_json else outcome.tables()
+    _output.notes(notes)
+    if as_json:
+        _output.print_json(
+            outcome.to_dict() | {"output": output, "pairs": pairs} | view_of(data).account().facts
+        )
+        return
+    _output.say(outcome.headline(is_written=bool(output)))
+    if output:
+        _output.say(f"wrote the other {len(duplicates.keep):,} to {output}")
+    if pairs:
+        _output.say(f"listed each with its match in {pairs}")
+    _output.say()
+    _output.print_tables(tables)
+
+
+def _suggest_approximate(minutes: int) -> None:
+    _output.note(
+        f"the exact search will take about {count(minutes, 'minute')}. --method approximate is "
+        "far faster, and estimates the share of the duplicates that it finds."
+    )
 
 
 class _Side:
@@ -38,7 +145,7 @@ class _Side:
         return [texts.get(sample) or self.contents.name_of(sample) for sample in samples]
 
 
-class Outcome:
+class _Outcome:
     def __init__(
         self, result: dv.Duplicates, data: dv.Dataset, other: dv.Dataset | None, labels: str | None
     ) -> None:
@@ -136,110 +243,3 @@ class Outcome:
     def _both(self, samples: list[int], matches: list[int]) -> list[tuple[str, str]]:
         both = zip(self._input.shown(samples), self._matched.shown(matches), strict=True)
         return [excerpts(first, second, _LONGEST) for first, second in both]
-
-
-def dedup(
-    inputs: _options.Inputs,
-    kernels: KernelOptions,
-    raw: RawDataOptions,
-    files: FileOptions,
-    output: Annotated[
-        str | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="Write the kept rows to this file, in the input's format. Images are copied "
-            "to a new folder.",
-        ),
-    ] = None,
-    against: Annotated[
-        str | None,
-        typer.Option(
-            metavar="DATASET",
-            help="Drop the rows that repeat a row of this dataset, such as a test set. The "
-            "input's rows are then not compared with each other.",
-        ),
-    ] = None,
-    pairs: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE",
-            help="List each dropped row beside its match and what differs, in a "
-            ".csv, .tsv or .jsonl file.",
-        ),
-    ] = None,
-    labels: Annotated[
-        str | None,
-        typer.Option(
-            "--labels",
-            "--by",
-            metavar="COLUMN|FILE",
-            help="The column or file that has each row's label. Duplicates whose labels differ "
-            "are listed.",
-        ),
-    ] = None,
-    threshold: _options.Threshold = None,
-    method: Annotated[
-        Literal["exact", "approximate"],
-        typer.Option(help="The approximate search is far faster on many rows, and may miss a few."),
-    ] = "exact",
-    as_json: _options.Json = False,
-) -> None:
-    """Drop the rows that are copies of an earlier one, and write the rest with all their columns.
-
-    Without -o it only shows what it would drop, at this threshold and at others.
-    """
-    forecast = TimeLeft(_progress.FINDING_DUPLICATES, _suggest_approximate)
-    watching = _progress.overhearing(forecast) if method == "exact" else nullcontext()
-    with _output.running(), watching:
-        data = raw.read(inputs, files, kernels, every_text=not against, labels=labels)
-        other = raw.read_other(against, "--against", files, kernels, labels=labels)
-        read = [path for part in (data, other) if part is not None for path in view_of(part).paths]
-        if labels:
-            read.append(labels)
-        if output:
-            view_of(data).check_output(output, read)
-        if pairs:
-            check_destination(pairs, read, SUFFIXES, "--pairs")
-        if pairs and output:
-            check_apart(pairs, "--pairs", output, "-o")
-        data = raw.embedded(data)
-        other = None if other is None else raw.embedded(other)
-        kernel = kernels.for_dataset(data)
-        duplicates = dv.duplicates(
-            data,
-            threshold=threshold,
-            kernel=kernel,
-            against=other,
-            labels=labels,
-            method=method,
-            preview=True,
-        )
-        outcome = Outcome(duplicates, data, other, labels)
-        notes = notes_on_several([data, other], kernel)
-        if pairs:
-            save_records(pairs, *outcome.pairs())
-        if output:
-            notes += data.take(duplicates.keep).write(output)
-        tables = [] if as_json else outcome.tables()
-    _output.notes(notes)
-    if as_json:
-        _output.print_json(
-            outcome.to_dict() | {"output": output, "pairs": pairs} | view_of(data).account().facts
-        )
-        return
-    _output.say(outcome.headline(is_written=bool(output)))
-    if output:
-        _output.say(f"wrote the other {len(duplicates.keep):,} to {output}")
-    if pairs:
-        _output.say(f"listed each with its match in {pairs}")
-    _output.say()
-    _output.print_tables(tables)
-
-
-def _suggest_approximate(minutes: int) -> None:
-    _output.note(
-        f"the exact search will take about {count(minutes, 'minute')}. --method approximate is "
-        "far faster, and estimates the share of the duplicates that it finds."
-    )

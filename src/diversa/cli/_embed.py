@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from diversa.cli import _options, _output
-from diversa.cli._bundles import FileOptions
+from diversa.cli._options import FileOptions
 from diversa.data.dataset._dataset import view_of
 
 

@@ -3,9 +3,9 @@
 import math
 import os
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import typer
 
@@ -14,15 +14,172 @@ from diversa import ensemble as ensembles
 from diversa._core._display import count, tables_of
 from diversa._core._errors import InputError, for_command
 from diversa.cli import _options, _output
-from diversa.cli._bundles import FileOptions
-from diversa.cli._ensemble_options import WEIGHTS, EnsembleOptions
+from diversa.cli._options import FileOptions
 from diversa.ensemble import Certificate, CrossValidation, Decomposition, Predictions
 from diversa.ensemble.files._predictions import COMBINED_SUFFIXES, WEIGHTS_SUFFIXES
 from diversa.ensemble.losses import LOSSES
+from diversa.ensemble.weights._metrics import METRICS
 from diversa.storage._atomic import check_destination
 
 if TYPE_CHECKING:
     from diversa.pages._page import Page
+
+_weights_option = partial(typer.Option, rich_help_panel="Weights and output")
+_untidy_option = partial(typer.Option, rich_help_panel="Untidy predictions")
+_certificate_option = partial(typer.Option, rich_help_panel="Certificate")
+
+
+@dataclass(frozen=True)
+class EnsembleOptions:
+    loss: Annotated[
+        Literal[*LOSSES] | None,  # type: ignore[valid-type]
+        typer.Option(
+            help="The loss, which also decides how the members are combined. By default it is "
+            "inferred from the predictions."
+        ),
+    ] = None
+    tight: Annotated[
+        bool, typer.Option("--tight", help="Use the tighter form of diversity for cross-entropy.")
+    ] = False
+    classes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B,...",
+            help="The names of the classes in order, if the files do not name them.",
+        ),
+    ] = None
+    fit_weights: Annotated[
+        bool, _weights_option("--fit-weights", help="Fit a weight per member.")
+    ] = False
+    prune: Annotated[
+        int | None,
+        _weights_option(metavar="K", help="Keep at most K members, and fit their weights."),
+    ] = None
+    metric: Annotated[
+        Literal[*METRICS] | None,  # type: ignore[valid-type]
+        _weights_option(help="Fit the weights for this metric."),
+    ] = None
+    groups: Annotated[
+        str | None,
+        _weights_option(
+            metavar="COLUMN",
+            help="The column that has each sample's group, such as its customer. Cross-validation "
+            "keeps a group in one fold.",
+        ),
+    ] = None
+    weights: Annotated[
+        str | None,
+        _weights_option(metavar="FILE", help="Use the weights that an earlier run saved with -o."),
+    ] = None
+    apply: Annotated[
+        list[str] | None,
+        _weights_option(
+            metavar="FILES...",
+            help="The members' predictions on new samples, to combine and write to -o.",
+        ),
+    ] = None
+    as_labels: Annotated[
+        bool,
+        _weights_option(
+            "--as-labels", help="Write the likeliest class in place of the probabilities."
+        ),
+    ] = False
+    sample_weight: Annotated[
+        str | None,
+        _untidy_option(metavar="COLUMN", help="The column that has a weight for each sample."),
+    ] = None
+    ties: Annotated[
+        Literal["smallest", "split"],
+        _untidy_option(
+            help="Whether a tied vote goes to the smallest label, or is split equally among the "
+            "tied labels."
+        ),
+    ] = "smallest"
+    abstain: Annotated[
+        str | None,
+        _untidy_option(
+            metavar="VALUE",
+            help="The value that means that a member did not vote. An empty cell then means that "
+            "too.",
+        ),
+    ] = None
+    held_out: Annotated[
+        bool,
+        _certificate_option(
+            "--held-out",
+            help="State that no member was trained or tuned on these samples, which a certificate "
+            "needs.",
+        ),
+    ] = False
+    mask: Annotated[
+        str | None,
+        _certificate_option(
+            metavar="FILE",
+            help="A file laid out like the predictions, which is true where the member did not "
+            "train on the sample.",
+        ),
+    ] = None
+    delta: Annotated[
+        float, _certificate_option(help="The chance that the certificate is wrong.")
+    ] = 0.05
+    value_range: Annotated[
+        tuple[float, float] | None,
+        _certificate_option(
+            metavar="LOW HIGH",
+            help="A range that holds every possible target and prediction. A certificate for "
+            "squared loss needs it.",
+        ),
+    ] = None
+    floor: Annotated[
+        float | None,
+        _certificate_option(
+            help="Smooth the probabilities so that none is under this. A certificate for "
+            "cross-entropy needs it, and it keeps a member's loss finite."
+        ),
+    ] = None
+    label_column: Annotated[
+        list[str] | None,
+        _options.file_option(
+            metavar="NAME",
+            help="The column of the labels file to use. Repeat it for several outputs.",
+        ),
+    ] = None
+
+    @property
+    def fits_all(self) -> bool:
+        """A metric asks for that, unless it is for pruning or goes with saved weights."""
+        return self.fit_weights or bool(self.metric and self.prune is None and not self.weights)
+
+    @property
+    def reweighted(self) -> bool:
+        return self.fits_all or self.prune is not None
+
+    def check(self, predictions: list[str], labels: str | None, output: str | None) -> None:
+        """Refuse options that would do nothing, or that contradict each other."""
+        if labels is None:
+            self._check_without_labels(predictions, output)
+        elif not predictions:
+            raise InputError("there are no predictions. Name their files before the options.")
+        elif output and not (self.reweighted or self.apply):
+            raise InputError("-o saves fitted weights. Add --fit-weights or --prune, or --apply.")
+        elif self.as_labels and not self.apply:
+            raise InputError("--as-labels is for the output of --apply. Add that, or drop it.")
+        if self.apply and not output:
+            raise InputError("--apply writes the combined predictions. Name their file with -o.")
+        if self.weights and self.reweighted:
+            raise InputError("--weights gives the weights. Drop it, or --fit-weights and --prune.")
+        if self.groups and not self.reweighted:
+            raise InputError("--groups is for judging fitted weights. Add --fit-weights.")
+
+    def _check_without_labels(self, predictions: list[str], output: str | None) -> None:
+        needs_labels = self.reweighted or self.held_out or self.mask or self.sample_weight
+        if needs_labels or self.ties != "smallest" or not output or (predictions and self.apply):
+            raise InputError(
+                "--labels is missing. Without it, the command can only combine one set of "
+                "predictions into -o, with equal weights or with --weights."
+            )
+        if not (predictions or self.apply):
+            raise InputError("there are no predictions. Name their files before the options.")
 
 
 class Explained(NamedTuple):
@@ -112,13 +269,12 @@ def ensemble(
     ] = None,
     output: Annotated[
         str | None,
-        typer.Option(
+        _weights_option(
             "--output",
             "-o",
             metavar="FILE",
             help="Save the combined predictions of --apply, as .csv, .tsv, .parquet or .npy. "
             "Without --apply, save the weights, as .csv, .tsv, .json or .npy.",
-            rich_help_panel=WEIGHTS,
         ),
     ] = None,
     report: _options.Report = None,

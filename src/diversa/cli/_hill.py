@@ -9,7 +9,7 @@ import diversa as dv
 from diversa._core import _checks
 from diversa._core._display import figure
 from diversa.cli import _options, _output
-from diversa.cli._bundles import FileOptions
+from diversa.cli._options import FileOptions
 from diversa.data.dataset._binding import opened_for
 from diversa.data.dataset._dataset import view_of
 from diversa.measures._hill import site_names

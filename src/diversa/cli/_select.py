@@ -9,7 +9,7 @@ import diversa as dv
 from diversa._core import _checks
 from diversa._core._display import TextTable, count, figure, shortened
 from diversa.cli import _options, _output
-from diversa.cli._bundles import FileOptions, KernelOptions, RawDataOptions
+from diversa.cli._options import FileOptions, KernelOptions, RawDataOptions
 from diversa.curate.selection._select import check_options
 from diversa.data.dataset._dataset import view_of
 from diversa.data.dataset._originals import texts_of

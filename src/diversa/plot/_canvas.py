@@ -34,7 +34,7 @@ def panel(given: Any) -> Axes:
     return panels(1, given)[1][0]
 
 
-def expect(result: Any, kind: type, source: str) -> None:
+def expect(result: Any, kind: type | tuple[()], source: str) -> None:
     if not isinstance(result, kind):
         raise InputError(f"this plot takes what {source} returns, not a {type(result).__name__}.")
 

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from diversa._core._arrays import loaded
 from diversa._core._errors import InputError
-from diversa.plot._canvas import MOST_BARS, legend, literal, log_axis, panel, panels
+from diversa.plot._canvas import MOST_BARS, expect, legend, literal, log_axis, panel, panels
 from diversa.storage._history import Record, read_history, timeline, value_at
 
 _LAYER_SCORES = {"vendi": "plain", "centered": "centred", "standardized": "standardised"}
@@ -50,10 +50,7 @@ def layers(result: Any, *, ax: Axes | None = None) -> Axes:
     >>> plot.layers(profile(model, [torch.eye(4)])).get_title()
     'Diversity by depth'
     """
-    if not isinstance(result, loaded("diversa.torch", "Profile") or ()):
-        raise InputError(
-            f"this plot takes what diversa.torch.profile returns, not a {type(result).__name__}."
-        )
+    expect(result, loaded("diversa.torch", "Profile") or (), "diversa.torch.profile")
     ax, lines = panel(ax), []
     for key, label in _LAYER_SCORES.items():
         scores = [entry[key] or math.nan for entry in result.layers.values()]

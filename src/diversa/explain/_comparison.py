@@ -1,4 +1,4 @@
-"""Is one dataset more diverse than another? From the ratios of their scores to a plain verdict."""
+"""Is one dataset more diverse than another? From the ratios of scores to a plain verdict."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace

@@ -33,9 +33,10 @@ from diversa.spectral import _nystrom
 from diversa.spectral._choice import EXACT_SIDE, exact_method
 from diversa.spectral._scores import cutoff
 
-_TILE = 1024
-
-Result = TypeVar("Result")
+METHODS = ("auto", "covariance", "dense", "nystrom")
+LANDMARKS = 2000
+_BLOCK_ROWS, _TILE = 2048, 1024
+_USE_NYSTROM = message("Use {--method:nystrom}.")
 
 # More near-copies than a neighborhood holds have this many landmarks among them, on average.
 _LANDMARKS_PER_NEIGHBORHOOD = 8
@@ -48,10 +49,7 @@ _STEP = 2.0
 # Weights under this share of the mean are beyond what float32 resolves.
 _LIGHTEST = 1e-6
 
-METHODS = ("auto", "covariance", "dense", "nystrom")
-LANDMARKS = 2000
-_BLOCK_ROWS = 2048
-_USE_NYSTROM = message("Use {--method:nystrom}.")
+Result = TypeVar("Result")
 
 
 class Nystrom(NamedTuple):

@@ -27,6 +27,7 @@ from diversa.curate.duplicates._screen import (
 )
 from diversa.kernels._similarity import Similarity
 
+# Beyond this, links are thinned.
 _MOST_PAIRS_PER_ROW = 16
 
 # The recall that cells aim at, and the most of them that a row visits.

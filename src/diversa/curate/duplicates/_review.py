@@ -14,6 +14,7 @@ from diversa.kinds._base import ALMOST
 # A thousand copies under two labels would otherwise make a quarter of a million pairs.
 _MOST_PER_ROW = 16
 
+# A preview tries the few of these thresholds that are next to the one asked for.
 _LADDER = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999, 1.0)
 _STEPS, _PAIRS_PER_SIDE = 2, 3
 # A search at a lower threshold rules few pairs out, so it is run in full only up to this many.

@@ -22,6 +22,7 @@ _FEW = 2048
 # No similarity in float32 is off by this much.
 _SLACK = 1e-4
 
+# Farthest picks come from this many of the samples at a time.
 _SHORTLIST = 1024
 
 # The first pooled picks come from one large cell.

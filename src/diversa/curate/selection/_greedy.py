@@ -31,8 +31,10 @@ _WIDEST = 2048
 # The most samples whose own matrix is factored, to be exact under any kernel.
 _MOST_FACTORED = 1000
 
+# The limits of ``pick_few``.
 _MOST_SAMPLES, _MOST_PICKS = 1000, 25
 
+# For each pick, this many of the most promising samples are priced first.
 _LEADERS = 16
 _ROUND_OFF = 1e-6
 

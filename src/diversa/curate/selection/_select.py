@@ -32,7 +32,6 @@ from diversa.measures._relatives import checked_quality
 
 # The most similarities that are held at a time.
 _BLOCK = 2**23
-
 # The operations that "auto" spends on being exact: a minute or two.
 _EXACT_WORK = 5e12
 

@@ -109,6 +109,10 @@ SIDE_FILES = {
             orient="records", lines=True, date_format="iso"
         ),
     ),
+    "codes that lost their zeros": (
+        {"id": [f"{i:05}" for i in IDS]},
+        lambda w: pd.DataFrame({"id": IDS, "w": w})[::-1].to_csv(index=False),
+    ),
     "an index that a filter left": (
         {"id": IDS},
         lambda w: pd.DataFrame({"w": w}, range(0, 24, 2)).to_csv(),
@@ -145,6 +149,14 @@ def test_a_side_file_that_is_unclear_never_goes_by_position(side, problem, weigh
     pd.DataFrame({**side, "w": weights}).to_csv("w.csv", index=False)
     with pytest.raises(dv.InputError, match=problem):
         texts_with("w.csv", sku=IDS)
+
+
+def test_lines_of_an_id_and_a_label_are_a_table():
+    ids = [f"doc{i}x" for i in range(12)]
+    pd.DataFrame({"id": ids, "text": TEXTS}).to_csv("a.csv", index=False)
+    with open("labels.txt", "w") as file:
+        file.writelines(f"{ids[i]}\t{'ab'[i > 3]}\n" for i in reversed(range(12)))
+    assert dv.by_group(dv.read("a.csv"), "labels.txt").sizes == {"a": 4, "b": 8}
 
 
 def test_the_unnamed_index_of_a_series_is_no_id(rng, weights):
@@ -226,6 +238,9 @@ def test_a_series_that_only_counts_its_rows_is_not_guessed_at(rng, weights):
     with pytest.raises(dv.InputError, match="may match by index or by position"):
         dv.vendi(frame[:12][::-1], weights=pd.Series(weights))
     assert dv.vendi(frame[::2], weights=pd.Series(weights)) == dv.vendi(frame[::2], weights=weights)
+    assert dv.vendi(frame[1:12:2], weights=pd.Series(weights)) == dv.vendi(
+        frame[1:12:2], weights=weights[1::2]
+    )
     filtered = pd.Series(weights, range(0, 24, 2))
     assert dv.vendi(frame[:12], weights=filtered) == dv.vendi(frame[:12], weights=weights)
 

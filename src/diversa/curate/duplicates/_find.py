@@ -35,7 +35,7 @@ from diversa.kernels._cosine import Cosine
 from diversa.kernels._resolve import KernelLike
 from diversa.kernels._samples import first_copies, joinable
 from diversa.kernels._similarity import Similarity
-from diversa.kinds._base import Confirmation, Rows
+from diversa.kinds._base import Confirmation, SearchedRows
 from diversa.kinds._numbers import NUMBERS, are_embeddings
 from diversa.kinds._registry import kind_of
 
@@ -316,7 +316,7 @@ class ByEvidence(ByKernel):
         if len(set(are_lists)) > 1:
             _ = self._bound  # which says what is wrong
         self._sizes = [len(x) if isinstance(x, list) else x.shape[0] for x in self._given]
-        rows = Rows(
+        rows = SearchedRows(
             n=sum(self._sizes),
             n_others=self._sizes[1] if len(sets) > 1 else None,
             values=searched[0],

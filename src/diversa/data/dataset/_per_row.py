@@ -247,7 +247,10 @@ def _as_column(values: Any) -> Any:
 
 def _side_file(path: str, samples: Samples, subject: str, parameter: str) -> Sequence[Any]:
     table = open_table(Files([path]), Options())
-    if table.options.kind == NUMBERS:
+    has_tabs = table.first.has_items and all(
+        "\t" in str(row.cells[0]) for row in table.first.sample
+    )
+    if table.options.kind == NUMBERS or has_tabs:
         table = Table(table.files, Options(kind=NUMBERS, holds_labels=True))
     shard = table.first
     names = shard.shown[:1] if shard.has_items else [n for n in shard.shown if n not in shard.index]

@@ -20,6 +20,7 @@ from diversa.data.tables._table import Table
 
 _PATH_NAME = re.compile(r"(file|image|img)?[ _]?(name|path)s?|files?|fname")
 _EXTENSION = re.compile(r"\.[A-Za-z]\w{1,3}$")
+_PADDED = re.compile(r"0\d+")
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:\.0+)?(?:Z|\+00:00)?")
 _LOOKED_AT = 200
 # Columns are meant as a key, though it may have faults, if this share of their values is distinct
@@ -146,8 +147,11 @@ def join_by_index(ours: Keyed, theirs: Keyed) -> Join | None:
         return join(ours, theirs)
     ours = ours._replace(columns=[column for column in ours.columns if column.is_index])
     pairs = list(zip(ours.columns, theirs.columns, strict=False))
-    # pandas itself pairs a Series that was shuffled with the rows that its index names.
-    if pairs and not all(b.is_bare for _, b in pairs) and _share(pairs) == 1:
+    # pandas itself goes by the index. But 0, 1, 2, ... of the right length may mean the position.
+    if (
+        not all(b.is_bare and len(a.values) == len(b.values) for a, b in pairs)
+        and _share(pairs) == 1
+    ):
         return _joined(ours, theirs, pairs)
     return join(ours, theirs)
 
@@ -262,14 +266,23 @@ def _first_few(pairs: _Pairs) -> _Pairs:
 
 
 def _keys(pairs: _Pairs) -> tuple[list[str], list[str]]:
-    """Each side's keys. Files may be named with or without their folders and extensions."""
+    """Each side's keys. One side may have lost its leading zeros, or its folders and extensions."""
     wanted, given = (_key(side) for side in zip(*pairs, strict=True))
-    if _EXTENSION.search(wanted[0]) or _EXTENSION.search(given[0]):
-        for shortened in (list, _within_folder, _stems):
-            ours, theirs = shortened(wanted), shortened(given)
-            if set(ours) <= set(theirs) and _distinct(ours) == _distinct(wanted):
-                return ours, theirs
+    first = [*wanted[:_LOOKED_AT], *given[:_LOOKED_AT]]
+    spellings: list[Callable[[list[str]], list[str]]] = []
+    if any(map(_PADDED.fullmatch, first)):
+        spellings += [list, _unpadded]
+    if any(map(_EXTENSION.search, first)):
+        spellings += [list, _within_folder, _stems]
+    for spelled in spellings:
+        ours, theirs = spelled(wanted), spelled(given)
+        if set(ours) <= set(theirs) and _distinct(ours) == _distinct(wanted):
+            return ours, theirs
     return wanted, given
+
+
+def _unpadded(codes: list[str]) -> list[str]:
+    return [code.lstrip("0") for code in codes]
 
 
 def _within_folder(paths: list[str]) -> list[str]:

@@ -93,6 +93,15 @@ def readers() -> None:
             show(f"{name}, {path.stat().st_size / 1e6:.0f} MB, peak {peak:.0f} MB", seconds, "s")
             if path.suffix in (".csv", ".jsonl"):
                 _beside_pyarrow(path)
+    with tempfile.TemporaryDirectory() as folder:
+        columns = np.random.default_rng(0).standard_normal((128, 150_000), "float32")
+        table = pa.table({f"x{i}": column for i, column in enumerate(columns)})
+        pyarrow.csv.write_csv(table, path := Path(folder, "x.csv"))
+        ours, bare = median_times(
+            lambda: dv.vendi(dv.read(path)), lambda: pyarrow.csv.read_csv(path)
+        )
+        show("150,000 x 128 as CSV, in one process: time over PyArrow's read", ours / bare, "x")
+        _beside_pyarrow(path)
 
 
 def _beside_pyarrow(path: Path) -> None:

@@ -13,26 +13,26 @@ from pathlib import Path
 from benchmarks.measure import Missing, show
 from benchmarks.workloads import JOBS
 
-RELEASE = "71767d9"  # version 0.1.0
+FIRST, RELEASE = "71767d9", "0bb3854"  # versions 0.1.0 and 0.2.0
 ROOT = Path(__file__).parents[1]
-_SECONDS_PER_JOB = 60
+_SECONDS_PER_JOB = 30
 
 Timer = Callable[[], float]
 
 
 def exact_duplicates() -> None:
-    """100,000 x 384 at 0.9: the share of the last release's time"""
-    compare([name for name in JOBS if name.startswith("duplicates")], rounds=3, at_most=0.5)
+    """100,000 x 384 at 0.9: the share of version 0.1.0's time"""
+    compare([name for name in JOBS if name.startswith("duplicates")], FIRST, rounds=3, at_most=0.5)
 
 
 def all_jobs() -> None:
-    """every other job that both can do: the share of the last release's time"""
-    compare([name for name in JOBS if not name.startswith("duplicates")], rounds=11, at_most=1.05)
+    """every job that both can do: the share of the last release's time"""
+    compare(JOBS, RELEASE, rounds=5, at_most=1.05)
 
 
-def compare(names: Iterable[str], rounds: int, at_most: float) -> None:
+def compare(names: Iterable[str], commit: str, rounds: int, at_most: float) -> None:
     """The figure is the median of the ratios within a turn, in at least ``rounds`` turns."""
-    with _released_source() as released:
+    with _released_source(commit) as released:
         compileall.compile_dir(released, quiet=1)
         compileall.compile_dir(ROOT / "src", quiet=1)
         for name in names:
@@ -56,10 +56,10 @@ def _turns(ours: Timer, theirs: Timer, rounds: int) -> list[tuple[float, float]]
 
 
 @contextmanager
-def _released_source() -> Iterator[Path]:
-    archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=ROOT, capture_output=True)
+def _released_source(commit: str) -> Iterator[Path]:
+    archive = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        raise Missing(f"it needs a git checkout with the commit {RELEASE}.")
+        raise Missing(f"it needs a git checkout with the commit {commit}.")
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
         yield Path(folder, "src")

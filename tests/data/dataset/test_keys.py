@@ -303,3 +303,23 @@ def test_some_rows_of_a_similarity_matrix_are_not_written(cli):
     np.save("k.npy", np.eye(3))
     assert "would be none" in cli.error("dedup", "k.npy", "--kernel", "precomputed", "-o", "o.npy")
     assert not os.path.exists("o.npy")
+
+
+def test_a_column_that_is_read_later_has_a_cell_for_each_element_of_a_record():
+    notes = [f"{i} " * 2000 for i in range(3)]  # too long to be kept beside the texts
+    answers = [TEXTS[:2], TEXTS[2:5], TEXTS[5:6]]
+    pd.DataFrame({"n": [5, 6, 7], "note": notes, "answers": answers}).to_parquet("a.parquet")
+    data = dv.read("a.parquet", column="answers.*")
+    assert data["note"] == [notes[i] for i in (0, 0, 1, 1, 1, 2)]
+
+
+def test_the_cells_of_a_long_table_are_those_of_its_rows(monkeypatch, rng):
+    monkeypatch.setattr("diversa.data.formats._delimited._STRETCH", 3000)
+    codes = [f"{i % 13:03}" for i in range(9000)]
+    lines = [
+        f"{code},{a:.4f},{b:.4f}" for code, (a, b) in zip(codes, rng.random((9000, 2)), strict=True)
+    ]
+    lines[7000:7000] = [",,", "label,a,b"]
+    with open("a.csv", "w") as file:
+        file.write("\n".join(["label,a,b", *lines]))
+    assert dv.read("a.csv")["label"] == codes

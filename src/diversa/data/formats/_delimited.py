@@ -140,8 +140,9 @@ class _Parser:
     def _converted(self, wanted: Wanted | None) -> Generator[tuple[str, Block | None], None, None]:
         """Each stretch, with its block if it makes one. Those ahead are converted meanwhile."""
         stretches = _stretches(self._source, self._reading)
-        # Only numbers prove that a line is data, and a column cannot be read as two types.
-        if not (wanted and wanted.numbers) or {*wanted.numbers, *wanted.empty} & {*wanted.cells}:
+        # Only numbers prove that a line is data. Those of a column of cells are cast from these.
+        typed = wanted and {*wanted.empty, *(wanted.numbers if wanted.decimal == "," else ())}
+        if not (wanted and wanted.numbers) or set(typed or ()) & set(wanted.cells):
             yield from ((stretch, None) for stretch, _ in stretches)
             return
         ahead: deque[tuple[str, Future[Block | None] | None]] = deque()
@@ -230,7 +231,9 @@ class _Parser:
                     column_types=types, include_columns=list(types), decimal_point=wanted.decimal
                 ),
             )
-            (numbers,) = table.select([names[i] for i in wanted.numbers]).to_batches()
+            floats = pa.schema((names[i], pa.float64()) for i in wanted.numbers)
+            numbers = table.select(floats.names)
+            (numbers,) = (numbers.cast(floats) if wanted.cells else numbers).to_batches()
             values = numbers.to_tensor(row_major=False).to_numpy()
         except (pa.ArrowException, ValueError):
             return None

@@ -36,7 +36,8 @@ def shard_of_records(records: Records, reading: Reading, is_whole: IsWhole) -> S
     known = set(names)
 
     def pieces(wanted: Wanted | None) -> Iterator[Row | Block]:
-        blocks = None if wanted and flattener.may_spread and not wanted.numbers else records.blocks
+        # A block has a row for each record, though the record may have several.
+        blocks = None if wanted and wanted.cells and flattener.may_spread else records.blocks
         for piece in blocks(wanted) if wanted and blocks else records.rows():
             if isinstance(piece, Block):
                 yield piece

@@ -1,7 +1,7 @@
 """One file of a table: its rows, and its columns as the first of those show them."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -72,10 +72,9 @@ class Shard:
             max((c.position for c in self.columns if any(x != "" for x in c.cells)), default=0) + 1
         )
 
-    def proof_of_rows(self, names: Collection[str]) -> Wanted:
-        """To read these columns in blocks. In a grid, only a number shows that a line is data."""
-        others = (c for c in self.columns if c.kind == "number" and c.shown not in names)
-        numbers = [column.position for column in islice(others, 1)]
+    def proof_of_rows(self) -> Wanted:
+        """To read cells in blocks. In a grid, only a number shows that a line is data."""
+        numbers = list(islice((c.position for c in self.columns if c.kind == "number"), 1))
         return Wanted(self.names, numbers, set(), self.reading.anatomy.decimal)
 
     def check_late_numbers(self) -> None:

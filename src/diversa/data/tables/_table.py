@@ -86,7 +86,7 @@ class Table:
         """Read those of these columns that no pass has kept, all in one pass."""
         lacking = [name for name in names if name in self.first.shown and name not in self._cells]
         if lacking and self.first.arrays is None:
-            for _ in self.scan(lambda shard: shard.pieces(shard.proof_of_rows(lacking)), lacking):
+            for _ in self.scan(lambda shard: shard.pieces(shard.proof_of_rows()), lacking):
                 pass
         elif lacking:
             for name in lacking:

@@ -16,6 +16,7 @@ from diversa._core._errors import InputError, RowError, message, message_of
 Kind = Literal["missing", "number", "vector", "flag", "text"]
 VALUES: tuple[Kind, ...] = ("number", "vector", "flag")
 
+_SHORT = 40
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "?", "-", "."}
 _FLAGS = {"true": 1.0, "false": 0.0}
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
@@ -64,7 +65,7 @@ def word(cell: Any) -> str:
 
 def kind(cell: Any) -> Kind:
     if isinstance(cell, str):
-        return _kind_of_short(cell) if len(cell) < 40 else _kind_of_string(cell)
+        return _kind_of_short(cell) if len(cell) < _SHORT else _kind_of_string(cell)
     if cell is None:
         return "missing"
     if isinstance(cell, bool):
@@ -77,6 +78,12 @@ def kind(cell: Any) -> Kind:
         first = next((item for item in cell if item is not None), 0)
         return "vector" if kind(first) in ("number", "vector", "flag") else "text"
     return "text"
+
+
+def kinds(cells: Sequence[Any]) -> list[Kind]:
+    """That of each cell. Short strings are only looked up, which a wide table has many of."""
+    are_short = set(map(type, cells)) == {str} and max(map(len, cells)) < _SHORT
+    return list(map(_kind_of_short if are_short else kind, cells))
 
 
 def _kind_of_string(cell: str) -> Kind:

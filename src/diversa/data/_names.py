@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from diversa.data import _cells
@@ -26,6 +27,7 @@ UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]")
 _SMILES = re.compile(r"(?:Cl|Br|[BCNOPSFIbcnops\d])+")
 
 
+@lru_cache(2**17)  # several rules ask about each column of a wide table
 def role(name: str) -> str | None:
     """What a column is, if its name alone says that it is not data."""
     words = _WORD.findall(_CAMEL_HUMP.sub(" ", _cells.tidy(name)).lower())

@@ -151,6 +151,15 @@ def test_a_side_file_that_is_unclear_never_goes_by_position(side, problem, weigh
         texts_with("w.csv", sku=IDS)
 
 
+def test_ids_alone_are_no_weights_and_a_bad_weight_names_its_file(weights):
+    pd.DataFrame({"id": IDS}).to_csv("w.csv", index=False)
+    with pytest.raises(dv.InputError, match="w.csv has the columns id. Give a file with one of"):
+        texts_with("w.csv", id=IDS)
+    pd.DataFrame({"id": IDS, "w": -weights}).to_csv("w.csv", index=False)
+    with pytest.raises(dv.InputError, match="a.csv: line 2: its weights in w.csv is negative"):
+        texts_with("w.csv", id=IDS)
+
+
 def test_lines_of_an_id_and_a_label_are_a_table():
     ids = [f"doc{i}x" for i in range(12)]
     pd.DataFrame({"id": ids, "text": TEXTS}).to_csv("a.csv", index=False)

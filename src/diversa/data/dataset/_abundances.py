@@ -80,7 +80,8 @@ class Abundances(Samples):
 
 def _of_matrix(numbers: Numbers) -> Community:
     values, rows = numbers.matrix(may_be_sparse=True)
-    counts, use, options = values.reshape(values.shape[0], -1), numbers.use, numbers.options
+    counts, options = values.reshape(values.shape[0], -1), numbers.options
+    use = replace(numbers.use, left_out={**numbers.use.left_out}, notes=[*numbers.use.notes])
     columns, label = use.used if use.named else None, phrase(use.label or "")
     are_species = options.transpose or (counts.shape[1] == 1 and not _taxa.PLACE.fullmatch(label))
     are_species |= bool(_taxa.ABOUT_SPECIES.fullmatch(label)) and not _taxa.are_taxa(columns)

@@ -176,11 +176,14 @@ class Bound:
 
     def per_row(self, parameter: str, convert: Callable[[PerRow], Any]) -> Any:
         """An argument's value for each sample. ``convert`` reads a column or a file."""
-        value, samples = self.arguments.get(parameter), self.samples
+        value: Any = self.arguments.get(parameter)
+        samples = self.samples
         if samples is None or not is_name(value):
             return self._joined(parameter, value)
         option = argument(parameter, _FLAGS.get(parameter))
-        return convert(PerRow(cells_named(value, samples, option, parameter), samples, option))
+        cells = cells_named(value, samples, option, parameter)
+        source = f" in {os.fspath(value)}" if os.path.isfile(value) else ""
+        return convert(PerRow(cells, samples, option + source))
 
     def subfolders(self) -> list[str] | None:
         """Each file's subfolder, which is its group by default. None if they share one."""

@@ -264,10 +264,11 @@ def _side_file(path: str, samples: Samples, subject: str, parameter: str) -> Seq
     is_amount, is_condition = parameter in ("weights", "quality"), parameter == "conditions"
     for unlikely in (ids - texts if is_condition else ids, texts if is_amount else ()):
         names = [name for name in names if name not in unlikely] or names
+    names = [name for name in names if not (is_amount and role(name) == "id")]
     if len(names) != 1 and not (names and is_condition):
         raise InputError(
-            subject + f" has the columns {listing(names or shard.shown)}. Give a file with one, "
-            "beside any key."
+            subject + f" has the columns {listing(names or shard.shown)}. Give a file with one "
+            "of values, beside any key."
         )
     cells: Sequence[Any] = matched(_values_in(table, names), table, found, samples, subject)
     return cells

@@ -38,6 +38,13 @@ class Plan:
 
 
 def plan_of(shard: Shard, options: Options) -> Plan:
+    if options not in shard.plans:
+        shard.plans[options] = _plan(shard, options)
+    plan: Plan = shard.plans[options]
+    return plan
+
+
+def _plan(shard: Shard, options: Options) -> Plan:
     columns = shard.columns
     reasons = {c: "beside the data" for c in columns if c.name in options.beside}
     reasons |= dict.fromkeys(matching(columns, options.exclude, "exclude"), "excluded")

@@ -11,7 +11,7 @@ from diversa._core._errors import InputError, RowError, message
 from diversa.data import _cells, _reading
 from diversa.data._reading import NoRows, Options, Reading, Use, naming
 from diversa.data.formats._content import Block, Row, Wanted, whole_array
-from diversa.data.meaning._number_columns import array_of, plan_of
+from diversa.data.meaning._number_columns import Plan, array_of, plan_of
 from diversa.data.tables._shard import Column, Shard, check_width, is_empty, shown_name
 from diversa.data.tables._table import Table
 from diversa.kinds._numbers import NUMBERS
@@ -71,11 +71,13 @@ class NumberPass:
         return self._table.where(sample)
 
     def _chunks(self, shard: Shard, whole: bool) -> Iterator[tuple[Array, Array]]:
-        use = self.uses[shard.reading.shard] = use_of(shard, self._options)
-        if shard.arrays is None:
-            chunks = _Converter(shard, self._options, use).chunks(self._skip)
+        if shard.kind is None:
+            plan = plan_of(shard, self._options)
+            use, chunks = plan.use, _Converter(shard, self._options, plan).chunks(self._skip)
         else:
+            use = use_of(shard, self._options)
             chunks = _of_arrays(shard, self._options, use, whole)
+        self.uses[shard.reading.shard] = use
         for values, weights in chunks:
             if use.named:
                 shard.check_late_numbers()
@@ -134,9 +136,8 @@ def _of_arrays(
 class _Converter:
     """Holds every row to what the first ones showed, and names the cell that does not fit."""
 
-    def __init__(self, shard: Shard, options: Options, use: Use) -> None:
-        self._shard, self._reading, self._use = shard, shard.reading, use
-        plan = self._plan = plan_of(shard, options)
+    def __init__(self, shard: Shard, options: Options, plan: Plan) -> None:
+        self._shard, self._reading, self._plan = shard, shard.reading, plan
         self._weights = [plan.weights] if plan.weights else []
         plain = self._weights if plan.is_vector else plan.used + self._weights
         self._plain = [column.position for column in plain]
@@ -230,7 +231,7 @@ class _Converter:
         kind = _cells.kind(row.cells[column.position])
         if kind == "text":
             self._plan.watched.remove(column)
-            self._use.left_out[column.shown] = "text"
+            self._plan.use.left_out[column.shown] = "text"
         elif kind != "missing" and not self._plan.is_vector:
             raise InputError(
                 self._where(row, column.position)

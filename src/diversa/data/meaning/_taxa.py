@@ -152,6 +152,8 @@ def of_taxon_rows(table: Table, options: Options) -> Community | None:
     shard = table.first
     if shard.arrays is not None or shard.kind or any(c.kind == "vector" for c in shard.columns):
         return None
+    if are_taxa(shard.names) and not options.transpose:
+        return None
     with naming(shard.reading.name):
         headings = _Headings(table, options)
     if headings.name is None:

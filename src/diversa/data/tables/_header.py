@@ -33,7 +33,7 @@ class RowShape:
     """The width, and the columns that hold values, judged by the rows richest in values."""
 
     def __init__(self, rows: list[Row]) -> None:
-        kinds = [list(map(_cells.kind, row.cells)) for row in rows]
+        kinds = [_cells.kinds(row.cells) for row in rows]
         counts = [sum(map(row.count, _cells.VALUES)) for row in kinds]
         typical = median_high([count for count in counts if count] or [-1])
         rich = [row for row, count in zip(kinds, counts, strict=True) if 2 * count > typical]

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import islice, takewhile, zip_longest
@@ -11,7 +12,7 @@ from typing import Any
 from diversa._core._errors import InputError, argument, message
 from diversa.data import _cells
 from diversa.data._names import role
-from diversa.data._reading import Reading, listing
+from diversa.data._reading import Options, Reading, listing
 from diversa.data.formats._content import Arrays, Block, Row, Wanted
 from diversa.kinds._base import Kind
 
@@ -36,6 +37,14 @@ class Shard:
     kind: Kind | None = None
     #: The columns of a file of arrays, which has no rows until one of those is chosen.
     arrays: Arrays | None = None
+    #: Which columns some options have chosen, since that is slow to find among many.
+    plans: dict[Options, Any] = field(default_factory=dict)
+
+    def with_pieces(self, pieces: Callable[[Wanted | None], Iterator[Row | Block]]) -> "Shard":
+        """A copy that keeps what is known of its columns, which is slow to find for many."""
+        copied = copy(self)
+        vars(copied)["pieces"] = pieces
+        return copied
 
     @property
     def has_items(self) -> bool:
@@ -173,7 +182,7 @@ def transposed(rows: Sequence[Sequence[Any]], width: int) -> list[Sequence[Any]]
 
 
 def kind_of(cells: Sequence[Any]) -> _cells.Kind:
-    kinds = list(map(_cells.kind, cells))
+    kinds = _cells.kinds(cells)
     if "text" in kinds:
         kinds = ["number" if _cells.is_dressed_number(c) else _cells.kind(c) for c in cells]
     present = len(kinds) - kinds.count("missing")

@@ -125,7 +125,7 @@ class Table:
                     self._readings[number] = empty
                     continue
                 self._readings.setdefault(number, shard.reading)
-                yield from convert(replace(shard, pieces=partial(pieces, shard)))
+                yield from convert(shard.with_pieces(partial(pieces, shard)))
                 self._readings[number] = shard.reading
         if size:
             self.known_size = size
@@ -160,7 +160,7 @@ class Table:
                 guess = "read as {name} text. If it is not, name its {--encoding}"
                 reading.note(message(guess, name=source.text.encoding))
 
-        return replace(shard, pieces=pieces)
+        return shard.with_pieces(pieces)
 
 
 class _Keeper:

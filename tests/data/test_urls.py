@@ -29,6 +29,8 @@ from diversa.data import _locations
 X = np.random.default_rng(0).normal(size=(40, 4))
 PASSWORD, SIGNATURE = "hunter2", "s1gn3d"
 SECRETS = re.compile(f"{PASSWORD}|{SIGNATURE}".encode())
+# Older versions of fsspec do.
+LEAVES_ARCHIVES_OPEN = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
 
 class _Handler(http.server.SimpleHTTPRequestHandler):
@@ -141,6 +143,7 @@ def saved_bytes():
         (2, "<a.csv>"),
     ],
 )
+@LEAVES_ARCHIVES_OPEN
 def test_no_command_prints_or_saves_a_secret(cli, server, status, command):
     if "smi" in command:
         pytest.importorskip("rdkit")
@@ -238,6 +241,7 @@ def test_a_renewed_signature_resumes_and_a_harmless_query_is_another_shard(cli, 
     assert (found["resumed"], found["scores"][0]["vendi"]) == (1, pytest.approx(oracle(X)))
 
 
+@LEAVES_ARCHIVES_OPEN
 def test_a_renewed_signature_resumes_inside_an_archive_unless_the_file_changed(cli, server):
     for renewal in (0, 1):
         url = "zip://x.csv::simplecache::" + server.signed("all.zip", renewal)

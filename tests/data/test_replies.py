@@ -1,7 +1,6 @@
 """Models' replies, in the shapes that their providers document."""
 
 import json
-import re
 
 import pyarrow as pa
 import pyarrow.csv
@@ -191,10 +190,9 @@ COMPACTED = {"type": "compaction", "id": "c", "encrypted_content": BLOB}
 def test_what_the_model_wrote_in_any_item_is_its_text(saved, written, others, name):
     items = [WRITTEN[written](text) | {"id": "i", "status": "completed"} for text in TEXTS]
     records = [{"object": "response", "output": [*others, item]} for item in items]
-    found, expected = dv.read(saved(records, name)).samples, list(map(written.format, TEXTS))
-    if name.endswith(".parquet"):  # older PyArrows sort the fields as they write them
-        found, expected = ([sorted(re.split("[(), ]+", t)) for t in ts] for ts in (found, expected))
-    assert found == expected
+    if name.endswith(".parquet") and pa.array([{"b": 0, "a": 0}]).type[0].name == "a":
+        pytest.skip("this PyArrow sorts a record's fields as it writes them")
+    assert dv.read(saved(records, name)).samples == list(map(written.format, TEXTS))
 
 
 @pytest.mark.parametrize("at", [0, 2])

@@ -21,7 +21,7 @@ from diversa._core._display import (
     span,
 )
 from diversa._core._errors import InputError, argument
-from diversa.data.dataset._binding import Bound, bind_named, together
+from diversa.data.dataset._binding import Bound, bind, together
 from diversa.explain._paired import GroupScores, members_by_dataset, paired
 from diversa.explain._pooling import JointSamples
 from diversa.explain._reference import Copies, Fidelity, copies, fidelities
@@ -385,10 +385,11 @@ def _bound(datasets: Any, reference: Any, kernel: KernelLike, groups: Any) -> di
     if reference is not None:
         sets["the reference" if "reference" in sets else "reference"] = reference
     by_name = groups if isinstance(groups, Mapping) else dict.fromkeys(sets, groups)
-    return {
-        name: bind_named(str(name), samples, kernel, groups=by_name.get(name))
-        for name, samples in sets.items()
-    }
+    calls = {}
+    for name, samples in sets.items():
+        with _checks.about(str(name)):
+            calls[name] = bind(samples, kernel, groups=by_name.get(name))
+    return calls
 
 
 def _by_subsets(

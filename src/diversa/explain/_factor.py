@@ -132,7 +132,7 @@ class Factor:
             features[rows] = densify(self.rows(rows))
 
         parts, stage = slices(self.n, _BLOCK_ROWS), "Finding features"
-        _threads.for_each(fill, parts, lambda _: None, threaded=True, stage=stage)
+        _threads.for_each(fill, parts, threaded=True, stage=stage)
         return features
 
     @cached_property
@@ -255,7 +255,7 @@ class Residuals:
             residuals = _semidefinite(self._matrix(rows, x))
             logs[rows] = _log_rarities(x @ axes[1], axes[0], residuals, weights, crowding)
 
-        _threads.for_each(fill, self._neighborhoods, lambda _: None, threaded=True)
+        _threads.for_each(fill, self._neighborhoods, threaded=True)
         return logs[self.firsts]
 
     def _matrix(self, rows: Array, x: Array) -> Array:
@@ -320,7 +320,7 @@ def _nearest_earlier(block: Block, rows: Array) -> tuple[Array, Array]:
             best[down] = np.maximum(values, best[down])
 
     parts = slices(len(rows), _TILE)
-    _threads.for_each(search, parts, lambda _: None, threaded=True, stage="Finding neighbors")
+    _threads.for_each(search, parts, threaded=True, stage="Finding neighbors")
     return nearest, best
 
 

@@ -111,7 +111,7 @@ class _CopyTest:
                 least[part][is_nearer] = values[is_nearer]
 
         parts = slices(len(rows), _TILE // 2)
-        _threads.for_each(search, parts, lambda _: None, threaded=True, stage="Looking for copies")
+        _threads.for_each(search, parts, threaded=True, stage="Looking for copies")
         return nearest, least
 
 

@@ -77,7 +77,10 @@ def _keeping(batches: Iterable[Batch], kept: list[Batch]) -> Iterator[Batch]:
     room = min(_KEPT_BYTES, _memory.spare() // 4)
     for batch in batches:
         room -= batch.values.nbytes
-        kept[:] = [*kept, batch] if room >= 0 else []
+        if room >= 0:
+            kept.append(batch)
+        else:
+            kept.clear()
         yield batch
 
 

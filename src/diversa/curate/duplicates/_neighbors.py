@@ -365,7 +365,7 @@ def _nearest(points: Array, rows: Array, centers: Array, count: int) -> Array:
             closeness[np.arange(len(best)), best] = -np.inf
 
     parts = slices(len(rows), max(1, 2**18 // len(centers)))
-    _threads.for_each(fill, parts, lambda _: None, threaded=True, stage="Sorting rows into cells")
+    _threads.for_each(fill, parts, threaded=True, stage="Sorting rows into cells")
     return nearest
 
 

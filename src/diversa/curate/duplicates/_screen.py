@@ -226,7 +226,7 @@ def project(similarity: Similarity, vicinity: Vicinity, rows: Array, share: floa
     parts = slices(
         len(rows), max(1, (2**20 if origin is None else 2**17) // similarity.row_entries)
     )
-    _threads.for_each(fill, parts, lambda _: None, threaded=True, stage="Projecting rows")
+    _threads.for_each(fill, parts, threaded=True, stage="Projecting rows")
     return Projection(right, _steps(sample, axes))
 
 

@@ -138,7 +138,7 @@ class Cover:
             mark_duplicates(self.similarity, self._rules, rows, values, picks)
 
         parts = slices(self.similarity.n, 4096)
-        _threads.for_each(compare, parts, lambda _: None, threaded=True)
+        _threads.for_each(compare, parts, threaded=True)
 
 
 class Gains:
@@ -159,7 +159,7 @@ class Gains:
             matrix[tile] = values = densify(block(*tile))
             matrix[tile[::-1]] = values.T
 
-        _threads.for_each(fill, part.tiles(), lambda _: None, threaded=True)
+        _threads.for_each(fill, part.tiles(), threaded=True)
         return cls(matrix.__getitem__, covered, max(2**18 // part.n, 1))
 
     def add(self, pick: int) -> Array:

@@ -131,4 +131,4 @@ class _PickedSet:
             mark_duplicates(self._similarity, self._rules, numbers, alike.max(axis=0), picks)
 
         parts = slices(self._similarity.n, 8192)
-        _threads.for_each(compare, parts, lambda _: None, threaded=True)
+        _threads.for_each(compare, parts, threaded=True)

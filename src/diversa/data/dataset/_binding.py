@@ -201,16 +201,16 @@ class Bound:
             return None
         return samples if weights is None or is_name(weights) else None
 
-    def batches(self, *, whole: bool = False) -> Iterator[Batch]:
+    def batches(self) -> Iterator[Batch]:
         """The samples with their weights. Those that cannot stream are one batch."""
         numbers, weights = self.stream, self.arguments.get("weights")
         if numbers is None:
             yield Batch(self.values, self.weights, 0)
         elif weights is None or numbers.options.weights:
-            yield from numbers.batches(whole=whole)
+            yield from numbers.batches()
         else:
             weights = self.weights
-            for values, _, first_row in numbers.batches(whole=whole):
+            for values, _, first_row in numbers.batches():
                 yield Batch(values, weights[first_row : first_row + values.shape[0]], first_row)
 
     def texts(self) -> Any:
@@ -265,12 +265,6 @@ def together(sets: dict[str, Bound]) -> Iterator[tuple[list[Any], Any]]:
         yield values, (tables or calls)[0].kernel
     except RowError as error:
         raise _restated(error, calls) from None
-
-
-def bind_named(name: str, samples: Any, kernel: KernelLike, **options: Any) -> Bound:
-    """One of several sets, whose name stands before what is wrong with a bare frame."""
-    with _checks.about(name):
-        return bind(samples, kernel, **options)
 
 
 def is_name(value: Any) -> bool:

@@ -243,7 +243,7 @@ class Numbers(Samples):
         label = self.use.label
         return values, None if label is None else [str(x).strip() for x in self.cells(label)]
 
-    @property
+    @cached_property
     def rows(self) -> Sequence[int]:
         if not self._has_ended:
             for _ in self.batches():

@@ -8,7 +8,7 @@ import functools
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
@@ -105,7 +105,7 @@ def for_each(
         if threaded and len(items) > 1:
             threads = stack.enter_context(workers())
             if threads > 1:
-                results = _in_order(_caller.pool, work, items, ahead=2 * threads)
+                results = in_order(_caller.pool, work, items, ahead=2 * threads)
         for done, result in enumerate(results, 1):
             collect(result)
             if stage:
@@ -113,8 +113,8 @@ def for_each(
     return kept
 
 
-def _in_order(
-    pool: Any, work: Callable[[Item], Result], items: Sequence[Item], ahead: int
+def in_order(
+    pool: Any, work: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result]:
     # Executor.map would start everything at once, and hold every result not yet collected.
     pending: deque[Any] = deque()

@@ -9,7 +9,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import chain
 from typing import IO, Any
@@ -17,6 +17,7 @@ from typing import IO, Any
 import numpy as np
 
 from diversa._core._errors import InputError
+from diversa._core._threads import in_order
 from diversa.data import _cells
 from diversa.data._files import Source
 from diversa.data._names import has_known_name
@@ -145,15 +146,13 @@ class _Parser:
         if not (wanted and wanted.numbers) or set(typed or ()) & set(wanted.cells):
             yield from ((stretch, None) for stretch, _ in stretches)
             return
-        ahead: deque[tuple[str, Future[Block | None] | None]] = deque()
+
+        def convert(entry: tuple[str, bool]) -> tuple[str, Block | None]:
+            stretch, is_last = entry
+            return stretch, None if is_last else self._block(stretch, wanted)
+
         with ThreadPoolExecutor(threads := min(os.cpu_count() or 1, _THREADS)) as pool:
-            for stretch, is_last in stretches:
-                ahead.append(
-                    (stretch, None if is_last else pool.submit(self._block, stretch, wanted))
-                )
-                while len(ahead) > (0 if is_last else threads):
-                    stretch, block = ahead.popleft()
-                    yield stretch, block.result() if block else None
+            yield from in_order(pool, convert, stretches, ahead=threads + 1)
 
     def _row(self, line: str) -> Row:
         place, spanned = self._count, [line]

@@ -1,7 +1,8 @@
 from . import ensemble, kernels, metrics, plot
 from ._core._errors import CollapseWarning, EstimateWarning, InputError, PrecisionWarning
 from .curate._saturation import Saturation, saturation
-from .curate.duplicates._find import Duplicates, duplicates
+from .curate.duplicates._find import duplicates
+from .curate.duplicates._result import Duplicates
 from .curate.selection._select import Selection, select
 from .data.dataset._dataset import Dataset, read
 from .explain._clusters import Clusters, clusters

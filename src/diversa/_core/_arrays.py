@@ -8,6 +8,7 @@ or mixes devices, which proves that path to be device-neutral.
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from itertools import pairwise
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -254,3 +255,27 @@ def diagonal_of(x: Array) -> Array:
 
 def squared_lengths(x: Array) -> Array:
     return x.multiply(x).sum(axis=1) if is_sparse(x) else namespace(x).vecdot(x, x)
+
+
+def pieces(values: Array, bounds: Array) -> list[Array]:
+    """The runs of these values from each bound to the next."""
+    return [values[start:stop] for start, stop in pairwise(bounds.tolist())]
+
+
+def runs_of(values: Array) -> tuple[Array, Array]:
+    """Where each run of equal values starts, and its length."""
+    is_bound = np.ones(len(values) + 1, bool)
+    np.not_equal(values[1:], values[:-1], out=is_bound[1:-1])
+    bounds = np.flatnonzero(is_bound)
+    return bounds[:-1], np.diff(bounds)
+
+
+def first_equal(*columns: Array) -> Array:
+    """For each row of these columns, the first that has the same values."""
+    order = np.lexsort(columns)
+    is_start = np.arange(len(order)) == 0
+    for column in (column[order] for column in columns):
+        is_start[1:] |= column[1:] != column[:-1]
+    firsts = np.empty(len(order), int)
+    firsts[order] = order[is_start][np.cumsum(is_start) - 1]
+    return firsts

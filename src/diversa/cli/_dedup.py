@@ -1,27 +1,27 @@
 """``diversa dedup``."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, replace
+from typing import Annotated, Literal
 
-import numpy as np
 import typer
 
 import diversa as dv
 from diversa._core import _progress
-from diversa._core._display import TextTable, count
+from diversa._core._display import count
+from diversa._core._errors import InputError
 from diversa.cli import _options, _output
+from diversa.cli._dedup_outcome import DatasetSide, Outcome
 from diversa.cli._options import FileOptions, KernelOptions, RawDataOptions
 from diversa.cli._output import TimeLeft
-from diversa.data.dataset._binding import bind, notes_on_several
-from diversa.data.dataset._dataset import view_of
-from diversa.data.dataset._originals import texts_of
-from diversa.kinds.text._differences import excerpts, marked_differences
+from diversa.curate.duplicates._find import Request
+from diversa.curate.duplicates._other_set import columns_of, is_empty, with_items
+from diversa.data._reading import Options
+from diversa.data.dataset._binding import notes_on_several
+from diversa.data.dataset._dataset import opened, view_of
 from diversa.storage._atomic import check_apart, check_destination
 from diversa.storage._records import SUFFIXES, save_records
-
-_LABELS_SHOWN, _ANSWERS_SHOWN = 50, 5
-_LONGEST = 70
 
 
 def dedup(
@@ -34,17 +34,39 @@ def dedup(
         typer.Option(
             "--output",
             "-o",
-            metavar="FILE",
-            help="Write the kept rows to this file, in the input's format. Images are copied "
-            "to a new folder.",
+            metavar="FILE|FOLDER",
+            help="Write the kept rows to this file, in the input's format, or a shard for each "
+            "input to this folder. Images are copied to a new folder.",
         ),
     ] = None,
     against: Annotated[
         str | None,
         typer.Option(
             metavar="DATASET",
-            help="Drop the rows that repeat a row of this dataset, such as a test set. The "
-            "input's rows are then not compared with each other.",
+            help="Drop the rows that repeat or contain a row of this dataset, such as a test set "
+            "or a corpus. The input's rows are then compared with each other only with --within.",
+        ),
+    ] = None,
+    against_column: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="The column of --against that has its items, if it is not the input's. You can "
+            "repeat it.",
+        ),
+    ] = None,
+    within: Annotated[
+        bool,
+        typer.Option(
+            "--within", help="With --against, also drop the rows that repeat an earlier one."
+        ),
+    ] = False,
+    by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN|FILE",
+            help="The column or file that has each row's group. Only rows of one group are "
+            "compared.",
         ),
     ] = None,
     pairs: Annotated[
@@ -58,8 +80,6 @@ def dedup(
     labels: Annotated[
         str | None,
         typer.Option(
-            "--labels",
-            "--by",
             metavar="COLUMN|FILE",
             help="The column or file that has each row's label. Duplicates whose labels differ "
             "are listed.",
@@ -70,58 +90,157 @@ def dedup(
         Literal["exact", "approximate"],
         typer.Option(help="The approximate search is far faster on many rows, and may miss a few."),
     ] = "exact",
+    scheduler: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ADDRESS",
+            help="Search texts or embeddings on the Dask cluster with this scheduler. Its workers "
+            "read the shards, and write them to the folder of -o.",
+        ),
+    ] = None,
     as_json: _options.Json = False,
 ) -> None:
     """Drop the rows that are copies of an earlier one, and write the rest with all their columns.
 
     Without -o it only shows what it would drop, at this threshold and at others.
     """
+    if against_column and not against:
+        raise InputError("--against-column belongs to --against. Name that dataset, or drop it.")
+    job = _Job(inputs, kernels, raw, files, against, against_column, by, labels, output, pairs)
+    request = Request(threshold, method, preview=True, within=within or not against)
     forecast = TimeLeft(_progress.FINDING_DUPLICATES, _suggest_approximate)
-    watching = _progress.overhearing(forecast) if method == "exact" else nullcontext()
-    with _output.running(), watching:
-        data = raw.read(inputs, files, kernels, every_text=not against, labels=labels)
-        other = raw.read_other(against, "--against", files, kernels, labels=labels)
-        read = [path for part in (data, other) if part is not None for path in view_of(part).paths]
-        if labels:
-            read.append(labels)
-        if output:
-            view_of(data).check_output(output, read)
-        if pairs:
-            check_destination(pairs, read, SUFFIXES, "--pairs")
-        if pairs and output:
-            check_apart(pairs, "--pairs", output, "-o")
-        data = raw.embedded(data)
-        other = None if other is None else raw.embedded(other)
-        kernel = kernels.for_dataset(data)
-        duplicates = dv.duplicates(
-            data,
-            threshold=threshold,
-            kernel=kernel,
-            against=other,
-            labels=labels,
-            method=method,
-            preview=True,
-        )
-        outcome = _Outcome(duplicates, data, other, labels)
-        notes = notes_on_several([data, other], kernel)
+    watching = (
+        _progress.overhearing(forecast) if method == "exact" and not scheduler else nullcontext()
+    )
+    search = job.on_cluster(request, scheduler) if scheduler else job.here(request)
+    with _output.running(), watching, search as outcome:
         if pairs:
             save_records(pairs, *outcome.pairs())
-        if output:
-            notes += data.take(duplicates.keep).write(output)
+        notes = outcome.notes + (outcome.write() if output else [])
         tables = [] if as_json else outcome.tables()
     _output.notes(notes)
     if as_json:
-        _output.print_json(
-            outcome.to_dict() | {"output": output, "pairs": pairs} | view_of(data).account().facts
-        )
+        _output.print_json(outcome.to_dict() | {"output": output, "pairs": pairs} | outcome.facts)
         return
     _output.say(outcome.headline(is_written=bool(output)))
     if output:
-        _output.say(f"wrote the other {len(duplicates.keep):,} to {output}")
+        _output.say(f"wrote the other {len(outcome.result.keep):,} to {output}")
+    if against and within:
+        _output.say(f"{outcome.new_share:.1%} of the samples are new")
     if pairs:
         _output.say(f"listed each with its match in {pairs}")
     _output.say()
     _output.print_tables(tables)
+
+
+@dataclass(frozen=True)
+class _Job:
+    inputs: list[str]
+    kernels: KernelOptions
+    raw: RawDataOptions
+    files: FileOptions
+    against: str | None
+    against_column: list[str] | None
+    by: str | None
+    labels: str | None
+    output: str | None
+    pairs: str | None
+
+    @contextmanager
+    def here(self, request: Request) -> Iterator[Outcome]:
+        raw, per_row = self.raw, {"labels": self.labels, "groups": self.by}
+        data = raw.read(self.inputs, self.files, self.kernels, every_text=True, **per_row)
+        other = self._other(data, request.within)
+        read = [path for part in (data, other) if part is not None for path in view_of(part).paths]
+        read += filter(None, per_row.values())
+        if self.output:
+            view_of(data).check_output(self.output, read)
+        self._check_pairs(read)
+        data = raw.embedded(data)
+        has_other = other is not None and not is_empty(other)
+        other = raw.embedded(other) if other is not None and has_other else other
+        kernel = self.kernels.for_dataset(data)
+        result = dv.duplicates(
+            data,
+            threshold=request.threshold,
+            kernel=kernel,
+            against=other,
+            within=request.within,
+            method=request.method,
+            preview=True,
+            **per_row,
+        )
+        sets = [data, other] if has_other else [data]
+        yield Outcome(
+            result,
+            [DatasetSide(part, self.labels) for part in sets],
+            self.against,
+            within=request.within,
+            notes=notes_on_several(sets, kernel),
+            facts=view_of(data).account().facts,
+            write=lambda: data.take(result.keep).write(str(self.output)),
+        )
+
+    @contextmanager
+    def on_cluster(self, request: Request, scheduler: str) -> Iterator[Outcome]:
+        from diversa.dask._cluster import connected
+        from diversa.dask._duplicates import found_on, opened_on, outputs_of
+
+        raw, kernel = self.raw, self.kernels.kernel
+        if (
+            RawDataOptions(kind=raw.kind, role=raw.role) != raw
+            or KernelOptions(kernel) != self.kernels
+        ):
+            raise InputError(
+                "--scheduler compares texts or saved embeddings as they are. Drop the options on "
+                "models and kernels, or work on one machine."
+            )
+        data = opened(self.inputs, **asdict(self.files), kind=raw.kind, role=raw.role)
+        other = None
+        if self.against:
+            raw, files = self._for_other()
+            other = opened(self.against, **asdict(files), kind=raw.kind, role=raw.role)
+        self._check_pairs(
+            [path for part in (data, other) if part is not None for path in view_of(part).paths]
+        )
+        with connected(scheduler) as client:
+            _progress.report("Waiting for the workers")
+            per_row = {"labels": self.labels, "groups": self.by}
+            sets = opened_on(client, data, other, Options(), request.within, **per_row)
+            outputs = outputs_of(sets, self.output) if self.output else []
+            result = found_on(sets, request._replace(preview=not self.output), kernel)
+            notes, facts = sets[0].account()
+            yield Outcome(
+                result,
+                sets,
+                self.against,
+                within=request.within,
+                notes=notes
+                + [f"{o.name}: {n}" for o in sets[1:] for n in o.account().notes if n not in notes],
+                facts=facts,
+                write=lambda: sets[0].write(result.keep, outputs),
+            )
+
+    def _for_other(self) -> tuple[RawDataOptions, FileOptions]:
+        """A set with a column of its own has another layout than the input."""
+        if not self.against_column:
+            return self.raw, self.files
+        files = replace(self.files, column=self.against_column, exclude=None)
+        return replace(self.raw, role=None), files
+
+    def _other(self, data: dv.Dataset, within: bool) -> dv.Dataset | None:
+        raw, files = self._for_other()
+        beside = {"labels": self.labels, "groups": self.by}
+        other = raw.read_other(self.against, "--against", files, self.kernels, **beside)
+        if other is None or is_empty(other):
+            return other
+        return with_items(other, columns_of(data), within=within)
+
+    def _check_pairs(self, read: list[str]) -> None:
+        if self.pairs:
+            check_destination(self.pairs, read, SUFFIXES, "--pairs")
+        if self.pairs and self.output:
+            check_apart(self.pairs, "--pairs", self.output, "-o")
 
 
 def _suggest_approximate(minutes: int) -> None:
@@ -129,117 +248,3 @@ def _suggest_approximate(minutes: int) -> None:
         f"the exact search will take about {count(minutes, 'minute')}. --method approximate is "
         "far faster, and estimates the share of the duplicates that it finds."
     )
-
-
-class _Side:
-    """The rows, or the set that they are matched in."""
-
-    def __init__(self, data: dv.Dataset, labels: str | None) -> None:
-        self.contents = view_of(data).samples()
-        self.rows = np.array(self.contents.rows, int)
-        self.labels = bind(data, labels=labels).labels
-
-    def shown(self, samples: Sequence[int]) -> list[str]:
-        """The text of each, or else its place."""
-        texts = texts_of(self.contents, sorted(set(samples)))
-        return [texts.get(sample) or self.contents.name_of(sample) for sample in samples]
-
-
-class _Outcome:
-    def __init__(
-        self, result: dv.Duplicates, data: dv.Dataset, other: dv.Dataset | None, labels: str | None
-    ) -> None:
-        self._result = result
-        self._input = _Side(data, labels)
-        self._matched = self._input if other is None else _Side(other, labels)
-
-    def headline(self, *, is_written: bool) -> str:
-        result, other = self._result, self._matched.contents.name
-        verb = "dropped" if is_written else "would drop"
-        match = "earlier ones" if self._matched is self._input else other
-        how = "exact" if result.exact else f"approximate, with about {result.recall:.1%} found"
-        return (
-            f"{verb} {result.redundant:,} of {count(len(result.match), 'sample')} as repeats of "
-            f"{match} (threshold {result.threshold:g}, {how})"
-        )
-
-    def tables(self) -> list[TextTable]:
-        result, tables = self._result, []
-        if len(result.conflicts):
-            tables.append(self._conflicts())
-        if result.borderline:
-            tables.append(self._borderline())
-        rows = [
-            [f"{threshold:g}", f"{redundant:,}" if is_exact else f"about {redundant:,}"]
-            for threshold, redundant, is_exact in result.alternatives
-        ]
-        return [*tables, TextTable("", ["--threshold", "drops"], rows)]
-
-    def pairs(self) -> tuple[list[str], list[dict[str, Any]]]:
-        """The names of the columns, and a record for each dropped row."""
-        own, matched = self._input, self._matched
-        dropped = np.flatnonzero(self._result.match >= 0)
-        matches = self._result.match[dropped]
-        columns: dict[str, Any] = {
-            "row": own.rows[dropped].tolist(),
-            "match": matched.rows[matches].tolist(),
-            "similarity": self._result.similarity[dropped].round(6).tolist(),
-            "sample": own.shown(dropped.tolist()),
-            "match_sample": matched.shown(matches.tolist()),
-        }
-        if own.labels is not None:
-            columns["label"] = [own.labels[i] for i in dropped]
-            columns["match_label"] = [matched.labels[i] for i in matches]
-        if own.contents.kind.is_string:
-            both = columns["sample"], columns["match_sample"]
-            columns["difference"] = list(map(marked_differences, *both))
-        lines = zip(*columns.values(), strict=True)
-        return list(columns), [dict(zip(columns, line, strict=True)) for line in lines]
-
-    def to_dict(self) -> dict[str, Any]:
-        result, own, matched = self._result, self._input.rows, self._matched.rows
-        fields, total = result.to_dict(), self._input.contents.total
-        match, similarity = np.full(total, -1), np.full(total, None)
-        match[own] = np.where(result.match < 0, -1, matched[result.match])
-        similarity[own] = fields["similarity"]
-        for pair in fields["borderline"]:
-            pair.update(row=int(own[pair["row"]]), match=int(matched[pair["match"]]))
-        return fields | {
-            "n_samples": len(own),
-            "clusters": [own[cluster].tolist() for cluster in result.clusters],
-            "keep": own[result.keep].tolist(),
-            "match": match.tolist(),
-            "similarity": similarity.tolist(),
-            "conflicts": [[int(own[i]), int(matched[j])] for i, j in result.conflicts],
-        }
-
-    def _conflicts(self) -> TextTable:
-        """Pairs whose labels differ, or without labels, whose answers do."""
-        own, matched, conflicts = self._input, self._matched, self._result.conflicts
-        if own.labels is None:
-            heading, names, matched_names, most = "row", own.rows, own.rows, _ANSWERS_SHOWN
-            caption = "Kept, with an earlier row's prompt and another answer: "
-            caption += count(len(conflicts), "row")
-        else:
-            heading, names, matched_names, most = "label", own.labels, matched.labels, _LABELS_SHOWN
-            caption = f"The labels differ in {count(len(conflicts), 'pair')}"
-        if len(conflicts) > most:
-            caption += f". These are the first {most}, and --json has all"
-        firsts, seconds = conflicts[:most].T.tolist()
-        lines = []
-        for i, j, (first, second) in zip(firsts, seconds, self._both(firsts, seconds), strict=True):
-            lines.append([str(names[i]), first])
-            lines.append([f"  {matched_names[j]}", second])
-        return TextTable(caption + ":", [heading, ""], lines)
-
-    def _borderline(self) -> TextTable:
-        pairs, lines = self._result.borderline, []
-        both = self._both([pair.row for pair in pairs], [pair.match for pair in pairs])
-        for pair, (sample, match) in zip(pairs, both, strict=True):
-            lines.append([f"{pair.similarity:.4f}", "dropped" if pair.dropped else "kept", sample])
-            lines.append(["", "  like", match])
-        return TextTable("The pairs nearest to the threshold:", ["similarity", "", ""], lines)
-
-    def _both(self, samples: list[int], matches: list[int]) -> list[tuple[str, str]]:
-        both = zip(self._input.shown(samples), self._matched.shown(matches), strict=True)
-        return [excerpts(first, second, _LONGEST) for first, second in both]

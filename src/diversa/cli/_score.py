@@ -167,7 +167,7 @@ def score(
         if scheduler or checkpoint:
             _check_by_shard(extras, raw, scheduler, checkpoint)
         if scheduler:
-            from diversa.dask import on_cluster
+            from diversa.dask._spectrum import on_cluster
 
             reading = asdict(files) | {"kind": raw.kind}
             data, spectrum = on_cluster(

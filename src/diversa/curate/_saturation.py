@@ -14,7 +14,8 @@ from diversa._core import _checks
 from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, data_frame, rounded
 from diversa._core._errors import InputError
-from diversa.curate.duplicates._find import Duplicates, check_threshold, found_among
+from diversa.curate.duplicates._find import check_threshold, found_among
+from diversa.curate.duplicates._result import Duplicates
 from diversa.data.dataset._binding import bind
 from diversa.explain._pooling import similarity_on_host
 from diversa.explain._resampling import log_score, log_scores

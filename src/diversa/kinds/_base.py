@@ -43,10 +43,22 @@ class SearchedRows(NamedTuple):
     same_values: Callable[[], Array]
     #: The kernel's similarity of two rows.
     alike: Callable[[int, int], float]
+    #: The texts of each set, where the items are texts.
+    strings: list[Sequence[str] | None]
+    #: For each row, a number for its group. A row whose number is negative is left out.
+    groups: Array
+    #: Gives further texts the embeddings that the rows have, where their model is at hand.
+    encode: Callable[[list[str]], Array] | None = None
 
-    @property
-    def model_name(self) -> str:
-        return str(self.model["model"]).rpartition("/")[2] if self.model else ""
+
+class Leak(NamedTuple):
+    """A row whose characters from ``start`` to ``stop`` repeat an item of the other set."""
+
+    row: int
+    item: int
+    similarity: float
+    start: int
+    stop: int
 
 
 @dataclass
@@ -62,6 +74,17 @@ class Evidence:
         """For each row, the first that has the same prompt, where rows have answers."""
         return None
 
+    def leaks(self, least: float, *, of_prompts: bool) -> list[Leak]:
+        """The rows that hold an item of the other set among other things.
+
+        Where the items have answers, they are sought only ``of_prompts``, and without those.
+        """
+        return []
+
+    def whole_spans(self, rows: Array) -> Array:
+        """The characters of these rows, each of which is a copy as a whole."""
+        return np.full((len(rows), 2), -1)
+
 
 class Confirmation(Evidence):
     """Evidence that judges every pair itself. The kernel only proposes pairs."""
@@ -71,14 +94,17 @@ class Confirmation(Evidence):
         raise NotImplementedError
 
     def candidates(self, least: float) -> Array:
-        """Further pairs to judge: a line of rows, and a line of those that they may copy."""
+        """Further pairs to judge: a line of rows, and a line of those that they may copy.
+
+        Of a row's pairs, the likeliest is the first.
+        """
         return np.empty((2, 0), int)
 
     def expect(self, rows: Sequence[int]) -> None:
         """Pairs of these rows are about to be judged."""
 
-    def similarity(self, row: int, other: int, least: float) -> float:
-        """From 0 to 1. Anything under ``least`` may be given as 0."""
+    def similarities(self, pairs: Array, least: float) -> Sequence[float]:
+        """From 0 to 1, for a line of rows and a line of others. One under ``least`` may be 0."""
         raise NotImplementedError
 
 

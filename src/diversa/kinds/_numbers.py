@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from diversa._core._arrays import Array, densify, is_sparse
+from diversa.embed._encoder import Provenance
 from diversa.kinds._base import Evidence, Kind, SearchedRows
 
 #: Each model has its own scale of similarity. These were chosen on planted copies.
@@ -37,11 +38,9 @@ class Embeddings(_NumericKind):
 
     def evidence(self, rows: SearchedRows) -> Evidence:
         if rows.model and rows.model.get("windowed"):
-            return Evidence(rows.same_values())  # the means of long texts are alike by their topic
-        if not (rows.model or are_embeddings(rows.values)):
-            return super().evidence(rows)
-        threshold = MODEL_THRESHOLDS.get(rows.model_name, THRESHOLD)
-        return Evidence(None, _above_offset(threshold, _some_rows(rows.values)))
+            return Evidence(rows.same_values())
+        threshold = threshold_for(rows.values, rows.model)
+        return super().evidence(rows) if threshold is None else Evidence(None, threshold)
 
 
 class Measurements(_NumericKind):
@@ -70,9 +69,27 @@ def kind_of_columns(names: Sequence[str]) -> Kind:
     return NUMBERS if are_numbered and len(names) != 1 else MEASUREMENTS
 
 
+def model_threshold(model: Provenance | None) -> float:
+    return MODEL_THRESHOLDS.get(str(model["model"]).rpartition("/")[2] if model else "", THRESHOLD)
+
+
+def threshold_for(values: Array, model: Provenance | None) -> float | None:
+    """The default, or None if a small angle is no sign of a copy. Only a few rows are looked at."""
+    if model and model.get("windowed"):
+        return None  # the means of long texts are alike by their topic
+    if not (model or are_embeddings(values)):
+        return None
+    return _above_offset(model_threshold(model), _some_rows(values))
+
+
+def looked_at(n: int) -> slice:
+    """The few of n rows that show what all are like."""
+    return slice(0, n, -(-n // _LOOKED_AT))
+
+
 def _some_rows(x: Array) -> Array:
     """Evenly spread, flat, and in float64."""
-    some = x[:: -(-x.shape[0] // _LOOKED_AT)]
+    some = x[looked_at(x.shape[0])]
     some = densify(some[:, np.unique(some.indices)]) if is_sparse(some) else some
     return np.nan_to_num(np.asarray(some, float).reshape(len(some), -1), posinf=0, neginf=0)
 

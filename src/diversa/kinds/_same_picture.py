@@ -14,6 +14,7 @@ from PIL import Image
 from scipy.ndimage import uniform_filter
 from scipy.optimize import least_squares
 
+from diversa._core import _progress
 from diversa._core._arrays import Array
 from diversa.embed._encoder import BadItem
 from diversa.embed._images import DEPTHS, opened, with_depth
@@ -69,6 +70,13 @@ class SamePicture(Confirmation):
     def proposed_from(self, least: float) -> float:
         return _BY_MODEL if self._rows.is_embedded else _BY_EDGES
 
+    def similarities(self, pairs: Array, least: float) -> list[float]:
+        similarities: list[float] = []
+        for row, other in pairs.T.tolist():
+            _progress.report("Confirming copies", len(similarities), pairs.shape[1])
+            similarities.append(self._similarity(row, other))
+        return similarities
+
     def expect(self, rows: Sequence[int]) -> None:
         for row, content in self._rows.items([row for row in rows if row not in self._files]):
             self._files[row] = content
@@ -76,7 +84,7 @@ class SamePicture(Confirmation):
                 picture.image.convert("RGBA").save(file := io.BytesIO(), "PNG", compress_level=1)
                 self._files[row], self._originals[row] = file.getvalue(), picture[1:]
 
-    def similarity(self, row: int, other: int, least: float) -> float:
+    def _similarity(self, row: int, other: int) -> float:
         a, b = self._picture(row), self._picture(other)
         if a is None or b is None or a.depth != b.depth:
             return 0.0

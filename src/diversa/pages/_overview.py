@@ -11,7 +11,8 @@ from diversa._core import _progress
 from diversa._core._arrays import Array
 from diversa._core._threads import importing
 from diversa.curate._saturation import FEWEST_SAMPLES, Saturation, saturation_of
-from diversa.curate.duplicates._find import Duplicates, found_among
+from diversa.curate.duplicates._find import found_among
+from diversa.curate.duplicates._result import Duplicates
 from diversa.data.dataset._binding import bind
 from diversa.explain._clusters import Clusters, clusters, topics, word_counts
 from diversa.explain._factor import factor

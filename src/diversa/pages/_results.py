@@ -14,7 +14,7 @@ from diversa._core._arrays import loaded, scalar
 from diversa._core._display import Tabular, TextTable, count, figure, rounded, tables_of
 from diversa._core._errors import InputError
 from diversa.curate._saturation import Saturation, saturation_sentence
-from diversa.curate.duplicates._find import Duplicates
+from diversa.curate.duplicates._result import Duplicates
 from diversa.curate.selection._select import Selection
 from diversa.data.dataset._dataset import Dataset
 from diversa.ensemble import Certificate, CrossValidation, Decomposition, Predictions, SizeCurve

@@ -1,171 +1,30 @@
-"""Near-duplicates: from the samples of a call, through the search that suits them, to a result."""
+"""Near-duplicates: from the arguments of a call, through its searches, to a result."""
 
-import math
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from diversa._core import _checks
 from diversa._core._arrays import Array
-from diversa._core._display import Tabular, TextTable, count, data_frame, fields_for_json
 from diversa._core._errors import InputError, argument, message
 from diversa.curate.duplicates._dropping import clusters_of
+from diversa.curate.duplicates._groups import LEFT_OUT, codes_of
 from diversa.curate.duplicates._neighbors import METHODS
+from diversa.curate.duplicates._other_set import bound_pair
+from diversa.curate.duplicates._result import Duplicates, both
 from diversa.curate.duplicates._review import (
-    Alternative,
-    Pair,
     conflicts_within,
-    label_codes,
     lower_thresholds,
     other_answers,
     preview_of,
 )
-from diversa.curate.duplicates._searches import Against, Confirmed, Search, Within
-from diversa.data.dataset._binding import Bound, bind, is_name, together
-from diversa.data.dataset._dataset import Dataset
-from diversa.data.dataset._originals import items_of
+from diversa.curate.duplicates._searches import WithLeaks
+from diversa.curate.duplicates._subjects import ByEvidence, ByKernel, Groups, Subject
+from diversa.data.dataset._binding import Bound, together
 from diversa.data.dataset._samples import Samples
-from diversa.embed._encoder import are_pixels, is_fingerprint
-from diversa.explain._pooling import similarity_on_host, similarity_with_other
-from diversa.kernels._cosine import Cosine
 from diversa.kernels._resolve import KernelLike
-from diversa.kernels._samples import first_copies, joinable
-from diversa.kernels._similarity import Similarity
-from diversa.kinds._base import Confirmation, SearchedRows
-from diversa.kinds._numbers import NUMBERS, are_embeddings
-from diversa.kinds._registry import kind_of
-
-_LISTED = 8
-
-
-@dataclass(frozen=True, eq=False)
-class Duplicates(Tabular):
-    """Samples that are linked by similarities of at least ``threshold``.
-
-    Attributes
-    ----------
-    clusters
-        The rows of each cluster, the largest first. Links form chains, so the two ends of a large
-        cluster may be less alike than the threshold. Among texts and images, a cluster is a kept
-        row and its copies. There are none with ``against``.
-    keep
-        The rows that remain if, in order, each is dropped that duplicates a row already kept. No
-        two of them are duplicates, and every dropped row has a duplicate among them. With
-        ``against``, the rows that duplicate nothing there.
-    redundant
-        How many rows are dropped.
-    threshold
-        The similarity from which two samples counted as duplicates.
-    match, similarity
-        For a dropped row, the most alike of the rows kept before it, or of those of ``against``,
-        and how alike they are. For a kept row, -1 and NaN.
-    conflicts
-        A line for each pair of duplicates whose labels differ: the earlier row, then the later. A
-        row is listed with at most 16 earlier ones. With ``against``: a row, then its match.
-        Without labels, a line for each pair of kept rows with one prompt and different answers.
-    exact, recall
-        False for the approximate method, and its estimate of the share of duplicates that it found.
-    alternatives
-        With ``preview``, for this threshold and a few around it: the ``threshold``, how many rows
-        are ``redundant`` there, and whether that count is ``exact``.
-    borderline
-        With ``preview``, the pairs just over and just under the threshold. Each has a ``row``, its
-        ``match``, their ``similarity``, and whether the row is ``dropped``.
-
-    Examples
-    --------
-    >>> import diversa as dv
-    >>> copies = dv.duplicates(["Top up", "Where is my card?", "top up!"])
-    >>> copies.redundant, copies.keep, copies.clusters
-    (1, array([0, 1]), [array([0, 2])])
-    """
-
-    clusters: list[Array] = field(repr=False)
-    keep: Array = field(repr=False)
-    redundant: int
-    threshold: float
-    match: Array = field(repr=False)
-    similarity: Array = field(repr=False)
-    conflicts: Array = field(repr=False)
-    exact: bool
-    recall: float
-    alternatives: list[Alternative] = field(repr=False)
-    borderline: list[Pair] = field(repr=False)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Every field, ready for strict JSON. A kept row's similarity is None."""
-        return fields_for_json(self) | {
-            "similarity": [None if math.isnan(x) else x for x in self.similarity.tolist()],
-            "alternatives": [alternative._asdict() for alternative in self.alternatives],
-            "borderline": [pair._asdict() for pair in self.borderline],
-        }
-
-    def to_frame(self) -> Any:
-        """A pandas frame with a row per sample.
-
-        The columns are ``row``, ``cluster`` (or -1), ``keep``, ``match`` and ``similarity``.
-        """
-        cluster = np.full(len(self.match), -1)
-        for number, members in enumerate(self.clusters):
-            cluster[members] = number
-        return data_frame(
-            {
-                "row": np.arange(len(self.match)),
-                "cluster": cluster,
-                "keep": self.match < 0,
-                "match": self.match,
-                "similarity": self.similarity,
-            }
-        )
-
-    def _tables(self) -> list[TextTable]:
-        caption = (
-            f"{count(self.redundant, 'redundant sample')} at a similarity of {self.threshold:g}"
-        )
-        if not self.exact:
-            caption += f" (approximate: about {self.recall:.1%} found)"
-        is_against = self.redundant and not self.clusters
-        tables = [self._match_table(caption) if is_against else self._cluster_table(caption)]
-        if len(self.conflicts):
-            rows = [[str(first), str(second)] for first, second in self.conflicts.tolist()]
-            tables.append(
-                TextTable("Rows whose labels or answers differ", ["row", "other row"], rows)
-            )
-        if self.borderline:
-            rows = [
-                [str(row), str(match), f"{similarity:.4f}", "dropped" if dropped else "kept"]
-                for row, match, similarity, dropped in self.borderline
-            ]
-            tables.append(
-                TextTable("Around the threshold", ["row", "match", "similarity", ""], rows)
-            )
-        if self.alternatives:
-            rows = [
-                [f"{threshold:g}", f"{redundant:,}" if exact else f"about {redundant:,}"]
-                for threshold, redundant, exact in self.alternatives
-            ]
-            tables.append(TextTable("At other thresholds", ["threshold", "dropped"], rows))
-        return tables
-
-    def _cluster_table(self, caption: str) -> TextTable:
-        rows = []
-        for number, members in enumerate(self.clusters, 1):
-            listed = ", ".join(map(str, members[:_LISTED]))
-            if len(members) > _LISTED:
-                listed += ", ..."
-            rows.append([str(number), f"{len(members):,}", listed])
-        return TextTable(caption, ["cluster", "size", "rows"], rows)
-
-    def _match_table(self, caption: str) -> TextTable:
-        rows = [
-            [str(row), str(self.match[row]), f"{self.similarity[row]:.4f}"]
-            for row in np.flatnonzero(self.match >= 0)
-        ]
-        return TextTable(caption, ["row", "match in the other set", "similarity"], rows)
+from diversa.kinds._base import Evidence, Leak
 
 
 def duplicates(
@@ -174,6 +33,8 @@ def duplicates(
     threshold: float | None = None,
     kernel: KernelLike = None,
     against: Any = None,
+    within: bool | None = None,
+    groups: Any = None,
     labels: Any = None,
     method: str = "exact",
     preview: bool = False,
@@ -196,8 +57,13 @@ def duplicates(
         As for ``vendi``. A kernel that you name decides alone, with no other evidence, from 0.9
         for text, k-mers and Tanimoto, and else from 0.99.
     against
-        Other samples, such as a test set. The rows that duplicate one of those are dropped, and
-        rows are not compared with each other.
+        Other samples, such as a test set or a corpus. A row is dropped that is a copy of one, and
+        a text also if it contains one, in any field or turn. It may be empty.
+    within
+        Whether rows are also compared with each other. By default they are without ``against``.
+    groups
+        One per sample. Only rows of one group are compared. ``against`` counts for every group,
+        unless it has groups too, as for ``labels``.
     labels
         One per sample, to find the duplicates whose labels differ. With ``against``, a column that
         both Datasets have, or ``{"samples": ..., "against": ...}``.
@@ -219,37 +85,43 @@ def duplicates(
     (array([0, 1]), array([-1, -1,  0]))
     >>> dv.duplicates(["Top up", "Where is my card?"], against=["where is my card"]).keep
     array([0])
+    >>> item = "Why was my card declined today?"
+    >>> dv.duplicates([f"Hello. {item} Bye"], against=[item]).spans
+    array([[ 7, 38]])
     """
-    theirs = None
-    if against is not None and labels is not None:
-        labels, theirs = _labels_of_both(labels, against)
-    call, other = bind(samples, kernel, labels=labels, every_text=against is None), None
-    if against is not None:
-        other = bind(against, kernel, aside=call.columns, labels=theirs)
+    call, other = bound_pair(samples, against, kernel, within=within, labels=labels, groups=groups)
+    calls = [call] if other is None else [call, other]
     if kernel is None:
-        for part in filter(None, (call, other)):
+        for part in calls:
             _check_whole_texts(part.samples)
-    return found_among(call, threshold, other, method, preview=preview)
+    request = Request(
+        threshold,
+        method,
+        preview,
+        within=against is None if within is None else within,
+        labels=[part.labels for part in calls],
+        groups=[part.groups for part in calls],
+        has_same_columns=len({tuple(c.samples.use.used if c.samples else ()) for c in calls}) == 1,
+    )
+    check_within(request.within, against)
+    return _found_in(calls, request)
 
 
-def found_among(
-    call: Bound,
-    threshold: float | None,
-    against: Bound | None = None,
-    method: str = "exact",
-    *,
-    preview: bool = False,
-) -> Duplicates:
+def found_among(call: Bound, threshold: float | None) -> Duplicates:
     """As ``duplicates``, to describe the samples."""
-    check_threshold(threshold)
-    method = _checks.one_of(method, argument("method"), METHODS)
-    calls = {"samples": call} | ({"against": against} if against else {})
-    with together(calls) as (sets, kernel):
-        parts = [part.samples for part in calls.values()]
-        is_named = call.given_kernel is not None
-        subject = ByKernel(sets, kernel) if is_named else ByEvidence(sets, kernel, parts)
-        labels = call.labels, against and against.labels
-        return _duplicates(subject, *labels, threshold, method, preview)
+    return _found_in([call], Request(threshold, labels=[call.labels]))
+
+
+class Request(NamedTuple):
+    """The arguments of ``duplicates``. The labels and the groups are those of each set, or None."""
+
+    threshold: float | None
+    method: str = "exact"
+    preview: bool = False
+    within: bool = True
+    labels: Sequence[Any] = (None,)
+    groups: Sequence[Any] = (None,)
+    has_same_columns: bool = False
 
 
 def check_threshold(threshold: float | None) -> None:
@@ -258,100 +130,53 @@ def check_threshold(threshold: float | None) -> None:
         raise InputError(option + f" is {threshold}, but it is a similarity. Pass at most 1.")
 
 
-class ByKernel:
-    """For a kernel that the user named, which is applied as it is.
-
-    ``sets`` has the samples, and any other set that they are held against.
-    """
-
-    def __init__(self, sets: list[Any], kernel: KernelLike) -> None:
-        self._sets, self._kernel = sets, kernel
-
-    @property
-    def threshold(self) -> float:
-        """The default."""
-        return self._bound[0].kernel.duplicate_threshold
-
-    def search(self, method: str, threshold: float, *, preview: bool) -> Search:
-        return self._kernel_search(method, None)
-
-    def same_prompts(self) -> Array | None:
-        return None
-
-    def _kernel_search(self, method: str, identities: Array | None) -> Search:
-        similarity, n = self._bound
-        search = Within if len(self._sets) == 1 else Against
-        return search(similarity, self._same_values, n, method, identities)
-
-    @cached_property
-    def _bound(self) -> tuple[Similarity, int]:
-        """The similarity of all rows, and how many of them are the samples."""
-        if len(self._sets) == 1:
-            similarity = similarity_on_host(self._kernel, self._sets[0])
-            return similarity, similarity.n
-        samples, against = self._sets
-        return similarity_with_other(self._kernel, samples, against, argument("against"))
-
-    @cached_property
-    def _same_values(self) -> Array:
-        return first_copies(self._bound[0])
+def check_within(within: Any, against: Any) -> None:
+    if not isinstance(within, bool | np.bool_):
+        raise InputError(f"within must be True, False or None, not {within!r}.")
+    if not within and against is None:
+        raise InputError("within=False leaves nothing to compare the rows with. Pass against=.")
 
 
-class ByEvidence(ByKernel):
-    """For the default kernel, which only proposes. ``parts`` has each Dataset's contents."""
+def found_by(
+    subject: Callable[[int, Groups], Subject], n_sets: int, request: Request
+) -> Duplicates:
+    """``subject`` takes so many of the sets. Leaks go first, and then repeats among the rest."""
+    check_threshold(request.threshold)
+    _checks.one_of(request.method, argument("method"), METHODS)
+    leaked = None
+    if n_sets > 1:
+        leaked = _searched(subject(2, lambda sizes: _groups(request, sizes)), request)
+        if not request.within:
+            return leaked
+        request = request._replace(threshold=leaked.threshold)
 
-    def __init__(self, sets: list[Any], kernel: KernelLike, parts: list[Samples | None]) -> None:
-        self._given, self._parts = _checked(sets), parts
-        kinds = [
-            part.kind if part else kind_of(x) for part, x in zip(parts, self._given, strict=True)
-        ]
-        are_lists = [isinstance(x, list) for x in self._given]
-        kind = kinds[0] if len(set(kinds)) == 1 or all(are_lists) else NUMBERS
-        models = [part.embedding if part else None for part in parts]
-        model = models[0] if all(models) else None
-        searched = [kind.searched(x, model) for x in self._given]
-        if kind == NUMBERS and not (model or any(are_lists) or are_embeddings(searched[0])):
-            kernel = Cosine(zero="together")  # zeros are values like any others
-        super().__init__(searched, kernel)
-        if len(set(are_lists)) > 1:
-            _ = self._bound  # which says what is wrong
-        self._sizes = [len(x) if isinstance(x, list) else x.shape[0] for x in self._given]
-        rows = SearchedRows(
-            n=sum(self._sizes),
-            n_others=self._sizes[1] if len(sets) > 1 else None,
-            values=searched[0],
-            is_embedded=not (any(are_lists) or are_pixels(model) or is_fingerprint(model)),
-            model=model,
-            items=self._items,
-            same_values=lambda: self._same_values,
-            alike=lambda row, other: self._bound[0].paired(np.array([row]), np.array([other]))[0],
-        )
-        self._evidence = kind.evidence(rows)
+    def of_the_rest(sizes: Sequence[int]) -> Array:
+        is_searched = request.within if leaked is None else leaked.match < 0
+        return np.where(is_searched, _groups(request, sizes), LEFT_OUT)
 
-    @property
-    def threshold(self) -> float:
-        return self._evidence.threshold
+    repeated = _searched(subject(1, of_the_rest), request)
+    return repeated if leaked is None else both(leaked, repeated)
 
-    def search(self, method: str, threshold: float, *, preview: bool) -> Search:
-        evidence = self._evidence
-        if not isinstance(evidence, Confirmation):
-            return self._kernel_search(method, evidence.firsts)
-        lowest = lower_thresholds(threshold)[0] if preview else threshold
-        return Confirmed(
-            evidence, lambda: self._bound[0], self._sizes[0], method, threshold, lowest
-        )
 
-    def same_prompts(self) -> Array | None:
-        return self._evidence.same_prompts()
+def _groups(request: Request, sizes: Sequence[int]) -> Array:
+    """Another set without groups counts for the rows of every group."""
+    sets = list(zip(request.groups, sizes, strict=False))
+    if any(values is None for values, _ in sets):
+        return np.zeros(sum(sizes), int)
+    return codes_of("groups", *sets)
 
-    def _items(self, rows: Sequence[int]) -> Iterator[tuple[int, Any]]:
-        start = 0
-        for part, given, size in zip(self._parts, self._given, self._sizes, strict=True):
-            own = [row - start for row in rows if start <= row < start + size]
-            listed = ((i, given[i] if isinstance(given, list) else None) for i in own)
-            items = items_of(part, own) if part else listed
-            yield from ((start + sample, item) for sample, item in items)
-            start += size
+
+def _found_in(calls: list[Bound], request: Request) -> Duplicates:
+    call, parts = calls[0], [part.samples for part in calls]
+    named = dict(zip(("samples", "against"), calls, strict=False))
+    with together(named, streams=True) as (sets, kernel):
+
+        def subject(n_sets: int, groups: Groups) -> Subject:
+            if call.given_kernel is not None:
+                return ByKernel(sets[:n_sets], kernel, groups)
+            return ByEvidence(sets[:n_sets], kernel, groups, parts[:n_sets], call.encoder())
+
+        return found_by(subject, len(calls), request)
 
 
 def _check_whole_texts(contents: Samples | None) -> None:
@@ -362,17 +187,17 @@ def _check_whole_texts(contents: Samples | None) -> None:
         )
 
 
-def _duplicates(
-    subject: ByKernel,
-    labels: Any,
-    other_labels: Any,
-    threshold: float | None,
-    method: str,
-    preview: bool,
-) -> Duplicates:
-    threshold = float(threshold or subject.threshold)
-    search = subject.search(method, threshold, preview=preview)
-    codes = None if labels is None else label_codes(search, labels, other_labels)
+def _searched(subject: Subject, request: Request) -> Duplicates:
+    evidence, preview = subject.evidence, request.preview
+    threshold = float(request.threshold or evidence.threshold)
+    lowest = lower_thresholds(threshold)[0] if preview else threshold
+    labels = list(zip(request.labels, subject.sizes, strict=False))
+    codes = None if request.labels[0] is None else codes_of("labels", *labels)
+    search = subject.search(request.method, threshold, lowest)
+    # Rows that join a corpus of their like may give one of its prompts another answer.
+    of_prompts = not (request.within and request.has_same_columns)
+    leaks = evidence.leaks(lowest, of_prompts=of_prompts) if search.offset else []
+    search = WithLeaks(search, leaks) if leaks else search
     dropping = search.at(threshold)
     match, similarity = dropping.match, dropping.similarity
     dropped = np.flatnonzero(match >= 0)
@@ -382,16 +207,21 @@ def _duplicates(
         conflicts = np.column_stack([rows, match[rows] - search.offset])
     elif codes is not None:
         conflicts = conflicts_within(search, dropping.roots, codes, threshold)
-    elif not search.offset and (same_prompts := subject.same_prompts()) is not None:
-        conflicts = other_answers(same_prompts, match)
+    elif not search.offset and (same_prompts := evidence.same_prompts()) is not None:
+        conflicts = other_answers(same_prompts, np.flatnonzero(search.is_searched & (match < 0)))
     alternatives, borderline = preview_of(search, threshold, dropping) if preview else ([], [])
+    match = np.where(match < 0, -1, match - search.offset)
+    leaks = [leak for leak in leaks if leak.similarity >= search.least(threshold)]
+    pairs, spans = _leaked(dropped if search.offset else dropped[:0], match, leaks, evidence)
     return Duplicates(
         clusters=clusters_of(dropping.roots),
         keep=np.flatnonzero(match < 0),
         redundant=len(dropped),
         threshold=threshold,
-        match=np.where(match < 0, -1, match - search.offset),
+        match=match,
         similarity=np.clip(similarity, threshold, 1),  # only round-off puts it outside
+        leaks=pairs,
+        spans=spans,
         conflicts=conflicts,
         exact=search.method == "exact",
         recall=dropping.recall,
@@ -400,26 +230,14 @@ def _duplicates(
     )
 
 
-def _labels_of_both(labels: Any, against: Any) -> tuple[Any, Any]:
-    if isinstance(labels, Mapping) and set(labels) == {"samples", "against"}:
-        return labels["samples"], labels["against"]
-    is_table = isinstance(against, Dataset) or hasattr(against, "columns")
-    if not (is_name(labels) and is_table) or os.path.isfile(labels):
-        raise InputError(
-            message(
-                "with {--against}, both sets need labels. Name a column that both have, or pass "
-                'labels={{"samples": ..., "against": ...}}.'
-            )
-        )
-    return labels, labels
-
-
-def _checked(sets: list[Any]) -> list[Any]:
-    """Each as a list of items, or as rows of numbers on the host."""
-    if len(sets) == 1:
-        return [joinable(sets[0], scalars=True)]
-    checked = []
-    for name, samples in zip(("samples", argument("against")), sets, strict=True):
-        with _checks.about(name):
-            checked.append(joinable(samples, scalars=True))
-    return checked
+def _leaked(
+    rows: Array, match: Array, leaks: list[Leak], evidence: Evidence
+) -> tuple[Array, Array]:
+    """The pairs and the spans of these rows. One that is not in ``leaks`` is a whole copy."""
+    spans = np.full((len(match), 2), -1)
+    spans[rows] = evidence.whole_spans(rows)
+    for leak in sorted(leaks, key=lambda leak: leak.similarity):
+        if leak.item == match[leak.row]:
+            spans[leak.row] = leak.start, leak.stop
+    inside = np.array([leak[:2] for leak in leaks], int).reshape(-1, 2)
+    return np.unique(np.vstack([np.column_stack([rows, match[rows]]), inside]), axis=0), spans

@@ -16,6 +16,7 @@ from diversa._core._arrays import Array, cast, slices, squared_lengths
 from diversa._core._errors import InputError, message
 from diversa._core._progress import FINDING_DUPLICATES
 from diversa.curate.duplicates import _screen
+from diversa.curate.duplicates._groups import searched_together
 from diversa.curate.duplicates._screen import (
     LEADING,
     Pairs,
@@ -101,16 +102,20 @@ def find_links(similarity: Similarity, rows: Array, least: float, method: str = 
         part.add(places.reshape(2, -1))
         return part, involved
 
-    # A crowd's rows are joined already, so its many pairs with itself need not be found.
-    while len(crowd := _crowd(similarity, rows, least)):
-        rows = np.setdiff1d(rows, crowd)
-        match = find_matches(similarity, rows, crowd, least, method).match
-        joined = np.append(crowd[1:], rows[match >= 0])
-        links.add(np.sort([np.full(len(joined), crowd[0]), joined], axis=0))
-        links.is_thinned[joined] = True
-    search = _Search(similarity, rows, None, least, method)
-    search.run(thinned, lambda part: links.merge(*part))
-    links.recall = search.recall()
+    missed = 0.0
+    for some in searched_together(similarity, rows):
+        # A crowd's rows are joined already, so its many pairs with itself need not be found.
+        share = len(some) / max(len(rows), 1)
+        while len(crowd := _crowd(similarity, some, least)):
+            some = np.setdiff1d(some, crowd)
+            match = find_matches(similarity, some, crowd, least, method).match
+            joined = np.append(crowd[1:], some[match >= 0])
+            links.add(np.sort([np.full(len(joined), crowd[0]), joined], axis=0))
+            links.is_thinned[joined] = True
+        search = _Search(similarity, some, None, least, method)
+        search.run(thinned, lambda part: links.merge(*part))
+        missed += share * (1 - search.recall())
+    links.recall = 1 - missed
     return links
 
 

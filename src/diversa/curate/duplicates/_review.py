@@ -1,6 +1,6 @@
 """What helps to review duplicates: labels that conflict, and pairs around the threshold."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +8,6 @@ from diversa._core._arrays import Array, slices
 from diversa.curate.duplicates._dropping import Dropping, batched, clusters_of
 from diversa.curate.duplicates._screen import LEAF
 from diversa.curate.duplicates._searches import KernelSearch, Search
-from diversa.explain._pooling import members_of
 from diversa.kinds._base import ALMOST
 
 # A thousand copies under two labels would otherwise make a quarter of a million pairs.
@@ -45,7 +44,7 @@ def preview_of(
     """``dropping`` is the outcome at ``threshold``."""
     lower = lower_thresholds(threshold)
     higher = [step for step in _LADDER if step > threshold][:_STEPS]
-    kept = np.flatnonzero(dropping.match < 0)
+    kept = np.flatnonzero(search.is_searched & (dropping.match < 0))
     if not isinstance(search, KernelSearch) or search.pairs <= _MOST_PAIRS:
         looser = search.at_each(lower)
         alternatives, near = _counted(search, lower, looser), looser[-1]
@@ -57,7 +56,7 @@ def preview_of(
             # Within one set this errs high, since a row's match may itself be dropped.
             more = np.count_nonzero(near.similarity >= search.least(step))
             alternatives.append(
-                Alternative(step, search.n - len(kept) + round(scale * more), False)
+                Alternative(step, int(np.sum(dropping.match >= 0)) + round(scale * more), False)
             )
     stricter = search.at_each(higher, dropping)
     alternatives += _counted(search, [threshold, *higher], [dropping, *stricter])
@@ -98,18 +97,6 @@ def _closest(
     ]
 
 
-def label_codes(search: Search, labels: Any, other_labels: Any) -> Array:
-    """A number for the label of each row of both sets."""
-    codes, known = np.empty(len(search.firsts), int), dict[Any, int]()
-    sets = [(codes[: search.n], labels, "labels")]
-    if search.offset:
-        sets.append((codes[search.n :], other_labels, "against's labels"))
-    for part, given, name in sets:
-        for label, rows in members_of(given, len(part), name).items():
-            part[rows] = known.setdefault(label, len(known))
-    return codes
-
-
 def conflicts_within(search: Search, roots: Array, codes: Array, threshold: float) -> Array:
     """A line per pair, in order, with the earlier row first."""
     pairs = [np.empty((0, 2), int)]
@@ -140,9 +127,8 @@ def _with_earlier(
     return pairs
 
 
-def other_answers(same_prompts: Array, match: Array) -> Array:
+def other_answers(same_prompts: Array, kept: Array) -> Array:
     """A line for each kept row whose prompt an earlier one has: the first such row, then it."""
-    kept = np.flatnonzero(match < 0)
     _, firsts, which = np.unique(same_prompts[kept], return_index=True, return_inverse=True)
     pairs = np.column_stack([kept[firsts[which]], kept])
     return _in_order(pairs[pairs[:, 0] != pairs[:, 1]])

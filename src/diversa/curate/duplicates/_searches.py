@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from diversa._core import _progress
 from diversa._core._arrays import Array, slices
 from diversa.curate.duplicates._dropping import (
     Dropping,
@@ -16,26 +15,34 @@ from diversa.curate.duplicates._dropping import (
     least_alike,
     with_copies,
 )
+from diversa.curate.duplicates._groups import LEFT_OUT
 from diversa.curate.duplicates._neighbors import find_links, find_matches, lowest_linked
 from diversa.curate.duplicates._screen import LEAF, Pairs, Screen, strips_of
 from diversa.kernels._similarity import Similarity
-from diversa.kinds._base import Confirmation
+from diversa.kinds._base import Confirmation, Leak
 
 # Of the rows that the kernel finds alike to one, this many of the nearest are judged.
 _NEAREST = 4
 # In a larger cluster, the copies of its first row are not compared with each other.
 _CROWD = 4 * LEAF
-_ROUND_OFF = 1e-9
+ROUND_OFF = 1e-9
+# Pairs are judged in rounds, since which ones matter depends on the rows that are kept.
+_ROUNDS = 8
 
 
 class Search(ABC):
-    """The first n rows may be dropped. ``firsts`` has each row's first copy."""
+    """The rows that have ``groups`` may be dropped. ``firsts`` has every row's first copy."""
 
     #: What the rows of matches count from.
     offset = 0
 
-    def __init__(self, firsts: Array, n: int, method: str) -> None:
-        self.firsts, self.n, self.method = firsts, n, method
+    def __init__(self, firsts: Array, groups: Array, method: str) -> None:
+        self.firsts, self.groups, self.n, self.method = firsts, groups, len(groups), method
+        self.is_searched = groups != LEFT_OUT
+
+    def distinct(self) -> Array:
+        """The rows that are searched, and are no earlier one's copy."""
+        return np.flatnonzero(self.is_searched & (self.firsts[: self.n] == np.arange(self.n)))
 
     @abstractmethod
     def least(self, threshold: float) -> float:
@@ -45,9 +52,9 @@ class Search(ABC):
     def at(self, threshold: float, looser: Dropping | None = None) -> Dropping:
         """``looser`` is the outcome at a lower threshold, whose unlinked rows stay so."""
 
-    @abstractmethod
     def are_alike(self, rows: Array, others: Array, roots: Array, threshold: float) -> Array:
         """Which of ``rows`` duplicate which of ``others``. ``roots`` are those at the threshold."""
+        return roots[rows, None] == roots[others]
 
     def at_each(self, ascending: Sequence[float], looser: Dropping | None = None) -> list[Dropping]:
         outcomes = []
@@ -61,12 +68,17 @@ class KernelSearch(Search):
     """``identities`` has each row's first copy at a threshold of 1, where the kind decides that."""
 
     def __init__(
-        self, similarity: Similarity, firsts: Array, n: int, method: str, identities: Array | None
+        self,
+        similarity: Similarity,
+        firsts: Array,
+        groups: Array,
+        method: str,
+        identities: Array | None,
     ) -> None:
-        super().__init__(firsts, n, method)
+        super().__init__(firsts, groups, method)
         self.similarity, self._identities = similarity, identities
         #: How many pairs a search at one threshold has to rule on.
-        self.pairs = n**2 / 2
+        self.pairs = np.square(np.bincount(groups[self.is_searched]), dtype=float).sum() / 2
 
     @abstractmethod
     def nearest(self, rows: Array, kept: Array, threshold: float) -> Dropping:
@@ -77,7 +89,7 @@ class KernelSearch(Search):
 
     def are_alike(self, rows: Array, others: Array, roots: Array, threshold: float) -> Array:
         if threshold == 1 and self._identities is not None:
-            return roots[rows, None] == roots[others]
+            return super().are_alike(rows, others, roots, threshold)
         (down, i), (across, j) = (
             np.unique(self.firsts[x], return_inverse=True) for x in (rows, others)
         )
@@ -88,7 +100,7 @@ class Within(KernelSearch):
     def at(self, threshold: float, looser: Dropping | None = None) -> Dropping:
         if threshold == 1 and self._identities is not None:
             return with_copies(Dropping.of_none(np.arange(self.n)), self._identities)
-        rows = np.flatnonzero(self.firsts == np.arange(self.n))
+        rows = self.distinct()
         if looser:
             roots = looser.roots[rows]
             rows = rows[np.bincount(roots)[roots] > 1]
@@ -122,11 +134,16 @@ class Twins:
 
 class Against(KernelSearch):
     def __init__(
-        self, similarity: Similarity, firsts: Array, n: int, method: str, identities: Array | None
+        self,
+        similarity: Similarity,
+        firsts: Array,
+        groups: Array,
+        method: str,
+        identities: Array | None,
     ) -> None:
-        super().__init__(similarity, firsts, n, method, identities)
-        self.offset, self._twins = n, Twins(firsts, n)
-        self.pairs = n * len(self._twins.others)
+        super().__init__(similarity, firsts, groups, method, identities)
+        self.offset, self._twins = self.n, Twins(firsts, self.n)
+        self.pairs = self.n * len(self._twins.others)
 
     def at(self, threshold: float, looser: Dropping | None = None) -> Dropping:
         if threshold == 1 and self._identities is not None:
@@ -151,13 +168,16 @@ class Against(KernelSearch):
 
 
 class Confirmed(Search):
-    """``lowest`` is the lowest threshold that will be asked for. ``bound`` may be slow."""
+    """``lowest`` is the lowest threshold that will be asked for.
+
+    ``bound`` gives the kernel's similarity, which may be slow, and is needed only if it proposes.
+    """
 
     def __init__(
         self,
         evidence: Confirmation,
-        bound: Callable[[], Similarity],
-        n: int,
+        bound: Callable[[], Similarity] | None,
+        groups: Array,
         method: str,
         threshold: float,
         lowest: float,
@@ -165,34 +185,37 @@ class Confirmed(Search):
         assert evidence.firsts is not None
         self._evidence, self._lowest, self._recall = evidence, lowest, 1.0
         self._known: dict[tuple[int, int], float] = {}
+        n = len(groups)
         self._twins = Twins(evidence.firsts, n) if n < len(evidence.firsts) else None
         least = evidence.proposed_from(lowest)
-        super().__init__(evidence.firsts, n, "exact" if least is None else method)
+        super().__init__(evidence.firsts, groups, "exact" if least is None else method)
         self.offset = n if self._twins else 0
         pairs = [evidence.candidates(lowest)]
-        if least is not None and self._twins:
+        if bound and least is not None and self._twins:
             pairs.append(self._proposed_against(bound(), self._twins, least))
-        elif least is not None:
+        elif bound and least is not None:
             pairs += self._proposed_within(bound(), least, threshold)
-        self._candidates = defaultdict(list)
-        for row, other in np.unique(np.hstack(pairs), axis=1).T.tolist():
+        every = np.hstack(pairs)
+        self._candidates: dict[int, list[int]] = defaultdict(list)
+        for row, other in every[:, np.argsort(every[0], kind="stable")].T.tolist():
             self._candidates[row].append(other)
-        evidence.expect(np.unique(np.hstack(pairs)).tolist())
+        evidence.expect(np.unique(every).tolist())
 
     def least(self, threshold: float) -> float:
-        return threshold - _ROUND_OFF
+        return threshold - ROUND_OFF
 
     def at(self, threshold: float, looser: Dropping | None = None) -> Dropping:
-        dropping = Dropping.of_none(np.arange(self.n), self._recall)
-        match, least = dropping.match, self.least(threshold)
-        for done, (row, others) in enumerate(self._candidates.items()):
-            if done % 64 == 0:
-                _progress.report("Confirming copies", done, len(self._candidates))
-            # A row that was dropped stands for the one that it copies.
-            kept = {o if o >= self.n or match[o] < 0 else int(match[o]) for o in others}
-            value, best = max((self._similarity(row, other), -other) for other in kept)
-            if value >= least:
-                match[row], dropping.similarity[row] = -best, value
+        # Each threshold asks for its own pairs, so that a preview changes no result.
+        judged: dict[int, set[int]] = {row: set() for row in self._candidates}
+        wanted = [(row, others[0]) for row, others in self._candidates.items()]
+        for _ in range(_ROUNDS):
+            self._judge(wanted)
+            for row, other in wanted:
+                judged[row].add(other)
+            dropping, wanted = self._in_order(judged, self.least(threshold))
+            if not wanted:
+                break
+        match = dropping.match
         if self._twins:
             firsts = self.firsts[: self.n]
             copied = dropping._replace(match=match[firsts], similarity=dropping.similarity[firsts])
@@ -201,13 +224,26 @@ class Confirmed(Search):
             dropping._replace(roots=np.where(match < 0, dropping.roots, match)), self.firsts
         )
 
-    def are_alike(self, rows: Array, others: Array, roots: Array, threshold: float) -> Array:
-        return roots[rows, None] == roots[others]
+    def _in_order(
+        self, judged: dict[int, set[int]], least: float
+    ) -> tuple[Dropping, list[tuple[int, int]]]:
+        """What goes by the pairs that were judged, and the further pairs that this calls for."""
+        matches: dict[int, int] = {}
+        dropping, wanted = Dropping.of_none(np.arange(self.n), self._recall), []
+        for row, others in self._candidates.items():
+            kept = (other for other in judged[row] if other not in matches)
+            value, best = max(((self._known[row, o], -o) for o in kept), default=(-1, 0))
+            if value >= least:
+                matches[row] = dropping.match[row] = -best
+                dropping.similarity[row] = value
+            # A row that was dropped stands for the one that it copies.
+            wanted += [(row, o) for o in {matches.get(o, o) for o in others} - judged[row]]
+        return dropping, wanted
 
-    def _similarity(self, row: int, other: int) -> float:
-        if (row, other) not in self._known:
-            self._known[row, other] = self._evidence.similarity(row, other, self._lowest)
-        return self._known[row, other]
+    def _judge(self, pairs: list[tuple[int, int]]) -> None:
+        if new := [pair for pair in pairs if pair not in self._known]:
+            values = self._evidence.similarities(np.array(new).T, self._lowest)
+            self._known.update(zip(new, values, strict=True))
 
     def _proposed_against(self, similarity: Similarity, twins: Twins, least: float) -> Array:
         rows = twins.unmatched[self.firsts[twins.unmatched] == twins.unmatched]
@@ -217,8 +253,7 @@ class Confirmed(Search):
     def _proposed_within(
         self, similarity: Similarity, least: float, threshold: float
     ) -> list[Array]:
-        rows = np.flatnonzero(self.firsts == np.arange(self.n))
-        links = find_links(similarity, rows, least, self.method)
+        links = find_links(similarity, self.distinct(), least, self.method)
         self._recall, pairs = links.recall, []
         for members in batched(clusters_of(lowest_linked(links.pairs, self.n))):
             if len(members) > _CROWD:
@@ -235,8 +270,27 @@ class Confirmed(Search):
         first, rest = int(members[0]), members[1:]
         near = rest[similarity.paired(rest, np.full(len(rest), first)) >= least].tolist()
         self._evidence.expect([first, *near])
+        self._judge([(row, first) for row in near])
         least = self.least(threshold)
-        return np.array([row for row in near if self._similarity(row, first) >= least], int)
+        return np.array([row for row in near if self._known[row, first] >= least], int)
+
+
+class WithLeaks(Search):
+    """A search against another set, and the rows that contain its items."""
+
+    def __init__(self, copies: Search, leaks: list[Leak]) -> None:
+        super().__init__(copies.firsts, copies.groups, copies.method)
+        self._copies, self.offset = copies, copies.offset
+        rows, items, similarities, _, _ = map(np.array, zip(*sorted(leaks), strict=True))
+        self._best = _best(Pairs(rows, items + self.offset, similarities))
+
+    def least(self, threshold: float) -> float:
+        return self._copies.least(threshold)
+
+    def at(self, threshold: float, looser: Dropping | None = None) -> Dropping:
+        dropping = self._copies.at(threshold)
+        dropping.improve(*self._best, self.least(threshold))
+        return dropping
 
 
 def _best(pairs: Pairs) -> Pairs:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from diversa._core import _checks
+from diversa._core._arrays import Array
 from diversa._core._errors import InputError, Message, RowError, argument, message
 from diversa.data._files import Files
 from diversa.data._reading import AmbiguousInput, Options
@@ -70,6 +71,12 @@ def opened_for(
     if every_text and (wider := _with_every_text(view)) is not view:
         view = View.of(view.files, wider.options)
     return Dataset(view)
+
+
+def with_columns(dataset: Dataset, columns: Sequence[str]) -> Dataset:
+    """The same rows, with these columns as their samples."""
+    view = view_of(dataset)
+    return Dataset(replace(view, options=replace(view.options, columns=tuple(columns))))
 
 
 class ChosenItems(NamedTuple):
@@ -213,6 +220,10 @@ class Bound:
             for values, _, first_row in numbers.batches():
                 yield Batch(values, weights[first_row : first_row + values.shape[0]], first_row)
 
+    def encoder(self) -> Callable[[list[str]], Array] | None:
+        """What embeds further texts as the samples were, if their model is known."""
+        return None
+
     def texts(self) -> Any:
         """A table's texts, even where they have been embedded."""
         if self.samples is None:
@@ -254,11 +265,15 @@ class Bound:
 
 
 @contextmanager
-def together(sets: dict[str, Bound]) -> Iterator[tuple[list[Any], Any]]:
-    """Several sets, by their names: their values with the columns in one order, and one kernel."""
+def together(sets: dict[str, Bound], *, streams: bool = False) -> Iterator[tuple[list[Any], Any]]:
+    """Several sets, by their names: their values with the columns in one order, and one kernel.
+
+    A caller that ``streams`` gets a table's strings as a sequence that need not be in memory.
+    """
     calls = list(sets.values())
     tables = [call for call in calls if call.samples is not None]
-    ordered = iter(_comparable([call.samples for call in tables if call.samples is not None]))
+    parts = [call.samples for call in tables if call.samples is not None]
+    ordered = iter(_comparable(parts, streams=streams))
     values = [call.values if call.samples is None else next(ordered) for call in calls]
     _check_column_order(sets)
     try:
@@ -348,7 +363,7 @@ def _restated(error: RowError, calls: Sequence[Bound]) -> InputError:
     return InputError(samples.where(error.row) + " " + error.problem)
 
 
-def _comparable(parts: Sequence[Samples]) -> list[Any]:
+def _comparable(parts: Sequence[Samples], *, streams: bool = False) -> list[Any]:
     """The values of each, with named columns put in the order of the first's."""
     for part in parts[1:]:
         if _sort(part) != _sort(parts[0]) and not _may_be_alike(parts[0], part):
@@ -357,7 +372,10 @@ def _comparable(parts: Sequence[Samples]) -> list[Any]:
                 "Compare data of one kind."
             )
     check_one_model([(part.name, part.embedding) for part in parts if part.embedding])
-    return [_in_order_of(parts[0], part) for part in parts]
+    return [
+        part.strings if streams and part.are_strings else _in_order_of(parts[0], part)
+        for part in parts
+    ]
 
 
 def _in_order_of(first: Samples, part: Samples) -> Any:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -13,6 +14,7 @@ from diversa._core import _memory
 from diversa._core._arrays import Array
 from diversa._core._display import count
 from diversa._core._errors import InputError, Message, message
+from diversa._core._spool import Strings, lengths_of
 from diversa.data._reading import Options, Reading, Use
 from diversa.data.dataset._samples import Samples
 from diversa.data.meaning._item_columns import Choice
@@ -45,7 +47,7 @@ class Gathered:
     rows: list[int] = field(default_factory=list)
     empty: list[int] = field(default_factory=list)
     #: The items themselves, unless they are files.
-    strings: list[Any] | None = None
+    strings: Sequence[Any] | None = None
     #: Their rows of numbers, and what made those.
     vectors: Array = None
     embedding: Provenance | None = None
@@ -73,10 +75,18 @@ class Items(Samples):
     def kind(self) -> Kind:
         return self.choice.kind if self.choice else NUMBERS
 
-    @property
+    @cached_property
     def values(self) -> Any:
         gathered = self.gathered
-        return gathered.strings if gathered.vectors is None else gathered.vectors
+        if gathered.vectors is not None or gathered.strings is None:
+            return gathered.vectors
+        size = lengths_of(gathered.strings).sum()
+        _memory.require(size, f"holding {count(len(self.rows), 'text')}", "Use a part of them.")
+        return list(gathered.strings)
+
+    @property
+    def strings(self) -> Sequence[str] | None:
+        return self.gathered.strings
 
     @property
     def rows(self) -> Sequence[int]:
@@ -89,7 +99,8 @@ class Items(Samples):
     @property
     def compared_as(self) -> Kind:
         are_fingerprints = self.kind.is_fingerprinted and is_fingerprint(self.embedding)
-        return self.kind if isinstance(self.values, list) or are_fingerprints else NUMBERS
+        are_strings = self.gathered.vectors is None and self.strings is not None
+        return self.kind if are_strings or are_fingerprints else NUMBERS
 
     @property
     def readings(self) -> list[Reading]:
@@ -157,7 +168,8 @@ def gather(
     with_digest: bool = False,
 ) -> Gathered:
     """One pass over the items, through an encoder if there is one."""
-    gathered = Gathered(strings=None if choice.kind.suffixes else [])
+    strings = None if choice.kind.suffixes else Strings()
+    gathered = Gathered(strings=strings)
     running, pieces, windowed = hashlib.sha256(), list[Array](), 0
 
     def wanted() -> Iterator[tuple[int, Any]]:
@@ -181,8 +193,8 @@ def gather(
             size = len(pieces) * vectors.nbytes
             _memory.require(size, "holding the items as rows", "Score a sample.")
         gathered.rows += [row for row, _ in chunk]
-        if gathered.strings is not None:
-            gathered.strings += [item for _, item in chunk]
+        if strings is not None:
+            strings.extend([item for _, item in chunk])
     if not gathered.rows:
         why = f"none is usable: {gathered.bad[0]}" if gathered.bad else "all its rows are empty"
         raise InputError(f"{table.readings[0].name} has no {choice.kind} to score, since {why}.")
@@ -194,15 +206,14 @@ def gather(
 
 
 def _worth_keeping(shard: Shard, choice: Choice, options: Options) -> list[str]:
-    """Columns that are asked for, plain texts, which are held anyway, and then the shortest."""
+    """Columns that are asked for, and then the shortest."""
     plain = [
         c for c in shard.columns if not any(isinstance(x, bytes | list | dict) for x in c.cells)
     ]
     sizes = {
         c.shown: _BYTES_PER_CELL + sum(len(str(x)) for x in c.cells) / len(c.cells) for c in plain
     }
-    names = [name for name in choice.names if name in sizes and not shard.has_items]
-    names += [name for name in options.beside if name in shard.shown]
+    names = [name for name in options.beside if name in shard.shown]
     room = float(_KEPT_BYTES)
     for name in sorted(sizes, key=sizes.__getitem__):
         room -= sizes[name]

@@ -7,9 +7,8 @@ from dataclasses import replace
 from itertools import compress
 from typing import Any
 
-import numpy as np
-
 from diversa._core._errors import InputError
+from diversa._core._spool import Picked
 from diversa.data._names import role
 from diversa.data.dataset._items import Items
 from diversa.data.dataset._samples import Samples
@@ -40,9 +39,8 @@ def texts_of(samples: Samples, some: Sequence[int]) -> dict[int, str]:
 def items_of(samples: Samples, some: Sequence[int]) -> Iterator[tuple[int, Any]]:
     """Each sample with its item, in any order. For numbers, that is the row's other values."""
     whole = samples.whole
-    if isinstance(whole, Items) and (strings := whole.gathered.strings):
-        at = some if whole is samples else np.searchsorted(whole.rows, samples.rows)[list(some)]
-        return zip(some, map(strings.__getitem__, at), strict=True)
+    if (strings := samples.strings) is not None:
+        return zip(some, Picked(strings, some), strict=True)
     if isinstance(whole, Items) and whole.choice:
         return _read_again(samples, whole.choice, some)
     names = _telling_columns(samples) if len(some) else []

@@ -11,6 +11,7 @@ import numpy as np
 from diversa._core import _memory
 from diversa._core._arrays import Array, concatenated, densify, is_sparse
 from diversa._core._errors import InputError, message
+from diversa._core._spool import Picked
 from diversa.data._reading import Options, Reading, Use, listing, naming, reading_notes
 from diversa.data.meaning._numbers import Batch, NumberPass, use_of
 from diversa.data.tables._table import Table
@@ -43,6 +44,11 @@ class Samples(ABC):
         """Where the samples stand among the table's rows, some of which may be empty or bad."""
 
     @property
+    def strings(self) -> Sequence[str] | None:
+        """The items, if they are strings, without bringing all of them into memory."""
+        return None
+
+    @property
     def embedding(self) -> Provenance | None:
         """What made the rows of numbers, where that is known."""
         return None
@@ -51,6 +57,11 @@ class Samples(ABC):
     def compared_as(self) -> Kind:
         """The kind that a kernel sees. Embedded texts are numbers, for example."""
         return self.kind
+
+    @property
+    def are_strings(self) -> bool:
+        """Whether the values are the ``strings``."""
+        return self.compared_as.is_string and self.embedding is None
 
     @property
     def default_kernel(self) -> str:
@@ -139,7 +150,14 @@ class Taken(Samples):
     def values(self) -> Any:
         if self.options.labeled and self.kind == NUMBERS:  # a matrix of similarities
             return self._from.values[np.ix_(self._indices, self._indices)]
+        if self.are_strings:
+            return list(self.strings or ())
         return picked(self._from.values, self._indices)
+
+    @property
+    def strings(self) -> Sequence[str] | None:
+        strings = self._from.strings
+        return None if strings is None else Picked(strings, self._indices)
 
     @cached_property
     def rows(self) -> Sequence[int]:

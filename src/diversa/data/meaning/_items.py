@@ -282,16 +282,18 @@ class _RowReader:
             key=lambda field: field[0].lower() in ANSWER_NAMES,
         )
         whole = "\n".join(text for text in texts if text is not None)
-        return with_fields(whole, [text or "" for _, text in answer_last])
+        asking = range(sum(name.lower() not in ANSWER_NAMES for name in choice.names))
+        return with_fields(whole, [text or "" for _, text in answer_last], asking)
 
     def _said(self, fields: dict[str, Any]) -> str:
         prompt, turns = self.turns(fields)
         is_listed = self._choice.chat == "turns"
         attached = _chat.attachments(fields.get(self._choice.names[0])) if is_listed else []
         roles = self._roles or _chat.ROLES
-        said = [text for role, text in prompt + turns if role in roles and text.strip()]
-        text = "\n".join(said) if self._roles else _chat.said_by(turns, _chat.ROLES[1:])
-        return with_fields(text, attached + said)
+        said = [(role, text) for role, text in prompt + turns if role in roles and text.strip()]
+        text = _chat.said_by(said, roles) if self._roles else _chat.said_by(turns, _chat.ROLES[1:])
+        asking = (i for i, (role, _) in enumerate(said, len(attached)) if role == "user")
+        return with_fields(text, attached + [text for _, text in said], asking)
 
 
 def _text(cell: Any) -> str:

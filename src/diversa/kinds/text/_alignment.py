@@ -13,9 +13,11 @@ import numpy as np
 from rapidfuzz.distance import OSA
 
 from diversa._core._arrays import Array
+from diversa.kinds._base import ALMOST
 from diversa.kinds.text import _spelling
+from diversa.kinds.text._corpus import PHRASE
 from diversa.kinds.text._differences import differing_runs
-from diversa.kinds.text._phrases import MANY, PHRASE, Phrases
+from diversa.kinds.text._phrases import MANY
 
 _BROKEN = 3
 # What an edit costs, in changed words: a typo or a greeting, and a number, a negation or a mark.
@@ -24,9 +26,11 @@ _SLIP, _WEIGHTY = 0.08, 5
 _SENTENCE = 20
 _FEW_QUESTIONS = 3
 NEGATIONS = frozenset({"no", "not", "t", "never", "cannot", "non", "without"})
-_NUMBER_WORDS = frozenset(
+NUMBER_WORDS = frozenset(
     {"one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "twice", "half"}
+    | {"eleven", "twelve", "fifteen", "twenty", "thirty", "forty", "fifty", "sixty", "hundred"}
 )
+_DIGITS = re.compile(r"\d+")
 _COURTESY = re.compile(r"((hi|hello|hey|please( help)?|thanks|thank you) ?)+")
 _SENTENCE_END = re.compile(r"[.?!][\"')\]]?\s|[\n\u3002]")
 # Straight after a word, and so not as in ``a ? b : c``.
@@ -34,16 +38,14 @@ _QUESTION_END = re.compile(r"[^\s?\u061f]*+[?\u061f]")
 
 
 class Passage:
-    """One text of the ``Phrases``."""
+    """A text, and what the other texts have of it."""
 
-    def __init__(self, phrases: Phrases, number: int) -> None:
-        start, stop = phrases.starts[number : number + 2].tolist()
-        self.text = phrases.texts[number]
-        self.ids = phrases.ids[start : stop - PHRASE + 1]
-        self.words: list[str] = phrases.vocabulary[self.ids].tolist()
+    def __init__(self, text: str, sharing: Array, occurrences: Array = None) -> None:
+        self.text, self.words = text, _spelling.words_of(text)
         #: By its last word, the number of rows that have each phrase.
-        self.sharing = phrases.sharing[start:stop]
-        self.occurrences = phrases.occurrences
+        self.sharing = sharing
+        #: How often each of its words occurs in all the rows.
+        self.occurrences = np.ones(len(self.words), int) if occurrences is None else occurrences
         #: In words of five keystrokes, since a Chinese character says less than a long name does.
         self.length = len(" ".join(self.words)) / 5
 
@@ -114,15 +116,20 @@ class _Span(NamedTuple):
 Edit = tuple[_Span, _Span]
 
 
-def similarity(a: Passage, b: Passage, least: float) -> float:
-    """From 0 to 1. What is under ``least`` is not worked out to the end."""
+def similarity(a: Passage, b: Passage, least: float, *, by_wording: bool = False) -> float:
+    """From 0 to 1. What is under ``least`` is not worked out to the end.
+
+    ``by_wording``, other numbers and marks only keep it from being 1.
+    """
     if not (a.words and b.words):
         return float(_spelling.bare_text(a.text) == _spelling.bare_text(b.text))
     whole, own = max(a.length, b.length, 1), max(a.own_length, b.own_length, 1)
     losses: dict[Edit, float] = {}
     slips: set[Edit] = set()
     loss = 0.0
-    for edit in _edits(a, b):
+    for edit in (edits := _edits(a, b)):
+        if by_wording and _wording(edit[0]) == _wording(edit[1]):
+            continue
         fewer, more = sorted(span.rows_with_it for span in edit)
         # Where one row departs from a template's wording, the template is what was copied.
         is_departure = fewer < MANY <= more
@@ -138,6 +145,10 @@ def similarity(a: Passage, b: Passage, least: float) -> float:
             return 0.0
     changes = list(losses)
     loss += sum(max(_cost(*edit) / _SENTENCE - losses[edit], 0) for edit in _asked(changes))
+    if by_wording:
+        return float(np.clip(1 - _BROKEN * loss, 0, ALMOST if edits or a.marks != b.marks else 1))
+    if 1 - _BROKEN * loss < least - 1e-9:
+        return 0.0
     loss += _WEIGHTY * _changed_marks(a, b, changes, slips) / own
     return max(1 - _BROKEN * loss, 0.0)
 
@@ -148,7 +159,11 @@ def _edits(a: Passage, b: Passage) -> list[Edit]:
 
 
 def _is_number(word: str) -> bool:
-    return word[0].isdigit() or word in _NUMBER_WORDS
+    return word[0].isdigit() or word in NUMBER_WORDS
+
+
+def _wording(span: _Span) -> str:
+    return _DIGITS.sub("", "".join(word for word in span.words if word not in NUMBER_WORDS))
 
 
 def _cost(a: _Span, b: _Span) -> float:
@@ -191,7 +206,7 @@ def _is_typo(a: _Span, b: _Span) -> bool:
     (first,), (second,) = a.words, b.words
     if not (first + second).isalpha() or OSA.distance(first, second, score_cutoff=1) > 1:
         return False
-    rare, common = sorted(s.passage.occurrences[s.passage.ids[s.start]] for s in (a, b))
+    rare, common = sorted(s.passage.occurrences[s.start] for s in (a, b))
     if rare > max(2, common / 10):
         return False  # both are in use
     is_known, letters = common >= MANY * rare, max(len(first), len(second))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from rapidfuzz import fuzz
 from rapidfuzz.distance import Levenshtein
 
 from diversa._core._display import shortened
@@ -31,6 +32,13 @@ def excerpts(first: str, second: str, width: int) -> tuple[str, str]:
         one = _around(first, second, lambda old, _: f"[{shortened(old, width // 2)}]") or one
         other = _around(first, second, lambda _, new: f"[{shortened(new, width // 2)}]") or other
     return shortened(one, width), shortened(other, width)
+
+
+def passage_like(item: str, text: str) -> str:
+    """The part of a far longer text that is most like an item."""
+    item, text = " ".join(item.split()), _whole(text)
+    found = fuzz.partial_ratio_alignment(item, text) if len(text) > 1.25 * len(item) else None
+    return text[found.dest_start : found.dest_end] if found else text
 
 
 def marked_differences(text: str, match: str) -> str:

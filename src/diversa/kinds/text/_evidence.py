@@ -3,20 +3,23 @@
 With a model, a short text is also a copy of one that the model takes for a rewording of it.
 """
 
+from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
-from functools import lru_cache, partial
-from typing import cast
+from functools import cached_property, partial
+from typing import NamedTuple, cast
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from diversa._core._arrays import Array
-from diversa.kinds._base import ALMOST, Confirmation, SearchedRows
-from diversa.kinds._numbers import MODEL_THRESHOLDS, THRESHOLD
-from diversa.kinds.text import _alignment
+from diversa._core._workers import Held, Workers
+from diversa.kinds._base import ALMOST, Confirmation, Leak, SearchedRows
+from diversa.kinds._numbers import model_threshold
+from diversa.kinds.text import _alignment, _containment
 from diversa.kinds.text._alignment import NEGATIONS, Passage
-from diversa.kinds.text._kind import fields_of
-from diversa.kinds.text._phrases import Phrases
-from diversa.kinds.text._spelling import first_spellings
+from diversa.kinds.text._corpus import Block, Corpus, Fetch, Fields, Parts, judged
+from diversa.kinds.text._kind import fields_of, prompt_of
+from diversa.kinds.text._phrases import Counts, Phrases, allowed_edits, phrase_hashes
 
 # One changed word in 30.
 _THRESHOLD = 0.9
@@ -25,63 +28,161 @@ _SOUGHT = 0.8
 # A model's verdict counts up to this many words, which any model takes in at once, and only if the
 # two texts share no passage of this many, which would drown what differs.
 _LONGEST_REWORDED, _PASSAGE = 100, 16
-_PASSAGES_HELD = 4096
+# The bytes of the work that stay in memory. A search for leaks needs little of it at a time.
+_ROOM, _ROOM_AGAINST = 2**29, 2**25
+_CHARACTERS = 0x110000
+
+
+class Model(NamedTuple):
+    """What embedded the rows."""
+
+    threshold: float
+    alike: Callable[[int, int], float]
+    encode: Callable[[list[str]], Array] | None
+
+
+def same_words(rows: SearchedRows) -> "SameWords":
+    return SameWords(
+        Workers(_ROOM_AGAINST if rows.n_others else _ROOM),
+        [Parts.of(cast(Sequence[str], texts)) for texts in rows.strings],
+        rows.groups,
+        Model(model_threshold(rows.model), rows.alike, rows.encode) if rows.is_embedded else None,
+    )
 
 
 class SameWords(Confirmation):
-    def __init__(self, rows: SearchedRows) -> None:
-        texts = [text for _, text in sorted(rows.items(range(rows.n)))]
-        fields, n = list(map(fields_of, texts)), rows.n - (rows.n_others or 0)
-        if rows.n_others and set(map(len, fields[:n])) != set(map(len, fields[n:])):
-            fields = [(text,) for text in texts]  # two layouts, which can only be compared whole
-        threshold = MODEL_THRESHOLDS.get(rows.model_name, THRESHOLD)
-        super().__init__(first_spellings(fields), threshold if rows.is_embedded else _THRESHOLD)
-        self._rows, self._fields = rows, fields
-        # The index has one row of each spelling, and those of the other set first.
-        order, firsts = np.roll(np.arange(rows.n), -n), cast(Array, self.firsts)
-        self._indexed = order[np.sort(np.unique(firsts[order], return_index=True)[1])]
-        self._n_others = rows.n_others and int(np.count_nonzero(self._indexed >= n))
-        places = np.empty(rows.n, int)
-        places[firsts[self._indexed]] = np.arange(len(self._indexed))
-        self._phrases = Phrases([fields[row] for row in self._indexed])
-        self._first_text = self._phrases.first_text[places[firsts]].tolist()
-        self._passage = lru_cache(_PASSAGES_HELD)(partial(Passage, self._phrases))
+    """``sets`` has the rows, and perhaps another set to hold them against."""
+
+    def __init__(
+        self, workers: Workers, sets: list[Parts], groups: Array, model: Model | None = None
+    ) -> None:
+        self._sets, self._model, self._n = sets, model, sum(sets[0].sizes)
+        corpus = self._by_fields = Corpus(workers, sets, fields_of, groups)
+        own, others = np.split(corpus.n_fields, [self._n])
+        if len(others) and set(own.tolist()) != set(others.tolist()):
+            corpus = Corpus(workers, sets, _whole, groups)  # two layouts can only be compared so
+        self._corpus = corpus
+        is_searched = groups >= 0
+        if len(others):  # a far longer row copies none of them
+            is_searched &= corpus.lengths <= 4 * corpus.lengths[self._n :].max()
+        firsts, rows = np.arange(len(groups)), np.flatnonzero(is_searched)
+        firsts[rows] = corpus.first_spellings(rows)
+        super().__init__(firsts, model.threshold if model else _THRESHOLD)
+        # The index has one row of each spelling, and if it can, one of the other set.
+        rows = np.roll(rows, len(others))
+        self._is_indexed = np.zeros(len(groups), bool)
+        self._is_indexed[rows[np.unique(firsts[rows], return_index=True)[1]]] = True
 
     def proposed_from(self, least: float) -> float | None:
-        return least if self._rows.is_embedded else None
+        return least if self._model else None
 
     def candidates(self, least: float) -> Array:
-        return self._indexed[self._phrases.candidates(min(least, _SOUGHT), self._n_others)]
+        least = min(least, _SOUGHT)
+        pairs = self._phrases.candidates(least)
+        side = Fetch(self._corpus, _characters, [self._corpus.blocks], str)
+        are_near = judged("Comparing words", partial(_are_near, least), [side, side], pairs)
+        return pairs[:, np.array(are_near, bool)]
 
-    def similarity(self, row: int, other: int, least: float) -> float:
-        if len(self._fields[row]) != len(self._fields[other]):
-            return 0.0
-        pairs = list(zip(self._fields[row], self._fields[other], strict=True))
-        lowest = ALMOST
-        # An answer is short and tells most rows apart, so it goes first.
-        for field in reversed([i for i, (a, b) in enumerate(pairs) if a != b]):
-            a, b = (self._passage(self._first_text[i] + field) for i in (row, other))
-            lowest = min(lowest, self._rescaled(_alignment.similarity(a, b, min(least, _SOUGHT))))
-            if len(pairs) == 1 and self._rows.is_embedded and _may_be_reworded(a, b):
-                # A model that finds no difference at all between other words has not seen them.
-                cosine = self._rows.alike(row, other)
-                return max(lowest, cosine if cosine < ALMOST else 0.0)
-            if lowest < least - 1e-9:
-                return 0.0
-        return lowest
+    def similarities(self, pairs: Array, least: float) -> list[float]:
+        corpus, model = self._corpus, self._model
+        arguments = [corpus.texts, corpus.blocks, self._phrases.common, self._occurrences]
+        side = Fetch(corpus, partial(_with_counts, corpus.fields), arguments, _passages)
+        judge = partial(_judgement, min(least, _SOUGHT), model is not None)
+        verdicts = judged("Confirming copies", judge, [side, side], pairs)
+        similarities = []
+        for (by_words, may_be_reworded), pair in zip(verdicts, pairs.T.tolist(), strict=True):
+            # A model that finds no difference at all between other words has not seen them.
+            cosine = model.alike(*pair) if model and may_be_reworded else 0.0
+            similarities.append(
+                max(min(self._rescaled(by_words), ALMOST), cosine * (cosine < ALMOST))
+            )
+        return similarities
+
+    def leaks(self, least: float, *, of_prompts: bool) -> list[Leak]:
+        rows, fields = self._by_fields, prompt_of if of_prompts else _unless_answered
+        items = Corpus(rows.workers, self._sets[1:], fields, rows.groups[self._n :])
+        found = _containment.leaks(rows, len(self._sets[0].sizes), items, min(least, _SOUGHT))
+        return [leak._replace(similarity=self._rescaled(leak.similarity)) for leak in found]
+
+    def whole_spans(self, rows: Array) -> Array:
+        return np.column_stack([np.zeros(len(rows), int), self._corpus.characters[rows]])
+
+    def same_prompts(self) -> Array | None:
+        answered = np.flatnonzero(self._corpus.n_fields > 1)
+        if not len(answered):
+            return None
+        firsts = np.arange(self._n)
+        firsts[answered] = self._corpus.first_spellings(answered, with_last=False)
+        return firsts
+
+    @cached_property
+    def _phrases(self) -> Phrases:
+        first_other = self._n if len(self._sets) > 1 else None
+        return Phrases(self._corpus, self._is_indexed, first_other=first_other)
+
+    @cached_property
+    def _occurrences(self) -> list[Held]:
+        return self._phrases.occurrences()
 
     def _rescaled(self, by_words: float) -> float:
         """Near-copies go on the model's scale, so that by default a model only adds copies."""
         scale = (1 - self.threshold) / (1 - _THRESHOLD)
         return 1 - scale * (1 - by_words) if by_words >= _SOUGHT else by_words
 
-    def same_prompts(self) -> Array | None:
-        answered = np.flatnonzero([len(fields) > 1 for fields in self._fields])
-        if not len(answered):
-            return None
-        firsts = np.arange(self._rows.n)
-        firsts[answered] = answered[first_spellings([self._fields[i][:-1] for i in answered])]
-        return firsts
+
+def _whole(text: str) -> tuple[str]:
+    return (text,)
+
+
+def _unless_answered(text: str) -> tuple[str]:
+    return (text if len(fields_of(text)) == 1 else "",)
+
+
+def _characters(rows: list[int], block: Block) -> list[tuple[str]]:
+    """Each row with a character per word, which is what RapidFuzz reads fastest."""
+    codes = ((block.row(row) % _CHARACTERS).astype("<u4").tobytes() for row in rows)
+    return [(some.decode("utf-32-le", "surrogatepass"),) for some in codes]
+
+
+def _are_near(least: float, a: str, b: str) -> bool:
+    allowed = int(allowed_edits(len(a), least))
+    return Levenshtein.distance(a, b, score_cutoff=allowed) <= allowed
+
+
+def _with_counts(
+    fields: Fields,
+    rows: list[int],
+    texts: Sequence[str],
+    block: Block,
+    common: Counts,
+    words: Counts,
+) -> list[tuple[Sequence[str], list[Array], list[Array]]]:
+    found = []
+    for row in rows:
+        own = block.fields(row)
+        sharing = [common.of(phrase_hashes(ids)) for ids in own]
+        found.append((fields(texts[row]), sharing, list(map(words.of, own))))
+    return found
+
+
+def _passages(
+    fields: Sequence[str], sharing: list[Array], occurrences: list[Array]
+) -> list[Passage]:
+    return list(map(Passage, fields, sharing, occurrences))
+
+
+def _judgement(
+    least: float, is_embedded: bool, row: list[Passage], other: list[Passage]
+) -> tuple[float, bool]:
+    """How alike the least alike fields are by their words, and whether a model may say more."""
+    if len(row) != len(other):
+        return 0.0, False
+    lowest = 1.0
+    # An answer is short and tells most rows apart, so it goes first.
+    for a, b in zip(reversed(row), reversed(other), strict=True):
+        if a.text != b.text and lowest >= least - 1e-9:
+            lowest = min(lowest, _alignment.similarity(a, b, least))
+    return lowest, is_embedded and len(row) == 1 and _may_be_reworded(row[0], other[0])
 
 
 def _may_be_reworded(a: Passage, b: Passage) -> bool:

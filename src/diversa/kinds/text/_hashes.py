@@ -3,7 +3,7 @@
 NumPy lets go of the interpreter, so batches of texts run on several threads.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -14,8 +14,8 @@ from diversa.kinds.text._tokens import UNSPACED, compiled
 
 ODD = np.uint64(0x9E3779B97F4A7C15)
 _INVERSE, _ZERO = np.uint64(pow(int(ODD), -1, 2**64)), np.uint64(0)
-# The arrays of this many characters stay in the processor's cache.
-_BATCH = 2**16
+#: The arrays of this many characters stay in the processor's cache.
+BATCH = 2**16
 
 # What a character is to a word. In a script without spaces, each letter is a word.
 _GAP, _LETTER, _ALONE, _COMBINING = range(4)
@@ -32,41 +32,36 @@ _COMPOSING = r"[\p{M}\u1100-\u11ff]"
 _CHARACTERS = np.full(0x110000, _UNKNOWN, np.uint64)
 
 
-def batches(texts: Sequence[str]) -> Iterator[slice]:
-    """Runs of texts that are best hashed together."""
-    start, size = 0, 0
-    for stop, text in enumerate(texts, 1):
-        size += len(text) + 1
-        if size >= _BATCH or stop == len(texts):
-            yield slice(start, stop)
-            start, size = stop, 0
-
-
 class Words:
     """The folded words of some texts. Places count in the folded texts, joined by one character."""
 
     def __init__(self, texts: Sequence[str]) -> None:
-        values, roles = _characters("\n".join(texts))
+        self._codes = _code_points("\n".join(texts))
+        values, roles = _characters(self._codes)
         ends = _ends(texts)
         if roles.max(initial=0) >= _IN_CONTEXT:
             texts, places = list(texts), np.flatnonzero(roles >= _IN_CONTEXT)
             for i in np.unique(np.searchsorted(ends, places, "right")).tolist():
                 texts[i] = folded(texts[i])
-            values, roles = _characters("\n".join(texts))
+            self._codes = _code_points("\n".join(texts))
+            values, roles = _characters(self._codes)
             ends, roles = _ends(texts), roles % _IN_CONTEXT
             values &= ~np.uint64(_IN_CONTEXT)
         self.starts, self.stops = _bounds(roles, values)
         #: The number of the first word of each text, and then that of all words.
         self.firsts = np.append(0, np.searchsorted(self.starts, ends))
         # A polynomial hash (Karp and Rabin): a word's is a difference of running sums, moved back.
-        size = max(len(values) + 1, 4 * _BATCH)
-        self._powers, self._inverses = (_kept_powers if size == 4 * _BATCH else _powers)(size)
+        size = max(len(values) + 1, 4 * BATCH)
+        self._powers, self._inverses = (_kept_powers if size == 4 * BATCH else _powers)(size)
         values *= self._powers[: len(values)]
         self._sums = np.diff(np.cumsum(values, out=values).take(self.stops - 1), prepend=_ZERO)
 
     def ids(self) -> Array:
         """32 bits for each word, which are never all 0."""
         return (mixed(self._sums * self._inverses.take(self.starts)) >> 32).astype(np.uint32) | 1
+
+    def start_with_digits(self) -> Array:
+        return self._codes.take(self.starts) - ord("0") < 10
 
     def letters(self) -> Array:
         """For each text, a hash of its words' letters that knows nothing of the gaps."""
@@ -96,16 +91,19 @@ def _powers(size: int) -> tuple[Array, Array]:
 _kept_powers = cache(_powers)
 
 
-def _characters(text: str) -> tuple[Array, Array]:
+def _code_points(text: str) -> Array:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
+
+
+def _characters(codes: Array) -> tuple[Array, Array]:
     """Each one's entry in the table, and its role with its flags."""
-    codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
     values = _CHARACTERS.take(codes, mode="wrap")
     roles = values.astype(np.uint8)
     if roles.max(initial=0) < _UNKNOWN:
         return values, roles
     for code in np.unique(codes[roles == _UNKNOWN]).tolist():
         _CHARACTERS[code] = _entry(chr(code))
-    return _characters(text)
+    return _characters(codes)
 
 
 def _entry(character: str) -> int:

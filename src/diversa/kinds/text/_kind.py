@@ -27,9 +27,9 @@ class Text(Kind):
         )
 
     def evidence(self, rows: SearchedRows) -> Evidence:
-        from diversa.kinds.text._evidence import SameWords
+        from diversa.kinds.text._evidence import same_words
 
-        return SameWords(rows)
+        return same_words(rows)
 
 
 TEXT = Text()
@@ -37,16 +37,30 @@ TEXT = Text()
 
 class _WithFields(str):
     fields: tuple[str, ...]
+    #: The positions of those that ask: a user's turns, or the columns that are no answers.
+    asking: tuple[int, ...] = ()
 
 
-def with_fields(text: str, fields: Sequence[str]) -> str:
+def with_fields(text: str, fields: Sequence[str], asking: Iterable[int]) -> str:
     """A kernel sees the text, and a copy must match in every field. An answer is the last."""
     if len(fields) < 2:
         return text
     joined = _WithFields(text)
-    joined.fields = tuple(fields)
+    joined.fields, joined.asking = tuple(fields), tuple(asking)
     return joined
 
 
 def fields_of(text: str) -> tuple[str, ...]:
     return text.fields if isinstance(text, _WithFields) else (text,)
+
+
+def prompt_of(text: str) -> tuple[str, ...]:
+    """The fields that make it a leak, whatever its answer."""
+    if isinstance(text, _WithFields) and text.asking:
+        return tuple(text.fields[i] for i in text.asking)
+    return fields_of(text)
+
+
+def searched_text(text: str) -> str:
+    """Followed by the fields that it lacks, such as a system prompt."""
+    return "\n".join([text, *(field for field in fields_of(text) if field not in text)])

@@ -1,167 +1,276 @@
-"""The phrases of a dataset's texts: how many rows share each, and which rows share rare ones.
+"""The phrases of a corpus: how many rows share each, and which rows share rare ones.
 
-A phrase is a run of five words (Broder 1997). All words lie in one array as numbers, with zeros
-after each text, so that a text's first and last words make phrases of their own.
+Each part deals its phrases into buckets by their hash. A bucket then has every row that holds one
+of its phrases, and deals what it finds back to the parts of those rows.
 """
 
-from collections.abc import Sequence
-from functools import cached_property
-from itertools import pairwise
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from rapidfuzz.distance import Levenshtein
-from rapidfuzz.process import cpdist
 
-from diversa._core import _memory, _progress
-from diversa._core._arrays import Array
-from diversa.kinds.text._spelling import spaced_words
+from diversa._core._arrays import Array, pieces, runs_of
+from diversa._core._workers import Held
+from diversa.kinds.text._corpus import PHRASE, Block, Corpus
+from diversa.kinds.text._hashes import ODD, mixed
 
-PHRASE = 5
 #: A phrase that this many different rows have belongs to a template.
 MANY = 5
+#: Typos and greetings cost little, so a text may differ in this many words beyond its share.
+SLIPS = 3
 # One changed word may break all the rare phrases of a text this short.
 _SHORT = 16
 _PARTNERS = 8
-# Typos and greetings cost little, so a short text may differ in this many words beyond its share.
-_SLIPS = 3
-_ODD = np.uint64(0x9E3779B97F4A7C15)
-_CHARACTERS = 0x110000
+# A bucket has about 2 to this power of phrases, and past 256 buckets up to 32 times as many.
+_BUCKET = 19
+# Votes are whole numbers, so that their sums do not depend on the order.
+_VOTE = 2**20
+
+
+class Counts(NamedTuple):
+    """How often some hashes occur. Any other is taken to occur once."""
+
+    hashes: Array
+    counts: Array
+    #: The number of low bits that the hashes have lost.
+    lost: int = 0
+
+    @classmethod
+    def joined(cls, parts: list["Counts"]) -> "Counts":
+        """Of buckets, whose hashes ascend from one to the next."""
+        hashes, counts, lost = zip(*parts, strict=True)
+        return cls(np.concatenate(hashes), np.concatenate(counts), lost[0])
+
+    def of(self, hashes: Array) -> Array:
+        if not len(self.hashes):
+            return np.ones(len(hashes), np.int32)
+        hashes = hashes >> self.lost
+        places = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1)
+        return np.where(self.hashes[places] == hashes, self.counts[places], np.int32(1))
+
+
+class _Layout(NamedTuple):
+    """A sort of values is far faster than one of indices, so a key has a hash and then a row.
+
+    The high bits of the hash are its bucket, and are shifted out.
+    """
+
+    bucket_bits: int
+    row_bits: int
+    #: The first row of each part.
+    bounds: Array
+
+    @classmethod
+    def of(cls, corpus: Corpus, is_indexed: Array) -> "_Layout":
+        bits = max(int(corpus.lengths[is_indexed].sum()).bit_length() - _BUCKET, 0)
+        bits = bits if bits <= 8 else max(8, bits - 5)
+        return cls(bits, max(len(is_indexed).bit_length(), bits), corpus.bounds)
+
+    def dealt(self, hashes: Array, rows: Array) -> list[Array]:
+        buckets = (hashes >> 48).astype(np.uint16) >> (16 - self.bucket_bits)
+        hashes >>= self.row_bits - self.bucket_bits
+        hashes <<= self.row_bits
+        hashes |= rows
+        buckets = buckets.astype(np.min_scalar_type(2**self.bucket_bits - 1))
+        ends = np.cumsum(np.bincount(buckets, minlength=2**self.bucket_bits))
+        return np.split(hashes.take(np.argsort(buckets, kind="stable")), ends[:-1])
+
+
+class _Findings(NamedTuple):
+    """What a bucket tells a part."""
+
+    common: Counts
+    #: Rows, and how many of their phrases another row has too.
+    rows: Array
+    shared: Array
+    #: Pairs, each as one number, and their votes.
+    pairs: Array
+    votes: Array
 
 
 class Phrases:
-    """``rows`` are tuples of fields. No row may be another's respelling."""
+    """Of the rows that ``is_indexed``, no two of which may be the same but for their spelling.
 
-    def __init__(self, rows: Sequence[tuple[str, ...]]) -> None:
-        self.texts = [text for fields in rows for text in fields]
-        _memory.require(
-            12 * sum(map(len, self.texts)),
-            f"indexing the words of {len(rows):,} texts",
-            "Take a part of the rows at a time.",
-        )
-        #: Where each row starts among the texts, and each text among the words.
-        self.first_text = np.cumsum([0, *map(len, rows)])
-        self.ids, self.starts, self.vocabulary = _numbered(self.texts)
-        #: How often each word of the vocabulary occurs.
-        self.occurrences = np.bincount(self.ids)
-        self._bounds = self.starts[self.first_text]
-        row_at = np.repeat(np.arange(len(rows), dtype=np.int32), np.diff(self._bounds))
-        self._phrases = _Holders(_phrase_hashes(self.ids), row_at)
-        #: For each place in ``ids``, the number of rows that have the phrase that ends there.
-        self.sharing = self._phrases.counts
-        self._gapped = _Holders(*_gapped_hashes(self.ids, row_at, self._bounds))
+    Rows vote for earlier ones, or with ``first_other`` for those from that row on.
+    """
 
-    def candidates(self, least: float, n_others: int | None) -> Array:
-        """Pairs of a row and an earlier one that may be ``least`` alike, as two lines.
+    def __init__(
+        self, corpus: Corpus, is_indexed: Array, *, first_other: int | None, common_from: int = MANY
+    ) -> None:
+        self._corpus, self._is_indexed, workers = corpus, is_indexed, corpus.workers
+        self._layout = layout = _Layout.of(corpus, is_indexed)
+        count, masks = 2**layout.bucket_bits, corpus.by_part(is_indexed)
+        deal = partial(_phrases_dealt, layout)
+        buckets = workers.deal(_STAGE, deal, count, corpus.blocks, masks, corpus.bounds[:-1])
+        find = partial(_findings, layout, first_other, common_from)
+        self._findings = workers.deal(_STAGE, find, len(masks), buckets, range(count))
+        #: For each part, the number of rows that have each of its common phrases.
+        self.common = workers.keep(_STAGE, _common, self._findings)
 
-        With ``n_others``, the earlier row is among that many first ones, and the later is not.
-        """
-        n = len(self._bounds) - 1
-        votes = [holders.votes(n_others) for holders in (self._phrases, self._gapped)]
-        later, earlier, weights = map(np.concatenate, zip(*votes, strict=True))
-        pairs, which = np.unique(later.astype(np.int64) * n + earlier, return_inverse=True)
-        later, earlier, weights = *np.divmod(pairs, n), np.bincount(which, weights)
-        lengths = np.diff(self._bounds)
-        allowed = _SLIPS + (1 - least) * lengths[later]
-        fits = np.abs(lengths[later] - lengths[earlier]) <= allowed
-        # Edits that are spread evenly leave this share of a row's phrases whole.
-        shared = np.add.reduceat(self.sharing > 1, self._bounds[:-1], dtype=int)
-        fits &= (shared >= least**PHRASE * lengths - PHRASE * _SLIPS)[later]
-        best = np.flatnonzero(fits)[np.lexsort((-weights[fits], later[fits]))]
-        best = best[np.arange(len(best)) - np.searchsorted(later[best], later[best]) < _PARTNERS]
-        best = best[self._distances(later[best], earlier[best]) <= allowed[best]]
-        return np.array([later[best], earlier[best]])
+    def candidates(self, least: float) -> Array:
+        """Pairs of a row and one that may be ``least`` alike, as two lines."""
+        corpus = self._corpus
+        pick = partial(_partners, self._layout.row_bits, least)
+        arguments = self._findings, corpus.by_part(corpus.lengths), corpus.bounds[:-1]
+        later, earlier = np.hstack(corpus.workers.run(_STAGE, pick, *arguments))
+        lengths = corpus.lengths[later]
+        fits = np.abs(lengths - corpus.lengths[earlier]) <= allowed_edits(lengths, least)
+        later, earlier = later[fits], earlier[fits]
+        is_best = np.arange(len(later)) - np.searchsorted(later, later) < _PARTNERS
+        return np.array([later[is_best], earlier[is_best]])
 
-    def _distances(self, first: Array, second: Array) -> Array:
-        """The number of words to change between the rows of each pair."""
-        if not len(first):
-            return first
-        sides = ([self._as_strings[row] for row in rows.tolist()] for rows in (first, second))
-        return cpdist(*sides, scorer=Levenshtein.distance, score_hint=32, workers=-1)
-
-    @cached_property
-    def _as_strings(self) -> list[str]:
-        """Each row with a character per word, which is what RapidFuzz reads fastest."""
-        codes = (self.ids % _CHARACTERS).astype("<u4").tobytes()
-        whole, bounds = codes.decode("utf-32-le", "surrogatepass"), self._bounds.tolist()
-        return [whole[start:stop] for start, stop in pairwise(bounds)]
-
-
-class _Holders:
-    """The rows that hold each hash. ``rows`` ascend, and have the row of each of ``hashes``."""
-
-    def __init__(self, hashes: Array, rows: Array) -> None:
-        # A sort of values is several times as fast as one of indices, so places go in the low bits.
-        low = np.uint64(2 ** len(hashes).bit_length() - 1)
-        hashes &= ~low
-        hashes |= np.arange(len(hashes), dtype=np.uint64)
-        hashes.sort()
-        is_first = np.append(True, (hashes[1:] ^ hashes[:-1]) > low)[: len(hashes)]
-        is_shared = ~(is_first & np.append(is_first[1:], True))
-        places, is_first = (hashes[is_shared] & low).astype(np.int64), is_first[is_shared]
-        holders = rows[places]
-        is_new = is_first | (holders != np.roll(holders, 1))
-        run = np.cumsum(is_first) - 1
-        sizes = np.bincount(run[is_new])
-        self.counts = np.ones(len(hashes), np.int32)
-        self.counts[places] = sizes[run]
-        self._holders, self._sizes = holders[is_new], sizes
-
-    def votes(self, n_others: int | None) -> tuple[Array, Array, Array]:
-        """Each holder votes for the first holder and the latest before it, the more if few hold it.
-
-        That is two votes a hash, however many rows share it.
-        """
-        holders, sizes = self._holders, self._sizes
-        places = np.arange(len(holders))
-        first = np.repeat(np.cumsum(sizes) - sizes, sizes)
-        latest = places - 1
-        if n_others is not None:
-            is_other = holders < n_others
-            latest = np.where(is_other, -1, np.maximum.accumulate(np.where(is_other, places, -1)))
-        weights = 1 / np.repeat(sizes, sizes)
-        once, twice = latest >= first, latest > first
-        return (
-            np.append(holders[once], holders[twice]),
-            np.append(holders[first[once]], holders[latest[twice]]),
-            np.append(weights[once], weights[twice]),
+    def occurrences(self) -> list[Held]:
+        """For each part, how often the indexed rows of the corpus have each of its words."""
+        corpus, bits = self._corpus, max(self._layout.bucket_bits - 2, 0)
+        workers, masks = corpus.workers, corpus.by_part(self._is_indexed)
+        buckets = workers.deal(_STAGE, partial(_words_dealt, bits), 2**bits, corpus.blocks, masks)
+        return workers.keep(
+            _STAGE, Counts.joined, workers.deal(_STAGE, _totals, len(masks), buckets)
         )
 
 
-def _numbered(texts: list[str]) -> tuple[Array, Array, Array]:
-    """The words' numbers, where each text starts among them, and the word of each number."""
-    padding, spaced = b" ." * (PHRASE - 1), []
-    for i, text in enumerate(texts):
-        spaced.append((spaced_words(text) + padding).lstrip())
-        if i % 2000 == 0:
-            _progress.report("Reading words", i, len(texts))
-    words = pc.ascii_split_whitespace(pa.array([b".", *spaced], pa.large_string()))
-    encoded = words.flatten().dictionary_encode()
-    vocabulary = encoded.dictionary.to_numpy(zero_copy_only=False)
-    return encoded.indices.to_numpy()[1:], words.offsets.to_numpy()[1:] - 1, vocabulary
+_STAGE = "Counting phrases"
 
 
-def _mixed(values: Array) -> Array:
-    values = values.astype(np.uint64) * _ODD
-    values ^= values >> np.uint64(32)
-    return values * _ODD
+def allowed_edits(lengths: Array, least: float) -> Array:
+    """More changed words than this leave no two texts ``least`` alike."""
+    return SLIPS + (1 - least) * lengths
 
 
-def _phrase_hashes(ids: Array) -> Array:
-    words = _mixed(ids)
-    hashes = words.copy()
+def phrase_hashes(ids: Array) -> Array:
+    """Of the phrase that ends at each place."""
+    words = ids.astype(np.uint64)
+    hashes = words * ODD
     for back in range(1, PHRASE):
-        hashes *= _ODD
         hashes[back:] += words[:-back]
+        hashes *= ODD
     return hashes
 
 
-def _gapped_hashes(ids: Array, row_at: Array, bounds: Array) -> tuple[Array, Array]:
-    """For each word of a short row, a hash of the row's other words, and the row."""
-    places = np.flatnonzero((np.diff(bounds) < _SHORT + PHRASE)[row_at] & (ids > 0))
-    rows = row_at[places]
-    terms = _mixed(ids[places].astype(np.int64) * 2 * _SHORT + places - bounds[rows])
-    totals = np.zeros(len(bounds), np.uint64)
+def _indexed(block: Block, is_indexed: Array) -> tuple[Array, Array]:
+    """The words of these rows, and the length of every row among those."""
+    lengths = np.diff(block.bounds)
+    ids = block.ids if is_indexed.all() else block.ids[np.repeat(is_indexed, lengths)]
+    return ids, lengths * is_indexed
+
+
+def _phrases_dealt(layout: _Layout, block: Block, is_indexed: Array, first: int) -> list[Array]:
+    ids, lengths = _indexed(block, is_indexed)
+    rows = np.arange(first, first + len(lengths), dtype=np.uint64)
+    is_short = is_indexed & (lengths < _SHORT + PHRASE)
+    gapped, sizes = _gapped_hashes(*_indexed(block, is_short))
+    hashes = np.concatenate([phrase_hashes(ids), gapped])
+    return layout.dealt(hashes, np.repeat(np.tile(rows, 2), np.append(lengths, sizes)))
+
+
+def _gapped_hashes(ids: Array, lengths: Array) -> tuple[Array, Array]:
+    """For each word of a row, a hash of the row's other words. And how many each row has."""
+    places = np.flatnonzero(ids)
+    rows = np.repeat(np.arange(len(lengths)), lengths)[places]
+    starts = np.cumsum(lengths) - lengths
+    terms = mixed(ids[places].astype(np.int64) * 2 * _SHORT + places - starts[rows])
+    totals = np.zeros(len(lengths), np.uint64)
     np.add.at(totals, rows, terms)
-    return totals[rows] - terms, rows
+    return totals[rows] - terms, np.bincount(rows, minlength=len(lengths))
+
+
+def _findings(
+    layout: _Layout, first_other: int | None, common_from: int, parts: list[Array], bucket: int
+) -> list[_Findings]:
+    keys, bits = np.concatenate(parts), layout.row_bits
+    keys.sort()
+    # Most phrases occur once, and are done with here.
+    is_repeat = np.zeros(len(keys) + 1, bool)
+    np.less(keys[1:] ^ keys[:-1], 1 << bits, out=is_repeat[1:-1])
+    keys = keys.take(np.flatnonzero(is_repeat[1:] | is_repeat[:-1]))
+    starts, times = runs_of(keys)
+    keys = keys.take(starts)
+    _, sizes = runs_of(keys >> bits)
+    is_shared = np.repeat(sizes > 1, sizes)
+    keys, times, sizes = keys[is_shared], times[is_shared], sizes[sizes > 1]
+    holders, holding = (keys & (1 << bits) - 1).astype(int), np.repeat(sizes, sizes)
+    rows, shared = _summed(holders, times)
+    pairs, votes = _votes(holders, sizes, first_other, bits)
+    hashes = (keys >> bits) | np.uint64(bucket << 64 - bits)
+    is_common = np.flatnonzero(holding >= common_from)
+    common = _by_part(layout.bounds, holders[is_common], hashes[is_common], holding[is_common])
+    by_row, by_pair = np.searchsorted(rows, layout.bounds), layout.bounds << bits
+    return [
+        _Findings(Counts(hashes, counts, bits - layout.bucket_bits), *rest)
+        for (hashes, counts), *rest in zip(
+            common,
+            *(pieces(values, by_row) for values in (rows, shared)),
+            *(pieces(values, np.searchsorted(pairs, by_pair)) for values in (pairs, votes)),
+            strict=True,
+        )
+    ]
+
+
+def _votes(holders: Array, sizes: Array, first_other: int | None, bits: int) -> tuple[Array, Array]:
+    """Each holder votes for the first holder and the latest before it, the more if few hold it.
+
+    That is two votes a phrase, however many rows share it. A pair is its two rows in one number.
+    """
+    places, starts = np.arange(len(holders)), np.cumsum(sizes) - sizes
+    first, latest = np.repeat(starts, sizes), places - 1
+    if first_other is not None:
+        is_own = holders < first_other
+        first += np.repeat(np.add.reduceat(is_own, starts, dtype=int), sizes)
+        latest = np.where(is_own, np.repeat(starts + sizes - 1, sizes), -1)
+    once, twice = np.flatnonzero(latest >= first), np.flatnonzero(latest > first)
+    voters, chosen = np.append(once, twice), np.append(first[once], latest[twice])
+    weights = np.repeat(_VOTE // sizes + 1, sizes)
+    return _summed(holders[voters] << bits | holders[chosen], weights[voters])
+
+
+def _summed(keys: Array, values: Array) -> tuple[Array, Array]:
+    """The keys in order, and the sum of each one's values."""
+    order = np.argsort(keys)
+    starts, _ = runs_of(keys := keys.take(order))
+    return keys.take(starts), np.add.reduceat(values.take(order), starts)
+
+
+def _by_part(bounds: Array, rows: Array, hashes: Array, counts: Array) -> list[tuple[Array, Array]]:
+    """For each part, the hashes that its rows have, once each."""
+    parts = (np.searchsorted(bounds, rows, "right") - 1).astype(np.min_scalar_type(len(bounds)))
+    firsts, _ = runs_of(hashes + parts)
+    order = firsts[np.argsort(parts[firsts], kind="stable")]
+    cuts = np.searchsorted(parts[order], np.arange(len(bounds)))
+    return list(zip(pieces(hashes[order], cuts), pieces(counts[order].astype("i4"), cuts)))  # noqa: B905
+
+
+def _common(findings: list[_Findings]) -> Counts:
+    return Counts.joined([found.common for found in findings])
+
+
+def _partners(
+    bits: int, least: float, findings: list[_Findings], lengths: Array, first: int
+) -> Array:
+    """By row, and then from the most votes down."""
+    rows, shared, pairs, votes = map(np.concatenate, list(zip(*findings, strict=True))[1:])
+    # Edits that are spread evenly leave this share of a row's phrases whole.
+    needed = least**PHRASE * lengths - PHRASE * SLIPS
+    may_be_copy = np.bincount(rows - first, shared, len(lengths)) >= needed
+    is_wanted = may_be_copy[(pairs >> bits) - first]
+    pairs, votes = _summed(pairs[is_wanted], votes[is_wanted])
+    pairs = pairs[np.lexsort((-votes, pairs >> bits))]
+    later = pairs >> bits
+    # Some of these will turn out to be of another length.
+    pairs = pairs[np.arange(len(later)) - np.searchsorted(later, later) < 4 * _PARTNERS]
+    return np.array([pairs >> bits, pairs & (1 << bits) - 1])
+
+
+def _words_dealt(bits: int, block: Block, is_indexed: Array) -> list[Counts]:
+    ids = np.sort(_indexed(block, is_indexed)[0])
+    starts, counts = runs_of(ids)
+    ids, counts = ids.take(starts), counts.astype(np.int32)
+    cuts = np.searchsorted(ids, np.arange(2**bits + 1) << 32 - bits)
+    return list(map(Counts, pieces(ids, cuts), pieces(counts, cuts)))
+
+
+def _totals(parts: list[Counts]) -> list[Counts]:
+    ids, counts, _ = Counts.joined(parts)
+    which = np.unique(ids, return_inverse=True)[1]
+    totals = np.bincount(which, counts).clip(max=2**31 - 1).astype(np.int32)[which]
+    cuts = np.cumsum([0, *(len(part.hashes) for part in parts)])
+    return list(map(Counts, pieces(ids, cuts), pieces(totals, cuts)))

@@ -2,15 +2,10 @@
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Sequence
 
-import numpy as np
-
-from diversa._core._arrays import Array
 from diversa.kinds.text._tokens import SPACED_WORD, UNSPACED, compiled
 
-_WORD = rf"({SPACED_WORD}|[[{UNSPACED}]&&[\p{{L}}\p{{N}}]]\p{{M}}*)"
+_WORD = rf"({SPACED_WORD}|[[{UNSPACED}]&&[\p{{L}}\p{{N}}]][\p{{M}}\u200c\u200d]*)"
 _ASCII_WORD = re.compile(r"(\w+)")
 _ONLY_WORDS = bytes(c if _ASCII_WORD.match(chr(c)) else ord(" ") for c in range(256))
 _RAISED = re.compile("[\u2070-\u207f\xb2\xb3\xb9]+")
@@ -43,17 +38,18 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
-def spaced_words(text: str) -> bytes:
-    """The folded words in UTF-8, with only spaces between them."""
+def words_of(text: str) -> list[str]:
+    """The folded words."""
     text = folded(text)
     if text.isascii():
-        return text.encode().translate(_ONLY_WORDS)
-    return " ".join(compiled(_WORD).findall(text)).encode()
+        return text.encode().translate(_ONLY_WORDS).decode().split()
+    words: list[str] = compiled(_WORD).findall(text)
+    return words
 
 
 def gaps(text: str) -> list[str]:
     """What stands before each word of a folded text, and after the last."""
-    return _split(text)[::2]
+    return gaps_and_words(text)[::2]
 
 
 def marks(text: str) -> list[str]:
@@ -73,29 +69,14 @@ def bare_text(text: str) -> str:
     return "".join(_marked(text)) or "".join(text.split())
 
 
-def first_spellings(rows: Sequence[tuple[str, ...]]) -> Array:
-    """For each row, the first whose fields have the same bare texts."""
-    identical: dict[tuple[str, ...], int] = {}
-    firsts = np.array([identical.setdefault(fields, i) for i, fields in enumerate(rows)])
-    # Marks are slow to find, and matter only between rows that have the same letters.
-    by_letters = defaultdict(list)
-    for fields, i in identical.items():
-        by_letters[hash(tuple(spaced_words(text).replace(b" ", b"") for text in fields))].append(i)
-    respelled = np.arange(len(rows))
-    for alike in (group for group in by_letters.values() if len(group) > 1):
-        seen: dict[tuple[str, ...], int] = {}
-        respelled[alike] = [seen.setdefault(tuple(map(bare_text, rows[i])), i) for i in alike]
-    return respelled[firsts]
-
-
-def _split(text: str) -> list[str]:
+def gaps_and_words(text: str) -> list[str]:
     """Gaps and words by turns, with a gap at each end."""
     pieces: list[str] = (_ASCII_WORD if text.isascii() else compiled(_WORD)).split(text)
     return pieces
 
 
 def _marked(text: str) -> list[str]:
-    pieces = _split(compiled(_PUNCTUATION).sub(" ", text))
+    pieces = gaps_and_words(compiled(_PUNCTUATION).sub(" ", text))
     pieces[::2] = ["".join(gap.split()) for gap in pieces[::2]]
     for i in range(2, len(pieces) - 1, 2):
         if not pieces[i] and pieces[i - 1][-1].isdigit() and pieces[i + 1][0].isdigit():

@@ -1,0 +1,82 @@
+"""Map and reduce over the parts of a dataset: here on threads, and in ``diversa.dask`` on Dask.
+
+Work that is written for ``Workers`` gives the same result on both, and needs no more memory than
+a few parts take.
+"""
+
+import pickle
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from diversa._core import _threads
+from diversa._core._spool import Spool
+
+Work = Callable[..., Any]
+
+
+class Held:
+    """Stands for a value that the workers keep."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def get(self) -> Any:
+        return self.value
+
+
+class Workers:
+    """Each method calls ``work`` as ``map`` would. An argument may be ``Held``, or a list of those.
+
+    Results stay in memory until they take ``room`` bytes, and later ones go to a temporary file.
+    """
+
+    def __init__(self, room: int = 0) -> None:
+        self._room, self._spool = room, Spool()
+
+    def run(self, stage: str, work: Work, *arguments: Iterable[Any]) -> list[Any]:
+        """The results themselves."""
+        calls = list(zip(*arguments, strict=True))
+        return _threads.for_each(
+            lambda call: work(*map(_value, call)), calls, threaded=True, stage=stage
+        )
+
+    def keep(self, stage: str, work: Work, *arguments: Iterable[Any]) -> list[Held]:
+        return self.run(stage, lambda *values: self._held(work(*values)), *arguments)
+
+    def deal(
+        self, stage: str, work: Work, count: int, *arguments: Iterable[Any]
+    ) -> list[list[Held]]:
+        """``work`` returns ``count`` pieces. Here are the first pieces, then the second ones."""
+        dealt = self.run(stage, lambda *values: list(map(self._held, work(*values))), *arguments)
+        return [[pieces[i] for pieces in dealt] for i in range(count)]
+
+    def _held(self, value: Any) -> Held:
+        if self._room > 0:
+            buffers: list[pickle.PickleBuffer] = []
+            size = len(pickle.dumps(value, 5, buffer_callback=buffers.append))
+            self._room -= size + sum(memoryview(buffer).nbytes for buffer in buffers)
+            return Held(value)
+        content = pickle.dumps(value, 5)
+        start = self._spool.write(content)
+        return _Spilled((self._spool, start, start + len(content)))
+
+
+class _Spilled(Held):
+    def get(self) -> Any:
+        spool, start, stop = self.value
+        return pickle.loads(spool.read(start, stop))
+
+
+def is_held(argument: Any) -> bool:
+    """Whether it is ``Held``, or a list of those."""
+    return isinstance(argument[0] if isinstance(argument, list) and argument else argument, Held)
+
+
+def resolved(argument: Any, value_of: Callable[[Held], Any]) -> Any:
+    if not is_held(argument):
+        return argument
+    return list(map(value_of, argument)) if isinstance(argument, list) else value_of(argument)
+
+
+def _value(argument: Any) -> Any:
+    return resolved(argument, lambda held: held.get())

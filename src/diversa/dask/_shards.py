@@ -1,0 +1,253 @@
+"""A dataset whose shards stay with the workers. This process has a few numbers for each row."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from diversa._core import _checks
+from diversa._core._arrays import Array, pieces
+from diversa._core._errors import InputError, message
+from diversa._core._spool import Picked
+from diversa.curate.duplicates._other_set import is_empty, with_items
+from diversa.dask._cluster import workers_for
+from diversa.data._files import Files
+from diversa.data._locations import absolute, sources_of
+from diversa.data._reading import Options, name_of
+from diversa.data.dataset._binding import Bound, bind, opened_for
+from diversa.data.dataset._dataset import Dataset, opened, view_of
+from diversa.data.dataset._originals import texts_of
+from diversa.data.dataset._view import Account, View
+from diversa.embed._encoder import Provenance, check_one_model
+from diversa.kernels._samples import joinable
+from diversa.kinds._base import Kind
+from diversa.kinds._registry import kind_of
+
+_STAGE = "Reading the shards"
+
+
+class Wanted(NamedTuple):
+    """How a set is to be read."""
+
+    #: The columns with a value for each row, by the arguments that name them.
+    per_row: dict[str, str]
+    #: For a set to hold rows against: the columns of those, and whether they are compared too.
+    beside: tuple[Sequence[str], bool] | None = None
+
+
+class _Shard(NamedTuple):
+    #: None for an array or a list.
+    data: Dataset | None
+    values: Any
+    facts: "_Facts"
+
+
+class _Facts(NamedTuple):
+    kind: Kind | None = None
+    #: Where its samples stand among its rows, and the number of those.
+    rows: Sequence[int] = ()
+    total: int = 0
+    columns: Sequence[str] = ()
+    model: Provenance | None = None
+    per_row: dict[str, list[Any]] | None = None
+    account: Account | None = None
+
+
+class Shards:
+    """Shards without rows are in ``paths``, and nowhere else."""
+
+    def __init__(self, source: Any, options: Options, wanted: Wanted, client: Any) -> None:
+        self.name, self.paths, options, sources = _sources(source, options)
+        self._names = list(map(name_of, self.paths)) or [f"shard {i}" for i in range(len(sources))]
+        self.workers, sources = workers_for(client, sources)
+        # As on one machine, the first shard with rows settles the columns.
+        settle = partial(_settled, options, wanted)
+        calls = zip(self._names, sources, strict=True)
+        found = (self.workers.run(_STAGE, settle, [name], [one])[0] for name, one in calls)
+        options = next(filter(None, found), options)
+        self._all = self.workers.keep(
+            _STAGE, partial(_opened, options, wanted), self._names, sources
+        )
+        facts: list[_Facts] = self.workers.run(_STAGE, attrgetter("facts"), self._all)
+        self._filled = [i for i, shard in enumerate(facts) if len(shard.rows)]
+        self._held = [self._all[i] for i in self._filled]
+        self._facts = [facts[i] for i in self._filled]
+        self.names = [self._names[i] for i in self._filled]
+        self.values = self.workers.keep(_STAGE, attrgetter("values"), self._held)
+        self.sizes = [len(shard.rows) for shard in self._facts]
+        #: The first sample of each shard, and then the number of samples.
+        self.bounds = np.cumsum([0, *self.sizes])
+        starts = np.cumsum([0, *(shard.total for shard in self._facts)])
+        #: Where each sample stands among the rows of all the files, and the number of those.
+        self.rows = np.concatenate(
+            [np.empty(0, int), *(np.add(f.rows, starts[i]) for i, f in enumerate(self._facts))]
+        )
+        self.total = int(starts[-1])
+
+    @property
+    def kind(self) -> Kind:
+        return self._common("kind", "holds another kind of samples than")  # type: ignore[no-any-return]
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return self._facts[0].columns
+
+    @property
+    def models(self) -> list[tuple[str, Provenance]]:
+        models = [
+            (name, f.model) for name, f in zip(self.names, self._facts, strict=True) if f.model
+        ]
+        check_one_model(models)
+        return models
+
+    def per_row(self, name: str) -> list[Any] | None:
+        """The values of an argument, such as ``labels``, if all the shards have them."""
+        parts = [(shard.per_row or {}).get(name) for shard in self._facts]
+        return None if None in parts else [value for part in parts for value in part or ()]
+
+    def account(self) -> Account:
+        accounts = [shard.account for shard in self._facts if shard.account]
+        notes = list(dict.fromkeys(note for account in accounts for note in account.notes))
+        kinds = accounts[0].facts["skipped"]
+        skipped = {why: sum(account.facts["skipped"][why] for account in accounts) for why in kinds}
+        return Account(notes, accounts[0].facts | {"skipped": skipped})
+
+    def by_shard(self, samples: Array) -> list[Array]:
+        """These ascending samples, by their numbers in each shard."""
+        own = pieces(samples, np.searchsorted(samples, self.bounds))
+        return [some - first for some, first in zip(own, self.bounds, strict=False)]
+
+    def shown(self, samples: Sequence[int]) -> list[str]:
+        """The text of each, or else its place."""
+        wanted, which = np.unique(np.array(samples, int), return_inverse=True)
+        parts = self.workers.run(_STAGE, _shown, self.names, self._held, self.by_shard(wanted))
+        return list(Picked([text for part in parts for text in part], which.tolist()))
+
+    def write(self, keep: Array, outputs: Sequence[str]) -> list[str]:
+        """A shard for each of ``paths``, with its samples that are in ``keep``. Returns notes."""
+        kept = dict(zip(self._filled, self.by_shard(keep), strict=True))
+        rows = [kept.get(i, keep[:0]) for i in range(len(outputs))]
+        notes = self.workers.run("Writing the shards", _written, self._all, rows, outputs)
+        return list(dict.fromkeys(note for some in notes for note in some))
+
+    def _common(self, field: str, differs: str) -> Any:
+        first = getattr(self._facts[0], field)
+        for name, shard in zip(self.names, self._facts, strict=True):
+            if getattr(shard, field) != first:
+                raise InputError(f"{name} {differs} {self.names[0]}. Pass shards of one dataset.")
+        return first
+
+
+def _sources(source: Any, options: Options) -> tuple[str, list[str], Options, list[Any]]:
+    """The set's name, any paths, how to read those, and a source for each shard."""
+    if hasattr(source, "rechunk"):
+        source = source.rechunk(dict.fromkeys(range(1, source.ndim), -1))
+    if hasattr(source, "to_delayed"):
+        blocks = source.to_delayed()
+        return "the data", [], options, blocks if isinstance(blocks, list) else list(blocks.flat)
+    if not isinstance(source, Dataset):
+        shards = list(source) if isinstance(source, list | tuple) else [source]
+        if not (shards and all(isinstance(shard, str | os.PathLike) for shard in shards)):
+            return "the data", [], options, shards
+        source = Dataset(View.of(Files(sources_of(shards)), options))
+    view = view_of(source)
+    if not view.is_whole or view.options.embeddings:
+        raise InputError(
+            "workers read whole files, and embed nothing. Write the rows or their embeddings to "
+            "files first, and pass those."
+        )
+    if not all(isinstance(path, str) and path != "-" for path in view.files.paths):
+        raise InputError(
+            "workers cannot read standard input, or a table in memory. "
+            "Pass files that they can open."
+        )
+    paths = list(map(absolute, view.files.paths))  # a worker's folder may be another
+    return view.files.name, paths, view.options, paths
+
+
+def _dataset(options: Options, source: Any) -> Dataset | None:
+    """None for an array or a list."""
+    if not (isinstance(source, str) or hasattr(source, "columns")):
+        return None
+    return Dataset(View.of(view_of(opened(source)).files, options))
+
+
+def _settled(options: Options, wanted: Wanted, name: str, source: Any) -> Options | None:
+    """With the kind and the columns that this shard's first rows show. None if it has no rows."""
+    data = _dataset(options, source)
+    if data is None:
+        return None if is_empty(source) else options
+    if is_empty(data):
+        return None
+    if wanted.beside:
+        used, within = wanted.beside
+        data = with_items(data, used, within=within)
+    view = view_of(opened_for(data, every_text=True, **_named(data, wanted)))
+    choice = view.contents.choice(view.options)
+    if choice is None:
+        return replace(
+            view.options, columns=tuple(view.samples().use.used) or options.columns, kind=view.kind
+        )
+    is_named = not (choice.chat or view.contents.table.first.kind)
+    return replace(
+        view.options, kind=choice.kind, columns=tuple(choice.names) if is_named else options.columns
+    )
+
+
+def _named(data: Dataset, wanted: Wanted) -> dict[str, Any]:
+    """Another set need not have the rows' groups."""
+    shown = view_of(data).contents.table.first.shown
+    return {key: name for key, name in wanted.per_row.items() if not wanted.beside or name in shown}
+
+
+def _opened(options: Options, wanted: Wanted, name: str, source: Any) -> _Shard:
+    data = _dataset(options, source)
+    if is_empty(source if data is None else data):
+        return _Shard(data, None, _Facts())
+    if data is None:
+        if wanted.per_row and not wanted.beside:
+            raise InputError(f"{name} has no named columns. Pass files or a DataFrame.")
+        with _checks.about(name):
+            values = joinable(source, scalars=True)
+        size = len(values) if isinstance(values, list) else values.shape[0]
+        return _Shard(None, values, _Facts(kind_of(values), range(size), size))
+    call = bind(data, **_named(data, wanted))
+    return _of_call(call, name, is_file=isinstance(source, str))
+
+
+def _of_call(call: Bound, name: str, *, is_file: bool) -> _Shard:
+    samples = call.samples
+    assert samples is not None
+    values = samples.strings if samples.are_strings else samples.values
+    if not is_file and len(samples.rows) < samples.total:
+        raise InputError(
+            f"{name} has empty rows, which would shift the others. " + message("Remove them.")
+        )
+    per_row = {key: list(getattr(call, key)) for key in call.arguments}
+    account = view_of(call.data).account()
+    facts = _Facts(
+        samples.kind,
+        samples.rows,
+        samples.total,
+        samples.use.used,
+        samples.embedding,
+        per_row,
+        account,
+    )
+    return _Shard(call.data, values, facts)
+
+
+def _shown(name: str, shard: _Shard, rows: Array) -> list[str]:
+    assert shard.data is not None
+    samples = view_of(shard.data).samples()
+    texts = texts_of(samples, rows.tolist())
+    return [texts.get(row) or f"{name}: {samples.name_of(row)}" for row in rows.tolist()]
+
+
+def _written(shard: _Shard, rows: Array, path: str) -> list[str]:
+    assert shard.data is not None
+    return shard.data.take(rows).write(path)

@@ -40,6 +40,18 @@ def rng():
     return np.random.default_rng(0)
 
 
+@pytest.fixture(params=["whole", "in parts"])
+def in_parts(request, monkeypatch):
+    """As it is, and with a few texts handled like a large corpus: in many parts, and on disk."""
+    if request.param == "in parts":
+        monkeypatch.setattr("diversa._core._spool.HELD_CHARACTERS", 500)
+        monkeypatch.setattr("diversa.kinds.text._corpus._PART", 4000)
+        monkeypatch.setattr("diversa.kinds.text._corpus._JUDGED_TOGETHER", 2000)
+        monkeypatch.setattr("diversa.kinds.text._phrases._BUCKET", 11)
+        monkeypatch.setattr("diversa.kinds.text._evidence._ROOM", 0)
+        monkeypatch.setattr("diversa.kinds.text._evidence._ROOM_AGAINST", 0)
+
+
 @pytest.fixture(scope="session")
 def oracle():
     """The cosine Vendi score straight from its definition, by singular values."""

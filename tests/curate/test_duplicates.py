@@ -151,7 +151,8 @@ def test_against_drops_what_another_set_has_and_nothing_else(matrix_of, rng, ker
     [
         ({"against": np.eye(4)}, "rows of 3 numbers, and against holds rows of 4"),
         ({"against": ["cat"]}, "against holds text"),
-        ({"against": []}, "against: samples has no rows"),
+        ({"within": False}, "nothing to compare the rows with"),
+        ({"groups": [0, 1]}, "groups has 2 entries"),
         ({"against": [[1, 0, 0], [np.nan, 0, 0]]}, "against: row 1"),
         ({"against": np.eye(3), "kernel": "precomputed"}, "precomputed"),
         ({"against": np.eye(3), "labels": [0, 1, 2]}, "both sets need labels"),

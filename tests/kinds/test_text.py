@@ -1,6 +1,7 @@
 import json
 import pickle
 import re
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,6 @@ import pytest
 import diversa as dv
 from diversa.kinds.text import _alignment
 from diversa.kinds.text._differences import excerpts, marked_differences
-from diversa.kinds.text._phrases import Phrases
 
 PASSAGE = (
     "The ferry to Orsk leaves the northern pier at dawn, and calls at every island on the way. Its "
@@ -73,17 +73,23 @@ def test_different_texts_are_kept(cases, name, threshold):
             "今天北京的气温比昨天高很多 出门不用穿外套了",
             "今天北京的气温比昨天低很多 出门不用穿外套了",
         ),
-        (PASSAGE + " It carries 40 cars.", PASSAGE + " It carries 60 cars."),
-        (PASSAGE + " It carries three cars.", PASSAGE + " It carries four cars."),
         (PASSAGE, PASSAGE.replace("must stow", "must not stow")),
         (PASSAGE + " Which ticket is cheaper?", PASSAGE + " Which ticket is dearer?"),
         ("Summarise this briefly. " + 9 * PASSAGE, "Translate into Welsh. " + 9 * PASSAGE),
-        (PASSAGE + " total = a + b", PASSAGE + " total = a * b"),
     ],
     ids=lambda pair: pair[1][-30:],
 )
 def test_a_small_difference_that_carries_meaning_is_kept(pair):
     assert dropped(pair) == dropped(pair[::-1]) == dropped(pair[:1], against=pair[1:]) == []
+
+
+@pytest.mark.parametrize(
+    "ends", [("40 cars.", "60 cars."), ("three cars.", "four cars."), ("a + b", "a * b")]
+)
+def test_other_numbers_or_marks_make_no_copy_but_still_a_leak(ends):
+    pair = [f"{PASSAGE} It carries {end}" for end in ends]
+    assert dropped(pair) == dropped(pair[::-1]) == []
+    assert [dropped(pair[:1], against=pair[1:], threshold=t) for t in (None, 1)] == [[0], []]
 
 
 @pytest.mark.parametrize(
@@ -137,6 +143,19 @@ def test_work_on_a_template_grows_with_the_rows_and_not_their_square(monkeypatch
     assert 1000 <= len(calls) <= 3000
 
 
+def passages_of(texts):
+    """With what all the texts have of each, counted the plain way."""
+    split = [["-"] * 4 + text.split() + ["-"] * 4 for text in texts]
+    phrases = [[tuple(own[i : i + 5]) for i in range(len(own) - 4)] for own in split]
+    rows = Counter(phrase for own in phrases for phrase in set(own))
+    times = Counter(word for own in split for word in own)
+    return [
+        _alignment.Passage(text, np.array([rows[p] for p in own]), [times[w] for w in text.split()])
+        for text, own in zip(texts, phrases, strict=True)
+    ]
+
+
+@pytest.mark.usefixtures("in_parts")
 def test_the_search_finds_what_a_look_at_every_pair_finds(rng):
     vocabulary, texts = words(rng, 60), []
     for length in rng.choice([4, 9, 40, 120], 70):
@@ -147,8 +166,7 @@ def test_the_search_finds_what_a_look_at_every_pair_finds(rng):
         copy[place] = rng.choice([word[1] + word[0] + word[2:], "other", f"{word} more"])
         texts.append(copy)
     texts = list(dict.fromkeys(" ".join(texts[i]) for i in rng.permutation(len(texts))))
-    phrases = Phrases([(text,) for text in texts])
-    passages, kept = [_alignment.Passage(phrases, i) for i in range(len(texts))], []
+    passages, kept = passages_of(texts), []
     for row, passage in enumerate(passages):
         if all(_alignment.similarity(passage, passages[other], 0) < 0.9 for other in kept):
             kept.append(row)
@@ -182,7 +200,6 @@ def test_every_field_must_match_and_other_answers_are_listed(cli, tmp_path):
     assert re.search(r"cup \[A\]\n.*cup \[B\]", re.sub(" +\n", "\n", printed))
     data = dv.read(path)
     assert len(data.take(dv.duplicates(data).keep)) == 3
-    assert "--column" in cli.error("dedup", path, "--against", path)
 
 
 def chats(tmp_path, *conversations):

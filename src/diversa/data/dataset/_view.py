@@ -197,8 +197,6 @@ class View:
         """Whether it has all the rows of its files, as they stand there."""
         return self.embedded is None and self.taken is None
 
-    has_rows = True
-
     @property
     def paths(self) -> list[str]:
         """The local files that it is read from, which no output may replace."""

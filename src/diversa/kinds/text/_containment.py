@@ -41,9 +41,10 @@ _WORDING, _OWN, _RARE, _USELESS = range(4)
 # With this many phrases of its own wording, an item is the same whatever its numbers.
 _FEWEST_WORDINGS = 4
 _MOST_HOLDERS = 64
-# Chance puts a short item anywhere. So in words of five keystrokes, one under the first length must
-# be whole sentences, and one under the second a whole prompt, of at least so many words.
-_ANYWHERE, _SENTENCES, _FEWEST_WORDS = 13, 5, 3
+# Chance puts a short item anywhere. In words of five keystrokes: under the first length it must end
+# a sentence, under the second it must also start one, and under the third be a whole prompt.
+_ANYWHERE, _ENDING, _SENTENCES = 10, 8, 5
+_FEWEST_WORDS = 3
 _BOUNDARY = re.compile(r"[.?!:\n\"\u3002\u061f]")
 _PLACES_TRIED = 8
 
@@ -242,13 +243,18 @@ def _contained(least: float, row: _Row, item: _Item) -> tuple[float, int, int] |
     found = []
     for number, field in enumerate(item.fields):
         runs = [run for start in _starts(row, field) if (run := _aligned(row, field, start, least))]
-        if number == 0 and field.length < _ANYWHERE:
-            runs = [run for run in runs if all(map(_BOUNDARY.search, row.gaps_around(*run)))]
+        if number == 0:
+            runs = [run for run in runs if _is_beyond_chance(field.length, *row.gaps_around(*run))]
         alike = [(_similarity(row, field, run, least, item.any_numbers), run) for run in runs]
         found.append(max(alike, key=lambda pair: pair[0], default=(0.0, (0, 0))))
         if found[-1][0] < least - 1e-9:
             return None
     return min(value for value, _ in found), *_span(row, item.fields[0], found[0][1])
+
+
+def _is_beyond_chance(length: float, before: str, after: str) -> bool:
+    has_start = length >= _ENDING or _BOUNDARY.search(before)
+    return length >= _ANYWHERE or bool(has_start and _BOUNDARY.search(after))
 
 
 def _as_whole_prompt(row: _Row, item: _Item) -> tuple[float, int, int] | None:
@@ -282,14 +288,23 @@ def _aligned(row: _Row, field: Passage, start: int, least: float) -> tuple[int, 
     if row.words[max(start, 0) : start + size] == field.words:
         return max(start, 0), start + size
     slack = int(allowed_edits(size, least))
-    left = max(start - slack, 0)
-    edits = Levenshtein.editops(field.words, row.words[left : start + size + slack], score_hint=32)
-    # One word may match by chance, so the ends are set by the outermost runs of three.
+    left, right = max(start - slack, 0), start + size + slack
+    edits = Levenshtein.editops(field.words, row.words[left:right], score_hint=32)
+    # One word may match by chance, so the ends are sought from the outermost runs of three.
     same = [run for run in edits.as_matching_blocks() if run.size >= 3]
     if not same:
         return None
     first, last = same[0], same[-1]
-    return max(left + first.b - first.a, 0), min(left + last.b + size - last.a, len(row.words))
+    start, stop = left + first.b, left + last.b + last.size
+    before = _reach(field.words[: first.a][::-1], row.words[left:start][::-1])
+    return start - before, stop + _reach(field.words[last.a + last.size :], row.words[stop:right])
+
+
+def _reach(wanted: list[str], words: list[str]) -> int:
+    """How many of these first words come closest to the wanted ones."""
+    size = min(len(wanted), len(words))
+    sizes = range(max(size - PHRASE, 0), min(size + PHRASE, len(words)) + 1)
+    return min(sizes, key=lambda n: (Levenshtein.distance(wanted, words[:n]), abs(n - size)))
 
 
 def _similarity(

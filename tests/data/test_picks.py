@@ -328,7 +328,7 @@ def test_images_are_copied_with_their_subfolders_or_listed():
         ("in.csv", "in.csv", "is one of the inputs"),
         ("in.csv", "link.csv", "is one of the inputs"),
         ("in.csv", "gone/out.csv", "its folder does not exist"),
-        ("in.csv", "wild", "is not a file"),
+        ("in.csv", "wild", "holds other files, such as cat"),
         ("in.csv in.npy", "out.csv", "in.npy is npy, but in.csv is CSV"),
         ("pets", "wild", "is not an empty folder"),
         ("pets", "pets/best", "lies inside the input pets"),

@@ -4,14 +4,15 @@ import codecs
 import io
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from typing import IO
 
 from diversa._core._errors import InputError, message
 
 LONGEST_LINE = 2**26
 MARK = "\N{ZERO WIDTH NO-BREAK SPACE}"
-_FIRST_BLOCK = 2**16
+_FIRST_BLOCK, _COPIED_BLOCK = 2**16, 2**18
 # Below this confidence, the detector often takes Windows-1252 for something else.
 _SURE = 0.1
 
@@ -47,20 +48,34 @@ class Decoded:
         """Each line with its number, and without its end."""
         return enumerate((line for block in self.blocks() for line in split_lines(block)), 1)
 
-    def blocks(self, size: int = _FIRST_BLOCK, *, verbatim: bool = False) -> Iterator[str]:
-        """Whole lines. Unless ``verbatim``, each ends in a line feed, whatever the file has."""
-        ends = io.IncrementalNewlineDecoder(None, translate=not verbatim)
-        unfinished: list[str] = []
+    def blocks(self, size: int = _FIRST_BLOCK) -> Iterator[str]:
+        """Whole lines. Each ends in a line feed, whatever the file has."""
+        ends = io.IncrementalNewlineDecoder(None, translate=True)
+        unfinished, length = list[str](), 0
         for piece in map(ends.decode, self.pieces(size)):
-            cut = max(piece.rfind("\n"), piece.rfind("\r")) + 1
-            if cut:
+            if cut := piece.rfind("\n") + 1:
                 yield "".join([*unfinished, piece[:cut]])
-                unfinished = []
+                unfinished, length = [], 0
             unfinished.append(piece[cut:])
-            if sum(map(len, unfinished)) > LONGEST_LINE:
+            if (length := length + len(piece) - cut) > LONGEST_LINE:
                 raise InputError(f"it has a line of over {LONGEST_LINE:,} characters. Split it.")
         if last := "".join([*unfinished, ends.decode("", final=True)]):
-            yield last if verbatim or last.endswith("\n") else last + "\n"
+            yield last if last.endswith("\n") else last + "\n"
+
+    def utf8_lines(self, encoding: str | None) -> Iterator[bytes]:
+        """Each line with its own end, to be copied. ``encoding`` is what an earlier pass found."""
+        # A BytesIO finds line feeds several times as fast as splitlines.
+        return chain.from_iterable(
+            block.splitlines(keepends=True) if b"\r" in block else io.BytesIO(block)
+            for block in _whole_lines(self._utf8_pieces(encoding))
+        )
+
+    def _utf8_pieces(self, encoding: str | None) -> Iterator[bytes]:
+        if encoding in (None, "utf-8"):
+            with self._opener() as file:
+                yield from iter(partial(file.read, _COPIED_BLOCK), b"")
+        else:
+            yield from map(str.encode, Decoded(self._opener, encoding).pieces(_COPIED_BLOCK))
 
     def pieces(self, size: int = _FIRST_BLOCK) -> Iterator[str]:
         """The text, cut anywhere. The first piece is small, since many readers want no more."""
@@ -118,6 +133,17 @@ class Decoded:
 def split_lines(block: str) -> list[str]:
     """Files that were joined carry a byte-order mark at each joint."""
     return block.replace(f"\n{MARK}", "\n").lstrip(MARK).split("\n")[:-1]
+
+
+def _whole_lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    unfinished: list[bytes] = []
+    for piece in pieces:
+        # A carriage return at the very end may have its line feed in the next piece.
+        if cut := piece.rfind(b"\n") + 1 or piece.rfind(b"\r", 0, -1) + 1:
+            yield b"".join([*unfinished, memoryview(piece)[:cut]])
+            unfinished = []
+        unfinished.append(piece[cut:])
+    yield b"".join(unfinished)
 
 
 def _legacy_encoding(raw: bytes) -> str | None:

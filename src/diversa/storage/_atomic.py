@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -57,6 +58,32 @@ def replacing_together(paths: Sequence[FilePath]) -> Iterator[list[BinaryIO]]:
             ]
         for temporary, target in zip(temporaries, targets, strict=True):
             os.replace(temporary, target)
+
+
+@contextmanager
+def replacing_in_folder(folder: str, paths: Sequence[str]) -> Iterator[list[str]]:
+    """Hidden paths to write these files of a folder at. They move in once all are whole."""
+    is_new = not os.path.exists(folder)
+    # An existing folder may be a mount point, so it is filled from inside and never replaced.
+    target = os.path.realpath(folder)
+    hidden = _hidden_name(os.path.dirname(target) if is_new else target)
+    staged = [os.path.join(hidden, os.path.relpath(path, folder)) for path in paths]
+    try:
+        with writing(folder):
+            for path in staged:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+            yield staged
+            if is_new:
+                os.rename(hidden, target)
+                return
+            # Files of an earlier run go first, or a mix of two runs would look complete.
+            for path in filter(os.path.lexists, paths):
+                os.remove(path)
+            for temporary, path in zip(staged, paths, strict=True):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                os.rename(temporary, path)
+    finally:
+        shutil.rmtree(hidden, ignore_errors=True)
 
 
 @contextmanager
@@ -129,10 +156,14 @@ def _target(path: FilePath, name: str) -> str:
     return target
 
 
+def _hidden_name(folder: str) -> str:
+    return os.path.join(folder, f".{os.urandom(8).hex()}.part")
+
+
 @contextmanager
 def _temporary_name(target: str) -> Iterator[str]:
     """A temporary name beside the target. A file that still has it at the end is removed."""
-    temporary = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.part")
+    temporary = _hidden_name(os.path.dirname(target))
     try:
         yield temporary
     finally:

@@ -202,7 +202,9 @@ class Dataset:
         >>> data.take(dv.duplicates(data).keep).samples
         ['red fox', 'a hen']
         """
-        view, positions = self._view, _positions(indices, len(self))
+        view = self._view
+        has_size = view.taken is not None or view.numbered_if_any() is not None
+        positions = _positions(indices, len(self) if has_size else 0)
         taken = positions if view.taken is None else view.taken[positions]
         return Dataset(replace(view, taken=taken))
 
@@ -212,7 +214,9 @@ class Dataset:
         Parameters
         ----------
         path
-            A file. For image files, a new folder for their copies, or a ``.txt`` for their paths.
+            A file, which is empty but valid if there are no samples. Or a folder, which gets a
+            file for each of the source's: end its name in ``/``. For image files, a new folder
+            for their copies, or a ``.txt`` for their paths.
 
         Returns
         -------
@@ -229,16 +233,16 @@ class Dataset:
         ...     picks.read_text().splitlines()
         ['red fox']
         """
-        from diversa.data._output import write_picks
+        from diversa.data._output import Chosen, write_rows
 
-        path = concealed(os.fspath(path))
-        self._view.check_output(path)
-        samples = self._view.numbered()
-        readings = {reading.shard: reading for reading in reversed(samples.readings)}
-        places = map(samples.place, range(len(samples.rows)))
-        rows = [(readings[reading.shard], place) for reading, place in places]
+        view, path = self._view, concealed(os.fspath(path))
+        view.check_output(path)
+        if (samples := view.numbered_if_any()) is None:
+            return write_rows(view.files, view.options, None, path)
         empty = samples.whole.gathered.empty if isinstance(samples.whole, Items) else []
-        return write_picks(self._view.files, rows, path, map(samples.table.place, empty))
+        rows, empty = np.asarray(samples.rows, int), np.asarray(empty, int)
+        chosen = Chosen(samples.table, samples.readings, rows, empty)
+        return write_rows(view.files, view.options, chosen, path)
 
 
 def view_of(dataset: Dataset) -> View:

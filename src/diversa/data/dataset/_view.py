@@ -1,5 +1,6 @@
 """What stands behind a Dataset: its table, and the samples that some options pick from it."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,11 +13,12 @@ from diversa._core._arrays import Array
 from diversa._core._errors import InputError, message
 from diversa.data import _cells
 from diversa.data._files import Files
-from diversa.data._reading import AmbiguousInput, Options
+from diversa.data._reading import AmbiguousInput, NoRows, Options, name_of, naming
 from diversa.data.dataset import _embedding
 from diversa.data.dataset._abundances import Abundances
 from diversa.data.dataset._items import Gathered, Items, filled_items, gather
 from diversa.data.dataset._samples import Numbers, Samples, Taken, picked
+from diversa.data.formats._content import Arrays
 from diversa.data.meaning._item_columns import Choice
 from diversa.data.meaning._items import choice_of, open_table
 from diversa.data.tables._table import Table
@@ -56,6 +58,27 @@ class Contents:
             return self._samples(self.options)
         except AmbiguousInput as error:
             return self._filled_rows(self.options, error.columns)
+
+    @cached_property
+    def has_rows(self) -> bool:
+        self.files.check_unchanged()
+        if len(paths := self.files.paths) > 1:
+            # A pipe gives its bytes once, so it cannot be asked apart from the others.
+            return any(_is_pipe(p) or Contents(Files([p]), self.options).has_rows for p in paths)
+        with naming(name_of(paths[0])):
+            source = self.files.source(0, self.options.encoding)
+            if source.is_empty:
+                with source.open() as file:
+                    if not any(map(bytes.strip, file)):
+                        return False
+        try:
+            shard = self.table.first
+        except InputError as error:
+            if str(error).endswith(str(NoRows())):  # the table restates it with the file's name
+                return False
+            raise
+        with naming(shard.reading.name):
+            return shard.arrays is None or _has_filled_array(shard.arrays, self.options)
 
     def known(self) -> Samples | None:
         """The samples, if they have been picked."""
@@ -198,6 +221,11 @@ class View:
         return self.embedded is None and self.taken is None
 
     @property
+    def has_rows(self) -> bool:
+        """It reads only the first rows. A missing or a damaged file is an error."""
+        return self.contents.has_rows if self.taken is None else len(self.taken) > 0
+
+    @property
     def paths(self) -> list[str]:
         """The local files that it is read from, which no output may replace."""
         return [*self.files.local_paths, *filter(None, [self.options.embeddings])]
@@ -210,6 +238,17 @@ class View:
         is_as_read = self.embedded is None and self.options == self.contents.options
         return self._restricted(self.contents.numbered) if is_as_read else self.samples()
 
+    def numbered_if_any(self) -> Samples | None:
+        """None for a source without rows."""
+        try:
+            samples = self.numbered()
+            len(samples.rows)  # numbers are read only now
+        except InputError:
+            if self.contents.has_rows:
+                raise
+            return None
+        return samples
+
     def account(self) -> Account:
         if self.is_whole and self.contents.account:
             return Account(list(self.contents.account.notes), self.contents.account.facts)
@@ -218,19 +257,31 @@ class View:
 
     def check_output(self, path: str, other_inputs: Sequence[str] = ()) -> None:
         """Refuse a path that will not do for ``write``, before any slow work."""
-        from diversa.data._output import output_format
-        from diversa.storage._atomic import check_distinct
+        from diversa.data._output import check_output
 
         if self.options.labeled:
             raise InputError(
                 f"{self.files.name} is a matrix of similarities, and some of its rows alone would "
                 + message("be none. Drop -o, and take the rows' numbers from {--json:True}.")
             )
-        check_distinct(path, [*other_inputs, *self.paths])
-        output_format(self.files, self.options, path)
+        check_output(self.files, self.options, path, [*other_inputs, *self.paths])
 
     def _restricted(self, samples: Samples) -> Samples:
         return samples if self.taken is None else Taken(samples, self.taken)
+
+
+def _is_pipe(path: str) -> bool:
+    return path == "-" or (
+        os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+    )
+
+
+def _has_filled_array(arrays: Arrays, options: Options) -> bool:
+    """Beside the samples, an archive may hold others, such as the names of classes."""
+    named = [arrays[name] for name in options.columns if name in arrays]
+    samples = named or [array for array in arrays.values() if array.shape[1:]] or arrays.values()
+    # More arrays may follow an empty one in its file, and a file that is cut short is damaged.
+    return any(block.shape[0] for array in samples for block in array.blocks(False))
 
 
 def abundances_of(view: View) -> tuple[Array, list[str], list[str] | None]:

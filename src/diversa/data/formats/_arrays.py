@@ -90,15 +90,15 @@ def _blocks_of(file: IO[bytes], header: _Header, *, mapped: bool, whole: bool) -
         file.seek(start + header.nbytes)
 
 
-def _rows_at(array: StoredArray, places: list[int]) -> Array:
-    if not math.prod(array.shape[1:]):
+def _rows_at(array: StoredArray, places: Array) -> Array:
+    if not len(places) * math.prod(array.shape[1:]):
         return np.zeros((len(places), *array.shape[1:]), array.dtype)
     size = 3 * len(places) * math.prod(array.shape[1:]) * array.dtype.itemsize
     _memory.require(size, "holding the chosen rows", "Choose fewer.")
     parts, start = [], 0
     for block in array.blocks(False):
         end = start + len(block)
-        inside = np.array(places[bisect_left(places, start) : bisect_left(places, end)], int)
+        inside = places[bisect_left(places, start) : bisect_left(places, end)]
         parts.append(block[inside - start].reshape(len(inside), *array.shape[1:]))
         if end > places[-1]:
             return _stacked(parts)
@@ -114,7 +114,7 @@ def _joined(picks: Picks, parts: Sequence[Array]) -> Array:
     rows = _stacked(parts)
     if rows.dtype.kind in "biuf" and any(part.dtype != rows.dtype for part in parts):
         picks.notes.append(f"the inputs differ in their type, so the output is {rows.dtype}")
-    return rows[picks.order()]
+    return rows[picks.order]
 
 
 def _note_copied(picks: Picks, names: list[str]) -> None:
@@ -261,7 +261,7 @@ def _write_tensors(picks: Picks, file: IO[bytes]) -> None:
             span, _ = index[name].pop("span"), index[name].pop("header")
             if name in parts[0]:
                 contents.append(_joined(picks, [part[name] for part in parts]).tobytes())
-                index[name]["shape"][0] = len(picks.rows)
+                index[name]["shape"][0] = len(picks.order)
             else:
                 first.seek(span.start)
                 contents.append(first.read(len(span)))
@@ -272,9 +272,7 @@ def _write_tensors(picks: Picks, file: IO[bytes]) -> None:
     file.writelines([struct.pack("<Q", len(header)), header, *contents])
 
 
-def _cut_tensors(
-    source: Source, reading: Reading, places: list[int]
-) -> tuple[Any, dict[str, Array]]:
+def _cut_tensors(source: Source, reading: Reading, places: Array) -> tuple[Any, dict[str, Array]]:
     """The index, and the chosen rows as bytes, whatever their type."""
     index, rows = _tensor_index(source), {}
     n = index[reading.use.used[0]]["shape"][0]
@@ -311,7 +309,7 @@ def _read_npz(source: Source, _: Reading) -> Arrays:
 def _write_npz(picks: Picks, file: IO[bytes]) -> None:
     """Every array with a row per sample is cut, and the others are copied from the first shard."""
 
-    def cut(source: Source, reading: Reading, places: list[int]) -> dict[str, Array]:
+    def cut(source: Source, reading: Reading, places: Array) -> dict[str, Array]:
         arrays = _read_npz(source, reading)
         per_sample = _per_sample(arrays, reading.use.used[0])
         return {f"{name}.npy": _rows_at(arrays[name], places) for name in per_sample}
@@ -386,10 +384,10 @@ def _read_sparse(source: Source, reading: Reading) -> Arrays:
 def _write_sparse(picks: Picks, file: IO[bytes]) -> None:
     import scipy.sparse
 
-    def take(source: Source, reading: Reading, places: list[int]) -> Any:
+    def take(source: Source, reading: Reading, places: Array) -> Any:
         return next(_read_sparse(source, reading)[""].blocks(True))[places]
 
-    rows = scipy.sparse.vstack(picks.parts(take), format="csr")[picks.order()]
+    rows = scipy.sparse.vstack(picks.parts(take), format="csr")[picks.order]
     with np.load(picks.first_source().path()) as first:
         is_array, layout = "_is_array" in first, first["format"].astype(str).item()
     rows = (scipy.sparse.csr_array if is_array else scipy.sparse.csr_matrix)(rows)

@@ -3,21 +3,25 @@
 import io
 import json
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from itertools import islice
+from itertools import chain, islice
+from pathlib import PurePath
 from typing import IO, Any
+from urllib.parse import unquote
 
+from diversa._core._arrays import Array
 from diversa._core._errors import InputError
+from diversa.data import _reading
 from diversa.data._files import Source
 from diversa.data._reading import Options, Reading
 from diversa.data.formats._arrow_batches import (
     batches,
     first_batch,
-    indexed_alike,
+    has_unnamed_ids,
     pandas_index,
     stored_batches,
+    without_range,
 )
 from diversa.data.formats._arrow_values import (
     block_of,
@@ -28,7 +32,7 @@ from diversa.data.formats._arrow_values import (
     storage_type,
 )
 from diversa.data.formats._content import Block, Format, Records, Row, Wanted, starts_with
-from diversa.data.formats._picks import RECORDS_COMPARED, Changed, Picks
+from diversa.data.formats._picks import Changed, Cutter, Picks
 
 
 def _read(source: Source, reading: Reading) -> Records:
@@ -52,27 +56,26 @@ def _read(source: Source, reading: Reading) -> Records:
 def _write_parquet(picks: Picks, file: IO[bytes]) -> None:
     import pyarrow.parquet
 
-    with _picked(picks) as table:
-        pyarrow.parquet.write_table(table, file)
+    size = _reading.CHUNK_BYTES // 2 if picks.is_in_file_order else None
+    with _picked(picks, size) as tables:
+        first = next(tables)
+        with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+            for table in chain([first], tables):
+                writer.write_table(table)
 
 
 def _write_ipc(picks: Picks, file: IO[bytes]) -> None:
-    import pyarrow as pa
-
     was_stream = picks.first_source().head.startswith(b"\xff\xff\xff\xff")
     is_stream = picks.suffix == ".arrows" or (was_stream and picks.suffix != ".feather")
-    new = pa.ipc.new_stream if is_stream else pa.ipc.new_file
-    with _picked(picks) as table, new(file, table.schema) as writer:
-        writer.write_table(table)
+    # Its files have one dictionary for each column of categories, so they are written at once.
+    with _picked(picks) as (table,):
+        write_table(table, ".arrows" if is_stream else ".arrow", file)
 
 
 def _write_by_name(picks: Picks, file: IO[bytes]) -> None:
     """A table in memory has no format of its own, so the output's name decides."""
-    if picks.suffix in _IPC.suffixes:
-        _write_ipc(picks, file)
-        return
-    with _picked(picks) as table:
-        _write_as(picks.suffix, table, file)
+    with _picked(picks) as (table,):
+        write_table(table, picks.suffix, file)
 
 
 def _check_writable(source: Source, _: Options, suffix: str) -> None:
@@ -81,7 +84,7 @@ def _check_writable(source: Source, _: Options, suffix: str) -> None:
 
     if suffix in (".csv", ".jsonl"):
         try:
-            _write_as(suffix, source.table.slice(0, 1), io.BytesIO())
+            write_table(source.table.slice(0, 1), suffix, io.BytesIO())
         except pa.ArrowException as error:
             raise InputError(
                 f"a {suffix} file cannot hold all its columns ({_cause(error)}). "
@@ -89,11 +92,16 @@ def _check_writable(source: Source, _: Options, suffix: str) -> None:
             ) from None
 
 
-def _write_as(suffix: str, table: Any, file: IO[bytes]) -> None:
+def write_table(table: Any, suffix: str, file: IO[bytes]) -> None:
     import pyarrow as pa
     import pyarrow.csv
     import pyarrow.parquet
 
+    if suffix in _IPC.suffixes:
+        new = pa.ipc.new_stream if suffix == ".arrows" else pa.ipc.new_file
+        with new(file, table.schema) as writer:
+            writer.write_table(table)
+        return
     if suffix == ".jsonl":
         for row in rows_of(0, table):
             file.write(json.dumps(row.cells, default=_json_value).encode() + b"\n")
@@ -130,18 +138,13 @@ def _json_value(value: Any) -> str:
 
 
 @contextmanager
-def _picked(picks: Picks) -> Iterator[Any]:
-    """Columns that are no data were not decoded before, so their faults first show here."""
+def _picked(picks: Picks, size: int | None = None) -> Iterator[Iterator[Any]]:
+    """The picks as one table, or if they are in file order, as tables of about ``size`` bytes."""
     import pyarrow as pa
 
+    # Columns that are no data were not decoded before, so their faults first show here.
     try:
-        parts = indexed_alike(picks.parts(partial(_chosen_part, picks)), picks.places.values())
-        picks.require_same("columns", (sorted(part.schema.names) for part in parts))
-        are_alike = all(part.schema.equals(parts[0].schema) for part in parts)
-        table = pa.concat_tables(parts, promote_options="none" if are_alike else "permissive")
-        if not table.schema.equals(parts[0].schema):
-            picks.notes.append("the inputs differ in their types, so the output has the widest")
-        yield _take(table, picks.order()).unify_dictionaries().combine_chunks()
+        yield (table.unify_dictionaries().combine_chunks() for table in _tables(picks, size))
     except (pa.ArrowException, UnicodeDecodeError) as error:
         names = ", ".join(reading.name for reading in picks.readings.values())
         raise InputError(
@@ -150,19 +153,68 @@ def _picked(picks: Picks) -> Iterator[Any]:
         ) from None
 
 
-def _chosen_part(picks: Picks, source: Source, reading: Reading, places: list[int]) -> Any:
-    """The rows at these places, whose lists hold only the chosen samples."""
+def _tables(picks: Picks, size: int | None) -> Iterator[Any]:
     import pyarrow as pa
 
-    part = _part(source, reading, places)
-    if reading.shard not in picks.elements:
-        return part
+    def no_rows(source: Source, reading: Reading, places: Array) -> Any:
+        return _take(next(stored_batches(source, reading, None))[1], places[:0])
+
+    def finished(part: Any, places: Array) -> Any:
+        return without_range(part.drop_columns(in_path), places if has_ids else None)
+
+    def parts(source: Source, reading: Reading, places: Array) -> Iterator[Any]:
+        cutter = picks.cutter(reading, lambda: _read(source, reading).rows())
+        for part, at in _parts(source, reading, places):
+            yield finished(_cut(part, at.tolist(), cutter) if cutter.chosen else part, at)
+
+    heads, in_path = picks.parts(no_rows), _keys_in_path(picks)
+    # Of the slices of one frame, the first has the default index and the others have ids.
+    has_ids = any(map(has_unnamed_ids, heads))
+    heads = [finished(head, picks.order[:0]) for head in heads]
+    picks.require_same("columns", (sorted(head.schema.names) for head in heads))
+    promotion = "none" if all(h.schema.equals(heads[0].schema) for h in heads) else "permissive"
+    head = pa.concat_tables(heads, promote_options=promotion)
+    if not head.schema.equals(heads[0].schema):
+        picks.notes.append("the inputs differ in their types, so the output has the widest")
+    for group in _groups(picks.stream(parts), size):
+        table = pa.concat_tables([head.slice(0, 0), *group], promote_options=promotion)
+        yield table if picks.is_in_file_order else _take(table, picks.order)
+
+
+def _groups(tables: Iterable[Any], size: int | None) -> Iterator[list[Any]]:
+    """At least one."""
+    group, held = list[Any](), 0
+    for table in tables:
+        if size and held >= size:
+            yield group
+            group, held = [], 0
+        group.append(table)
+        held += table.nbytes if size else 0
+    yield group
+
+
+def _keys_in_path(picks: Picks) -> list[str]:
+    """A Hive folder's keys need no columns where the output's own folders spell them."""
+    import pyarrow.parquet
+
+    if not picks.first.partition_keys:
+        return []
+    paths = picks.output, *(reading.name for reading in picks.readings.values())
+    shared = set.intersection(*(set(PurePath(path).parent.parts) for path in paths))
+    spelled = {unquote(folder.partition("=")[0]) for folder in shared if "=" in folder}
+    stored = pyarrow.parquet.read_schema(picks.first_source().path()).names
+    return [key for key in picks.first.partition_keys if key in spelled and key not in stored]
+
+
+def _cut(part: Any, places: list[int], cutter: Cutter) -> Any:
+    """The rows at these places, with only the chosen samples in their lists."""
+    import pyarrow as pa
+
     # Only these can hold lists, so the others need no Python values.
     nested = [i for i, f in enumerate(part.schema) if f.type.num_fields or is_json(f.type)]
     names = list(by_name(part))
-    records = dict(islice(_read(source, reading).rows(), RECORDS_COMPARED))
-    records |= {places[row]: cells for row, cells in rows_of(0, part.select(nested))}
-    changed = picks.cut(reading, records)
+    records = {places[row]: cells for row, cells in rows_of(0, part.select(nested))}
+    changed = {place for place, record in records.items() if cutter.cut(place, record)}
     for i in nested if changed else ():
         field = part.field(i)
         try:
@@ -182,21 +234,21 @@ def _chosen_part(picks: Picks, source: Source, reading: Reading, places: list[in
     return part
 
 
-def _part(source: Source, reading: Reading, places: list[int]) -> Any:
-    import pyarrow as pa
-
-    taken = []
+def _parts(source: Source, reading: Reading, places: Array) -> Iterator[tuple[Any, Array]]:
+    """The rows at these places, some at a time, and their places."""
+    if not len(places):
+        return
     for start, batch in stored_batches(source, reading, first_batch(source, reading)):
         end = start + len(batch)
         inside = places[bisect_left(places, start) : bisect_left(places, end)]
-        if inside:
-            taken.append(_take(batch, [place - start for place in inside]))
+        if len(inside):
+            yield _take(batch, inside - start), inside
         if end > places[-1]:
-            return pa.concat_tables(taken)
+            return
     raise Changed
 
 
-def _take(table: Any, rows: list[int]) -> Any:
+def _take(table: Any, rows: Array) -> Any:
     import pyarrow as pa
 
     def taken(column: Any) -> Any:

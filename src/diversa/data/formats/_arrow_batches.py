@@ -1,7 +1,7 @@
 """Arrow's tables a batch at a time, with what pandas and Hugging Face noted in their schema."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from diversa.data import _reading
@@ -76,6 +76,10 @@ def _parquet_batches(
         columns = list(dict.fromkeys(names or ())) if are_plain else None
         if first is not None:
             size = _rows_at_a_time(first.select(columns) if columns else first)
+        if columns is None:  # later rows may be far longer than the first
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            longest = max((g.total_byte_size / max(g.num_rows, 1) for g in groups), default=0)
+            size = min(size, _rows_of_size(longest))
         for batch in file.iter_batches(size, columns=columns):
             done += len(batch)
             reading.done = done / max(file.metadata.num_rows, 1)
@@ -98,8 +102,11 @@ def _ipc_batches(source: Source, reading: Reading) -> Iterator[Any]:
 
 
 def _rows_at_a_time(table: Any) -> int:
+    return _rows_of_size(table.get_total_buffer_size() / max(len(table), 1))
+
+
+def _rows_of_size(row_bytes: float) -> int:
     """Decoding takes several times a batch's own size."""
-    row_bytes = table.get_total_buffer_size() / max(len(table), 1)
     return max(1, int(_reading.CHUNK_BYTES / 4 / (row_bytes + 8)))
 
 
@@ -159,19 +166,17 @@ def _noting_for_pandas(table: Any, **entries: Any) -> Any:
     return table.replace_schema_metadata(table.schema.metadata | {b"pandas": noted})
 
 
-def indexed_alike(parts: list[Any], rows: Iterable[list[int]]) -> list[Any]:
+def has_unnamed_ids(table: Any) -> bool:
+    return pandas_index(table) == (_UNNAMED_INDEX,)
+
+
+def without_range(table: Any, ids: Sequence[int] | None) -> Any:
     """A range that is left in the metadata would give the picks the numbers of other rows."""
-    # Of the slices of one frame, the first has the default index and the others have ids.
-    has_ids = any(pandas_index(part) == (_UNNAMED_INDEX,) for part in parts)
-    alike = []
-    for part, places in zip(parts, rows, strict=True):
-        if _metadata(part, b"pandas").get("index_columns") and not pandas_index(part):
-            if has_ids:
-                part = _with_index(part, None, places)
-            else:
-                part = _noting_for_pandas(part, index_columns=[])
-        alike.append(part)
-    return alike
+    if not _metadata(table, b"pandas").get("index_columns") or pandas_index(table):
+        return table
+    if ids is None:
+        return _noting_for_pandas(table, index_columns=[])
+    return _with_index(table, None, ids)
 
 
 def _with_class_names(table: Any) -> Any:

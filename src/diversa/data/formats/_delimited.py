@@ -8,7 +8,7 @@ import csv
 import os
 import re
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import chain
@@ -16,6 +16,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from diversa._core._display import count
 from diversa._core._errors import InputError
 from diversa._core._threads import in_order
 from diversa.data import _cells
@@ -23,7 +24,7 @@ from diversa.data._files import Source
 from diversa.data._names import has_known_name
 from diversa.data._reading import Options, Reading
 from diversa.data._text import LONGEST_LINE, split_lines
-from diversa.data.formats import _dialect, _lines
+from diversa.data.formats import _copying, _dialect, _lines
 from diversa.data.formats._content import Block, Format, Grid, Row, Wanted
 from diversa.data.formats._dialect import Dialect
 from diversa.data.formats._picks import Picks
@@ -97,6 +98,7 @@ def _stretches(source: Source, reading: Reading) -> Iterator[tuple[str, bool]]:
             yield held, False
             held = ""
         held += block
+    _copying.note_encoding(source, reading)
     if cut := _start_of_tail(held):
         yield held[:cut], False
     yield held[cut:], True
@@ -244,25 +246,41 @@ class _Parser:
 
 
 def _write(picks: Picks, file: IO[bytes]) -> None:
-    records, anatomy = _lines.records(picks), picks.first.anatomy
+    records: Iterable[bytes] = _copying.records(picks)
+    anatomy = picks.first.anatomy
     if anatomy.is_counted and anatomy.names:
-        shape = f"{len(records)} {len(anatomy.names) - 1}"
-        records.insert(0, shape + _lines.line_end(picks.first_source()))
+        shape = f"{len(anatomy.heading) + len(picks.order)} {len(anatomy.names) - 1}"
+        records = chain([shape.encode() + _copying.line_end(picks.first_source())], records)
     if anatomy.separator not in (None, " "):
-        _note_formulas(records, str(anatomy.separator), picks.notes)
-    _lines.write(picks, file, records)
+        records = _noting_formulas(records, str(anatomy.separator), picks.notes)
+    _copying.write(picks, file, records)
 
 
-def _note_formulas(records: list[str], separator: str, notes: list[str]) -> None:
-    pattern = re.compile(rf' *+"((?:[^"]|"")*+)"|([^{re.escape(separator)}]+)')
-    matches = (match for record in records for match in pattern.finditer(record))
-    cells = ((match[1] or match[2] or "").strip() for match in matches)
-    if formulas := list(filter(_is_formula, cells)):
-        some = "1 cell" if len(formulas) == 1 else f"{len(formulas):,} cells"
+def _noting_formulas(records: Iterable[bytes], separator: str, notes: list[str]) -> Iterator[bytes]:
+    """The records as they are."""
+    mark = re.escape(separator.encode())
+    # Each match passes over ordinary cells, up to one that starts as a formula does.
+    cell = rb'(?: *+"(?:[^"]++|"")*+"[^%b\r\n]*+|[^%b\r\n]*+)' % (mark, mark)
+    sign = rb'(?: *+"\s*+|[^\S%b\r\n]*+)(?:[=@]|[+-](?![\d.]++(?:e[+-]?\d++)?[%b\r\n]))' % (
+        mark,
+        mark,
+    )
+    pattern = re.compile(rb"(?:(?!%b)%b(?s:.))*+(%b)(?s:.)?" % (sign, cell, cell))
+    first, number = "", 0
+    for block in _copying.in_blocks(records):
+        cells = (_unquoted(found.decode(errors="replace")) for found in pattern.findall(block))
+        for formula in filter(_is_formula, cells):
+            first, number = first or formula, number + 1
+        yield block
+    if number:
         notes.append(
-            f"a spreadsheet would run {some} of the output as a formula, such as "
-            f"{_cells.quoted(formulas[0])}. Cells are copied unchanged, so import them as text"
+            f"a spreadsheet would run {count(number, 'cell')} of the output as a formula, such as "
+            f"{_cells.quoted(first)}. Cells are copied unchanged, so import them as text"
         )
+
+
+def _unquoted(cell: str) -> str:
+    return cell.strip()[1:-1].strip() if cell.lstrip().startswith('"') else cell.strip()
 
 
 def _is_formula(cell: str) -> bool:

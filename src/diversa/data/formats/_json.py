@@ -6,7 +6,8 @@ JSON Lines streams, and any other JSON is held as text while it is read.
 import json
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from functools import partial
+from itertools import groupby, islice, tee
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -16,8 +17,8 @@ from diversa._core._errors import InputError
 from diversa.data import _reading
 from diversa.data._files import Source
 from diversa.data._reading import Options, Reading, listing
-from diversa.data._text import MARK
-from diversa.data.formats import _lines
+from diversa.data._text import LONGEST_LINE, MARK
+from diversa.data.formats import _copying
 from diversa.data.formats._arrow_values import block_of
 from diversa.data.formats._content import (
     Arrays,
@@ -30,11 +31,14 @@ from diversa.data.formats._content import (
     Wanted,
 )
 from diversa.data.formats._json_object import ObjectTable, table_in
-from diversa.data.formats._picks import RECORDS_COMPARED, Changed, Picks
+from diversa.data.formats._picks import Changed, Cutter, Picks
 
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
 _START = re.compile(r'\s*(\{\s*["}]|\[\s*([\[{"\]]|-?\d[\d.eE+-]*\s*[,\]]))')
 _GAP = re.compile(rf"[\s,{MARK}]*")
+_SECOND_LINE = re.compile(r"\n\s*+\S")
+# A line that does not end a record, or is not followed by one.
+_OPEN_LINE = re.compile(r"\n(?:(?<!\}\n)|(?=[^{]))")
 _BIOM_SIGN = re.compile(r'"matrix_type"\s*:|"format"\s*:\s*"Biological Observation Matrix')
 _decode = json.JSONDecoder(strict=False).raw_decode
 
@@ -42,7 +46,13 @@ _decode = json.JSONDecoder(strict=False).raw_decode
 class _Value(NamedTuple):
     place: int
     value: Any
-    spelling: str
+    #: A text, and where in it the value is spelled.
+    span: tuple[str, int, int] = ("", 0, 0)
+
+    @property
+    def spelling(self) -> str:
+        text, start, end = self.span
+        return text[start:end] or json.dumps(self.value)
 
 
 def _is_json(source: Source, _: Options) -> bool:
@@ -58,7 +68,7 @@ def _is_json_lines(source: Source, options: Options) -> bool:
 
 def _is_run(source: Source) -> bool:
     """Whether the file has one sample after another, rather than one value that holds them all."""
-    start = "".join(islice(source.text.pieces(2**20), 2))
+    start = _opening(source)
     try:
         value, end = _decode(start, _after_gap(start, 0))
     except ValueError:
@@ -67,12 +77,26 @@ def _is_run(source: Source) -> bool:
     return _after_gap(start, end) < len(start) or (is_vector and source.suffix in _LINES_SUFFIXES)
 
 
+def _opening(source: Source) -> str:
+    """About a million characters, or as many as it takes to reach a second line."""
+    pieces = source.text.pieces(2**20)
+    start = ["".join(islice(pieces, 2))]
+    while not _SECOND_LINE.search("".join(start[-2:])):
+        if len(start) > LONGEST_LINE // 2**20 or (piece := next(pieces, None)) is None:
+            return start[0]
+        start.append(piece)
+    return "".join(start)
+
+
 def _read(source: Source, reading: Reading) -> Grid | Records:
     values = _JsonFile(source, reading)
-    first = [value for _, value, _ in islice(values, 200)]
-    if any(isinstance(value, dict) for value in first):
+
+    def first() -> Iterator[Any]:
+        return (value for _, value, _ in islice(values, 200))
+
+    if any(isinstance(value, dict) for value in first()):
         return Records(lambda: (Row(place, value) for place, value, _ in values), values.blocks)
-    if any(isinstance(cell, str) for value in first if isinstance(value, list) for cell in value):
+    if any(isinstance(cell, str) for value in first() if isinstance(value, list) for cell in value):
         return Grid(lambda: (Row(at, x if isinstance(x, list) else [x]) for at, x, _ in values))
     return Records(lambda: (Row(at, {"values": x}) for at, x, _ in values), named=False)
 
@@ -98,9 +122,14 @@ class _JsonFile:
         is_numbered = self._is_array or self.table is not None
         reading.unit = "item {} (counting from 0)" if is_numbered else "line {}"
 
+    @property
+    def has_line_per_value(self) -> bool:
+        """This is known once the file has been read to the end."""
+        return not (self._text or self._reading.anatomy.ends)
+
     def __iter__(self) -> Iterator[_Value]:
         if self.table is not None:
-            return (_Value(i, row, "") for i, row in enumerate(self.table.rows))
+            return (_Value(i, row) for i, row in enumerate(self.table.rows))
         if not self._is_array:
             return self._values([self._text] if self._text else self._source.text.blocks(), 0)
         if not self._text.endswith("]"):
@@ -117,32 +146,51 @@ class _JsonFile:
         line = 1
         for text in self._source.text.blocks(_reading.CHUNK_BYTES // 8):
             size, self._reading.done = text.count("\n"), self._source.done()
-            if (block := _block(text, line, wanted)) and len(block.places) == size:
+            block = _block(text, line, wanted) if _are_lines_closed(text) else None
+            if block and len(block.places) == size:
                 yield block
             else:
                 yield from (Row(place, value) for place, value, _ in self._values([text], 0, line))
             line += size
+        _copying.note_encoding(self._source, self._reading)
 
     def _values(self, texts: Iterable[str], margin: int, line: int = 1) -> Iterator[_Value]:
         """With their lines. ``margin`` characters at each end of a text are passed over."""
         for text in texts:
-            counted, end = 0, margin
-            while (start := _after_gap(text, end)) < len(text) - margin:
-                line, counted = line + text.count("\n", counted, start), start
-                try:
-                    value, end = _decode(text, start)
-                except ValueError as error:
-                    line += text.count("\n", start, getattr(error, "pos", start))
-                    cause = getattr(error, "msg", "A number too long to read")
-                    raise InputError(
-                        f"line {line} is not valid JSON ({cause}). Correct it, or copy the file "
-                        "again if it is truncated."
-                    ) from None
-                if end > len(text) - margin:  # the last bracket was an element's
+            start, stop = _after_gap(text, margin), len(text) - margin
+            line += text.count("\n", 0, start)
+            while start < stop:
+                value, end = _decoded(text, start, line)
+                if end > stop:  # the last bracket was an element's
                     raise EOFError
-                yield _Value(line, value, text[start:end])
-            line += text.count("\n", counted)
+                following = _after_gap(text, end)
+                # Finding that there is no line feed is far faster than counting them.
+                inside = 0 if text.find("\n", start, end) < 0 else text.count("\n", start, end)
+                after = text.count("\n", end, following)
+                if (inside or not after) and not self._text:
+                    self._reading.anatomy.ends[line] = line + inside
+                yield _Value(line, value, (text, start, end))
+                start, line = following, line + inside + after
             self._reading.done = self._source.done()
+        _copying.note_encoding(self._source, self._reading)
+
+
+def _decoded(text: str, start: int, line: int) -> tuple[Any, int]:
+    """The value that starts here, on this line, and where it ends."""
+    try:
+        return _decode(text, start)
+    except ValueError as error:
+        line += text.count("\n", start, getattr(error, "pos", start))
+        cause = getattr(error, "msg", "A number too long to read")
+        raise InputError(
+            f"line {line} is not valid JSON ({cause}). Correct it, or copy the file "
+            "again if it is truncated."
+        ) from None
+
+
+def _are_lines_closed(text: str) -> bool:
+    """Then as many records as lines means that each has a line to itself."""
+    return text.lstrip(MARK).startswith("{") and not _OPEN_LINE.search(text)
 
 
 def _block(text: str, line: int, wanted: Wanted) -> Block | None:
@@ -180,19 +228,22 @@ def _is_whole_value(line: str) -> bool:
 
 
 def _write_lines(picks: Picks, file: IO[bytes]) -> None:
-    _write(picks, file, (spelling + "\n" for spelling in _spellings(picks)))
+    end = _copying.line_end(picks.first_source())
+    _copying.write(picks, file, _copying.records(picks, partial(_spellings, picks, end)))
 
 
 def _write_document(picks: Picks, file: IO[bytes]) -> None:
     """An object keeps its layout. From several files, the samples make one array."""
 
-    def cut(source: Source, reading: Reading, _: list[int]) -> dict[str, Any] | None:
+    def cut(source: Source, reading: Reading, _: Any) -> dict[str, Any] | None:
         samples = _JsonFile(source, reading)
         if not samples.is_object:
             return None
-        records = _cut_records(samples, reading, picks)  # rows share their lists with the document
+        cutter = _cutter(picks, source, reading)
+        # Rows share their lists with the document.
+        records = [value for place, value, _ in samples if cutter.cut(place, value)]
         if samples.table is None:
-            return next(iter(records.values()), None)
+            return records[0] if records else None
         return samples.table.cut([place for _, place in picks.rows])
 
     if len(picks.readings) == 1:
@@ -201,53 +252,74 @@ def _write_document(picks: Picks, file: IO[bytes]) -> None:
             text = json.dumps(document, ensure_ascii=False) + "\n"
             file.write(text.encode("utf-8", "backslashreplace"))  # a lone surrogate stays an escape
             return
-    _write(picks, file, ["[\n", ",\n".join(_spellings(picks)), "\n]\n"])
+    end = _copying.line_end(picks.first_source())
+    _copying.write(
+        picks, file, _array(_copying.records(picks, partial(_spellings, picks, end)), end)
+    )
 
 
-def _write(picks: Picks, file: IO[bytes], texts: Iterable[str]) -> None:
-    end = _lines.line_end(picks.first_source())
-    _lines.write(picks, file, (text.replace("\n", end) for text in texts))
+def _array(lines: Iterator[bytes], end: bytes) -> Iterator[bytes]:
+    if (first := next(lines, None)) is None:
+        yield b"[]" + end
+        return
+    yield b"[" + end + first.removesuffix(end)
+    yield from (b"," + end + line.removesuffix(end) for line in lines)
+    yield end + b"]" + end
 
 
-def _spellings(picks: Picks) -> list[str]:
-    def take(source: Source, reading: Reading, places: list[int]) -> dict[int, str]:
-        wanted, spellings = {*reading.anatomy.heading, *places}, {}
-        samples = _JsonFile(source, reading)
-        if samples.table is not None:
-            if beside := samples.table.beside():
-                raise InputError(
-                    f"its rows would be written as a list of records, without {listing(beside)}. "
-                    "Select from this file alone, under a name that ends in .json."
-                )
-            picks.notes.append("the rows of the JSON objects are written as a list of records")
-        for place, value, spelling in samples:
-            if place > places[-1]:
-                break
-            if place in spellings:
-                raise InputError(f"line {place} holds several samples. Put each on its own line.")
-            if place in wanted:
-                spellings[place] = spelling or json.dumps(value)
-        if spellings.keys() != wanted:
-            raise Changed
-        for place, record in _cut_records(samples, reading, picks).items():
+def _spellings(
+    picks: Picks, end: bytes, source: Source, reading: Reading, places: Iterable[int]
+) -> Iterator[bytes]:
+    """The values at these places as they are spelled, each followed by ``end``."""
+    samples, cutter = _JsonFile(source, reading), _cutter(picks, source, reading)
+
+    def spelled(found: _Value) -> bytes:
+        spelling = found.spelling
+        if cutter.cut(found.place, found.value):
             # The file's encoding may lack a character that was escaped.
-            is_escaped = spellings[place].isascii() or "\\u" in spellings[place]
-            spellings[place] = json.dumps(record, ensure_ascii=is_escaped)
-        reading.anatomy.encoding = source.text.encoding
-        return spellings
+            is_escaped = spelling.isascii() or "\\u" in spelling
+            spelling = json.dumps(found.value, ensure_ascii=is_escaped)
+        return spelling.encode().replace(b"\n", end) + end
 
-    return picks.under_heading(picks.parts(take))
+    if not samples.has_line_per_value:
+        _check_only_records(samples, picks)
+        yield from map(spelled, _values_at(samples, places))
+        return
+    places, again = tee(places)
+    closings = b"}" + end, b"]" + end
+    for place, line in zip(again, _copying.lines_at(source, reading, places), strict=True):
+        if line[0] in b"{[" and line.endswith(closings) and place not in cutter.chosen:
+            yield line
+        else:
+            text = line.decode()
+            value, stop = _decoded(text, start := _after_gap(text, 0), place)
+            yield spelled(_Value(place, value, (text, start, stop)))
 
 
-def _cut_records(samples: _JsonFile, reading: Reading, picks: Picks) -> dict[int, Any]:
-    """The records that lose some of their samples, as they are without those."""
-    shared = picks.elements.get(reading.shard, {})
-    records = {
-        place: value
-        for number, (place, value, _) in enumerate(samples if shared else ())
-        if number < RECORDS_COMPARED or place in shared
-    }
-    return {place: records[place] for place in picks.cut(reading, records)}
+def _values_at(samples: _JsonFile, places: Iterable[int]) -> Iterator[_Value]:
+    by_place = groupby(samples, lambda value: value.place)
+    for place in places:
+        found = next((list(values) for at, values in by_place if at == place), None)
+        if found is None:
+            raise Changed
+        if found[1:]:
+            raise InputError(f"line {place} holds several samples. Put each on its own line.")
+        yield found[0]
+
+
+def _check_only_records(samples: _JsonFile, picks: Picks) -> None:
+    if samples.table is None:
+        return
+    if beside := samples.table.beside():
+        raise InputError(
+            f"its rows would be written as a list of records, without {listing(beside)}. "
+            "Select from this file alone, under a name that ends in .json."
+        )
+    picks.notes.append("the rows of the JSON objects are written as a list of records")
+
+
+def _cutter(picks: Picks, source: Source, reading: Reading) -> Cutter:
+    return picks.cutter(reading, lambda: (value[:2] for value in _JsonFile(source, reading)))
 
 
 def _is_biom(source: Source, _: Options) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from diversa._core._errors import InputError, message
 from diversa.data import _cells
 from diversa.data._names import TEXT_NAMES, role
-from diversa.data._reading import Reading, listing
+from diversa.data._reading import NoRows, Reading, listing
 
 Document = dict[str, Any]
 _TURNS = {"role", "content"}, {"role", "parts"}, {"from", "value"}
@@ -25,6 +25,8 @@ class ObjectTable(NamedTuple):
 
 def table_in(document: Document, reading: Reading, is_line: bool) -> ObjectTable | None:
     """None if the document is one record. ``is_line`` says that its file is JSON Lines."""
+    if not is_line and _has_no_rows(document):
+        raise NoRows
     options = reading.options
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
     if {"columns", "data"} <= lists.keys() and all(isinstance(r, list) for r in lists["data"]):
@@ -55,6 +57,12 @@ def table_in(document: Document, reading: Reading, is_line: bool) -> ObjectTable
         rows = _indexed(document, [{"value": value} for value in document.values()])
         return _along_keys(document, list(document), rows)
     return None
+
+
+def _has_no_rows(document: Document) -> bool:
+    """Columns of no length, or an empty list of records beside pandas' description of them."""
+    describing = ("columns", "schema") if document.get("data") == [] else ()
+    return all(value in ([], {}) for key, value in document.items() if key not in describing)
 
 
 def _split_layout(document: Document) -> ObjectTable:

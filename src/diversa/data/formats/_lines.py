@@ -1,21 +1,16 @@
-"""Text whose items are lines or runs of lines: plain text, SMILES, SD files, FASTA and FASTQ.
+"""Text whose items are lines or runs of lines: plain text, SMILES, SD files, FASTA and FASTQ."""
 
-Records of these, and of any other text, are copied with the file's own encoding and line ends.
-"""
-
-import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
 from typing import IO, Any
 
 from diversa._core._errors import InputError
 from diversa.data._files import Source
 from diversa.data._reading import Options, Reading
-from diversa.data._text import MARK
+from diversa.data.formats import _copying
 from diversa.data.formats._content import Entries, Format
-from diversa.data.formats._picks import Changed, Picks
+from diversa.data.formats._picks import Picks
 from diversa.kinds._base import Kind
 from diversa.kinds._molecules import MOLECULES
 from diversa.kinds._sequences import SEQUENCES
@@ -34,8 +29,12 @@ _Parse = Callable[[Source, Reading], Iterator[_Item]]
 
 
 def _read(kind: Kind, parse: _Parse, source: Source, reading: Reading) -> Entries:
+    def items() -> Iterator[_Item]:
+        yield from parse(source, reading)
+        _copying.note_encoding(source, reading)
+
     reading.unit = "line {}"
-    return Entries(TEXT if reading.options.wants_text else kind, partial(parse, source, reading))
+    return Entries(TEXT if reading.options.wants_text else kind, items)
 
 
 def _read_plain(source: Source, reading: Reading) -> Entries:
@@ -94,9 +93,9 @@ def _sd(source: Source, reading: Reading) -> Iterator[_Item]:
 
 
 def _write_sd(picks: Picks, file: IO[bytes]) -> None:
-    end = "$$$$" + line_end(picks.first_source())  # a file's last molecule may lack it
-    closed = (text if text.rstrip().endswith("$$$$") else text + end for text in records(picks))
-    write(picks, file, closed)
+    end = b"$$$$" + _copying.line_end(picks.first_source())  # a file's last molecule may lack it
+    molecules = _copying.records(picks)
+    _copying.write(picks, file, (m if m.rstrip().endswith(b"$$$$") else m + end for m in molecules))
 
 
 def _is_fasta(source: Source, _: Options) -> bool:
@@ -167,42 +166,7 @@ def _fastq(source: Source, reading: Reading) -> Iterator[_Item]:
 
 
 def _copy(picks: Picks, file: IO[bytes]) -> None:
-    write(picks, file, records(picks))
-
-
-def records(picks: Picks) -> list[str]:
-    """The heading and the picks, each with its line end."""
-    return picks.under_heading(picks.parts(_records))
-
-
-def write(picks: Picks, file: IO[bytes], texts: Iterable[str]) -> None:
-    encodings = {reading.anatomy.encoding for reading in picks.readings.values()}
-    if len(encodings) > 1 and encodings - {None, "utf-8"}:
-        picks.notes.append("the inputs differ in their encoding, so the output is UTF-8")
-    encoding = (encodings.pop() if len(encodings) == 1 else None) or "utf-8"
-    mark = MARK if next(picks.first_source().text.pieces()).startswith(MARK) else ""
-    file.writelines(text.encode(encoding) for text in (mark, *texts))
-
-
-def line_end(source: Source) -> str:
-    end = re.search(r"\r\n|\n|\r(?=.)", next(source.text.pieces()))
-    return end[0] if end else "\n"
-
-
-def _records(source: Source, reading: Reading, places: list[int]) -> dict[int, str]:
-    blocks = source.text.blocks(verbatim=True)
-    lines = (line for block in blocks for line in io.StringIO(block, newline=""))
-    records, read = {}, 0
-    for first in sorted([*reading.anatomy.heading, *places]):
-        last = reading.anatomy.ends.get(first, first)
-        spanned = list(islice(lines, first - 1 - read, last - read))
-        if len(spanned) <= last - first:
-            raise Changed
-        records[first], read = "".join(spanned).lstrip(MARK), last
-        if not records[first].endswith(("\n", "\r")):
-            records[first] += line_end(source)
-    reading.anatomy.encoding = source.text.encoding
-    return records
+    _copying.write(picks, file, _copying.records(picks))
 
 
 FORMATS = (

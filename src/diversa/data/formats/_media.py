@@ -207,7 +207,7 @@ def _cut_metadata(path: str, samples: set[str], chosen: set[str]) -> bytes:
             )
     content = io.BytesIO()
     if kept:
-        form.write(Picks(files, kept, source.suffix), content)
+        form.write(Picks(files, [reading], kept, path), content)
     return content.getvalue()
 
 
@@ -234,8 +234,8 @@ def _paths(picks: Picks) -> list[str]:
     return [os.path.join(path, place) if os.path.isdir(path) else path for path, place in places]
 
 
-def _check_unchanged(source: Source, _: Reading, places: list[Any]) -> None:
-    for place in sorted(source.versions.keys() & places):
+def _check_unchanged(source: Source, _: Reading, places: Any) -> None:
+    for place in sorted(source.versions.keys() & places.tolist()):
         if version_of(os.path.join(source.name, place)) != source.versions[place]:
             raise InputError(f"{place} has changed or moved since it was read. Read it again.")
 

@@ -4,26 +4,32 @@ Where samples are the elements of a record's lists, it is written with only the 
 """
 
 import re
-from collections import defaultdict
+from array import array
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, reduce
+from functools import cached_property, reduce
 from operator import getitem
 from typing import Any, TypeVar
 
+import numpy as np
+
+from diversa._core._arrays import Array
 from diversa._core._errors import InputError, message
-from diversa.data._files import Files, Source
+from diversa.data._files import Files, Source, suffix_of
 from diversa.data._reading import Reading, naming
 
 Part = TypeVar("Part")
-#: A shard's reading, once it was read to the end, and a row's place in it.
+#: A shard's reading, and a row's place in it.
 Pick = tuple[Reading, Any]
 #: The keys and positions that lead from a record to a value in it.
 Path = tuple[Any, ...]
 #: A path with None for each position, which stands for that path in any record.
 Field = tuple[str | None, ...]
+#: By shard and place.
+Paths = dict[int, dict[int, list[Path]]]
 
 #: So many of a shard's first records show which of their lists run parallel.
-RECORDS_COMPARED = 200
+_RECORDS_COMPARED = 200
 _SAID_OF_EACH = re.compile(r"score|reward|rating|rank|correct|prob|label|weight|finish", re.I)
 
 
@@ -45,99 +51,79 @@ class Changed(InputError):
 
 
 class Picks:
-    """``suffix`` is the output's, and a writer adds to ``notes``. ``empty`` rows are no samples."""
+    """A writer adds to ``notes``. ``empty`` rows are no samples.
+
+    ``readings`` are of shards that were read to the end. Without picks, the first gives the
+    output its heading.
+    """
 
     def __init__(
-        self, files: Files, picks: Sequence[Pick], suffix: str, empty: Iterable[Pick] = ()
+        self,
+        files: Files,
+        readings: Sequence[Reading],
+        picks: Iterable[Pick],
+        output: str,
+        empty: Iterable[Pick] = (),
     ) -> None:
-        self._files, self.suffix = files, suffix
-        self.rows = [(reading.shard, place) for reading, place in picks]
-        self.readings = dict(sorted({reading.shard: reading for reading, _ in picks}.items()))
-        self.first = self.readings[min(self.readings)]
+        self._files, self.output, self.suffix = files, output, suffix_of(output)
         self.notes: list[str] = []
         #: By shard and place, the paths to the picks that share their record with other samples.
-        self.elements = _paths(picks)
-        self._empty = _paths(empty if self.elements else ())
-        if self.elements:
-            self.rows = list(dict.fromkeys(self.rows))
-        places = defaultdict(set)
-        for shard, place in self.rows:
-            places[shard].add(place)
+        self.elements: Paths = {}
+        shards, places = _as_arrays(picks, self.elements)
+        self._empty: Paths = {}
+        _as_arrays(empty if self.elements else (), self._empty)
         #: By shard, in rising order.
-        self.places = {shard: sorted(places[shard]) for shard in self.readings}
+        self.places: dict[int, Array] = {}
+        #: Each pick's position among those, put end to end.
+        self.order = np.empty(len(places), int)
+        stored = 0
+        for shard, at in positions_by_shard(shards).items():
+            self.places[shard], positions = np.unique(places[at], return_inverse=True)
+            self.order[at] = stored + positions
+            stored += len(self.places[shard])
+        if self.elements:
+            self.order = self.order[np.sort(np.unique(self.order, return_index=True)[1])]
+        self.is_in_file_order = np.array_equal(self.order, np.arange(stored))
+        self.places = self.places or {readings[0].shard: places}
+        by_shard = {reading.shard: reading for reading in reversed(readings)}
+        self.readings = {shard: by_shard[shard] for shard in self.places}
+        self.first = self.readings[min(self.readings)]
+
+    @cached_property
+    def rows(self) -> list[tuple[int, Any]]:
+        """Each pick's shard and place, for formats that are held in memory anyway."""
+        stored = [(shard, at) for shard, places in self.places.items() for at in places.tolist()]
+        return [stored[position] for position in self.order]
 
     def first_source(self) -> Source:
         return self._source(self.first)
 
-    def parts(self, take: Callable[[Source, Reading, list[int]], Part]) -> list[Part]:
+    def parts(self, take: Callable[[Source, Reading, Array], Part]) -> list[Part]:
         """What ``take`` gets from each shard that has picks, given their places in rising order."""
-        parts = []
+        return list(self.stream(lambda *shard: [take(*shard)]))
+
+    def stream(self, take: Callable[[Source, Reading, Array], Iterable[Part]]) -> Iterator[Part]:
+        """As ``parts``, where ``take`` gives a shard's rows bit by bit."""
         for shard, reading in self.readings.items():
             with naming(reading.name):
-                parts.append(take(self._source(reading), reading, self.places[shard]))
-        return parts
+                yield from take(self._source(reading), reading, self.places[shard])
 
-    def cut(self, reading: Reading, records: Mapping[int, Any]) -> set[int]:
-        """Take the samples that were not chosen out of a shard's records, and say which changed.
-
-        ``records`` has the first ``RECORDS_COMPARED`` and those in ``elements``, by their places.
-        """
+    def cutter(
+        self, reading: Reading, records: Callable[[], Iterable[tuple[int, Any]]]
+    ) -> "Cutter":
+        """``records`` goes through all of a shard's records afresh, each with its place."""
         chosen, empty = self.elements.get(reading.shard, {}), self._empty.get(reading.shard, {})
+        return Cutter(reading, records, chosen, empty, self.notes)
 
-        @cache
-        def lengths(field: Field) -> dict[Field, list[tuple[int, int]]]:
-            pairs = defaultdict(list)
-            for record in records.values():
-                for path, samples in _lists_at(record, field):
-                    for other, entries in _lists_beside(record, path):
-                        pairs[_field(other)].append((len(samples), len(entries)))
-            return pairs
-
-        @cache
-        def is_parallel(field: Field, other: Field) -> bool | None:
-            return _is_parallel(lengths(field)[other], _name(other))
-
-        cuts, changed, parallel = [], set(), dict[str, None]()
-        for place, paths in chosen.items():
-            record = records[place]
-            if not _kept(record, [*paths, *empty.get(place, ())]):
-                continue
-            changed.add(place)
-            for path, kept in _kept(record, paths).items():
-                samples = _at(record, path)
-                cuts.append((samples, [samples[i] for i in kept]))
-                for other, entries in _lists_beside(record, path):
-                    is_as_long = len(entries) == len(samples)
-                    verdict = is_as_long and is_parallel(_field(path), _field(other))
-                    if verdict is None:
-                        raise InputError(
-                            f"{reading.place(place)} loses some of its {_name(path)}, and it is "
-                            f"unclear whether {_name(other)} has an entry for each, so that can "
-                            "be neither cut nor kept. Save a record for each sample, or take "
-                            + message("whole records as the samples, with {--column}.")
-                        )
-                    if verdict:
-                        cuts.append((entries, [entries[i] for i in kept]))
-                        parallel[_name(other)] = None
-        for entries, left in cuts:
-            entries[:] = left
-        if changed:
-            self.notes.append("a record is written with only its chosen samples")
-        self.notes += [f"{name} is cut like the samples beside it" for name in parallel]
-        return changed
-
-    def order(self) -> list[int]:
-        """Each pick's position among the rows of all parts, put end to end."""
-        stored = ((shard, place) for shard, places in self.places.items() for place in places)
-        position = {pick: i for i, pick in enumerate(stored)}
-        return [position[pick] for pick in self.rows]
-
-    def under_heading(self, parts: Sequence[Mapping[int, Part]]) -> list[Part]:
-        """The first shard's heading and then the picks, from each shard's rows by their place."""
+    def require_one_heading(self) -> None:
         anatomies = [reading.anatomy for reading in self.readings.values()]
         self.require_same("columns or their order", (anatomy.names for anatomy in anatomies))
         self.require_same("separators", (anatomy.separator for anatomy in anatomies))
         self.require_same("decimal marks", (anatomy.decimal for anatomy in anatomies))
+
+    def under_heading(self, parts: Sequence[Mapping[int, Part]]) -> list[Part]:
+        """The first shard's heading and then the picks, from each shard's rows by their place."""
+        self.require_one_heading()
         rows = dict(zip(self.readings, parts, strict=True))
         heading = [parts[0][place] for place in self.first.anatomy.heading]
         return heading + [rows[shard][place] for shard, place in self.rows]
@@ -156,21 +142,94 @@ class Picks:
         return self._files.source(reading.shard, reading.options.encoding)
 
 
-def _paths(picks: Iterable[Pick]) -> dict[int, dict[int, list[Path]]]:
-    paths: dict[int, dict[int, list[Path]]] = {}
-    for reading, place in picks:
-        if isinstance(place, Element):
-            paths.setdefault(reading.shard, {}).setdefault(place, []).append(place.path)
-    return paths
+class Cutter:
+    """Takes the samples that were not chosen out of one shard's records."""
 
+    def __init__(
+        self,
+        reading: Reading,
+        records: Callable[[], Iterable[tuple[int, Any]]],
+        chosen: Mapping[int, list[Path]],
+        empty: Mapping[int, list[Path]],
+        notes: list[str],
+    ) -> None:
+        self._reading, self._records, self._empty, self._notes = reading, records, empty, notes
+        #: The records that may lose some samples, by their places. The others go out whole.
+        self.chosen = chosen
+        self._verdicts: dict[Field, dict[Field, bool | None]] = {}
 
-def _is_parallel(lengths: list[tuple[int, int]], name: str) -> bool | None:
-    """None where it is unclear. Four answers may stand beside four options by chance."""
-    equal = [ours for ours, theirs in lengths if ours == theirs]
-    is_named_so = bool(_SAID_OF_EACH.search(name))
-    if len(equal) == len(lengths) and (is_named_so or len(set(equal)) > 1):
+    def cut(self, place: int, record: Any) -> bool:
+        """Whether the record changed."""
+        paths = self.chosen.get(place, [])
+        if not paths or not _kept(record, [*paths, *self._empty.get(place, ())]):
+            return False
+        self._note("a record is written with only its chosen samples")
+        cuts = []
+        for path, kept in _kept(record, paths).items():
+            samples = _at(record, path)
+            cuts.append((samples, [samples[i] for i in kept]))
+            for other, entries in _lists_beside(record, path):
+                if len(entries) == len(samples) and self._runs_parallel(place, path, other):
+                    cuts.append((entries, [entries[i] for i in kept]))
+                    self._note(f"{_name(other)} is cut like the samples beside it")
+        for entries, left in cuts:
+            entries[:] = left
         return True
-    return None if is_named_so or 2 * len(equal) > len(lengths) else False
+
+    def _runs_parallel(self, place: int, path: Path, other: Path) -> bool:
+        if (field := _field(path)) not in self._verdicts:
+            self._verdicts[field] = self._compare(field)
+        if (verdict := self._verdicts[field].get(_field(other))) is None:
+            raise InputError(
+                f"{self._reading.place(place)} loses some of its {_name(path)}, and it is "
+                f"unclear whether {_name(other)} has an entry for each, so that can "
+                "be neither cut nor kept. Save a record for each sample, or take "
+                + message("whole records as the samples, with {--column}.")
+            )
+        return verdict
+
+    def _compare(self, field: Field) -> dict[Field, bool | None]:
+        lengths: dict[Field, Counter[tuple[int, int]]] = defaultdict(Counter)
+        for number, (place, record) in enumerate(self._records()):
+            if number < _RECORDS_COMPARED or place in self.chosen:
+                for path, samples in _lists_at(record, field):
+                    for other, entries in _lists_beside(record, path):
+                        lengths[_field(other)][len(samples), len(entries)] += 1
+        return {other: _is_parallel(pairs, _name(other)) for other, pairs in lengths.items()}
+
+    def _note(self, note: str) -> None:
+        if note not in self._notes:
+            self._notes.append(note)
+
+
+def positions_by_shard(shards: Array) -> dict[int, Array]:
+    """Where each shard's number stands, with the shards and the positions in rising order."""
+    order, counts = np.argsort(shards, kind="stable"), np.bincount(shards)
+    parts = np.split(order, np.cumsum(counts))
+    return {shard: at for shard, at in enumerate(parts) if len(at)}
+
+
+def _as_arrays(picks: Iterable[Pick], elements: Paths) -> tuple[Array, Array]:
+    """The shards and the places, which are numbers or files' names. It adds to ``elements``."""
+    shards, numbers, names = array("i"), array("q"), []
+    for reading, place in picks:
+        shards.append(reading.shard)
+        if isinstance(place, str):
+            names.append(place)
+            continue
+        numbers.append(place)
+        if isinstance(place, Element):
+            elements.setdefault(reading.shard, {}).setdefault(place, []).append(place.path)
+    return np.asarray(shards), np.asarray(names or numbers)
+
+
+def _is_parallel(lengths: Counter[tuple[int, int]], name: str) -> bool | None:
+    """None where it is unclear. Four answers may stand beside four options by chance."""
+    equal = [times for (ours, theirs), times in lengths.items() if ours == theirs]
+    is_named_so = bool(_SAID_OF_EACH.search(name))
+    if len(equal) == len(lengths) and (is_named_so or len(equal) > 1):
+        return True
+    return None if is_named_so or 2 * sum(equal) > lengths.total() else False
 
 
 def _kept(record: Any, paths: Iterable[Path]) -> dict[Path, list[int]]:

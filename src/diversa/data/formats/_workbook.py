@@ -180,7 +180,8 @@ def _sheets(source: Source, only: str | None) -> tuple[list[str], dict[str, Any]
     """All names, and for one sheet or the visible ones: the cells, and the uncomputed formulas."""
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
-    with _parsing():
+    # calamine announces another default for merged cells, whose ranges are not used here.
+    with _parsing(), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         content, uncomputed = _guarded(source, only)
         with CalamineWorkbook.from_filelike(content) as book:
             names = book.sheet_names
@@ -254,7 +255,7 @@ def _write(picks: Picks, file: IO[bytes]) -> None:
     file.write(packed.getvalue())
 
 
-def _editable(source: Source, reading: Reading, _: list[int]) -> Any:
+def _editable(source: Source, reading: Reading, _: Any) -> Any:
     """The sheet of data in its workbook, where formulas are their values."""
     import openpyxl
 

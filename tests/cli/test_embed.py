@@ -57,11 +57,18 @@ def test_minilm_at_any_batch_size_counts_what_it_takes_in_windows(
     assert (local["scores"], local["embedding"]) == (result["scores"], made)
 
 
-@pytest.mark.parametrize("name", ["embeddings-v1.npz", "embeddings-v1.npy"])
+@pytest.mark.parametrize("name", ["embeddings-v1.npz", "embeddings-v1.npy", "embeddings-v2.npz"])
 def test_the_saved_samples_open_whole(cli, molecules, name):
     result = cli.json("score", molecules, "--embeddings", HERE / name)
     assert (result["kernel"], result["skipped"]["bad"]) == ("tanimoto", 1)
     assert result["scores"] == cli.json("score", molecules, "--skip-bad")["scores"]
+
+
+def test_the_saved_sample_with_hashes_serves_for_some_of_its_rows(molecules):
+    molecules.write_text("\n".join(SMILES[:0:-1]))
+    found = dv.read(molecules, embeddings=HERE / "embeddings-v2.npz")
+    np.testing.assert_array_equal(found.samples, dv.read(molecules, skip_bad=True).samples)
+    assert "skipped 1 bad item:" in found.notes
 
 
 def test_embeddings_of_other_rows_are_refused(cli, molecules, tmp_path):

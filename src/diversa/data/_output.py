@@ -59,9 +59,7 @@ class Chosen(NamedTuple):
 
     def by_shard(self) -> dict[int, "Chosen"]:
         """For each file that has rows, chosen or not."""
-        table, readings = self.table, {r.shard: r for r in reversed(self.readings)}
-        every, shards = range(table.known_size or 0), range(len(table.files.paths) + 1)
-        starts = [bisect_left(every, s, key=lambda row: table.place(row)[0].shard) for s in shards]
+        starts, readings = self._starts(), {r.shard: r for r in reversed(self.readings)}
 
         def split(rows: Array) -> dict[int, Array]:
             positions = positions_by_shard(np.searchsorted(starts, rows, side="right") - 1)
@@ -69,10 +67,27 @@ class Chosen(NamedTuple):
 
         rows, empty, none = split(self.rows), split(self.empty), self.rows[:0]
         return {
-            shard: Chosen(table, [readings[shard]], rows.get(shard, none), empty.get(shard, none))
+            shard: Chosen(
+                self.table, [readings[shard]], rows.get(shard, none), empty.get(shard, none)
+            )
             for shard, (start, end) in enumerate(pairwise(starts))
             if end > start
         }
+
+    def order_in(self, output: str, options: Options) -> Array:
+        """The order in which the rows are read back, which from a folder is by the files' names."""
+        files = self.table.files
+        if not is_for_shards(files, options, output):
+            return np.arange(len(self.rows))
+        ranks = np.argsort(np.argsort(shard_outputs(files.paths, output)))
+        shards = np.searchsorted(self._starts(), self.rows, side="right") - 1
+        return np.argsort(ranks[shards], kind="stable")
+
+    def _starts(self) -> list[int]:
+        """Each file's first row, and then the number of all rows."""
+        table, every = self.table, range(self.table.known_size or 0)
+        shards = range(len(table.files.paths) + 1)
+        return [bisect_left(every, s, key=lambda row: table.place(row)[0].shard) for s in shards]
 
 
 def write_rows(files: Files, options: Options, chosen: Chosen | None, output: str) -> list[str]:
@@ -135,6 +150,16 @@ def is_for_shards(files: Files, options: Options, output: str) -> bool:
         return False
     with naming(name_of(files.paths[0])):
         return not _media.FILES.recognises(files.source(0, options.encoding), options)
+
+
+def embeddings_beside(output: str) -> str:
+    """Where the vectors of an output's rows go."""
+    if output.endswith(("/", os.sep)) or os.path.isdir(output):
+        name = os.path.normpath(output)
+        stem = os.path.abspath(name) if os.path.basename(name) in (".", "..") else name
+    else:
+        stem = os.path.splitext(output[:-3] if output.lower().endswith(".gz") else output)[0]
+    return stem + ".embeddings.npz"
 
 
 def shard_outputs(paths: Sequence[str], folder: str, others: Sequence[str] = ()) -> list[str]:

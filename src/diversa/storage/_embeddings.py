@@ -1,7 +1,8 @@
 """Saved embeddings, and the parts of a run that has not finished.
 
-An ``.npz`` file has ``embeddings``, ``rows`` (which of the input's non-empty rows they are) and
-``header``, a JSON string. Beside an ``.npy`` file, ``NAME.npy.json`` has the header and the rows.
+An ``.npz`` file has ``embeddings``, ``rows`` (which of the input's non-empty rows they are),
+``hashes`` (of each row's item, since version 2) and ``header``, a JSON string. Beside an ``.npy``
+file, ``NAME.npy.json`` has all but the embeddings.
 """
 
 import hashlib
@@ -23,7 +24,7 @@ from diversa.storage._atomic import check_destination, replacing_together, writi
 
 FORMAT = SavedFormat(
     "diversa.embeddings",
-    version=1,
+    version=2,
     complaint="or its description is damaged. Embed the input again.",
 )
 _PART = SavedFormat("diversa.embeddings.part", version=1, complaint="is damaged.")
@@ -33,8 +34,15 @@ SUFFIXES = (".npz", ".npy")
 class Saved(NamedTuple):
     values: Array
     rows: Array
-    #: ``embedding`` is the provenance, and ``input`` says what was read and how.
+    #: ``embedding`` is the provenance, or None for another program's vectors. ``input`` says what
+    #: was read and how, and ``skipped`` has the hashes of the items that could not be embedded.
     header: Header
+    hashes: Array | None = None
+
+
+def hash_of(value: str | bytes) -> int:
+    """Of 64 bits, which tell an item from a billion others but for one chance in 10**10."""
+    return int.from_bytes(hashlib.sha256(_raw(value)).digest()[:8], "little")
 
 
 def digest(values: Iterable[str | bytes]) -> str:
@@ -45,8 +53,12 @@ def digest(values: Iterable[str | bytes]) -> str:
 
 
 def add_to_digest(running: Any, value: str | bytes) -> None:
-    raw = value.encode(errors="surrogatepass") if isinstance(value, str) else value
+    raw = _raw(value)
     running.update(len(raw).to_bytes(8, "little") + raw)
+
+
+def _raw(value: str | bytes) -> bytes:
+    return value.encode(errors="surrogatepass") if isinstance(value, str) else value
 
 
 def check_description(path: str) -> None:
@@ -66,10 +78,12 @@ def _is_description(path: str) -> bool:
 
 
 def save(path: str, saved: Saved) -> None:
+    per_row = {"rows": saved.rows} | ({} if saved.hashes is None else {"hashes": saved.hashes})
     if path.lower().endswith(".npz"):
-        FORMAT.save(path, saved.header, {"embeddings": saved.values, "rows": saved.rows})
+        FORMAT.save(path, saved.header, {"embeddings": saved.values, **per_row})
         return
-    header = saved.header | {"rows": saved.rows.tolist(), "checksum": _checksum(saved.values)}
+    header = saved.header | {name: values.tolist() for name, values in per_row.items()}
+    header["checksum"] = _checksum(saved.values)
     with replacing_together([path, path + ".json"]) as (file, description):
         np.save(file, saved.values)
         description.write(json.dumps(FORMAT.stamped(header)).encode() + b"\n")
@@ -93,7 +107,7 @@ def provenance(path: str) -> dict[str, Any] | None:
                 header = json.load(file)
         if header is not None and FORMAT.recognizes(header, path):
             _check_header(header)
-            return dict(header["embedding"])
+            return dict(header["embedding"] or {}) or None
     return None
 
 
@@ -104,7 +118,7 @@ def _load_archive(path: str) -> Saved | None:
         header = parsed(arrays["header"])
         if not FORMAT.recognizes(header, path):
             return None
-        return _checked(arrays["embeddings"], arrays["rows"], header)
+        return _checked(arrays["embeddings"], arrays["rows"], header, arrays.get("hashes"))
 
 
 def _load_array(path: str) -> Saved | None:
@@ -118,7 +132,8 @@ def _load_array(path: str) -> Saved | None:
     values = np.load(path, mmap_mode="r")
     if _checksum(values) != header["checksum"]:
         raise InputError(f"{description} describes another array. Embed again, or delete it.")
-    return _checked(values, np.array(header["rows"]), header)
+    rows, hashes = np.array(header.pop("rows")), header.pop("hashes", None)
+    return _checked(values, rows, header, None if hashes is None else np.array(hashes, np.uint64))
 
 
 def _check_header(header: Header) -> None:
@@ -131,26 +146,35 @@ def _check_header(header: Header) -> None:
         and isinstance(options["sheet"], str | None)
         and isinstance(options["encoding"], str | None)
         and isinstance(options["digest"], str)
-        and {"model", "revision"} <= embedding.keys()
-        and isinstance(embedding["truncated"], int)
-        and isinstance(embedding.get("windowed", 0), int)
-        and isinstance(embedding["preprocessing"].get("max_tokens"), int | None)
+        and all(isinstance(item, int) and 0 <= item < 2**64 for item in header.get("skipped", ()))
+        and (embedding is None or _is_provenance(embedding))
     )
     if not sound:
         raise ValueError
     json.dumps(embedding, allow_nan=False)  # it is printed as strict JSON
 
 
+def _is_provenance(embedding: Any) -> bool:
+    return (
+        {"model", "revision"} <= embedding.keys()
+        and isinstance(embedding["truncated"], int)
+        and isinstance(embedding.get("windowed", 0), int)
+        and isinstance(embedding["preprocessing"].get("max_tokens"), int | None)
+    )
+
+
 def _is_list_of_names(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(name, str) for name in value)
 
 
-def _checked(values: Array, rows: Array, header: Header) -> Saved:
+def _checked(values: Array, rows: Array, header: Header, hashes: Array | None) -> Saved:
     _check_header(header)
     shaped = values.ndim == 2 and rows.shape == values.shape[:1] and rows.dtype.kind in "iu"
-    if not shaped or rows.min() < 0 or len(np.unique(rows)) < len(rows):
+    if not shaped or (rows < 0).any() or len(np.unique(rows)) < len(rows):
         raise ValueError
-    return Saved(values, rows, header)
+    if hashes is not None and (hashes.shape, hashes.dtype) != (rows.shape, np.uint64):
+        raise ValueError
+    return Saved(values, rows, header, hashes)
 
 
 def _checksum(values: Array) -> int:

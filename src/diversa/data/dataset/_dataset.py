@@ -221,7 +221,8 @@ class Dataset:
         Returns
         -------
         list of str
-            Notes on anything that the format could not keep.
+            Notes on anything that the format could not keep. If the Dataset was read with
+            ``embeddings``, one names the file beside the output that has the rows' vectors.
 
         Examples
         --------
@@ -233,16 +234,21 @@ class Dataset:
         ...     picks.read_text().splitlines()
         ['red fox']
         """
-        from diversa.data._output import Chosen, write_rows
+        from diversa.data import _output
 
         view, path = self._view, concealed(os.fspath(path))
         view.check_output(path)
         if (samples := view.numbered_if_any()) is None:
-            return write_rows(view.files, view.options, None, path)
+            return _output.write_rows(view.files, view.options, None, path)
         empty = samples.whole.gathered.empty if isinstance(samples.whole, Items) else []
         rows, empty = np.asarray(samples.rows, int), np.asarray(empty, int)
-        chosen = Chosen(samples.table, samples.readings, rows, empty)
-        return write_rows(view.files, view.options, chosen, path)
+        chosen = _output.Chosen(samples.table, samples.readings, rows, empty)
+        beside = _output.embeddings_beside(path)  # as it was checked, before any folder is made
+        notes = _output.write_rows(view.files, view.options, chosen, path)
+        if view.options.embeddings:
+            _embedding.save_kept(samples, chosen.order_in(path, view.options), beside)
+            notes.append(f"wrote the rows' embeddings to {beside}")
+        return notes
 
 
 def view_of(dataset: Dataset) -> View:
@@ -290,7 +296,8 @@ def read(
     orient
         Whether the keys of a JSON object name ``"columns"`` or the ``"index"``.
     embeddings
-        A file with a vector for each row, as ``Dataset.embed`` saves them.
+        A file with a vector for each row. One that ``Dataset.embed`` or ``Dataset.write`` saved
+        also serves for some of its rows, in any order.
     skip_bad
         Go on past images and molecules that cannot be read, and count them in the notes.
     transpose

@@ -257,14 +257,17 @@ class View:
 
     def check_output(self, path: str, other_inputs: Sequence[str] = ()) -> None:
         """Refuse a path that will not do for ``write``, before any slow work."""
-        from diversa.data._output import check_output
+        from diversa.data._output import check_output, embeddings_beside
 
         if self.options.labeled:
             raise InputError(
                 f"{self.files.name} is a matrix of similarities, and some of its rows alone would "
                 + message("be none. Drop -o, and take the rows' numbers from {--json:True}.")
             )
-        check_output(self.files, self.options, path, [*other_inputs, *self.paths])
+        inputs = [*other_inputs, *self.paths]
+        check_output(self.files, self.options, path, inputs)
+        if self.options.embeddings:
+            _embedding.check_beside(embeddings_beside(path), inputs)
 
     def _restricted(self, samples: Samples) -> Samples:
         return samples if self.taken is None else Taken(samples, self.taken)

@@ -111,7 +111,7 @@ def test_day_after_day_the_command_adds_what_is_new(cli, tmp_path, monkeypatch):
 
 def test_by_names_the_groups(cli, tmp_path):
     frame = pd.DataFrame(
-        {"text": ["a red fox"] * 3, "prompt": ["say a beast", "say a hue"] + ["say a hue"]}
+        {"text": ["a red fox"] * 3, "prompt": ["say a beast", "say a hue", "say a hue"]}
     )
     frame.to_csv(path := tmp_path / "a.csv", index=False)
     assert cli.json("dedup", path, "--by", "prompt")["match"] == [-1, -1, 1]

@@ -184,7 +184,7 @@ class _Job:
     @contextmanager
     def on_cluster(self, request: Request, scheduler: str) -> Iterator[Outcome]:
         from diversa.dask._cluster import connected
-        from diversa.dask._duplicates import found_on, opened_on, outputs_of
+        from diversa.dask._duplicates import check_folder, found_on, opened_on
 
         raw, kernel = self.raw, self.kernels.kernel
         if (
@@ -206,8 +206,11 @@ class _Job:
         with connected(scheduler) as client:
             _progress.report("Waiting for the workers")
             per_row = {"labels": self.labels, "groups": self.by}
-            sets = opened_on(client, data, other, Options(), request.within, **per_row)
-            outputs = outputs_of(sets, self.output) if self.output else []
+            sets = opened_on(
+                client, data, other, Options(), request.within, is_for_command=True, **per_row
+            )
+            if self.output:
+                check_folder(sets, self.output)
             result = found_on(sets, request._replace(preview=not self.output), kernel)
             notes, facts = sets[0].account()
             yield Outcome(
@@ -218,7 +221,7 @@ class _Job:
                 notes=notes
                 + [f"{o.name}: {n}" for o in sets[1:] for n in o.account().notes if n not in notes],
                 facts=facts,
-                write=lambda: sets[0].write(result.keep, outputs),
+                write=lambda: sets[0].write(result.keep, str(self.output)),
             )
 
     def _for_other(self) -> tuple[RawDataOptions, FileOptions]:

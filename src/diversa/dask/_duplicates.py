@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from diversa._core import _checks
-from diversa._core._errors import InputError, argument, message
+from diversa._core._errors import InputError, Message, argument, message
 from diversa.curate.duplicates._find import Request, check_within, found_by
 from diversa.curate.duplicates._result import Duplicates
 from diversa.curate.duplicates._searches import Confirmed, Search
 from diversa.curate.duplicates._subjects import Groups, Subject
 from diversa.dask._shards import Shards, Wanted
 from diversa.dask._vectors import ShardedVectors
+from diversa.data._output import shard_outputs
 from diversa.data._reading import Options, column_names
+from diversa.data.formats._registry import known_suffixes
 from diversa.kinds._numbers import NUMBERS
 from diversa.kinds.text._corpus import Parts
 from diversa.kinds.text._evidence import SameWords
@@ -43,7 +45,7 @@ def duplicates(
         A path or pattern, a list of those, or a Dataset of files, which every worker must be able
         to open. Or a Dask array, DataFrame or bag, or a list of shards: arrays, or lists of texts.
     against
-        The same, or one array or list of texts. Strings are paths if the first names a file.
+        The same, or one array or list of texts.
     client
         A ``distributed.Client``. By default it is the current one, and without one this process
         does the work.
@@ -56,7 +58,8 @@ def duplicates(
     columns
         Those of ``source`` that are the samples. For ``against``'s, pass a Dataset.
     output
-        A folder, in which the workers write each file's kept rows under its name.
+        A folder that the workers and this process share. It gets each file's kept rows, under
+        that file's name.
 
     Returns
     -------
@@ -74,15 +77,23 @@ def duplicates(
     check_within(within, against)
     options = Options(column_names(columns, "columns"))
     sets = opened_on(client, source, against, options, within, labels=labels, groups=groups)
-    outputs = None if output is None else outputs_of(sets, os.fspath(output))
+    if output is not None:
+        check_folder(sets, os.fspath(output))
     found = found_on(sets, Request(threshold, method, within=within), kernel)
-    if outputs:
-        sets[0].write(found.keep, outputs)
+    if output is not None:
+        sets[0].write(found.keep, os.fspath(output))
     return found
 
 
 def opened_on(
-    client: Any, source: Any, against: Any, options: Options, within: bool, **per_row: str | None
+    client: Any,
+    source: Any,
+    against: Any,
+    options: Options,
+    within: bool,
+    *,
+    is_for_command: bool = False,
+    **per_row: str | None,
 ) -> list[Shards]:
     """The rows, and the other set unless there is none or it is empty."""
     for key, name in per_row.items():
@@ -90,7 +101,7 @@ def opened_on(
             flag = argument(key, "--by" if key == "groups" else None)
             raise InputError(flag + " must name a column here. Add one to the shards.")
     named = {key: name for key, name in per_row.items() if name}
-    own = Shards(source, options, Wanted(named), client)
+    own = Shards(source, options, Wanted(named, None, is_for_command), client)
     if not own.sizes:
         raise InputError(f"{own.name} has no rows. Check the step that wrote it.")
     if against is None:
@@ -100,14 +111,20 @@ def opened_on(
 
 
 def _as_shards(against: Any) -> Any:
-    """A small set may be given as it would be on one machine."""
-    first = next(iter(against), None) if isinstance(against, list | tuple) else None
-    is_text = isinstance(first, str) and not (os.path.exists(first) or "://" in first.split()[0])
-    return [list(against)] if is_text else against
+    """A list of texts, which is one shard, is told from a list of paths by their spaces."""
+    are_strings = isinstance(against, list | tuple) and all(isinstance(x, str) for x in against)
+    are_texts = are_strings and any(" " in x and not os.path.exists(x) for x in against)
+    return [list(against)] if are_texts else against
 
 
-def outputs_of(sets: list[Shards], folder: str) -> list[str]:
-    raise NotImplementedError
+def check_folder(sets: list[Shards], folder: str) -> None:
+    """Before the slow work."""
+    if not sets[0].paths:
+        raise InputError("output is for files. Here, take the rows in the result's keep.")
+    if os.path.splitext(folder)[1] in known_suffixes() and not os.path.isdir(folder):
+        name = Message(f"output {folder}", f"-o {folder}")
+        raise InputError(name + ": workers write a shard for each shard. Name a folder.")
+    shard_outputs(sets[0].paths, folder, [path for shards in sets for path in shards.paths])
 
 
 def found_on(sets: list[Shards], request: Request, kernel: str | None) -> Duplicates:

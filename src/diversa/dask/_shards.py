@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +18,9 @@ from diversa.curate.duplicates._other_set import is_empty, with_items
 from diversa.dask._cluster import workers_for
 from diversa.data._files import Files
 from diversa.data._locations import absolute, sources_of
+from diversa.data._output import shard_outputs
 from diversa.data._reading import Options, name_of
-from diversa.data.dataset._binding import Bound, bind, opened_for
+from diversa.data.dataset._binding import Bound, bind, opened_for, unclear_columns, with_columns
 from diversa.data.dataset._dataset import Dataset, opened, view_of
 from diversa.data.dataset._originals import texts_of
 from diversa.data.dataset._view import Account, View
@@ -26,6 +28,7 @@ from diversa.embed._encoder import Provenance, check_one_model
 from diversa.kernels._samples import joinable
 from diversa.kinds._base import Kind
 from diversa.kinds._registry import kind_of
+from diversa.storage._atomic import replacing_in_folder
 
 _STAGE = "Reading the shards"
 
@@ -37,6 +40,17 @@ class Wanted(NamedTuple):
     per_row: dict[str, str]
     #: For a set to hold rows against: the columns of those, and whether they are compared too.
     beside: tuple[Sequence[str], bool] | None = None
+    #: Whether it is opened for this call alone, as a command opens it. A Dataset has its own rows.
+    is_for_command: bool = False
+
+
+class _Plan(NamedTuple):
+    """What the first shard with rows settles for all, as it does on one machine."""
+
+    #: They decide which rows are empty.
+    options: Options
+    #: Those that hold the samples, where they can be named.
+    columns: tuple[str, ...] = ()
 
 
 class _Shard(NamedTuple):
@@ -64,14 +78,10 @@ class Shards:
         self.name, self.paths, options, sources = _sources(source, options)
         self._names = list(map(name_of, self.paths)) or [f"shard {i}" for i in range(len(sources))]
         self.workers, sources = workers_for(client, sources)
-        # As on one machine, the first shard with rows settles the columns.
         settle = partial(_settled, options, wanted)
-        calls = zip(self._names, sources, strict=True)
-        found = (self.workers.run(_STAGE, settle, [name], [one])[0] for name, one in calls)
-        options = next(filter(None, found), options)
-        self._all = self.workers.keep(
-            _STAGE, partial(_opened, options, wanted), self._names, sources
-        )
+        found = (self.workers.run(_STAGE, settle, [one])[0] for one in sources)
+        plan = next(filter(None, found), _Plan(options))
+        self._all = self.workers.keep(_STAGE, partial(_opened, plan, wanted), self._names, sources)
         facts: list[_Facts] = self.workers.run(_STAGE, attrgetter("facts"), self._all)
         self._filled = [i for i, shard in enumerate(facts) if len(shard.rows)]
         self._held = [self._all[i] for i in self._filled]
@@ -127,11 +137,17 @@ class Shards:
         parts = self.workers.run(_STAGE, _shown, self.names, self._held, self.by_shard(wanted))
         return list(Picked([text for part in parts for text in part], which.tolist()))
 
-    def write(self, keep: Array, outputs: Sequence[str]) -> list[str]:
+    def write(self, keep: Array, folder: str) -> list[str]:
         """A shard for each of ``paths``, with its samples that are in ``keep``. Returns notes."""
         kept = dict(zip(self._filled, self.by_shard(keep), strict=True))
-        rows = [kept.get(i, keep[:0]) for i in range(len(outputs))]
-        notes = self.workers.run("Writing the shards", _written, self._all, rows, outputs)
+        rows = [kept.get(i) for i in range(len(self.paths))]
+        with replacing_in_folder(folder, shard_outputs(self.paths, folder)) as paths:
+            notes = self.workers.run("Writing the shards", _written, self._all, rows, paths)
+            # A worker that was killed has left a part of a file.
+            for stray in {p for path in paths for p in Path(path).parent.glob(".*")} - {
+                *map(Path, paths)
+            }:
+                stray.unlink()
         return list(dict.fromkeys(note for some in notes for note in some))
 
     def _common(self, field: str, differs: str) -> Any:
@@ -176,26 +192,26 @@ def _dataset(options: Options, source: Any) -> Dataset | None:
     return Dataset(View.of(view_of(opened(source)).files, options))
 
 
-def _settled(options: Options, wanted: Wanted, name: str, source: Any) -> Options | None:
-    """With the kind and the columns that this shard's first rows show. None if it has no rows."""
+def _settled(options: Options, wanted: Wanted, source: Any) -> _Plan | None:
+    """By a shard's first rows. None if it has none."""
     data = _dataset(options, source)
-    if data is None:
-        return None if is_empty(source) else options
-    if is_empty(data):
+    if is_empty(source if data is None else data):
         return None
+    if data is None:
+        return _Plan(options)
+    counted = unclear_columns(data)
     if wanted.beside:
         used, within = wanted.beside
         data = with_items(data, used, within=within)
     view = view_of(opened_for(data, every_text=True, **_named(data, wanted)))
-    choice = view.contents.choice(view.options)
+    columns, choice = options.columns, view.contents.choice(view.options)
     if choice is None:
-        return replace(
-            view.options, columns=tuple(view.samples().use.used) or options.columns, kind=view.kind
-        )
-    is_named = not (choice.chat or view.contents.table.first.kind)
-    return replace(
-        view.options, kind=choice.kind, columns=tuple(choice.names) if is_named else options.columns
-    )
+        columns = tuple(view.samples().use.used)
+    elif not (choice.chat or view.contents.table.first.kind):
+        columns = tuple(choice.names)
+    if wanted.is_for_command or not counted or choice is None:
+        counted = columns
+    return _Plan(replace(view.options, kind=view.kind, columns=tuple(counted)), columns)
 
 
 def _named(data: Dataset, wanted: Wanted) -> dict[str, Any]:
@@ -204,8 +220,8 @@ def _named(data: Dataset, wanted: Wanted) -> dict[str, Any]:
     return {key: name for key, name in wanted.per_row.items() if not wanted.beside or name in shown}
 
 
-def _opened(options: Options, wanted: Wanted, name: str, source: Any) -> _Shard:
-    data = _dataset(options, source)
+def _opened(plan: _Plan, wanted: Wanted, name: str, source: Any) -> _Shard:
+    data = _dataset(plan.options, source)
     if is_empty(source if data is None else data):
         return _Shard(data, None, _Facts())
     if data is None:
@@ -215,7 +231,7 @@ def _opened(options: Options, wanted: Wanted, name: str, source: Any) -> _Shard:
             values = joinable(source, scalars=True)
         size = len(values) if isinstance(values, list) else values.shape[0]
         return _Shard(None, values, _Facts(kind_of(values), range(size), size))
-    call = bind(data, **_named(data, wanted))
+    call = bind(with_columns(data, plan.columns), **_named(data, wanted))
     return _of_call(call, name, is_file=isinstance(source, str))
 
 
@@ -248,6 +264,6 @@ def _shown(name: str, shard: _Shard, rows: Array) -> list[str]:
     return [texts.get(row) or f"{name}: {samples.name_of(row)}" for row in rows.tolist()]
 
 
-def _written(shard: _Shard, rows: Array, path: str) -> list[str]:
+def _written(shard: _Shard, rows: Array | None, path: str) -> list[str]:
     assert shard.data is not None
-    return shard.data.take(rows).write(path)
+    return (shard.data if rows is None else shard.data.take(rows)).write(path)

@@ -7,7 +7,7 @@ from typing import Any
 from diversa._core._errors import InputError, Message, message
 from diversa.data._names import PROMPT_NAMES
 from diversa.data._reading import AmbiguousInput, listing
-from diversa.data.dataset._binding import Bound, bind, is_name, with_columns
+from diversa.data.dataset._binding import Bound, bind, is_name, unclear_columns, with_columns
 from diversa.data.dataset._dataset import Dataset, view_of
 from diversa.kernels._resolve import KernelLike
 
@@ -66,17 +66,13 @@ def with_items(against: Dataset, used: Sequence[str], *, within: bool | None) ->
 
     ``used`` are the columns of the rows. Rows that are compared ``within`` are to join their like.
     """
-    try:
-        _ = view_of(against).kind
-    except AmbiguousInput as error:
-        if len(columns := error.columns) < 2:
-            raise
-    else:
+    if not (columns := unclear_columns(against)):
         return against
     prompts = [name for name in columns if name.lower() in PROMPT_NAMES]
     are_alike = set(columns) <= set(used)
-    if len(prompts) == 1 and not (within and are_alike):
-        return with_columns(against, prompts)
+    named = prompts if len(columns) > 1 else columns
+    if len(named) == 1 and not (within and are_alike):
+        return with_columns(against, named)
     if are_alike:
         return bind(against, every_text=True).data  # type: ignore[no-any-return]
     raise AmbiguousInput(

@@ -73,6 +73,15 @@ def opened_for(
     return Dataset(view)
 
 
+def unclear_columns(dataset: Dataset) -> Sequence[str]:
+    """Those that may be its samples, if it is unclear which are."""
+    try:
+        _ = view_of(dataset).kind
+    except AmbiguousInput as error:
+        return error.columns
+    return ()
+
+
 def with_columns(dataset: Dataset, columns: Sequence[str]) -> Dataset:
     """The same rows, with these columns as their samples."""
     view = view_of(dataset)

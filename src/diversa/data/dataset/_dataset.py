@@ -241,8 +241,8 @@ class Dataset:
         if (samples := view.numbered_if_any()) is None:
             return _output.write_rows(view.files, view.options, None, path)
         empty = samples.whole.gathered.empty if isinstance(samples.whole, Items) else []
-        rows, empty = np.asarray(samples.rows, int), np.asarray(empty, int)
-        chosen = _output.Chosen(samples.table, samples.readings, rows, empty)
+        rows = np.asarray(samples.rows, int)
+        chosen = _output.Chosen(samples.table, samples.readings, rows, np.asarray(empty, int))
         beside = _output.embeddings_beside(path)  # as it was checked, before any folder is made
         notes = _output.write_rows(view.files, view.options, chosen, path)
         if view.options.embeddings:

@@ -3,7 +3,7 @@
 NumPy lets go of the interpreter, so batches of texts run on several threads.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -32,6 +32,16 @@ _COMPOSING = r"[\p{M}\u1100-\u11ff]"
 _CHARACTERS = np.full(0x110000, _UNKNOWN, np.uint64)
 
 
+def batches(texts: Sequence[str]) -> Iterator[slice]:
+    """Runs of texts that are best hashed together."""
+    start, size = 0, 0
+    for stop, text in enumerate(texts, 1):
+        size += len(text) + 1
+        if size >= BATCH or stop == len(texts):
+            yield slice(start, stop)
+            start, size = stop, 0
+
+
 class Words:
     """The folded words of some texts. Places count in the folded texts, joined by one character."""
 
@@ -50,11 +60,7 @@ class Words:
         self.starts, self.stops = _bounds(roles, values)
         #: The number of the first word of each text, and then that of all words.
         self.firsts = np.append(0, np.searchsorted(self.starts, ends))
-        # A polynomial hash (Karp and Rabin): a word's is a difference of running sums, moved back.
-        size = max(len(values) + 1, 4 * BATCH)
-        self._powers, self._inverses = (_kept_powers if size == 4 * BATCH else _powers)(size)
-        values *= self._powers[: len(values)]
-        self._sums = np.diff(np.cumsum(values, out=values).take(self.stops - 1), prepend=_ZERO)
+        self._sums, self._inverses = polynomial_sums(values, self.stops)
 
     def ids(self) -> Array:
         """32 bits for each word, which are never all 0."""
@@ -69,6 +75,17 @@ class Words:
         closed_up = self._sums * self._inverses.take(self.starts - before[:-1])
         sums = np.append(_ZERO, np.cumsum(closed_up))[self.firsts]
         return mixed(np.diff(sums) * self._inverses[before[self.firsts[:-1]]])
+
+
+def polynomial_sums(values: Array, stops: Array) -> tuple[Array, Array]:
+    """A sum for each run of ``values``, which are 0 between runs and are overwritten; and inverses.
+
+    A run's hash (Karp and Rabin) is its sum, moved back by the inverse at the place of its start.
+    """
+    size = max(len(values) + 1, 4 * BATCH)
+    powers, inverses = (_kept_powers if size == 4 * BATCH else _powers)(size)
+    values *= powers[: len(values)]
+    return np.diff(np.cumsum(values, out=values).take(stops - 1), prepend=_ZERO), inverses
 
 
 def mixed(values: Array) -> Array:

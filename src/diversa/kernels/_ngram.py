@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from diversa._core._arrays import Array, Precision, cast
 from diversa._core._errors import InputError
 from diversa.kernels._base import Kernel, register
 from diversa.kernels._similarity import Features
-from diversa.kinds.text import _tokens
+from diversa.kinds.text import _ngrams, _tokens
 from diversa.kinds.text._kind import TEXT
 
 LONGEST = 16
@@ -55,7 +56,7 @@ class NGram(Kernel):
 
     def bound_to(self, samples: Any, weights: Any) -> Features:
         texts = _checked(samples, len(self.orders))
-        return self.of_tokens(map(_tokens.tokens, texts), len(texts), weights)
+        return _mean_cosine(self, _ngrams.counts(texts, self.orders), len(self.orders), weights)
 
     def of_tokens(self, token_lists: Iterable[Any], n: int, weights: Any) -> Features:
         counts = _tokens.Corpus(token_lists, n, self.orders[-1]).counts(short_is_one=True)
@@ -83,10 +84,13 @@ class Words(Kernel):
     duplicate_threshold = NGram.duplicate_threshold
 
     def bound_to(self, samples: Any, weights: Any) -> Features:
-        texts = _checked(samples, 2)
-        token_lists = (_tokens.tokens(text.casefold()) for text in texts)
-        counts = _tokens.Corpus(token_lists, len(texts), 2).counts(short_is_one=True)
-        return _mean_cosine(self, (of_order.sign() for of_order in counts), 2, weights)
+        counts = _ngrams.counts(_checked(samples, 2), (1, 2), casefold=True)
+        return _mean_cosine(self, map(_once_each, counts), 2, weights)
+
+
+def _once_each(counts: Array) -> Array:
+    counts.data.fill(1)
+    return counts
 
 
 def _checked(samples: Any, n_orders: int) -> list[str]:
@@ -100,10 +104,27 @@ def _checked(samples: Any, n_orders: int) -> list[str]:
 
 
 def _mean_cosine(kernel: Kernel, counts: Iterable[Array], n_orders: int, weights: Any) -> Features:
-    from scipy.sparse import hstack
+    parts = list(map(partial(unit_rows, parts=n_orders), counts))
+    return UnitRows(kernel, _side_by_side(parts), weights)
 
-    parts = [unit_rows(of_order, n_orders) for of_order in counts]
-    return UnitRows(kernel, hstack(parts, format="csr"), weights)
+
+def _side_by_side(parts: list[Array]) -> Array:
+    """It empties the list as it goes. SciPy's ``hstack`` would hold every entry three times."""
+    from scipy.sparse import csr_array
+
+    size, width = sum(part.nnz for part in parts), sum(part.shape[1] for part in parts)
+    index_type = np.int32 if size < 2**31 else np.int64
+    spans = np.column_stack([np.diff(part.indptr) for part in parts])
+    n, n_parts = spans.shape
+    owners = np.repeat(np.tile(np.arange(n_parts, dtype=np.uint8), n), spans.ravel())
+    values, columns, offset = np.empty(size), np.empty(size, index_type), width
+    while parts:
+        part = parts.pop()
+        offset -= part.shape[1]
+        is_own = owners == len(parts)
+        values[is_own], columns[is_own] = part.data, part.indices + index_type(offset)
+    ends = np.append(0, np.cumsum(spans.sum(axis=1))).astype(index_type)
+    return csr_array((values, columns, ends), shape=(n, width))
 
 
 class UnitRows(Features):
@@ -121,23 +142,24 @@ def unit_rows(counts: Array, parts: int) -> Array:
     """Rows of squared length 1 / parts, with the cosines of the counts, and far fewer columns.
 
     Most n-grams occur in one text only, and add to no cosine between two. Each text's are merged
-    into one column of the same length.
+    into the column of the first, which takes their length.
     """
-    from scipy.sparse import csr_array, diags_array, hstack
+    from scipy.sparse import csr_array
 
-    starts = counts.indptr[:-1]
-    squares = np.square(counts.data, dtype=np.float64)
-    totals = np.add.reduceat(squares, starts) * parts
-    shared = np.bincount(counts.indices, minlength=counts.shape[1]) > 1
-    kept = shared[counts.indices]
-    squares[kept] = 0
-    private = np.sqrt(np.add.reduceat(squares, starts) / totals)
-    del squares
-    spans = np.add.reduceat(kept, starts, dtype=starts.dtype)
-    values = np.repeat(totals**-0.5, spans)
-    values *= counts.data[kept]
-    columns = (np.cumsum(shared, dtype=starts.dtype) - 1)[counts.indices[kept]]
-    ends = np.append(0, np.cumsum(spans)).astype(starts.dtype)
-    common = csr_array((values, columns, ends), shape=(len(starts), int(shared.sum())))
-    merged = diags_array(private, format="csr")[:, np.flatnonzero(private)]
-    return hstack([common, merged], format="csr")
+    is_used = np.bincount(counts.indices, minlength=counts.shape[1]) > 1
+    kept = is_used[counts.indices]
+    private = np.flatnonzero(~kept)
+    # The rows with private n-grams, and where in ``private`` those of each begin.
+    bounds = np.searchsorted(private, counts.indptr)
+    begins = bounds[:-1][bounds[1:] > bounds[:-1]]
+    merged = np.sqrt(np.add.reduceat(np.square(counts.data[private], dtype=np.float64), begins))
+    firsts = private[begins]
+    kept[firsts] = is_used[counts.indices[firsts]] = True
+    index_type = counts.indices.dtype
+    columns = (np.cumsum(is_used, dtype=index_type) - 1)[counts.indices[kept]]
+    values = counts.data[kept].astype(np.float64)
+    values[firsts - begins + np.arange(len(begins))] = merged
+    spans = np.add.reduceat(kept, counts.indptr[:-1], dtype=index_type)
+    ends = np.append(0, np.cumsum(spans)).astype(index_type)
+    values *= np.repeat((parts * np.add.reduceat(np.square(values), ends[:-1])) ** -0.5, spans)
+    return csr_array((values, columns, ends), shape=(len(spans), int(is_used.sum())))

@@ -19,8 +19,9 @@ _ASCII_TOKEN = re.compile(r"\w+|[^\w\s]")
 _SCRIPTS = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
 #: For the ``regex`` module: the scripts that are written without spaces, and a word of any other.
 UNSPACED = "".join(rf"\p{{{script}}}" for script in _SCRIPTS) + "\u30fc"
-_LETTER = rf"[\p{{L}}\p{{N}}_--[{UNSPACED}]]"
-SPACED_WORD = rf"{_LETTER}[{_LETTER}\p{{M}}\u200c\u200d]*"
+SPACED_LETTER = rf"[\p{{L}}\p{{N}}_--[{UNSPACED}]]"
+COMBINING, SPACE = r"[\p{M}\u200c\u200d]", r"[\s\u200b\ufeff]"
+SPACED_WORD = rf"{SPACED_LETTER}[{SPACED_LETTER}{COMBINING}]*"
 
 
 def tokens(text: str) -> list[str]:
@@ -28,7 +29,7 @@ def tokens(text: str) -> list[str]:
     if text.isascii():
         return _ASCII_TOKEN.findall(text)
     # A grapheme keeps an emoji with its modifiers, and a letter with its combining marks.
-    token = compiled(rf"{SPACED_WORD}|(?=[^\s\u200b\ufeff])\X")
+    token = compiled(rf"{SPACED_WORD}|(?!{SPACE})\X")
     found: list[str] = token.findall(unicodedata.normalize("NFC", text))
     return found
 
@@ -113,14 +114,20 @@ class Corpus:
             if order > 1:
                 codes, kinds = _renumbered(codes[:-1], self._ids[order - 1 :], self._words)
             sizes = np.maximum(self.lengths - order + 1, int(short_is_one))
-            runs = np.column_stack([sizes, self.lengths + self._longest - sizes]).ravel()
-            starts = np.repeat(np.tile([True, False], len(sizes)), runs)[: len(codes)]
+            starts = first_places(sizes, self.lengths + self._longest)[: len(codes)]
             ends = np.append(0, np.cumsum(sizes)).astype(np.int32 if len(codes) < 2**31 else int)
             counts = csr_array(
                 (np.ones(ends[-1], np.int32), codes[starts], ends), shape=(len(sizes), kinds)
             )
             counts.sum_duplicates()
             yield counts
+
+
+def first_places(counts: Array, lengths: Array) -> Array:
+    """Of runs with these lengths, laid end to end, a mask of the first ``counts`` places in each."""
+    runs = np.empty(2 * len(counts), int)
+    runs[::2], runs[1::2] = counts, lengths - counts
+    return np.repeat(np.arange(len(runs)) % 2 == 0, runs)
 
 
 def _check_tokens(words: Any) -> None:

@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -6,8 +7,10 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_limits
 
 import diversa as dv
+from diversa.kernels._ngram import _bytes_needed
 from diversa.kinds.text._tokens import tokens
 
 
@@ -43,6 +46,25 @@ def test_it_is_the_mean_cosine_of_the_counts(texts, orders, q):
 def test_words_counts_each_folded_token_and_pair_once(texts):
     expected = dv.vendi(matrix([text.lower() for text in texts], (1, 2), set), kernel="precomputed")
     assert dv.vendi(texts, kernel=dv.kernels.Words()) == pytest.approx(expected)
+
+
+def test_words_folds_case_before_it_composes_accents():
+    texts = ["Straße CAFE\u0301 ΣΟΦΟΣ", "STRASSE café σοφος"]
+    assert (dv.vendi(texts), dv.vendi(texts, kernel="ngram")) == pytest.approx((1, 2))
+
+
+@pytest.mark.parametrize(("first", "letters", "spaces"), [(0x61, 26, 0.3), (0x4E00, 3000, 0)])
+def test_the_memory_guard_is_near_the_peak(rng, first, letters, spaces):
+    codes = first + rng.integers(letters, size=(2500, 1000))
+    codes[rng.random(codes.shape) < spaces] = ord(" ")
+    texts = codes.astype("u4").view("U1000").ravel().tolist()
+    needed = _bytes_needed(texts, (1, 2))
+    tracemalloc.start()
+    with threadpool_limits(1):
+        dv.kernels.Words().bound_to(texts, None)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 0.6 * needed < peak < 1.5 * needed
 
 
 def test_unrelated_texts_stay_unlike_as_they_grow(shared):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from diversa._core import _checks, _memory
+from diversa._core import _checks, _memory, _progress
 from diversa._core._arrays import Array, Precision, cast
 from diversa._core._errors import InputError
 from diversa.kernels._base import Kernel, register
@@ -16,6 +16,9 @@ from diversa.kinds.text import _ngrams, _tokens
 from diversa.kinds.text._kind import TEXT
 
 LONGEST = 16
+# Measured: for each different n-gram of each text, and for each character of a text being split.
+_BYTES_PER_NGRAM, _BYTES_PER_CHARACTER = 32, 48
+_SAMPLED_TEXTS, _SAMPLED_LENGTH = 32, 2**15
 
 
 @register
@@ -55,7 +58,7 @@ class NGram(Kernel):
         object.__setattr__(self, "orders", tuple(checked))
 
     def bound_to(self, samples: Any, weights: Any) -> Features:
-        texts = _checked(samples, len(self.orders))
+        texts = _checked(samples, self.orders)
         return _mean_cosine(self, _ngrams.counts(texts, self.orders), len(self.orders), weights)
 
     def of_tokens(self, token_lists: Iterable[Any], n: int, weights: Any) -> Features:
@@ -84,7 +87,7 @@ class Words(Kernel):
     duplicate_threshold = NGram.duplicate_threshold
 
     def bound_to(self, samples: Any, weights: Any) -> Features:
-        counts = _ngrams.counts(_checked(samples, 2), (1, 2), casefold=True)
+        counts = _ngrams.counts(_checked(samples, (1, 2)), (1, 2), casefold=True)
         return _mean_cosine(self, map(_once_each, counts), 2, weights)
 
 
@@ -93,17 +96,30 @@ def _once_each(counts: Array) -> Array:
     return counts
 
 
-def _checked(samples: Any, n_orders: int) -> list[str]:
+def _checked(samples: Any, orders: tuple[int, ...]) -> list[str]:
     texts = _tokens.texts(samples)
-    _memory.require(
-        3 * (n_orders + 1) * sum(map(len, texts)),
-        f"counting the n-grams of {len(texts):,} texts",
-        "Score a random sample.",
-    )
+    job = f"counting the n-grams of {len(texts):,} texts"
+    _memory.require(_bytes_needed(texts, orders), job, "Score a random sample.")
     return texts
 
 
+def _bytes_needed(texts: list[str], orders: tuple[int, ...]) -> float:
+    """The peak beyond the texts. It rests on their different n-grams, which a sample tells."""
+    sizes = np.fromiter(map(len, texts), int, len(texts)) + 1
+    total, per_character = int(sizes.sum()), float(len(orders))
+    if total > _SAMPLED_TEXTS * _SAMPLED_LENGTH:
+        # A text is drawn as often as it is long.
+        places = (np.arange(_SAMPLED_TEXTS) + 0.5) * total / _SAMPLED_TEXTS
+        sample = [texts[i][:_SAMPLED_LENGTH] for i in np.searchsorted(np.cumsum(sizes), places)]
+        with _progress.listening(lambda *_: None):  # or the forecast would count from here
+            different = sum(np.diff(counts.indptr) for counts in _ngrams.counts(sample, orders))
+        per_character = float(np.mean(different / (1 + np.array(list(map(len, sample))))))
+    held = _BYTES_PER_NGRAM * (per_character * total + len(texts) * len(orders))
+    return held + _BYTES_PER_CHARACTER * int(sizes.max())
+
+
 def _mean_cosine(kernel: Kernel, counts: Iterable[Array], n_orders: int, weights: Any) -> Features:
+    # Unlike a loop, map lets go of one order's counts before the next are made.
     parts = list(map(partial(unit_rows, parts=n_orders), counts))
     return UnitRows(kernel, _side_by_side(parts), weights)
 
@@ -158,6 +174,7 @@ def unit_rows(counts: Array, parts: int) -> Array:
     index_type = counts.indices.dtype
     columns = (np.cumsum(is_used, dtype=index_type) - 1)[counts.indices[kept]]
     values = counts.data[kept].astype(np.float64)
+    # Each has moved up by the private n-grams before it, less those that were kept.
     values[firsts - begins + np.arange(len(begins))] = merged
     spans = np.add.reduceat(kept, counts.indptr[:-1], dtype=index_type)
     ends = np.append(0, np.cumsum(spans)).astype(index_type)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from diversa._core import _threads
+from diversa._core import _progress, _threads
 from diversa._core._arrays import Array
 from diversa.kinds.text import _tokens
 from diversa.kinds.text._hashes import batches, mixed, polynomial_sums
@@ -28,8 +28,8 @@ _ROLES = np.full(0x110000, _UNKNOWN, np.uint8)
 
 # A key holds a text's place in its batch and then an n-gram's hash, so one sort counts a batch.
 _PLACE_BITS, _HASH_BITS = 8, 56
-# So many hashes are sorted at a time, at most 256 times.
-_SORTED_AT_ONCE = 2**21
+# So many hashes stay in the processor's cache while they are sorted.
+_SORTED_AT_ONCE = 2**19
 
 
 def counts(
@@ -50,7 +50,8 @@ def counts(
             tally.add(*result)
 
     _threads.for_each(count, list(_batches(texts)), collect, threaded=True, stage="Reading words")
-    while tallies:
+    for done in range(len(orders)):
+        _progress.report("Counting n-grams", done, len(orders))
         yield tallies.pop(0).matrix()
 
 
@@ -128,7 +129,7 @@ def _ngram_hashes(
 
 
 def _counted(hashes: Array, sizes: Array) -> tuple[Array, Array, Array]:
-    """Each text's different hashes, ascending; how often each occurs; and how many they are."""
+    """Each text's different hashes, ascending; how often each occurs; and where they end."""
     places = np.arange(len(sizes), dtype=np.uint64) << _HASH_BITS
     keys = hashes >> _PLACE_BITS
     keys |= np.repeat(places, sizes)
@@ -180,5 +181,5 @@ def _ranks(hashes: Array) -> tuple[Array, int]:
         ranks[places] = total + within
         total += len(different)
 
-    _threads.for_each(rank, range(2**bits), collect, threaded=True, stage="Counting n-grams")
+    _threads.for_each(rank, range(2**bits), collect, threaded=True)
     return ranks, total

@@ -124,7 +124,7 @@ class Corpus:
 
 
 def first_places(counts: Array, lengths: Array) -> Array:
-    """Of runs with these lengths, laid end to end, a mask of the first ``counts`` places in each."""
+    """A mask of the first ``counts`` places in each of some runs that lie end to end."""
     runs = np.empty(2 * len(counts), int)
     runs[::2], runs[1::2] = counts, lengths - counts
     return np.repeat(np.arange(len(runs)) % 2 == 0, runs)

@@ -63,7 +63,7 @@ def _batches(texts: Sequence[str]) -> Iterator[Sequence[str]]:
 
 def _token_hashes(texts: Sequence[str]) -> tuple[Array, Array]:
     """The hashes of all the texts' tokens, and how many each text has."""
-    codes, roles, ends = _characters(texts)
+    codes, roles, bounds = _characters(texts)
     # Letters run together, and every other character but a space is a token.
     is_letter, in_token = roles == _LETTER, roles != _SPACE
     is_edge = np.ones(len(roles) + 1, bool)
@@ -71,7 +71,7 @@ def _token_hashes(texts: Sequence[str]) -> tuple[Array, Array]:
     starts = np.flatnonzero(in_token & is_edge[:-1])
     stops = np.flatnonzero(in_token & is_edge[1:]) + 1
     sums, inverses = polynomial_sums(((codes + 1) * in_token).astype(np.uint64), stops)
-    firsts = np.searchsorted(starts, ends)
+    firsts: Array = np.searchsorted(starts, bounds)
     return mixed(sums * inverses.take(starts)), firsts[1:] - firsts[:-1]
 
 

@@ -6,12 +6,13 @@ With a model, a short text is also a copy of one that the model takes for a rewo
 from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
 from functools import cached_property, partial
+from itertools import islice
 from typing import NamedTuple, cast
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from diversa._core._arrays import Array
+from diversa._core._arrays import Array, pieces
 from diversa._core._workers import Held, Workers
 from diversa.kinds._base import ALMOST, Confirmation, Leak, SearchedRows
 from diversa.kinds._numbers import model_threshold
@@ -30,7 +31,8 @@ _SOUGHT = 0.8
 _LONGEST_REWORDED, _PASSAGE = 100, 16
 # The bytes of the work that stay in memory. A search for leaks needs little of it at a time.
 _ROOM, _ROOM_AGAINST = 2**29, 2**25
-_CHARACTERS = 0x110000
+# Those before the surrogates, which decode slowly.
+_CHARACTERS = 0xD800
 
 
 class Model(NamedTuple):
@@ -140,8 +142,8 @@ def _unless_answered(text: str) -> tuple[str]:
 
 def _characters(rows: list[int], block: Block) -> list[tuple[str]]:
     """Each row with a character per word, which is what RapidFuzz reads fastest."""
-    codes = ((block.row(row) % _CHARACTERS).astype("<u4").tobytes() for row in rows)
-    return [(some.decode("utf-32-le", "surrogatepass"),) for some in codes]
+    codes = ((block.row(row) % _CHARACTERS).astype("<u2").tobytes() for row in rows)
+    return [(some.decode("utf-16-le"),) for some in codes]
 
 
 def _are_near(least: float, a: str, b: str) -> bool:
@@ -157,12 +159,16 @@ def _with_counts(
     common: Counts,
     words: Counts,
 ) -> list[tuple[Sequence[str], list[Array], list[Array]]]:
-    found = []
-    for row in rows:
-        own = block.fields(row)
-        sharing = [common.of(phrase_hashes(ids)) for ids in own]
-        found.append((fields(texts[row]), sharing, list(map(words.of, own))))
-    return found
+    own = [block.fields(row) for row in rows]
+    every = [ids for some in own for ids in some]
+    ids, bounds = np.concatenate(every), np.cumsum([0, *map(len, every)])
+    sharing, occurrences = (
+        iter(pieces(x, bounds)) for x in (common.of(phrase_hashes(ids)), words.of(ids))
+    )
+    return [
+        (fields(texts[row]), [*islice(sharing, len(some))], [*islice(occurrences, len(some))])
+        for row, some in zip(rows, own, strict=True)
+    ]
 
 
 def _passages(

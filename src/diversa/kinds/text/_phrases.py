@@ -23,8 +23,10 @@ _SHORT = 16
 _PARTNERS = 8
 # A bucket has about 2 to this power of phrases, and past 256 buckets up to 32 times as many.
 _BUCKET = 19
-# Votes are whole numbers, so that their sums do not depend on the order.
-_VOTE = 2**20
+# A vote is one number: the row that casts it, the row that it is for, a bit that is set in a row's
+# second vote for a phrase, and a rank. That is 0 for a phrase of few rows, and rises from these.
+_RANKS = np.array([MANY, 16, 64, 256, 1024, 4096, 16384])
+_SECOND, _VOTE_BITS = 8, 4
 
 
 class Counts(NamedTuple):
@@ -45,7 +47,8 @@ class Counts(NamedTuple):
         if not len(self.hashes):
             return np.ones(len(hashes), np.int32)
         hashes = hashes >> self.lost
-        places = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1)
+        order, places = np.argsort(hashes), np.empty(len(hashes), int)  # in order, it is far faster
+        places[order] = np.searchsorted(self.hashes, hashes[order]).clip(max=len(self.hashes) - 1)
         return np.where(self.hashes[places] == hashes, self.counts[places], np.int32(1))
 
 
@@ -66,25 +69,27 @@ class _Layout(NamedTuple):
         bits = bits if bits <= 8 else max(8, bits - 5)
         return cls(bits, max(len(is_indexed).bit_length(), bits), corpus.bounds)
 
+    @property
+    def lost(self) -> int:
+        """The number of a hash's low bits that make room for the row."""
+        return self.row_bits - self.bucket_bits
+
     def dealt(self, hashes: Array, rows: Array) -> list[Array]:
-        buckets = (hashes >> 48).astype(np.uint16) >> (16 - self.bucket_bits)
-        hashes >>= self.row_bits - self.bucket_bits
+        count = 2**self.bucket_bits
+        buckets = np.empty(len(hashes), np.min_scalar_type(count - 1))
+        np.right_shift(hashes, 64 - self.bucket_bits, out=buckets, casting="unsafe")
+        hashes >>= self.lost
         hashes <<= self.row_bits
         hashes |= rows
-        buckets = buckets.astype(np.min_scalar_type(2**self.bucket_bits - 1))
-        ends = np.cumsum(np.bincount(buckets, minlength=2**self.bucket_bits))
-        return np.split(hashes.take(np.argsort(buckets, kind="stable")), ends[:-1])
+        order = np.argsort(buckets, kind="stable")
+        starts = np.searchsorted(buckets, np.arange(count, dtype=buckets.dtype), sorter=order)
+        return pieces(hashes.take(order), np.append(starts, len(hashes)))
 
 
 class _Findings(NamedTuple):
     """What a bucket tells a part."""
 
     common: Counts
-    #: Rows, and how many of their phrases another row has too.
-    rows: Array
-    shared: Array
-    #: Pairs, each as one number, and their votes.
-    pairs: Array
     votes: Array
 
 
@@ -183,51 +188,42 @@ def _findings(
     is_repeat = np.zeros(len(keys) + 1, bool)
     np.less(keys[1:] ^ keys[:-1], 1 << bits, out=is_repeat[1:-1])
     keys = keys.take(np.flatnonzero(is_repeat[1:] | is_repeat[:-1]))
+    if not len(keys):
+        return [_Findings(Counts(keys, keys.astype("i4"), layout.lost), keys)] * (
+            len(layout.bounds) - 1
+        )
     starts, times = runs_of(keys)
     keys = keys.take(starts)
-    _, sizes = runs_of(keys >> bits)
-    is_shared = np.repeat(sizes > 1, sizes)
-    keys, times, sizes = keys[is_shared], times[is_shared], sizes[sizes > 1]
-    holders, holding = (keys & (1 << bits) - 1).astype(int), np.repeat(sizes, sizes)
-    rows, shared = _summed(holders, times)
-    pairs, votes = _votes(holders, sizes, first_other, bits)
-    hashes = (keys >> bits) | np.uint64(bucket << 64 - bits)
+    hashes, holders = keys >> bits, keys & (1 << bits) - 1
+    _, sizes = runs_of(hashes)
+    votes = np.sort(_votes(holders, times, sizes, first_other, bits))
+    holding = np.repeat(sizes, sizes)
     is_common = np.flatnonzero(holding >= common_from)
-    common = _by_part(layout.bounds, holders[is_common], hashes[is_common], holding[is_common])
-    by_row, by_pair = np.searchsorted(rows, layout.bounds), layout.bounds << bits
+    hashes = hashes[is_common] | np.uint64(bucket << 64 - bits)
+    common = _by_part(layout.bounds, holders[is_common].view(int), hashes, holding[is_common])
+    cuts = np.searchsorted(votes, layout.bounds.astype(np.uint64) << bits + _VOTE_BITS)
     return [
-        _Findings(Counts(hashes, counts, bits - layout.bucket_bits), *rest)
-        for (hashes, counts), *rest in zip(
-            common,
-            *(pieces(values, by_row) for values in (rows, shared)),
-            *(pieces(values, np.searchsorted(pairs, by_pair)) for values in (pairs, votes)),
-            strict=True,
-        )
+        _Findings(Counts(hashes, counts, layout.lost), own)
+        for (hashes, counts), own in zip(common, pieces(votes, cuts), strict=True)
     ]
 
 
-def _votes(holders: Array, sizes: Array, first_other: int | None, bits: int) -> tuple[Array, Array]:
-    """Each holder votes for the first holder and the latest before it, the more if few hold it.
+def _votes(holders: Array, times: Array, sizes: Array, first_other: int | None, bits: int) -> Array:
+    """Each time a row has a phrase, it votes for the first holder and the latest before it.
 
-    That is two votes a phrase, however many rows share it. A pair is its two rows in one number.
+    That is two votes, however many rows share the phrase.
     """
-    places, starts = np.arange(len(holders)), np.cumsum(sizes) - sizes
-    first, latest = np.repeat(starts, sizes), places - 1
+    starts = np.cumsum(sizes) - sizes
+    first, latest = np.repeat(starts, sizes), np.arange(-1, len(holders) - 1)
     if first_other is not None:
         is_own = holders < first_other
         first += np.repeat(np.add.reduceat(is_own, starts, dtype=int), sizes)
         latest = np.where(is_own, np.repeat(starts + sizes - 1, sizes), -1)
-    once, twice = np.flatnonzero(latest >= first), np.flatnonzero(latest > first)
-    voters, chosen = np.append(once, twice), np.append(first[once], latest[twice])
-    weights = np.repeat(_VOTE // sizes + 1, sizes)
-    return _summed(holders[voters] << bits | holders[chosen], weights[voters])
-
-
-def _summed(keys: Array, values: Array) -> tuple[Array, Array]:
-    """The keys in order, and the sum of each one's values."""
-    order = np.argsort(keys)
-    starts, _ = runs_of(keys := keys.take(order))
-    return keys.take(starts), np.add.reduceat(values.take(order), starts)
+    ranks = np.searchsorted(_RANKS, sizes, "right").astype(np.uint64)
+    voters, chosen = holders << bits + _VOTE_BITS | np.repeat(ranks, sizes), holders << _VOTE_BITS
+    firsts = np.repeat(voters | chosen.take(first, mode="clip"), times * (latest >= first))
+    seconds = np.repeat(voters | chosen.take(latest) | _SECOND, times * (latest > first))
+    return np.append(firsts, seconds)
 
 
 def _by_part(bounds: Array, rows: Array, hashes: Array, counts: Array) -> list[tuple[Array, Array]]:
@@ -247,16 +243,25 @@ def _partners(
     bits: int, least: float, findings: list[_Findings], lengths: Array, first: int
 ) -> Array:
     """By row, and then from the most votes down."""
-    rows, shared, pairs, votes = map(np.concatenate, list(zip(*findings, strict=True))[1:])
+    votes = np.sort(np.concatenate([found.votes for found in findings]))
+    starts, times = runs_of(votes)
+    votes = votes.take(starts)
+    pairs, kinds = (votes >> _VOTE_BITS).view(int), (votes % 2**_VOTE_BITS).view(int)
+    rows = (pairs >> bits) - first
+    shared = np.bincount(rows, times * (kinds < _SECOND), len(lengths))
+    in_template = np.bincount(rows, times * ((kinds > 0) & (kinds < _SECOND)), len(lengths))
+    starts, _ = runs_of(pairs)
+    support = np.add.reduceat(times, starts)
+    weights = np.add.reduceat(times << 2 * (len(_RANKS) - kinds % _SECOND), starts)
+    pairs, rows = pairs[starts], rows[starts]
     # Edits that are spread evenly leave this share of a row's phrases whole.
-    needed = least**PHRASE * lengths - PHRASE * SLIPS
-    may_be_copy = np.bincount(rows - first, shared, len(lengths)) >= needed
-    is_wanted = may_be_copy[(pairs >> bits) - first]
-    pairs, votes = _summed(pairs[is_wanted], votes[is_wanted])
-    pairs = pairs[np.lexsort((-votes, pairs >> bits))]
-    later = pairs >> bits
+    whole = least**PHRASE
+    fits = (shared >= whole * lengths - PHRASE * SLIPS)[rows]
+    # A copy has as much of what no template explains, though a row between them may get the vote.
+    fits &= support >= (whole * (lengths - in_template) - PHRASE * SLIPS)[rows] / 2
+    pairs, rows = pairs[fits][np.lexsort((-weights[fits], rows[fits]))], rows[fits]
     # Some of these will turn out to be of another length.
-    pairs = pairs[np.arange(len(later)) - np.searchsorted(later, later) < 4 * _PARTNERS]
+    pairs = pairs[np.arange(len(rows)) - np.searchsorted(rows, rows) < 4 * _PARTNERS]
     return np.array([pairs >> bits, pairs & (1 << bits) - 1])
 
 

@@ -16,6 +16,7 @@ from sklearn.preprocessing import normalize
 
 import diversa as dv
 from benchmarks.measure import banking_texts, command, data_file, median_times, show, timed
+from diversa.embed import _minilm
 
 # The same command, with a stopwatch on the outermost call of any module.
 _TIMED_MODEL = """
@@ -39,9 +40,8 @@ print(spent, time.perf_counter() - first)
 _EITHER_PATH = """
 import sys
 from diversa.cli import main
-from diversa.embed import _minilm
 if sys.argv.pop(1) == "general":
-    _minilm.is_minilm = lambda files: False
+    sys.modules["onnxruntime"] = None
 main()
 """
 
@@ -145,16 +145,19 @@ def prdc() -> None:
 def embed() -> None:
     """the whole command on banking77's 3,080 test texts, against using sentence-transformers"""
     texts = data_file("banking77/test.csv")
+    # Some mirrors of the hub have the ONNX file only in the copy.
+    models = {"direct": _minilm.COPY, "general": _minilm.NAME}
     with tempfile.TemporaryDirectory() as folder:
 
         def run(path: str) -> np.ndarray:
             output = Path(folder, f"{path}.npy")
-            _run(_EITHER_PATH, path, "embed", texts, "--column", "text", "-o", output)
+            options = "--column", "text", "--embed", models[path], "--device", "cpu", "-o", output
+            _run(_EITHER_PATH, path, "embed", texts, *options)
             return np.load(output).astype(float)
 
         cosines = np.sum(normalize(run("direct")) * normalize(run("general")), axis=1)
         direct, general = median_times(lambda: run("direct"), lambda: run("general"), rounds=3)
-    show("all-MiniLM-L6-v2, run directly", direct, "s")
+    show("all-MiniLM-L6-v2, on ONNX Runtime", direct, "s")
     show("through sentence-transformers", general, "s")
     show("share of that time", direct / general, "x", at_most=0.5)
     show("largest cosine distance between their rows", 1e12 * (1 - cosines.min()), "e-12")

@@ -1,5 +1,6 @@
 import gzip
 import json
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -130,6 +131,20 @@ def hub_model(name):
 def text_model():
     pytest.importorskip("sentence_transformers")
     return hub_model("sentence-transformers/all-MiniLM-L6-v2")
+
+
+@pytest.fixture(scope="session")
+def onnx_folder():
+    """A copy of the default text model that has only its ONNX file for weights."""
+    from diversa import InputError
+    from diversa.embed import _minilm
+
+    if not find_spec("onnxruntime"):  # an import here would come before its telemetry is off
+        pytest.skip("onnxruntime is not installed")
+    try:
+        return Path(_minilm._download(_minilm.COPY, None).folder)
+    except InputError as error:
+        pytest.skip(f"the model is not to be had: {error}")
 
 
 @pytest.fixture(scope="session")

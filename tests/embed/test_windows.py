@@ -18,9 +18,9 @@ class Letters(TextEncoder):
     def tokens(self, texts, *, bare=False):
         return [[ord(letter) - ord("a") for letter in text if letter.isalpha()] for text in texts]
 
-    def embed(self, texts):
+    def embed(self, texts, tokens):
         self.seen = texts
-        return np.array([np.bincount(ids, minlength=26) for ids in self.tokens(texts)], float)
+        return np.array([np.bincount(ids, minlength=26) for ids in tokens], float)
 
 
 @pytest.mark.parametrize("spaces", [0, 1, 9])
@@ -31,6 +31,15 @@ def test_the_windows_hold_the_whole_text_and_none_is_too_long(rng, spaces):
     assert max(map(len, encoder.tokens(encoder.seen))) <= 20
     counts = np.bincount(encoder.tokens([text])[0], minlength=26)
     assert row / row.sum() == pytest.approx(counts / counts.sum())
+
+
+def test_a_text_that_fits_is_tokenized_once(monkeypatch):
+    encoder, seen, texts = Letters(), [], ["short", "long" * 9, "short", "brief", "long" * 9]
+    tokens = encoder.tokens
+    monkeypatch.setattr(encoder, "tokens", lambda some: seen.extend(some) or tokens(some))
+    encoder.encode(texts)
+    assert encoder.windowed(texts) == Letters().windowed(texts) == 2
+    assert [seen.count(text) for text in texts] == [1] * 5
 
 
 def test_the_end_of_a_long_text_counts(text_model):

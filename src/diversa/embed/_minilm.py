@@ -1,123 +1,183 @@
-"""The default text model, run by PyTorch alone.
+"""The default text model on ONNX Runtime, which needs no PyTorch.
 
-Importing sentence-transformers takes as long as embedding a few thousand short texts, and it pads
-each batch to its longest text. This computes the same rows with neither cost. It takes only the
-files that it is tested on, known by their digest, so it has no settings to interpret.
+An ONNX file is a program, and it may name other files to read. So only two known exports are run,
+told by their SHA-256. That also proves that the rows are this model's, whoever hosts the file.
 """
 
-from itertools import groupby
+import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
-from safetensors.torch import load_file
-from tokenizers import Tokenizer
-from torch.nn import functional
 
-from diversa._core._arrays import Array, slices
+from diversa._core._arrays import Array
+from diversa._core._errors import InputError, needing
+from diversa._core._threads import for_each
 from diversa.embed import _models
 from diversa.embed._windows import TextEncoder
 
-# All that sentence-transformers would read. The last two must be absent.
-_FILES = (
-    "config.json",
-    "config_sentence_transformers.json",
-    "modules.json",
-    "sentence_bert_config.json",
-    "1_Pooling/config.json",
-    "special_tokens_map.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "vocab.txt",
-    "model.safetensors",
-    "added_tokens.json",
-    "adapter_config.json",
-)
-_DIGEST = "e2c7f27f5ff43ec49f530458db7c3b8435a76b2135ca183660eec9b54f2cd1dc"
-_LAYERS, _HEADS, _WIDTH, _MAX_TOKENS, _EPSILON = 6, 12, 384, 256, 1e-12
-# PyTorch's usual product is MKL's, which can take twice as long as oneDNN's on AMD processors.
-_HAS_ONEDNN = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+NAME = "sentence-transformers/all-MiniLM-L6-v2"
+#: The copy has the ONNX file but no other weights. It is fetched only for a user who names it.
+COPY = "Xenova/all-MiniLM-L6-v2"
+INSTALL = "pip install onnxruntime tokenizers huggingface_hub"
+# A later commit might hold another export, which would not be run.
+_COMMITS = {
+    NAME: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    COPY: "751bff37182d3f1213fa05d7196b954e230abad9",
+}
+_GRAPH_PATHS = ("onnx/model.onnx", "model.onnx")
+_GRAPHS = {
+    "6fd5d72fe4589f189f8ebc006442dbb529bb7ce38f8082112682524616046452",  # the model's own
+    "759c3cd2b7fe7e93933ad23c4c9181b7396442a2ed746ec7c1d46192c469c46e",  # the copy's
+}
+# All that sentence-transformers would read.
+_ORIGINAL = {
+    "1_Pooling/config.json": "4be450dde3b0273bb9787637cfbd28fe04a7ba6ab9d36ac48e92b11e350ffc23",
+    "config.json": "953f9c0d463486b10a6871cc2fd59f223b2c70184f49815e7efbcab5d8908b41",
+    "config_sentence_transformers.json": (
+        "061ca9d39661d6c6d6de5ba27f79a1cd5770ea247f8d46412a68a498dc5ac9f3"
+    ),
+    "model.safetensors": "53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db",
+    "modules.json": "84e40c8e006c9b1d6c122e02cba9b02458120b5fb0c87b746c41e0207cf642cf",
+    "sentence_bert_config.json": "fc1993fde0a95c24ec6c022539d41cf6e2f7c9721e5415d6fb6897472a9cd4b7",
+    "special_tokens_map.json": "303df45a03609e4ead04bc3dc1536d0ab19b5358db685b6f3da123d05ec200e3",
+    "tokenizer.json": "be50c3628f2bf5bb5e3a7f17b1f74611b2561a3a27eeab05e5aa30f411572037",
+    "tokenizer_config.json": "acb92769e8195aabd29b7b2137a9e6d6e25c476a4f15aa4355c233426c61576b",
+    "vocab.txt": "07eced375cec144d27c900241f3e339478dec958f92fddbc551f295c992038a3",
+}
+# The copy has the same settings in other words.
+_REWORDED = {
+    "config.json": "7135149f7cffa1a573466c6e4d8423ed73b62fd2332c575bf738a0d033f70df7",
+    "special_tokens_map.json": "b6d346be366a7d1d48332dbc9fdf3bf8960b5d879522b7799ddba59e76237ee3",
+    "tokenizer.json": "da0e79933b9ed51798a3ae27893d3c5fa4a201126cef75586296df9b4d2c62a0",
+    "tokenizer_config.json": "9261e7d79b44c8195c1cada2b453e55b00aeb81e907a6664974b4d7776172ab3",
+}
+_ADDITIONS = ("added_tokens.json", "adapter_config.json")
+_WIDTH, _MAX_TOKENS = 384, 256
+# A batch of this many tokens stays in a core's cache. Larger ones take longer for each token.
+_BATCH_TOKENS = 512
 
 
-def is_minilm(files: _models.Model) -> bool:
-    """Whether these are the files of all-MiniLM-L6-v2, byte for byte."""
-    folder = Path(files.folder)
-    paths = [folder / name for name in _FILES if (folder / name).is_file()]
-    config = folder / "config.json"
-    # Its name spares other models the reading of their weights.
-    if config not in paths or b"MiniLM-L6-H384" not in config.read_bytes():
-        return False
-    return _models.digest(folder, paths) == _DIGEST
+def is_offered_by(name: str) -> bool:
+    """Whether this hub name or folder may have the ONNX file. Nothing is fetched."""
+    if os.path.isdir(folder := os.path.expanduser(name)):
+        return any(Path(folder, path).is_file() for path in _GRAPH_PATHS)
+    return _repository(name) in _COMMITS
+
+
+def is_only_onnx(name: str) -> bool:
+    """Whether it offers no weights that sentence-transformers could run instead."""
+    if os.path.isdir(folder := os.path.expanduser(name)):
+        return is_offered_by(name) and not any(Path(folder).rglob("*.safetensors"))
+    return name == COPY
 
 
 class MiniLM(TextEncoder):
-    """BERT (Devlin et al. 2019), then the mean of a text's tokens, scaled to length 1."""
+    """The mean of a text's tokens in BERT's last layer, scaled to length 1.
 
-    def __init__(self, files: _models.Model, batch_size: int) -> None:
-        self._batch_size = batch_size
-        self._weights = load_file(Path(files.folder, "model.safetensors"))
+    Raises MissingPackage or InputError if it cannot be run in this way.
+    """
+
+    def __init__(self, name: str, revision: str | None, batch_size: int) -> None:
+        # Unless this is set before its import, ONNX Runtime reports its use to Microsoft.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        with needing("onnxruntime", INSTALL), needing("tokenizers", INSTALL):
+            import onnxruntime
+            from tokenizers import Tokenizer
+
+        files = _models.in_folder(name, revision) or _download(name, revision)
+        graph, hashes = _known_graph(files), _unchanged_hashes(files)
+        options = onnxruntime.SessionOptions()
+        # Each of our threads takes whole batches, which wastes less than sharing each product.
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 3  # errors only
+        self._session = onnxruntime.InferenceSession(str(graph), options, ["CPUExecutionProvider"])
         self._tokenizer = Tokenizer.from_file(str(Path(files.folder, "tokenizer.json")))
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
+        self._batch_size = batch_size
         self.limit, self.unknown = _MAX_TOKENS, self._tokenizer.token_to_id("[UNK]")
-        steps = {"max_tokens": _MAX_TOKENS, "long_texts": self.LONG_TEXTS, "prompt": ""}
-        modules = ["Transformer", "Pooling", "Normalize"]
-        self.provenance = files.provenance(steps | {"modules": modules})
-
-    def embed(self, texts: list[str]) -> Array:
-        tokens = self.tokens(texts)
-        order = np.argsort([len(ids) for ids in tokens], kind="stable")
-        rows = np.empty((len(texts), _WIDTH), np.float32)
-        with torch.autocast("cpu", enabled=False):  # the caller may be training
-            for batch in slices(len(texts), self._batch_size):
-                rows[order[batch]] = self._rows([tokens[i] for i in order[batch]])
-        return rows
+        # The record is that of the original, so that these rows mix with sentence-transformers'.
+        self.provenance = {
+            "model": NAME,
+            "revision": files.commit if files.name == NAME else _COMMITS[NAME],
+            "digest": _models.digest(hashes | _ORIGINAL),
+            "preprocessing": {
+                "max_tokens": _MAX_TOKENS,
+                "long_texts": self.LONG_TEXTS,
+                "prompt": "",
+                "modules": ["Transformer", "Pooling", "Normalize"],
+            },
+        }
 
     def tokens(self, texts: list[str], *, bare: bool = False) -> list[list[int]]:
-        encodings = self._tokenizer.encode_batch(texts, add_special_tokens=not bare)
+        encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=not bare)
         return [encoding.ids for encoding in encodings]
 
-    def _rows(self, texts: list[list[int]]) -> Array:
-        """The texts' embeddings. Their tokens lie end to end in one matrix, without padding."""
-        lengths = [len(ids) for ids in texts]
-        words = [token for ids in texts for token in ids]
-        positions = [position for length in lengths for position in range(length)]
-        states = self._weights["embeddings.word_embeddings.weight"][words]
-        states += self._weights["embeddings.token_type_embeddings.weight"][0]
-        states += self._weights["embeddings.position_embeddings.weight"][positions]
-        states = self._normalized(states, "embeddings")
-        for number in range(_LAYERS):
-            layer = f"encoder.layer.{number}"
-            attended = self._attention(states, lengths, f"{layer}.attention.self")
-            states = self._added(states, attended, f"{layer}.attention.output")
-            hidden = functional.gelu(self._linear(states, f"{layer}.intermediate.dense"))
-            states = self._added(states, hidden, f"{layer}.output")
-        means = torch.stack([text.mean(0) for text in states.split(lengths)])
-        return functional.normalize(means).numpy()
+    def embed(self, texts: list[str], tokens: list[list[int]]) -> Array:
+        order = np.argsort([-len(ids) for ids in tokens], kind="stable")
+        batches = list(self._batches([tokens[i] for i in order]))
+        rows = np.empty((len(texts), _WIDTH), np.float32)
+        rows[order] = np.concatenate(for_each(self._rows, batches, threaded=True))
+        return rows
 
-    def _attention(self, states: Any, lengths: list[int], name: str) -> Any:
-        """Self-attention within each text. A run of texts of one length is a batch with no mask."""
-        inputs = [self._linear(states, f"{name}.{part}") for part in ("query", "key", "value")]
-        outputs, start = [], 0
-        for length, run in groupby(lengths):
-            stop = start + sum(run)
-            shape = (-1, length, _HEADS, _WIDTH // _HEADS)
-            heads = [part[start:stop].view(shape).transpose(1, 2) for part in inputs]
-            attended = functional.scaled_dot_product_attention(heads[0], heads[1], heads[2])
-            outputs.append(attended.transpose(1, 2).reshape(-1, _WIDTH))
-            start = stop
-        return torch.cat(outputs)
+    def _batches(self, longest_first: list[list[int]]) -> Iterator[list[list[int]]]:
+        start = 0
+        while start < len(longest_first):
+            size = min(_BATCH_TOKENS // len(longest_first[start]), self._batch_size)
+            yield longest_first[start : start + size]
+            start += size
 
-    def _added(self, states: Any, update: Any, name: str) -> Any:
-        return self._normalized(self._linear(update, f"{name}.dense").add_(states), name)
+    def _rows(self, batch: list[list[int]]) -> Array:
+        lengths = np.array([len(ids) for ids in batch])
+        is_token = np.arange(lengths.max()) < lengths[:, None]
+        ids = np.zeros(is_token.shape, np.int64)
+        ids[is_token] = np.concatenate(batch)
+        inputs = {
+            "input_ids": ids,
+            "attention_mask": is_token.astype(np.int64),
+            "token_type_ids": np.zeros_like(ids),
+        }
+        states = self._session.run(None, inputs)[0]
+        sums = states.sum(axis=1, where=is_token[..., None])
+        return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
-    def _linear(self, states: Any, name: str) -> Any:
-        weight, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
-        if not _HAS_ONEDNN:
-            return functional.linear(states, weight, bias)
-        return functional.linear(states.to_mkldnn(), weight, bias).to_dense()
 
-    def _normalized(self, states: Any, name: str) -> Any:
-        scale, shift = (self._weights[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias"))
-        return functional.layer_norm(states, (_WIDTH,), scale, shift, _EPSILON)
+def _repository(name: str) -> str:
+    return name if "/" in name else f"{_models.TEXT_OWNER}/{name}"
+
+
+def _download(name: str, revision: str | None) -> _models.Model:
+    repository = _repository(name)
+    patterns = [*_models.SETTINGS, _GRAPH_PATHS[0]]
+    with needing("huggingface_hub", INSTALL):
+        import huggingface_hub  # noqa: F401
+    return _models.download([repository], revision or _COMMITS[repository], patterns)
+
+
+def _known_graph(files: _models.Model) -> Path:
+    paths = [path for name in _GRAPH_PATHS if (path := Path(files.folder, name)).is_file()]
+    if not paths:
+        raise InputError(
+            _models.named(files.name) + f" came without {_GRAPH_PATHS[0]}. Check the connection."
+        )
+    if _models.sha256(paths[0]) not in _GRAPHS:
+        raise InputError(
+            _models.named(files.name) + " has an unknown or damaged ONNX file, which is never run. "
+            f"Use {_GRAPH_PATHS[0]} of {NAME}, or a model with safetensors weights."
+        )
+    return paths[0]
+
+
+def _unchanged_hashes(files: _models.Model) -> dict[str, str]:
+    """Refuse a model that was tuned or set up anew, since its ONNX file stays as it was."""
+    hashes = files.hashes()
+    if "tokenizer.json" not in hashes:
+        raise _models.incomplete(files.name, "its tokenizer.json")
+    for path in filter(hashes.__contains__, [*_ORIGINAL, *_ADDITIONS]):
+        if hashes[path] not in (_ORIGINAL.get(path), _REWORDED.get(path)):
+            raise InputError(
+                _models.named(files.name) + f" has a changed {path}, which its ONNX file would "
+                "ignore. Copy or download the model again."
+            )
+    return hashes

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,9 @@ from diversa._core._errors import InputError, Message, message, needing
 
 INSTALL = "pip install sentence-transformers"
 SAFELY = {"trust_remote_code": False, "local_files_only": True, "use_safetensors": True}
-_FILES = ("*.json", "*.txt", "*.model", "*.safetensors", "*.jinja")
+TEXT_OWNER = "sentence-transformers"
+SETTINGS = ("*.json", "*.txt", "*.model", "*.jinja")
+_FILES = (*SETTINGS, "*.safetensors")
 _EXPORTS = ("onnx/*", "openvino/*", "coreml/*")
 # In the hub's cache, a folder is named for its commit, and a large file links to its SHA-256.
 _SNAPSHOT = re.compile(r".*/models--([^/]+)/snapshots/([0-9a-f]{40})")
@@ -29,11 +31,16 @@ class Model(NamedTuple):
 
     def provenance(self, preprocessing: dict[str, Any]) -> dict[str, Any]:
         """The digest tells a copy of the folder, and the commit a download with other extras."""
-        folder = Path(self.folder)
-        paths = {path for pattern in _FILES for path in folder.rglob(pattern)}
-        files = f"sha256:{digest(folder, paths)}"
+        files = digest(self.hashes())
         names = {"model": self.name, "revision": self.commit or files, "digest": files}
         return names | {"preprocessing": preprocessing}
+
+    def hashes(self) -> dict[str, str]:
+        """The SHA-256 of each file of weights or settings, by its path in the folder."""
+        folder = Path(self.folder)
+        paths = {path.relative_to(folder) for pattern in _FILES for path in folder.rglob(pattern)}
+        shown = (path for path in paths if not any(part.startswith(".") for part in path.parts))
+        return {path.as_posix(): _cached_sha256(folder / path) for path in shown}
 
 
 def transformers() -> Any:
@@ -70,28 +77,35 @@ def check_tokenizer(name: str, tokenizer: Any) -> None:
 
 def locate(name: str, revision: str | None, owner: str = "") -> Model:
     """A model's folder, fetched from the hub if need be. ``owner`` is tried before a bare name."""
-    if os.path.isdir(folder := os.path.expanduser(name)):
-        if revision is not None:
-            raise InputError(
-                named(name) + message(" is a folder, which has no revisions. Drop {--revision}.")
-            )
-        path = Path(folder).resolve()
-        model = Model(path.name, folder, None)
-        if cached := _SNAPSHOT.fullmatch(path.as_posix()):
-            model = Model(cached[1].replace("--", "/"), folder, cached[2])
-    else:
-        names = [name] if "/" in name or not owner else [f"{owner}/{name}", name]
-        model = _download(names, revision)
+    names = [name] if "/" in name or not owner else [f"{owner}/{name}", name]
+    model = in_folder(name, revision) or download(names, revision, _FILES, _EXPORTS)
     _refuse_code(model)
     return model
 
 
-def _download(names: list[str], revision: str | None) -> Model:
+def in_folder(name: str, revision: str | None) -> Model | None:
+    """The model in the folder of this name, if there is such a folder."""
+    if not os.path.isdir(folder := os.path.expanduser(name)):
+        return None
+    if revision is not None:
+        raise InputError(
+            named(name) + message(" is a folder, which has no revisions. Drop {--revision}.")
+        )
+    path = Path(folder).resolve()
+    if cached := _SNAPSHOT.fullmatch(path.as_posix()):
+        return Model(cached[1].replace("--", "/"), folder, cached[2])
+    return Model(path.name, folder, None)
+
+
+def download(
+    names: list[str], revision: str | None, patterns: Iterable[str], ignored: Iterable[str] = ()
+) -> Model:
+    """The files that fit these patterns, from the first of the names that the hub has."""
     _progress.report("Fetching the model")
     with needing("huggingface_hub", INSTALL):
         from huggingface_hub import snapshot_download
 
-    files: dict[str, Any] = {"allow_patterns": list(_FILES), "ignore_patterns": list(_EXPORTS)}
+    files: dict[str, Any] = {"allow_patterns": list(patterns), "ignore_patterns": list(ignored)}
     for name in names:
         try:
             with _quiet_hub():
@@ -106,19 +120,22 @@ def _download(names: list[str], revision: str | None) -> Model:
     )
 
 
-def digest(folder: Path, paths: Iterable[Path]) -> str:
+def digest(hashes: Mapping[str, str]) -> str:
     whole = hashlib.sha256()
-    for path in sorted(paths):
-        if not any(part.startswith(".") for part in path.relative_to(folder).parts):
-            whole.update(path.relative_to(folder).as_posix().encode() + _sha256(path))
-    return whole.hexdigest()
+    for path in sorted(hashes, key=Path):
+        whole.update(path.encode() + bytes.fromhex(hashes[path]))
+    return f"sha256:{whole.hexdigest()}"
 
 
-def _sha256(path: Path) -> bytes:
-    if blob := _BLOB.fullmatch(path.resolve().as_posix()):
-        return bytes.fromhex(blob[1])
+def sha256(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _cached_sha256(path: Path) -> str:
+    """It trusts the name that a file links to, so it must not decide what is safe to run."""
+    blob = _BLOB.fullmatch(path.resolve().as_posix())
+    return blob[1] if blob else sha256(path)
 
 
 def _refuse_code(model: Model) -> None:

@@ -4,8 +4,11 @@ Diversity compares texts with their like, so it takes the prefix for similarity 
 """
 
 import json
+import os
 import re
+import shutil
 from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,8 +16,8 @@ import numpy as np
 
 from diversa._core import _checks
 from diversa._core._arrays import Array, no_autocast
-from diversa._core._errors import InputError, needing
-from diversa.embed import _models
+from diversa._core._errors import InputError, MissingPackage, message, message_of, needing
+from diversa.embed import _minilm, _models
 from diversa.embed._encoder import Encoder
 from diversa.embed._windows import TextEncoder
 
@@ -41,6 +44,7 @@ _FAMILIES = {
 }
 _SYMMETRIC_TASKS = ("sts", "sts_query", "similarity", "text-matching", "clustering")
 _DOCUMENT_TASKS = ("document", "passage")
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd")
 
 
 def expected_prefix(
@@ -66,25 +70,50 @@ def expected_prefix(
     return Prefix("")
 
 
-RECOMMENDED = "sentence-transformers/all-MiniLM-L6-v2"
+RECOMMENDED = _minilm.NAME
 
 
 def text_encoder(name: str, revision: str | None, device: Any, batch_size: int) -> Encoder:
-    install = _models.INSTALL
-    with needing("torch", install), needing("safetensors", install), needing("tokenizers", install):
-        from diversa.embed._minilm import MiniLM, is_minilm
+    """The default model runs on ONNX Runtime where it can, and all else on PyTorch."""
+    if _minilm.is_only_onnx(name):
+        if device and not _is_cpu(device):
+            raise InputError(
+                _models.named(name)
+                + message(" has only an ONNX file, which runs on the CPU. Drop {--device}, ")
+                + f"or use {RECOMMENDED}."
+            )
+        return _minilm.MiniLM(name, revision, batch_size)
+    if _minilm.is_offered_by(name) and _is_cpu(device):
+        try:
+            return _minilm.MiniLM(name, revision, batch_size)
+        except MissingPackage:
+            if not _has_sentence_transformers():
+                raise
+        except InputError as error:
+            if not _has_sentence_transformers():
+                advice = f" It may also run on PyTorch, after: {_models.INSTALL}"
+                raise InputError(message_of(error) + advice) from None
+    with needing("sentence_transformers", _models.INSTALL):  # before a download in vain
+        import sentence_transformers  # noqa: F401
+    return TextModel(_models.locate(name, revision, _models.TEXT_OWNER), device, batch_size)
 
-    files = _models.locate(name, revision, "sentence-transformers")
-    takes_bare_texts = not expected_prefix(_names(files), {}, None).text
-    if _checks.device(device).type == "cpu" and takes_bare_texts and is_minilm(files):
-        return MiniLM(files, batch_size)
-    return TextModel(files, device, batch_size)
+
+def _has_sentence_transformers() -> bool:
+    return find_spec("sentence_transformers") is not None
+
+
+def _is_cpu(device: Any) -> bool:
+    """No device stands for a GPU, if there is one that sentence-transformers can use."""
+    if device:
+        return str(device).partition(":")[0] == "cpu"
+    # Asking PyTorch takes seconds, so it is asked only where NVIDIA's or AMD's driver shows.
+    has_driver = shutil.which("nvidia-smi") or any(map(os.path.exists, _GPU_DRIVERS))
+    return not (has_driver and _has_sentence_transformers()) or _checks.device(None).type == "cpu"
 
 
 class TextModel(TextEncoder):
     def __init__(self, files: _models.Model, device: Any, batch_size: int) -> None:
-        with needing("sentence_transformers", _models.INSTALL):
-            from sentence_transformers import SentenceTransformer
+        from sentence_transformers import SentenceTransformer
 
         self._files = files
         self._batch_size = batch_size
@@ -116,7 +145,7 @@ class TextModel(TextEncoder):
         }
         self.provenance = files.provenance(steps)
 
-    def embed(self, texts: list[str]) -> Array:
+    def embed(self, texts: list[str], tokens: list[list[int]]) -> Array:
         # The model is told its prefix, since some leave those tokens out of the mean.
         by_prefix: dict[str, list[str]] = {}
         for text in texts:

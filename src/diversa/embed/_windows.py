@@ -6,8 +6,10 @@ model's vocabulary lacks is refused, since all such texts would get one row.
 
 import re
 from abc import abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
 from itertools import pairwise
+from types import MappingProxyType
 
 import numpy as np
 
@@ -29,13 +31,15 @@ class TextEncoder(Encoder):
     #: The most tokens that the model takes, and the token for what it cannot spell.
     limit: int | None = None
     unknown: int | None = None
+    #: Whether each text that was last encoded took several windows.
+    _was_long: Mapping[str, bool] = MappingProxyType({})
 
     @abstractmethod
     def tokens(self, texts: list[str], *, bare: bool = False) -> list[list[int]]:
         """All that the model would be given. ``bare`` leaves out its prompt and its markers."""
 
     @abstractmethod
-    def embed(self, texts: list[str]) -> Array:
+    def embed(self, texts: list[str], tokens: list[list[int]]) -> Array:
         """A row for each of these texts, which are all different and within the limit."""
 
     def prepare(self, item: str) -> str:
@@ -55,22 +59,27 @@ class TextEncoder(Encoder):
     def encode(self, prepared: list[str]) -> Array:
         distinct = list(dict.fromkeys(prepared))
         windows = dict(zip(distinct, self._windows(distinct), strict=True))
-        pieces = list(dict.fromkeys(piece for some in windows.values() for piece in some))
-        rows = dict(zip(pieces, self.embed(pieces), strict=True))
+        tokens = dict(window for some in windows.values() for window in some)
+        rows = dict(zip(tokens, self.embed(list(tokens), list(tokens.values())), strict=True))
         for text, some in windows.items():
             if len(some) > 1:
-                rows[text] = _mean(np.stack([rows[piece] for piece in some]))
+                rows[text] = _mean(np.stack([rows[piece] for piece, _ in some]))
+        self._was_long = {text: len(some) > 1 for text, some in windows.items()}
         return np.stack([rows[text] for text in prepared])
 
     def windowed(self, prepared: list[str]) -> int:
-        return sum(len(ids) > (self.limit or len(ids)) for ids in self.tokens(prepared))
+        was_long = self._was_long
+        return sum(
+            was_long[text] if text in was_long else len(self._windows([text])[0]) > 1
+            for text in prepared
+        )
 
-    def _windows(self, texts: list[str]) -> list[list[str]]:
-        """Each text in about equal parts. A part that is still too long is cut again."""
+    def _windows(self, texts: list[str]) -> list[list[tuple[str, list[int]]]]:
+        """Each text in about equal parts, with their tokens. One still too long is cut again."""
         windows = []
         for text, ids in zip(texts, self.tokens(texts), strict=True):
             if self.limit is None or len(ids) <= self.limit or len(text) < 2:
-                windows.append([text])
+                windows.append([(text, ids)])
                 continue
             count = min(int(np.ceil(1.1 * len(ids) / self.limit)), len(text))
             windows.append([w for some in self._windows(_parts(text, count)) for w in some])

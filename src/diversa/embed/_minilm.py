@@ -4,6 +4,7 @@ An ONNX file is a program, and it may name other files to read. So only two know
 told by their SHA-256. That also proves that the rows are this model's, whoever hosts the file.
 """
 
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -92,9 +93,10 @@ class MiniLM(TextEncoder):
         options.intra_op_num_threads = 1
         options.log_severity_level = 3  # errors only
         self._session = onnxruntime.InferenceSession(str(graph), options, ["CPUExecutionProvider"])
-        self._tokenizer = Tokenizer.from_file(str(Path(files.folder, "tokenizer.json")))
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
+        settings = json.loads(Path(files.folder, "tokenizer.json").read_bytes())
+        tokenizer = Tokenizer.from_str(json.dumps(settings | {"padding": None, "truncation": None}))
+        # From version 1 of tokenizers, only a compiled one encodes.
+        self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         self._batch_size = batch_size
         self.limit, self.unknown = _MAX_TOKENS, self._tokenizer.token_to_id("[UNK]")
         # The record is that of the original, so that these rows mix with sentence-transformers'.
@@ -111,7 +113,7 @@ class MiniLM(TextEncoder):
         }
 
     def tokens(self, texts: list[str], *, bare: bool = False) -> list[list[int]]:
-        encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=not bare)
+        encodings = self._tokenizer.encode_batch(texts, add_special_tokens=not bare)
         return [encoding.ids for encoding in encodings]
 
     def embed(self, texts: list[str], tokens: list[list[int]]) -> Array:

@@ -299,6 +299,13 @@ def test_a_folder_that_will_not_do_is_refused_first(source, folder, cause):
         view_of(dv.read(source)).check_output(folder, ["in/y/b.csv"])
 
 
+def test_sites_that_are_no_records_are_not_written():
+    Path("in.csv").write_text("species,pond,lake\noak,1,2\nash,3,4\n")
+    for output in "out.csv", "out/":
+        with pytest.raises(InputError, match="a site is no record"):
+            dv.read("in.csv", kind="abundance").take([0]).write(output)
+
+
 def test_outputs_are_named_without_opening_the_inputs():
     urls = ["memory://b/x/a.jsonl.gz?token=secret", "memory://b/y/a.jsonl"]
     assert shard_outputs(urls, "out") == ["out/x/a.jsonl.gz", "out/y/a.jsonl"]

@@ -346,6 +346,7 @@ def workbook(path, change=lambda book, sheet: None):
         change(book, sheet)
 
 
+@pytest.mark.filterwarnings("ignore:The default load_merged_cells")  # from pandas' own call
 @pytest.mark.parametrize(("shards", "rows"), [("a", ROWS), ("ab", [9, 0, 8])])
 def test_a_workbook_keeps_its_sheets_links_and_number_formats(shards, rows):
     for name in shards:

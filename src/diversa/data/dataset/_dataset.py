@@ -203,8 +203,13 @@ class Dataset:
         ['red fox', 'a hen']
         """
         view = self._view
-        has_size = view.taken is not None or view.numbered_if_any() is not None
-        positions = _positions(indices, len(self) if has_size else 0)
+        try:
+            size = len(self)
+        except InputError:
+            if np.size(to_numpy(indices)) or view.has_rows:
+                raise
+            size = 0  # even a source without rows can give none
+        positions = _positions(indices, size)
         taken = positions if view.taken is None else view.taken[positions]
         return Dataset(replace(view, taken=taken))
 
@@ -240,6 +245,7 @@ class Dataset:
         view.check_output(path)
         if (samples := view.numbered_if_any()) is None:
             return _output.write_rows(view.files, view.options, None, path)
+        samples.whole.place(0)  # it refuses samples that are no records, such as a table's columns
         empty = samples.whole.gathered.empty if isinstance(samples.whole, Items) else []
         rows = np.asarray(samples.rows, int)
         chosen = _output.Chosen(samples.table, samples.readings, rows, np.asarray(empty, int))

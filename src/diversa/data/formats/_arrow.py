@@ -56,7 +56,7 @@ def _read(source: Source, reading: Reading) -> Records:
 def _write_parquet(picks: Picks, file: IO[bytes]) -> None:
     import pyarrow.parquet
 
-    size = _reading.CHUNK_BYTES // 2 if picks.is_in_file_order else None
+    size = _reading.CHUNK_BYTES // 4 if picks.is_in_file_order else None
     with _picked(picks, size) as tables:
         first = next(tables)
         with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
@@ -100,7 +100,7 @@ def write_table(table: Any, suffix: str, file: IO[bytes]) -> None:
     if suffix in _IPC.suffixes:
         new = pa.ipc.new_stream if suffix == ".arrows" else pa.ipc.new_file
         with new(file, table.schema) as writer:
-            writer.write_table(table)
+            writer.write_table(table.combine_chunks())
         return
     if suffix == ".jsonl":
         for row in rows_of(0, table):
@@ -144,7 +144,7 @@ def _picked(picks: Picks, size: int | None = None) -> Iterator[Iterator[Any]]:
 
     # Columns that are no data were not decoded before, so their faults first show here.
     try:
-        yield (table.unify_dictionaries().combine_chunks() for table in _tables(picks, size))
+        yield (table.unify_dictionaries() for table in _tables(picks, size))
     except (pa.ArrowException, UnicodeDecodeError) as error:
         names = ", ".join(reading.name for reading in picks.readings.values())
         raise InputError(

@@ -176,13 +176,17 @@ class _Parser:
         return Row(place, cells)
 
     def _further(self, spanned: list[str]) -> Iterator[str]:
-        """The lines that a quoted cell goes on into."""
+        """The lines that a quoted cell goes on into, in runs up to each that may close it."""
+        pending = self._pending
         for stretch, _ in chain([("", None)], self._stretches):
-            self._pending.extend(split_lines(stretch))
-            while self._pending:
-                self._count += 1
-                spanned.append(self._pending.popleft())
-                yield spanned[-1]
+            pending.extend(split_lines(stretch))
+            while pending:
+                run = [pending.popleft()]
+                while '"' not in run[-1] and pending:
+                    run.append(pending.popleft())
+                self._count += len(run)
+                spanned += run
+                yield "\n".join(run)
 
     def _swallows_rows(self, cells: list[str], spanned: list[str]) -> bool:
         """Whether a record's lines would be rows like it, but for a stray quote."""
@@ -196,9 +200,10 @@ class _Parser:
 
         lines = [line.replace('"', "") for line in spanned[:20]]
         rows = [row for row in self._dialect.rows(lines) if len(row) == len(cells) > 1]
-        least = max(values(cells), 1)
-        if self._dialect.is_lenient and sum(values(row) >= least for row in rows) > 1:
-            return True
+        if self._dialect.is_lenient:
+            least = max(values(cells), 1)
+            if sum(values(row) >= least for row in rows) > 1:
+                return True
         # A text may hold line breaks and separators, but hardly a row's worth on every line.
         if len(rows) < 0.9 * len(lines):
             return False

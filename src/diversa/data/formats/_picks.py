@@ -78,7 +78,7 @@ class Picks:
         self.order = np.empty(len(places), int)
         stored = 0
         for shard, at in positions_by_shard(shards).items():
-            self.places[shard], positions = np.unique(places[at], return_inverse=True)
+            self.places[shard], positions = _distinct(places[at])
             self.order[at] = stored + positions
             stored += len(self.places[shard])
         if self.elements:
@@ -207,6 +207,13 @@ def positions_by_shard(shards: Array) -> dict[int, Array]:
     order, counts = np.argsort(shards, kind="stable"), np.bincount(shards)
     parts = np.split(order, np.cumsum(counts))
     return {shard: at for shard, at in enumerate(parts) if len(at)}
+
+
+def _distinct(places: Array) -> tuple[Array, Array]:
+    """In rising order, and the position of each among those."""
+    if (places[1:] > places[:-1]).all():  # sorting takes several copies
+        return places, np.arange(len(places))
+    return np.unique(places, return_inverse=True)
 
 
 def _as_arrays(picks: Iterable[Pick], elements: Paths) -> tuple[Array, Array]:

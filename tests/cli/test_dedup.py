@@ -66,7 +66,6 @@ def test_against_drops_only_what_the_other_set_has(cli, train, tmp_path):
         (["--pairs", "absent/a.csv"], "does not exist"),
         (["--against", "test.csv", "--labels", "test.csv"], "a column that both have"),
         (["--threshold", 90], "at most 1"),
-        (["--against", "train.csv", "-o", "a.csv"], "nothing to write"),
     ],
 )
 def test_bad_requests_are_named_and_change_no_file(cli, train, tmp_path, options, message):

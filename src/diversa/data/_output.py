@@ -85,7 +85,8 @@ class Chosen(NamedTuple):
 
     def _starts(self) -> list[int]:
         """Each file's first row, and then the number of all rows."""
-        table, every = self.table, range(self.table.known_size or 0)
+        assert self.table.known_size is not None
+        table, every = self.table, range(self.table.known_size)
         shards = range(len(table.files.paths) + 1)
         return [bisect_left(every, s, key=lambda row: table.place(row)[0].shard) for s in shards]
 

@@ -7,6 +7,7 @@ from threadpoolctl import threadpool_info
 
 from benchmarks import (
     approximations,
+    corpora,
     cosine,
     coverage,
     curating,
@@ -42,6 +43,12 @@ CASES = {
     "duplicates-approximate": duplicates.approximate,
     "duplicates-large": duplicates.at_scale,
     "duplicates-crowds": duplicates.crowds,
+    "corpus-dedup": corpora.dedup,
+    "corpus-recall": corpora.recall,
+    "corpus-leaks": corpora.leaks,
+    "corpus-score": corpora.score,
+    "corpus-tenfold": corpora.tenfold,
+    "corpus-dask": corpora.cluster,
     "hill": growth.wide_table,
     "tenfold": growth.tenfold,
     "release": release.all_jobs,

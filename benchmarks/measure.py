@@ -60,14 +60,16 @@ def peak_megabytes(call: Callable[[], Any]) -> float:
     return peak / 1e6
 
 
-def command(*arguments: object) -> tuple[float, float, Any]:
-    """The seconds, peak resident megabytes and JSON result of one whole ``diversa`` process."""
-    words = [sys.executable, "-c", _WATCH, sys.executable, "-m", "diversa", *map(str, arguments)]
-    seconds, done = timed(
-        lambda: subprocess.run([*words, "--json"], capture_output=True, text=True, check=True)
-    )
+def process(*arguments: object) -> tuple[float, float, Any]:
+    """The seconds, peak resident megabytes and JSON result of one whole Python process."""
+    words = [sys.executable, "-c", _WATCH, sys.executable, *map(str, arguments)]
+    seconds, done = timed(lambda: subprocess.run(words, capture_output=True, text=True, check=True))
     result, peak = done.stdout.splitlines()
     return seconds, int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6, json.loads(result)
+
+
+def command(*arguments: object) -> tuple[float, float, Any]:
+    return process("-m", "diversa", *arguments, "--json")
 
 
 def show(what: str, value: float, unit: str, *, at_most: float = 0, at_least: float = 0) -> None:

@@ -11,7 +11,6 @@ import io
 import json
 import re
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -26,7 +25,7 @@ from PIL import Image
 
 import diversa as dv
 from diversa.data.dataset._dataset import view_of
-from experiments.data import existing, mnist_like
+from experiments.data import existing, linux_files, mnist_like
 from experiments.runs import Result, Run, command, publish, table
 
 # The images are enlarged to this side, so that a change leaves them recognisable.
@@ -147,12 +146,7 @@ def prompts(data: Path) -> Planted:
 
 def code(data: Path) -> Planted:
     """Every tenth of the Linux files of 200 to 20,000 bytes. The copies are of random ones."""
-    paths = (path for path in existing(data / "linux").rglob("*") if not path.is_symlink())
-    texts = []
-    for path in sorted(p for p in paths if p.is_file() and 200 <= p.stat().st_size <= 20_000):
-        with suppress(UnicodeDecodeError):
-            texts.append(path.read_bytes().decode())
-    originals = texts[5::10]
+    originals = linux_files(existing(data / "linux"))[5::10]
     shuffled = [originals[i] for i in np.random.default_rng(0).permutation(len(originals))]
     words = " ".join(shuffled[:300]).split()
     changes = {"1% made up": _rewritten, "1% from other files": partial(_rewritten, words=words)}

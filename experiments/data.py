@@ -2,6 +2,7 @@
 
 import gzip
 import io
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -54,3 +55,12 @@ def cifar(folder: Path, part: str, limit: int | None, *labels: str) -> tuple[Ten
     pixels = torch.tensor(np.stack([np.asarray(p.convert("RGB")) for p in pictures]))
     images = pixels.permute(0, 3, 1, 2) / 63.75 - 2
     return images, *(torch.tensor(table[name].to_pylist()) for name in labels)
+
+
+def linux_files(folder: Path) -> list[str]:
+    """Those of the Linux sources that have 200 to 20,000 bytes and decode as UTF-8."""
+    paths, texts = (path for path in folder.rglob("*") if not path.is_symlink()), []
+    for path in sorted(p for p in paths if p.is_file() and 200 <= p.stat().st_size <= 20_000):
+        with suppress(UnicodeDecodeError):
+            texts.append(path.read_bytes().decode())
+    return texts

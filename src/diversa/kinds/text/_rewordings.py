@@ -1,9 +1,9 @@
 """A benchmark's items that stand, in other words, inside longer texts.
 
 One embedding of a long text says little about a passage in it, and there are too many passages to
-embed each. So each sentence is embedded once, sums of neighbouring sentences propose a few passages,
-and only those are embedded whole. A cosine means something else under each model and for each
-benchmark, so every threshold comes from the items' own cosines.
+embed each. So each sentence is embedded once, sums of neighbouring sentences propose a few
+passages, and only those are embedded whole. A cosine means something else under each model and for
+each benchmark, so every threshold comes from the items' own cosines.
 """
 
 import re
@@ -33,6 +33,8 @@ _SENTENCE = re.compile(
     r"|.{0,300}\S(?=\s)|.{1,300})",
     re.MULTILINE,
 )
+# What starts each line of a comment or a quotation.
+_MARGIN = re.compile(r"\n[\s#*/>]*")
 
 
 class _Passage(NamedTuple):
@@ -53,7 +55,7 @@ class Rewordings:
             i for i, some in enumerate(words) if some.count(" ") >= _FEWEST_WORDS - 1
         ]
         self._items = [items[i] for i in self._positions]
-        #: The cosine from which a passage is a rewording. An item with a close neighbour needs more.
+        #: The cosine from which a passage is a rewording. A close neighbour raises an item's own.
         self.threshold = 1.0
         if not self._items:
             return
@@ -146,9 +148,10 @@ class Rewordings:
         untried = [ends]
         while untried:
             passages = [text[spans[first][0] : spans[last][1]] for first, last in untried]
-            rows.update(zip(untried, self._embedded(passages), strict=True))
+            unwrapped = [_MARGIN.sub(" ", one) for one in passages]
+            rows.update(zip(untried, self._embedded(unwrapped), strict=True))
             first, last = max(rows, key=lambda ends: float(rows[ends] @ item))
-            if rows[first, last] @ item < self._promising:
+            if rows[first, last] @ item < self._promising and passage.cosine < self.threshold:
                 break
             moved = [(first - 1, last), (first + 1, last), (first, last - 1), (first, last + 1)]
             untried = [(a, b) for a, b in moved if 0 <= a <= b < len(spans) and (a, b) not in rows]

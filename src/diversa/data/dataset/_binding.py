@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple, Self
 
 from diversa._core import _checks
@@ -14,6 +14,7 @@ from diversa._core._errors import InputError, Message, RowError, argument, messa
 from diversa.data._files import Files
 from diversa.data._reading import AmbiguousInput, Options
 from diversa.data.dataset._dataset import Dataset, read, view_of
+from diversa.data.dataset._embedding import encoder_for
 from diversa.data.dataset._originals import originals
 from diversa.data.dataset._per_row import PerRow, by_index, cells_named
 from diversa.data.dataset._samples import Numbers, Samples
@@ -22,7 +23,7 @@ from diversa.data.meaning._numbers import Batch
 from diversa.embed._encoder import check_one_model
 from diversa.kernels._base import NAMED, Kernel, with_options
 from diversa.kernels._resolve import KernelLike, resolve
-from diversa.kinds._base import Kind
+from diversa.kinds._base import Kind, ModelChoice
 from diversa.kinds._numbers import NUMBERS, kind_of_columns
 from diversa.kinds.text._kind import TEXT
 from diversa.kinds.text._tokens import holds_text
@@ -230,8 +231,14 @@ class Bound:
                 yield Batch(values, weights[first_row : first_row + values.shape[0]], first_row)
 
     def encoder(self) -> Callable[[list[str]], Array] | None:
-        """What embeds further texts as the samples were, if their model is known."""
-        return None
+        """What embeds further texts as the samples were, if they were embedded here."""
+        if not (self.view and self.view.model and self.view.kind.is_string):
+            return None
+        kind, arguments = self.view.kind, dict(self.view.model)
+        model = arguments.pop("model")
+        name, function = (None, model) if callable(model) else (model, None)
+        loaded = cache(partial(encoder_for, kind, ModelChoice(name, **arguments), function, ()))
+        return lambda texts: loaded().encode(texts)
 
     def texts(self) -> Any:
         """A table's texts, even where they have been embedded."""

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,8 +20,8 @@ from diversa.data.dataset._samples import Numbers, Samples, picked
 from diversa.data.meaning._item_columns import Choice
 from diversa.data.tables._conversations import ROLES
 from diversa.data.tables._table import Table
-from diversa.embed._encoder import FunctionEncoder
-from diversa.kinds._base import ModelChoice
+from diversa.embed._encoder import Encoder, FunctionEncoder
+from diversa.kinds._base import Kind, ModelChoice
 from diversa.kinds._numbers import NUMBERS
 from diversa.kinds._registry import kind_named
 from diversa.storage import _embeddings
@@ -47,6 +47,19 @@ def check_beside(path: str, inputs: Sequence[str]) -> None:
     check_destination(path, ())
 
 
+def encoder_for(
+    kind: Kind,
+    model: ModelChoice,
+    function: Callable[[list[Any]], Any] | None,
+    items: Iterable[Any],
+) -> Encoder:
+    if function is None:
+        return kind.model_encoder(model, items)
+    if model.device:
+        raise InputError("device is for a model's name. A function chooses its own. Drop it.")
+    return FunctionEncoder(function, kind.decoded, model.revision, model.batch_size)
+
+
 def embedded(
     table: Table,
     choice: Choice,
@@ -59,12 +72,7 @@ def embedded(
 ) -> Items:
     """With a path, finished parts are kept beside it until all is saved there."""
     _checks.whole(model.batch_size, argument("batch_size"))
-    if function is None:
-        encoder = choice.kind.model_encoder(model, filled_items(table, choice, options))
-    elif model.device:
-        raise InputError("device is for a model's name. A function chooses its own. Drop it.")
-    else:
-        encoder = FunctionEncoder(function, choice.kind.decoded, model.revision, model.batch_size)
+    encoder = encoder_for(choice.kind, model, function, filled_items(table, choice, options))
     parts = None if path is None else _embeddings.Parts(path)
     gathered = gather(
         table, choice, options, encoder, parts=parts, only_rows=only_rows, with_digest=bool(path)

@@ -3,15 +3,17 @@
 With a model, a short text is also a copy of one that the model takes for a rewording of it.
 """
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple, cast
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from diversa._core import _progress
 from diversa._core._arrays import Array, pieces
 from diversa._core._workers import Held, Workers
 from diversa.kinds._base import ALMOST, Confirmation, Leak, SearchedRows
@@ -19,8 +21,9 @@ from diversa.kinds._numbers import model_threshold
 from diversa.kinds.text import _alignment, _containment
 from diversa.kinds.text._alignment import NEGATIONS, Passage
 from diversa.kinds.text._corpus import Block, Corpus, Fetch, Fields, Parts, judged
-from diversa.kinds.text._kind import fields_of, prompt_of
+from diversa.kinds.text._kind import fields_of, prompt_of, searched_text
 from diversa.kinds.text._phrases import Counts, Phrases, allowed_edits, phrase_hashes
+from diversa.kinds.text._rewordings import Rewordings
 
 # One changed word in 30.
 _THRESHOLD = 0.9
@@ -104,7 +107,10 @@ class SameWords(Confirmation):
         rows, fields = self._by_fields, prompt_of if of_prompts else _unless_answered
         items = Corpus(rows.workers, self._sets[1:], fields, rows.groups[self._n :])
         found = _containment.leaks(rows, len(self._sets[0].sizes), items, min(least, _SOUGHT))
-        return [leak._replace(similarity=self._rescaled(leak.similarity)) for leak in found]
+        found = [leak._replace(similarity=self._rescaled(leak.similarity)) for leak in found]
+        if self._model and self._model.encode and least < 1:
+            found += self._reworded(fields, self._model.encode, {leak.row for leak in found})
+        return found
 
     def whole_spans(self, rows: Array) -> Array:
         return np.column_stack([np.zeros(len(rows), int), self._corpus.characters[rows]])
@@ -116,6 +122,24 @@ class SameWords(Confirmation):
         firsts = np.arange(self._n)
         firsts[answered] = self._corpus.first_spellings(answered, with_last=False)
         return firsts
+
+    def _reworded(
+        self, fields: Fields, encode: Callable[[list[str]], Array], done: set[int]
+    ) -> Iterator[Leak]:
+        """In the rows that are not ``done``. The items' threshold stands for the default."""
+        rows, others = (chain.from_iterable(parts.texts) for parts in self._sets)
+        groups, holders = self._corpus.groups, defaultdict(list)
+        for item, text in enumerate(others):
+            holders["\n".join(fields(text))].append(item)
+        rewordings, items = Rewordings(list(holders), encode), list(holders.values())
+        scale = (1 - self.threshold) / max(1 - rewordings.threshold, 1e-9)
+        for row, text in enumerate(rows):
+            _progress.report("Finding rewordings", row, self._n)
+            texts = [] if row in done else [searched_text(text)]
+            for _, which, cosine, start, stop in rewordings.found_in(texts):
+                similarity = min(1 - scale * (1 - cosine), ALMOST)
+                own = (item for item in items[which] if groups[self._n + item] == groups[row])
+                yield from (Leak(row, item, similarity, start, stop) for item in own)
 
     @cached_property
     def _phrases(self) -> Phrases:

@@ -48,6 +48,7 @@ nav:
       - concepts/explaining.md
       - concepts/comparing.md
       - concepts/duplicates.md
+      - concepts/leaks.md
       - concepts/selecting.md
       - concepts/saturation.md
       - concepts/reports.md

@@ -171,12 +171,17 @@ def recall() -> None:
 def _near_pairs(ids: list[np.ndarray]) -> Iterator[tuple[int, int]]:
     """Every pair that is a fifth of its words apart or less, with the later row first.
 
-    An edit changes two rows' sets of words by at most two. A random projection gives that distance
-    within a few percent, so pairs that it puts half as far again are not aligned.
+    An edit changes two rows' bags of words by at most two. A random projection gives that distance
+    within about 6%, so pairs that it puts 30% further are not aligned.
     """
-    sets = [np.unique(row) for row in ids]
-    ends = np.cumsum([0, *map(len, sets)])
-    matrix = csr_array((np.ones(ends[-1], "float32"), np.concatenate(sets) % 100_003, ends))
+
+    def bag(row: np.ndarray) -> np.ndarray:
+        """Each repeat of a word counts as another word."""
+        row = np.sort(row).astype(int)
+        return (row + 7919 * (np.arange(len(row)) - np.searchsorted(row, row))) % 100_003
+
+    ends = np.cumsum([0, *map(len, ids)])
+    matrix = csr_array((np.ones(ends[-1], "float32"), np.concatenate([*map(bag, ids)]), ends))
     signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (matrix.shape[1], 512))
     order = np.argsort(list(map(len, ids)))
     points, lengths = (matrix @ signs / 512**0.5)[order], np.array([len(ids[i]) for i in order])
@@ -186,7 +191,7 @@ def _near_pairs(ids: list[np.ndarray]) -> Iterator[tuple[int, int]]:
         rows = slice(start, start + 256)
         others = slice(np.searchsorted(lengths, lengths[start] - allowed[rows].max()), rows.stop)
         distances = squares[rows, None] + squares[others] - 2 * points[rows] @ points[others].T
-        near = np.argwhere(distances <= 3 * allowed[rows, None]) + np.array([start, others.start])
+        near = np.argwhere(distances <= 2.6 * allowed[rows, None]) + np.array([start, others.start])
         for i, j in near[near[:, 0] > near[:, 1]].tolist():
             most = int(allowed[i])
             if Levenshtein.distance(strings[i], strings[j], score_cutoff=most) <= most:

@@ -7,7 +7,9 @@ A span is right if it and the planted one share 80% of the longer.
 The rules were designed on the part `design`: GSM8K's even-numbered test problems, with the first
 half of its training set as clean rows. `gsm8k` is the other halves. `prompts` is NoveltyBench's
 prompts of eight words or more, and its clean rows hold the answers to them. `reworded_prompts.tsv`
-has model-written rewordings of the distinct prompts that it numbers.
+has model-written rewordings of the distinct prompts that it numbers. `requests` is the questions of
+banking77's test set that `reworded_requests.tsv` numbers and rewords in the same way, with every
+tenth training question as clean rows. The least length of a reworded item was set on `prompts`.
 """
 
 import json
@@ -55,12 +57,26 @@ def gsm8k(data: Path, half: int) -> Benchmark:
     )
 
 
+def _reworded(texts: list[str], name: str) -> dict[str, str]:
+    lines = Path(__file__).with_name(name).read_text("utf-8").splitlines()
+    return {texts[int(row)]: text for row, text in (line.split("\t") for line in lines)}
+
+
+def requests(data: Path) -> Benchmark:
+    test, train = (
+        pd.read_csv(existing(data / "banking77" / name)).text.str.strip().tolist()
+        for name in ("test.csv", "train.csv")
+    )
+    reworded = _reworded(test, "reworded_requests.tsv")
+    clean = [(question, "I will look into it.") for question in train[::10]]
+    return Benchmark(list(reworded), list(reworded.values()), clean)
+
+
 def prompts(data: Path) -> Benchmark:
     """An answer is on its prompt's subject, and often echoes it, so it is hard to leave alone."""
     generations = _records(data / "generations.jsonl")
     distinct = list(dict.fromkeys(row["prompt"] for row in generations))
-    lines = Path(__file__).with_name("reworded_prompts.tsv").read_text("utf-8").splitlines()
-    reworded = {distinct[int(row)]: text for row, text in (line.split("\t") for line in lines)}
+    reworded = _reworded(distinct, "reworded_prompts.tsv")
     others = [prompt for prompt in distinct if prompt not in reworded]
     clean = [(others[i % len(others)], row["text"]) for i, row in enumerate(generations)]
     return Benchmark(list(reworded), list(reworded.values()), clean)
@@ -68,6 +84,7 @@ def prompts(data: Path) -> Benchmark:
 
 PARTS: dict[str, Callable[[Path], Benchmark]] = {
     "gsm8k": lambda data: gsm8k(data, 1),
+    "requests": requests,
     "prompts": prompts,
     "design": lambda data: gsm8k(data, 0),
 }

@@ -47,7 +47,7 @@ def test_minilm_at_any_batch_size_counts_what_it_takes_in_windows(
     saved = cli.run(
         "embed", path, "--column", "text", "-o", output := tmp_path / "e.npy", "--batch-size", 2
     )
-    assert "embedded 1 of 5 texts in windows of 256 tokens" in saved.stderr
+    assert "embedded 1 long text in windows of 256 tokens" in saved.stderr
     np.testing.assert_allclose(np.load(output), expected, atol=1e-5)
     again = cli.json("score", path, "--embeddings", output, "--by", "label")
     assert (again["embedding"], again["by"][0]["groups"][1]["n_samples"]) == (made, 2)

@@ -120,7 +120,8 @@ class Outcome:
             columns["difference"] = [marked_differences(*pair) for pair in compared]
             if self.against:
                 columns["start"], columns["end"] = result.spans[dropped].T.tolist()
-                columns["passage"] = [passage for passage, _ in compared]
+                passages = zip(compared, self._is_leak[dropped], strict=True)
+                columns["passage"] = [text if is_leak else "" for (text, _), is_leak in passages]
         lines = zip(*columns.values(), strict=True)
         return list(columns), [dict(zip(columns, line, strict=True)) for line in lines]
 

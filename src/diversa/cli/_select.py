@@ -31,9 +31,9 @@ def select(
         typer.Option(
             "--output",
             "-o",
-            metavar="FILE",
-            help="Write the picks to this file, in the input's format. Images are copied to a "
-            "new folder.",
+            metavar="FILE|FOLDER",
+            help="Write the picks to this file, in the input's format, or a shard for each input "
+            "to this folder. Images are copied to a new folder.",
         ),
     ] = None,
     objective: Annotated[

@@ -9,6 +9,7 @@ import numpy as np
 
 from diversa._core import _checks
 from diversa._core._arrays import Array, to_numpy
+from diversa._core._display import count
 from diversa._core._errors import InputError
 
 Provenance: TypeAlias = Mapping[str, Any]
@@ -74,7 +75,7 @@ def preprocessing_notes(provenance: Provenance, size: int) -> list[str]:
             "embedded. Embed them again to take in their whole length"
         )
     if limit and (windowed := provenance.get("windowed")):
-        notes.append(f"embedded {windowed:,} of {size:,} texts in windows of {limit:,} tokens")
+        notes.append(f"embedded {count(windowed, 'long text')} in windows of {limit:,} tokens")
     if prompt := provenance["preprocessing"].get("prompt"):
         notes.append(f"put {prompt!r} before each text, as this model expects")
     return notes

@@ -86,7 +86,8 @@ def _of_saturation(result: Saturation) -> Page:
 @page.register
 def _of_duplicates(result: Duplicates) -> Page:
     size = len(result.keep) + result.redundant
-    finding = f"Of {count(size, 'sample')}, {result.redundant:,} nearly repeat one that is kept."
+    match = "one of the other set, or one that is kept" if len(result.leaks) else "one that is kept"
+    finding = f"Of {count(size, 'sample')}, {result.redundant:,} nearly repeat {match}."
     facts = f"Near-duplicates have a similarity of {result.threshold:g} or more."
     return _simple("near-duplicates", finding, facts, result)
 

@@ -16,8 +16,8 @@ import numpy as np
 from diversa._core._arrays import Array, slices
 from diversa.kinds.text._tokens import tokens
 
-# A shorter item says too little to tell a rewording from chance.
-_FEWEST_WORDS = 8
+# A shorter item says too little to tell a rewording from another text on its subject.
+_FEWEST_WORDS = 16
 # Up to this many items are too few to show how alike two different ones can be.
 _FEW_ITEMS = 20
 _SAMPLE = 500

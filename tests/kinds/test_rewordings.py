@@ -67,7 +67,7 @@ def test_a_text_is_judged_alone(items, prose):
 
 
 def test_short_items_are_not_searched_for(prose):
-    short, long = prose(1, 7), prose(1, 8)
+    short, long = prose(1, 15), prose(1, 16)
     assert pairs([short, long], [short, long]) == [(1, 1)]
     assert pairs([short, ""], [short]) == pairs([], [short]) == []
 

@@ -3,13 +3,15 @@
 Only this process's own values are pickled there, and never a user's file.
 """
 
+import io
 import os
 import pickle
 import tempfile
 import threading
 import weakref
 from array import array
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import IO, Any
 
@@ -20,6 +22,7 @@ from diversa._core._errors import InputError
 
 #: The characters of a dataset's strings that stay in memory.
 HELD_CHARACTERS = 2**25
+_READ_AT_ONCE = 2**18
 
 
 class Spool:
@@ -87,6 +90,19 @@ class Strings(Sequence[Any]):
             return self.held[spilled]
         return pickle.loads(self._spool.read(*self._bounds[spilled : spilled + 2]))
 
+    def __iter__(self) -> Iterator[Any]:
+        return self.run(range(len(self)))
+
+    def run(self, rows: range) -> Iterator[Any]:
+        """Many neighbours are read at once."""
+        yield from self.held[rows.start : rows.stop]
+        first, last = (max(row - len(self.held), 0) for row in (rows.start, rows.stop))
+        while first < last:
+            stop = bisect_left(self._bounds, self._bounds[first] + _READ_AT_ONCE, first + 1, last)
+            pickles = io.BytesIO(self._spool.read(self._bounds[first], self._bounds[stop]))
+            yield from (pickle.load(pickles) for _ in range(stop - first))
+            first = stop
+
     def __reduce__(self) -> tuple[Any, ...]:
         return strings_of, (list(self),)
 
@@ -106,7 +122,9 @@ class Picked(Sequence[Any]):
     def __getitem__(self, index: Any) -> Any:
         return self._whole[self._indices[index]]
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Any]:
+        if isinstance(self._whole, Strings) and isinstance(self._indices, range):
+            return self._whole.run(self._indices)
         return map(self._whole.__getitem__, self._indices)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -14,8 +14,8 @@ from diversa.kinds.text._tokens import UNSPACED, compiled
 
 ODD = np.uint64(0x9E3779B97F4A7C15)
 _INVERSE, _ZERO = np.uint64(pow(int(ODD), -1, 2**64)), np.uint64(0)
-#: The arrays of this many characters stay in the processor's cache.
-BATCH = 2**16
+#: The arrays of this many characters stay in the cache, and threads seldom wait for each other.
+BATCH = 2**17
 
 # What a character is to a word. In a script without spaces, each letter is a word.
 _GAP, _LETTER, _ALONE, _COMBINING = range(4)
@@ -82,10 +82,10 @@ def polynomial_sums(values: Array, stops: Array) -> tuple[Array, Array]:
 
     A run's hash (Karp and Rabin) is its sum, moved back by the inverse at the place of its start.
     """
-    size = max(len(values) + 1, 4 * BATCH)
-    powers, inverses = (_kept_powers if size == 4 * BATCH else _powers)(size)
+    size = max(len(values) + 1, 2 * BATCH)
+    powers, inverses = (_kept_powers if size == 2 * BATCH else _powers)(size)
     values *= powers[: len(values)]
-    return np.diff(np.cumsum(values, out=values).take(stops - 1), prepend=_ZERO), inverses
+    return np.diff(np.cumsum(values).take(stops - 1), prepend=_ZERO), inverses
 
 
 def mixed(values: Array) -> Array:

@@ -2,8 +2,9 @@ import numpy as np
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from diversa.kinds.text._alignment import Passage
 from diversa.kinds.text._hashes import Words
-from diversa.kinds.text._spelling import folded, gaps, marks, words_of
+from diversa.kinds.text._spelling import folded, marks, words_of
 
 TRICKY = (
     "aAbß_1 .\n\u0301\u200d\u200b\xad中カー한\u1100\u1161ก\u0e34é²ﬁİ😀\ud800\u2019Σς\uff76\uff9e"
@@ -26,8 +27,9 @@ def test_hashes_are_equal_where_the_words_of_the_regular_expression_are(texts):
     assert classes(words.letters().tolist()) == classes(map("".join, expected))
 
 
-@given(TEXTS)
-@settings(max_examples=100)
-def test_a_text_has_one_gap_and_one_mark_more_than_it_has_words(texts):
-    for text in texts:
-        assert len(gaps(folded(text))) == len(marks(folded(text))) == len(words_of(text)) + 1
+@given(st.text(st.sampled_from(TRICKY + "-!'(),:?2x  "), max_size=30))
+@settings(max_examples=300)
+def test_the_marks_of_a_gap_depend_only_on_the_words_around_it(text):
+    passage, whole = Passage(text, None), marks(folded(text))
+    assert len(passage.gaps) == len(whole) == len(passage.words) + 1
+    assert [passage.marks(i, i + 1)[0] for i in range(len(whole))] == whole

@@ -5,7 +5,9 @@ a few parts take.
 """
 
 import pickle
-from collections.abc import Callable, Iterable
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from diversa._core import _threads
@@ -27,17 +29,26 @@ class Held:
 class Workers:
     """Each method calls ``work`` as ``map`` would. An argument may be ``Held``, or a list of those.
 
-    Results stay in memory until they take ``room`` bytes, and later ones go to a temporary file.
+    Up to ``room`` bytes of results stay in memory, and the others go to a temporary file.
     """
 
     def __init__(self, room: int = 0) -> None:
-        self._room, self._spool = room, Spool()
+        self._room, self._spool, self._are_threads = room, Spool(), True
+
+    @contextmanager
+    def in_turn(self) -> Iterator[None]:
+        """For work that is mostly Python's, at which threads only get in each other's way."""
+        self._are_threads = False
+        try:
+            yield
+        finally:
+            self._are_threads = True
 
     def run(self, stage: str, work: Work, *arguments: Iterable[Any]) -> list[Any]:
         """The results themselves."""
         calls = list(zip(*arguments, strict=True))
         return _threads.for_each(
-            lambda call: work(*map(_value, call)), calls, threaded=True, stage=stage
+            lambda call: work(*map(_value, call)), calls, threaded=self._are_threads, stage=stage
         )
 
     def keep(self, stage: str, work: Work, *arguments: Iterable[Any]) -> list[Held]:
@@ -54,11 +65,16 @@ class Workers:
         if self._room > 0:
             buffers: list[pickle.PickleBuffer] = []
             size = len(pickle.dumps(value, 5, buffer_callback=buffers.append))
-            self._room -= size + sum(memoryview(buffer).nbytes for buffer in buffers)
-            return Held(value)
+            size += sum(memoryview(buffer).nbytes for buffer in buffers)
+            self._room -= size
+            weakref.finalize(held := Held(value), self._freed, size)
+            return held
         content = pickle.dumps(value, 5)
         start = self._spool.write(content)
         return _Spilled((self._spool, start, start + len(content)))
+
+    def _freed(self, size: int) -> None:
+        self._room += size
 
 
 class _Spilled(Held):

@@ -52,15 +52,22 @@ class Passage:
     @cached_property
     def own_length(self) -> float:
         in_template = np.convolve(self.sharing >= MANY, np.ones(PHRASE, bool), "valid")
-        return len(" ".join(compress(self.words, ~in_template))) / 5
+        return len(" ".join(compress(self.words, (~in_template).tolist()))) / 5
+
+    @cached_property
+    def _pieces(self) -> list[str]:
+        return _spelling.gaps_and_words(_spelling.folded(self.text))
 
     @cached_property
     def gaps(self) -> list[str]:
-        return _spelling.gaps(_spelling.folded(self.text))
+        """What stands before each word, and after the last."""
+        return self._pieces[::2]
 
-    @cached_property
-    def marks(self) -> list[str]:
-        return _spelling.marks(_spelling.folded(self.text))
+    def marks(self, start: int, stop: int | None) -> list[str]:
+        """Of these gaps. They are slow to find, and depend only on the words around them."""
+        left, stop = max(start - 2, 0), len(self.gaps) if stop is None else stop
+        around = "".join(self._pieces[2 * left : 2 * stop + 3])
+        return _spelling.marks(around)[start - left : stop - left]
 
     @cached_property
     def questions(self) -> Array:
@@ -99,7 +106,7 @@ class _Span(NamedTuple):
     @property
     def rows_with_it(self) -> int:
         """How many rows have these words in this place."""
-        return int(self.passage.sharing[self.start : self.stop + PHRASE - 1].max())
+        return int(max(self.passage.sharing[self.start : self.stop + PHRASE - 1].tolist()))
 
     @property
     def is_in_template(self) -> bool:
@@ -130,7 +137,7 @@ def similarity(a: Passage, b: Passage, least: float, *, by_wording: bool = False
     for edit in (edits := _edits(a, b)):
         if by_wording and _wording(edit[0]) == _wording(edit[1]):
             continue
-        fewer, more = sorted(span.rows_with_it for span in edit)
+        fewer, more = sorted([edit[0].rows_with_it, edit[1].rows_with_it])
         # Where one row departs from a template's wording, the template is what was copied.
         is_departure = fewer < MANY <= more
         if _is_slip(*edit):
@@ -146,10 +153,11 @@ def similarity(a: Passage, b: Passage, least: float, *, by_wording: bool = False
     changes = list(losses)
     loss += sum(max(_cost(*edit) / _SENTENCE - losses[edit], 0) for edit in _asked(changes))
     if by_wording:
-        return float(np.clip(1 - _BROKEN * loss, 0, ALMOST if edits or a.marks != b.marks else 1))
+        most = ALMOST if edits or _changed_marks(a, b, [], slips) else 1.0
+        return max(min(1 - _BROKEN * loss, most), 0.0)
     if 1 - _BROKEN * loss < least - 1e-9:
         return 0.0
-    loss += _WEIGHTY * _changed_marks(a, b, changes, slips) / own
+    loss += _WEIGHTY * _changed_marks(a, b, edits, slips) / own
     return max(1 - _BROKEN * loss, 0.0)
 
 
@@ -219,14 +227,18 @@ def _is_typo(a: _Span, b: _Span) -> bool:
     return (is_known and letters >= 4) or (is_inside and letters >= least_letters)
 
 
-def _changed_marks(a: Passage, b: Passage, changes: list[Edit], slips: set[Edit]) -> int:
+def _changed_marks(a: Passage, b: Passage, edits: list[Edit], slips: set[Edit]) -> int:
     """In how many places the same words stand among other marks."""
-    sides = []
-    for side, passage in enumerate((a, b)):
-        marks = list(passage.marks)
-        # From the end, each edit becomes one gap, so that the two lists line up.
-        for edit in sorted([*changes, *slips], key=lambda edit: -edit[0].start):
-            gaps = slice(edit[side].start, edit[side].stop + 1)
-            marks[gaps] = ["".join(marks[gaps]) if edit in slips else ""]
-        sides.append(marks)
-    return sum(first != second for first, second in zip(*sides, strict=True))
+    count, i, j = 0, 0, 0
+    ends = [(x.start, x.stop + 1, y.stop + 1) for x, y in edits] + [(len(a.gaps), 0, 0)]
+    for stop, *following in ends:
+        for shift, (first, second) in enumerate(
+            zip(a.gaps[i:stop], b.gaps[j : j + stop - i], strict=True)
+        ):
+            if first != second and not (first.isspace() and second.isspace()):
+                count += a.marks(i + shift, i + shift + 1) != b.marks(j + shift, j + shift + 1)
+        i, j = following
+    # The gaps in a slip and beside it count as one.
+    for edit in slips:
+        count += len({"".join(s.passage.marks(s.start, s.stop + 1)) for s in edit}) > 1
+    return count

@@ -4,6 +4,7 @@ The process that directs the work has a few numbers for each row, and no text.
 """
 
 import hashlib
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
@@ -20,10 +21,9 @@ from diversa.kinds.text._spelling import bare_text
 #: The words in a phrase (Broder 1997). A text is followed by one zero less, so that its first and
 #: last words make phrases of their own.
 PHRASE = 5
-# A part has this many characters, unless that makes more parts than this.
-_PART, _MOST_PARTS = 2**23, 256
-# Pairs are judged in tasks of about this many words.
-_JUDGED_TOGETHER = 2**19
+# A part has about this many characters, and a task that judges pairs this many words. Every part
+# deals to every task, so past this many of them, they grow in size as well as in number.
+_PART, _JUDGED_TOGETHER, _MANY_TASKS = 2**23, 2**19, 32
 
 #: The strings of a row that are compared.
 Fields = Callable[[str], Sequence[str]]
@@ -38,7 +38,7 @@ class Parts(NamedTuple):
     @classmethod
     def of(cls, texts: Sequence[str]) -> "Parts":
         ends = np.cumsum(lengths_of(texts) + PHRASE)
-        bounds = _even_bounds(ends, max(_PART, int(ends[-1]) // _MOST_PARTS))
+        bounds = _even_bounds(ends, _PART)
         return cls([Picked(texts, range(*run)) for run in pairwise(bounds)], [*np.diff(bounds)])
 
 
@@ -144,8 +144,7 @@ def judged(
         return []
     workers = sides[0].corpus.workers
     words = np.cumsum(sum(side.corpus.lengths[rows] for side, rows in zip(sides, pairs)))  # noqa: B905
-    size = max(_JUDGED_TOGETHER, int(words[-1]) // _MOST_PARTS)
-    tasks = pieces(pairs.T, _even_bounds(words, size))
+    tasks = pieces(pairs.T, _even_bounds(words, _JUDGED_TOGETHER))
     dealt, places = [], []
     for number, (corpus, work, arguments, _) in enumerate(sides):
         rows, which = zip(*(np.unique(t[:, number], return_inverse=True) for t in tasks))  # noqa: B905
@@ -158,9 +157,9 @@ def judged(
         fetch = partial(_for_tasks, work, len(tasks))
         dealt.append(workers.deal(stage, fetch, len(tasks), [asked[p] for p in parts], *chosen))
         places.append(which)
-    results = workers.run(
-        stage, partial(_judged, judge, sides[0].made, sides[1].made), *dealt, *places
-    )
+    judge = partial(_judged, judge, sides[0].made, sides[1].made)
+    with workers.in_turn():
+        results = workers.run(stage, judge, *dealt, *places)
     return [result for some in results for result in some]
 
 
@@ -188,6 +187,7 @@ def _judged(
 
 def _even_bounds(ends: Array, size: int) -> Array:
     """Where to cut things that end at these places, into runs of about this size."""
+    size = max(size, math.isqrt(size * int(ends[-1]) // _MANY_TASKS))
     return np.unique([0, *np.searchsorted(ends, np.arange(size, ends[-1], size)), len(ends)])
 
 

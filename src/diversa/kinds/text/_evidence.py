@@ -13,7 +13,7 @@ from typing import NamedTuple, cast
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from diversa._core import _progress
+from diversa._core import _memory, _progress
 from diversa._core._arrays import Array, pieces
 from diversa._core._workers import Held, Workers
 from diversa.kinds._base import ALMOST, Confirmation, Leak, SearchedRows
@@ -33,7 +33,7 @@ _SOUGHT = 0.8
 # two texts share no passage of this many, which would drown what differs.
 _LONGEST_REWORDED, _PASSAGE = 100, 16
 # The bytes of the work that stay in memory. A search for leaks needs little of it at a time.
-_ROOM, _ROOM_AGAINST = 2**29, 2**25
+_ROOM, _ROOM_AGAINST = 2**31, 2**25
 # Those before the surrogates, which decode slowly.
 _CHARACTERS = 0xD800
 
@@ -48,7 +48,7 @@ class Model(NamedTuple):
 
 def same_words(rows: SearchedRows) -> "SameWords":
     return SameWords(
-        Workers(_ROOM_AGAINST if rows.n_others else _ROOM),
+        Workers(_ROOM_AGAINST if rows.n_others else min(_ROOM, _memory.available() // 4)),
         [Parts.of(cast(Sequence[str], texts)) for texts in rows.strings],
         rows.groups,
         Model(model_threshold(rows.model), rows.alike, rows.encode) if rows.is_embedded else None,
@@ -223,6 +223,6 @@ def _may_be_reworded(a: Passage, b: Passage) -> bool:
     return (
         not (numbers[0] - numbers[1] and numbers[1] - numbers[0])
         and NEGATIONS.isdisjoint(a.words) == NEGATIONS.isdisjoint(b.words)
-        and "".join(a.marks).split() == "".join(b.marks).split()
+        and "".join(a.marks(0, None)).split() == "".join(b.marks(0, None)).split()
         and SequenceMatcher(None, a.words, b.words, False).find_longest_match().size < _PASSAGE
     )

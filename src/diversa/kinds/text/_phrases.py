@@ -5,7 +5,7 @@ of its phrases, and deals what it finds back to the parts of those rows.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -86,13 +86,6 @@ class _Layout(NamedTuple):
         return pieces(hashes.take(order), np.append(starts, len(hashes)))
 
 
-class _Findings(NamedTuple):
-    """What a bucket tells a part."""
-
-    common: Counts
-    votes: Array
-
-
 class Phrases:
     """Of the rows that ``is_indexed``, no two of which may be the same but for their spelling.
 
@@ -108,15 +101,16 @@ class Phrases:
         deal = partial(_phrases_dealt, layout)
         buckets = workers.deal(_STAGE, deal, count, corpus.blocks, masks, corpus.bounds[:-1])
         find = partial(_findings, layout, first_other, common_from)
-        self._findings = workers.deal(_STAGE, find, len(masks), buckets, range(count))
+        found = workers.deal(_STAGE, find, 2 * len(masks), buckets, range(count))
+        self._votes = found[len(masks) :]
         #: For each part, the number of rows that have each of its common phrases.
-        self.common = workers.keep(_STAGE, _common, self._findings)
+        self.common = workers.keep(_STAGE, Counts.joined, found[: len(masks)])
 
     def candidates(self, least: float) -> Array:
         """Pairs of a row and one that may be ``least`` alike, as two lines."""
         corpus = self._corpus
         pick = partial(_partners, self._layout.row_bits, least)
-        arguments = self._findings, corpus.by_part(corpus.lengths), corpus.bounds[:-1]
+        arguments = self._votes, corpus.by_part(corpus.lengths), corpus.bounds[:-1]
         later, earlier = np.hstack(corpus.workers.run(_STAGE, pick, *arguments))
         lengths = corpus.lengths[later]
         fits = np.abs(lengths - corpus.lengths[earlier]) <= allowed_edits(lengths, least)
@@ -181,17 +175,14 @@ def _gapped_hashes(ids: Array, lengths: Array) -> tuple[Array, Array]:
 
 def _findings(
     layout: _Layout, first_other: int | None, common_from: int, parts: list[Array], bucket: int
-) -> list[_Findings]:
+) -> list[Any]:
+    """For each part the counts of its common phrases, and then for each its rows' votes."""
     keys, bits = np.concatenate(parts), layout.row_bits
     keys.sort()
     # Most phrases occur once, and are done with here.
     is_repeat = np.zeros(len(keys) + 1, bool)
     np.less(keys[1:] ^ keys[:-1], 1 << bits, out=is_repeat[1:-1])
     keys = keys.take(np.flatnonzero(is_repeat[1:] | is_repeat[:-1]))
-    if not len(keys):
-        return [_Findings(Counts(keys, keys.astype("i4"), layout.lost), keys)] * (
-            len(layout.bounds) - 1
-        )
     starts, times = runs_of(keys)
     keys = keys.take(starts)
     hashes, holders = keys >> bits, keys & (1 << bits) - 1
@@ -202,10 +193,7 @@ def _findings(
     hashes = hashes[is_common] | np.uint64(bucket << 64 - bits)
     common = _by_part(layout.bounds, holders[is_common].view(int), hashes, holding[is_common])
     cuts = np.searchsorted(votes, layout.bounds.astype(np.uint64) << bits + _VOTE_BITS)
-    return [
-        _Findings(Counts(hashes, counts, layout.lost), own)
-        for (hashes, counts), own in zip(common, pieces(votes, cuts), strict=True)
-    ]
+    return [Counts(hashes, counts, layout.lost) for hashes, counts in common] + pieces(votes, cuts)
 
 
 def _votes(holders: Array, times: Array, sizes: Array, first_other: int | None, bits: int) -> Array:
@@ -235,15 +223,9 @@ def _by_part(bounds: Array, rows: Array, hashes: Array, counts: Array) -> list[t
     return list(zip(pieces(hashes[order], cuts), pieces(counts[order].astype("i4"), cuts)))  # noqa: B905
 
 
-def _common(findings: list[_Findings]) -> Counts:
-    return Counts.joined([found.common for found in findings])
-
-
-def _partners(
-    bits: int, least: float, findings: list[_Findings], lengths: Array, first: int
-) -> Array:
+def _partners(bits: int, least: float, buckets: list[Array], lengths: Array, first: int) -> Array:
     """By row, and then from the most votes down."""
-    votes = np.sort(np.concatenate([found.votes for found in findings]))
+    votes = np.sort(np.concatenate(buckets))
     starts, times = runs_of(votes)
     votes = votes.take(starts)
     pairs, kinds = (votes >> _VOTE_BITS).view(int), (votes % 2**_VOTE_BITS).view(int)

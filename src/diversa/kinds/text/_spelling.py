@@ -47,13 +47,8 @@ def words_of(text: str) -> list[str]:
     return words
 
 
-def gaps(text: str) -> list[str]:
-    """What stands before each word of a folded text, and after the last."""
-    return gaps_and_words(text)[::2]
-
-
 def marks(text: str) -> list[str]:
-    """The ``gaps`` without their spaces and without the punctuation of prose."""
+    """What stands before each word and after the last, less spaces and prose's marks."""
     return _marked(text)[::2]
 
 

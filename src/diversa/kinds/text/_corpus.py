@@ -6,7 +6,7 @@ The process that directs the work has a few numbers for each row, and no text.
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ PHRASE = 5
 # A part has about this many characters, and a task that judges pairs this many words. Every part
 # deals to every task, so past this many of them, they grow in size as well as in number.
 _PART, _JUDGED_TOGETHER, _MANY_TASKS = 2**23, 2**19, 32
+_MADE_KEPT = 64
 
 #: The strings of a row that are compared.
 Fields = Callable[[str], Sequence[str]]
@@ -180,9 +181,14 @@ def _judged(
     i: Array,
     j: Array,
 ) -> list[Any]:
-    firsts = [make_first(*value) for some in firsts for value in some]
-    seconds = [make_second(*value) for some in seconds for value in some]
-    return [judge(firsts[a], seconds[b]) for a, b in zip(i.tolist(), j.tolist(), strict=True)]
+    first, second = _made_on_demand(make_first, firsts), _made_on_demand(make_second, seconds)
+    return [judge(first(a), second(b)) for a, b in zip(i.tolist(), j.tolist(), strict=True)]
+
+
+def _made_on_demand(make: Callable[..., Any], parts: list[Any]) -> Callable[[int], Any]:
+    """What is made of a text is many times its size, so only the latest are kept."""
+    values = [value for part in parts for value in part]
+    return lru_cache(_MADE_KEPT)(lambda place: make(*values[place]))
 
 
 def _even_bounds(ends: Array, size: int) -> Array:

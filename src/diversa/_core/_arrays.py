@@ -262,6 +262,11 @@ def pieces(values: Array, bounds: Array) -> list[Array]:
     return [values[start:stop] for start, stop in pairwise(bounds.tolist())]
 
 
+def spread(starts: Array, sizes: Array) -> Array:
+    """Runs of numbers that count up from these starts, end to end."""
+    return np.arange(sizes.sum()) + np.repeat(starts - np.cumsum(sizes) + sizes, sizes)
+
+
 def runs_of(values: Array) -> tuple[Array, Array]:
     """Where each run of equal values starts, and its length."""
     is_bound = np.ones(len(values) + 1, bool)

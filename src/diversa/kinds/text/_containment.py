@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from diversa._core._arrays import Array, first_equal, runs_of
+from diversa._core._arrays import Array, first_equal, pieces, runs_of, spread
 from diversa._core._spool import Picked
 from diversa.kinds._base import Leak
 from diversa.kinds.text import _alignment, _spelling
@@ -103,8 +103,8 @@ def _anchors(
     taken = np.where(any_numbers, _WORDING, np.minimum.reduceat(grades, starts).clip(_OWN, _RARE))
     places = np.flatnonzero(grades <= taken[item])
     # They are spread evenly over the item.
-    firsts, sizes = runs_of(item[places])
-    steps = (np.arange(len(places)) - np.repeat(firsts, sizes)) * _ANCHORS
+    _, sizes = runs_of(item[places])
+    steps = spread(0, sizes) * _ANCHORS
     places = places[steps % np.repeat(sizes, sizes) < _ANCHORS]
     places = places[np.unique(first_equal(hashes[places], item[places]))]
     counts = np.bincount(item[places], minlength=len(starts))
@@ -123,8 +123,7 @@ def _grades(fields: Fields, texts: Sequence[str], block: Block, counts: Array) -
     grades = np.select([counts > _MOST_HOLDERS, counts > 1, has_number], [_USELESS, _RARE, _OWN])
     # A row has other words where the item has its padding, unless the item is a whole field.
     sizes = np.diff(block.starts)
-    places = np.arange(len(counts)) - np.repeat(block.starts[:-1], sizes)
-    last = np.repeat(sizes - PHRASE, sizes)
+    places, last = spread(0, sizes), np.repeat(sizes - PHRASE, sizes)
     is_whole = (places <= last) & (places >= last.clip(_FEWEST_WORDS - 1, PHRASE - 1))
     return np.where(is_whole, grades, _USELESS)
 
@@ -155,7 +154,7 @@ def _hits(table: _Table, block: Block, first: int) -> Array:
     once = np.flatnonzero(high > low)
     once = once[np.unique(first_equal(low[once], rows[once]))]
     sizes = (high - low)[once]
-    entries = np.arange(sizes.sum()) + np.repeat(low[once] - np.cumsum(sizes) + sizes, sizes)
+    entries = spread(low[once], sizes)
     count = len(anchors.needed)
     pairs = np.repeat(rows[once], sizes) * count + anchors.items[entries]
     pairs, hits = np.unique(pairs, return_counts=True)
@@ -175,12 +174,14 @@ def _items(
     common: Counts,
     anchors: _Anchors,
 ) -> list[tuple[Sequence[str], list[Array], bool]]:
-    def sharing(row: int) -> list[Array]:
-        # Whatever two items have in common tells neither apart, like a template.
-        counts = (common.of(phrase_hashes(ids)) for ids in block.fields(row))
-        return [np.where(some > 1, np.maximum(some, MANY), 1) for some in counts]
-
-    return [(fields(texts[row]), sharing(row), bool(anchors.any_numbers[row])) for row in rows]
+    some = block.take(rows)
+    counts = common.of(phrase_hashes(some.ids))
+    # Whatever two items have in common tells neither apart, like a template.
+    sharing = pieces(np.where(counts > 1, np.maximum(counts, MANY), 1), some.starts)
+    return [
+        (fields(texts[row]), own, bool(anchors.any_numbers[row]))
+        for row, own in zip(rows, pieces(sharing, some.first_field), strict=True)
+    ]
 
 
 class _Item:

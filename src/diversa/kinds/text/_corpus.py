@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diversa._core._arrays import Array, first_equal, pieces
+from diversa._core._arrays import Array, first_equal, pieces, spread
 from diversa._core._spool import Picked, lengths_of
 from diversa._core._workers import Workers
 from diversa.kinds.text._hashes import BATCH, Words, mixed
@@ -24,7 +24,7 @@ PHRASE = 5
 # A part has about this many characters, and a task that judges pairs this many words. Every part
 # deals to every task, so past this many of them, they grow in size as well as in number.
 _PART, _JUDGED_TOGETHER, _MANY_TASKS = 2**23, 2**19, 32
-_MADE_KEPT = 64
+_MADE_KEPT = 256
 
 #: The strings of a row that are compared.
 Fields = Callable[[str], Sequence[str]]
@@ -60,12 +60,14 @@ class Block(NamedTuple):
         """Where each row starts among the words."""
         return self.starts[self.first_field]
 
-    def row(self, row: int) -> Array:
-        start, stop = self.starts[self.first_field[row : row + 2]]
-        return self.ids[start:stop]
-
-    def fields(self, row: int) -> list[Array]:
-        return pieces(self.ids, self.starts[self.first_field[row] : self.first_field[row + 1] + 1])
+    def take(self, rows: Any) -> "Block":
+        """Of these rows alone."""
+        counts = np.diff(self.first_field)[rows]
+        fields = spread(self.first_field[rows], counts)
+        sizes = np.diff(self.starts)[fields]
+        ids = self.ids.take(spread(self.starts[fields], sizes))
+        starts, first_field = (np.append(0, np.cumsum(x)) for x in (sizes, counts))
+        return Block(ids, starts, first_field, self.letters[fields], self.characters[rows])
 
 
 class Fetch(NamedTuple):
@@ -149,10 +151,10 @@ def judged(
     dealt, places = [], []
     for number, (corpus, work, arguments, _) in enumerate(sides):
         rows, which = zip(*(np.unique(t[:, number], return_inverse=True) for t in tasks))  # noqa: B905
-        asked: dict[int, dict[int, Array]] = {}
+        asked: dict[int, dict[int, list[int]]] = {}
         for task, some in enumerate(rows):
             for part, own in zip(*corpus._in_parts(some), strict=True):
-                asked.setdefault(part, {})[task] = own
+                asked.setdefault(part, {})[task] = own.tolist()
         parts = sorted(asked)
         chosen = ([argument[part] for part in parts] for argument in arguments)
         fetch = partial(_for_tasks, work, len(tasks))
@@ -165,9 +167,9 @@ def judged(
 
 
 def _for_tasks(
-    work: Callable[..., list[Any]], count: int, asked: dict[int, Array], *arguments: Any
+    work: Callable[..., list[Any]], count: int, asked: dict[int, list[int]], *arguments: Any
 ) -> list[list[Any]]:
-    rows = np.unique(np.concatenate(list(asked.values()))).tolist()
+    rows = sorted({row for some in asked.values() for row in some})
     values = dict(zip(rows, work(rows, *arguments), strict=True))
     return [[values[row] for row in asked.get(task, ())] for task in range(count)]
 
@@ -234,8 +236,7 @@ def _block(fields: Fields, texts: Sequence[str], groups: Array) -> Block:
 
 def _summary(block: Block) -> tuple[Array, ...]:
     first, n_fields = block.first_field[:-1], np.diff(block.first_field)
-    places = np.arange(len(block.letters)) - np.repeat(first, n_fields)
-    terms = mixed(block.letters + mixed(places + 1))
+    terms = mixed(block.letters + mixed(spread(1, n_fields)))
     last = terms[block.first_field[1:] - 1]
     return np.diff(block.bounds), n_fields, block.characters, np.add.reduceat(terms, first), last
 

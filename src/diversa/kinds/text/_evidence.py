@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import chain, pairwise
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -166,8 +166,9 @@ def _unless_answered(text: str) -> tuple[str]:
 
 def _characters(rows: list[int], block: Block) -> list[tuple[str]]:
     """Each row with a character per word, which is what RapidFuzz reads fastest."""
-    codes = ((block.row(row) % _CHARACTERS).astype("<u2").tobytes() for row in rows)
-    return [(some.decode("utf-16-le"),) for some in codes]
+    some = block.take(rows)
+    whole = (some.ids % _CHARACTERS).astype("<u2").tobytes().decode("utf-16-le")
+    return [(whole[start:stop],) for start, stop in pairwise(some.bounds.tolist())]
 
 
 def _are_near(least: float, a: str, b: str) -> bool:
@@ -182,23 +183,18 @@ def _with_counts(
     block: Block,
     common: Counts,
     words: Counts,
-) -> list[tuple[Sequence[str], list[Array], list[Array]]]:
-    own = [block.fields(row) for row in rows]
-    every = [ids for some in own for ids in some]
-    ids, bounds = np.concatenate(every), np.cumsum([0, *map(len, every)])
-    sharing, occurrences = (
-        iter(pieces(x, bounds)) for x in (common.of(phrase_hashes(ids)), words.of(ids))
-    )
-    return [
-        (fields(texts[row]), [*islice(sharing, len(some))], [*islice(occurrences, len(some))])
-        for row, some in zip(rows, own, strict=True)
-    ]
+) -> list[tuple[Sequence[str], list[bytes]]]:
+    """The counts go as bytes, since many small arrays are slow to send."""
+    some = block.take(rows)
+    counts = np.column_stack([common.of(phrase_hashes(some.ids)), words.of(some.ids)])
+    by_field = [own.tobytes() for own in pieces(counts.astype(np.int32), some.starts)]
+    by_row = pieces(by_field, some.first_field)
+    return [(fields(texts[row]), own) for row, own in zip(rows, by_row, strict=True)]
 
 
-def _passages(
-    fields: Sequence[str], sharing: list[Array], occurrences: list[Array]
-) -> list[Passage]:
-    return list(map(Passage, fields, sharing, occurrences))
+def _passages(fields: Sequence[str], counts: list[bytes]) -> list[Passage]:
+    both = (np.frombuffer(own, np.int32) for own in counts)
+    return [Passage(text, own[::2], own[1::2]) for text, own in zip(fields, both, strict=True)]
 
 
 def _judgement(

@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 
+from diversa._core import _memory
 from diversa._core._arrays import Array
 from diversa.kinds.text._spelling import folded
 from diversa.kinds.text._tokens import UNSPACED, compiled
@@ -16,6 +17,7 @@ ODD = np.uint64(0x9E3779B97F4A7C15)
 _INVERSE, _ZERO = np.uint64(pow(int(ODD), -1, 2**64)), np.uint64(0)
 #: The arrays of this many characters stay in the cache, and threads seldom wait for each other.
 BATCH = 2**17
+_BYTES_PER_CHARACTER = 64
 
 # What a character is to a word. In a script without spaces, each letter is a word.
 _GAP, _LETTER, _ALONE, _COMBINING = range(4)
@@ -109,6 +111,8 @@ _kept_powers = cache(_powers)
 
 
 def _code_points(text: str) -> Array:
+    job = f"reading the words of a text of {len(text):,} characters"
+    _memory.require(_BYTES_PER_CHARACTER * len(text), job, "Split it.")
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
 
 

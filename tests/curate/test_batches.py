@@ -125,3 +125,54 @@ def test_texts_on_disk_are_the_same_texts(tmp_path, rng):
     assert dv.duplicates(data).match.tolist() == dv.duplicates(rows).match.tolist()
     assert pickle.loads(pickle.dumps(data)).samples == data.samples == rows
     assert data.take([299, 0, 200]).samples == [rows[299], rows[0], rows[200]]
+
+
+NOTICE = (
+    "This file is free software, and you may share it or change it as its licence allows you to."
+)
+ORDER = (
+    "Please transfer {} dollars from my savings account to my landlord before the end of the month."
+)
+
+
+@pytest.mark.parametrize(
+    ("corpus", "batch"),
+    [
+        ([ORDER.format(7)], [ORDER.format(20), ORDER.format(31)]),
+        (["#include <asm-generic/div64.h>"], ["int a;\n#include <asm-generic/div64.h>\nint b;"]),
+        ([NOTICE], [f"{NOTICE}\nDriver for {x} cards" for x in ("ab", "cd", "ef", "gh", "ij")]),
+    ],
+)
+def test_a_row_that_only_recurs_in_new_ones_is_a_leak_but_no_repeat_of_a_corpus(corpus, batch):
+    assert dv.duplicates(batch, against=corpus).redundant == len(batch)
+    assert dv.duplicates(batch, against=corpus, within=True).redundant == 0
+
+
+def test_a_corpus_row_is_found_inside_a_new_one():
+    found = dv.duplicates([f"As I said: {ORDER.format(7)}"], against=[ORDER.format(7)], within=True)
+    assert found.leaks.tolist() == [[0, 0]]
+
+
+def test_a_new_answer_is_new_though_the_batch_has_a_further_column():
+    old = pd.DataFrame({"prompt": [ORDER.format(7)], "response": ["It is done now."]})
+    new = old.assign(response="I cannot do that.", score=0.5)
+    assert dv.duplicates(new, against=old, within=True).redundant == 0
+
+
+def test_a_column_that_is_empty_in_the_first_shard_tells_later_rows_apart(tmp_path):
+    asked = {"question": "Who wrote it, do you know?", "answer": "It was Mr Smith"}
+    for name, contexts in (("0", [""]), ("1", [NOTICE, ORDER])):
+        frame = pd.DataFrame([asked | {"context": context} for context in contexts])
+        frame.to_json(tmp_path / f"{name}.jsonl", orient="records", lines=True)
+    assert dv.duplicates(dv.read(tmp_path / "*.jsonl")).redundant == 0
+
+
+def test_yesterdays_rows_bring_their_vectors_and_their_words(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "none.npy").touch()
+    days = [[ORDER.format(7)], [ORDER.format(8), ORDER.format(7).upper()]]
+    for day, (rows, against) in enumerate(zip(days, ("none.npy", "kept0.csv"), strict=True)):
+        pd.DataFrame({"text": rows}).to_csv("batch.csv", index=False)
+        dv.read("batch.csv").embed(lambda texts: np.ones((len(texts), 16)), path=f"{day}.npz")
+        options = "--embeddings", f"{day}.npz", "--against", against, "--within"
+        assert cli.json("dedup", "batch.csv", *options, "-o", f"kept{day}.csv")["keep"] == [0]

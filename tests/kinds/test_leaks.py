@@ -170,3 +170,40 @@ def test_gsm8k_in_chats_is_found_and_its_training_set_is_clean(shared, tmp_path,
     assert match[:300].tolist() == list(range(300))
     assert np.mean(match[300:600] == np.arange(300, 600)) > 0.95
     assert np.mean(match[600:] >= 0) < 0.002
+
+
+def written(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return dv.read(path)
+
+
+TURNS = [{"role": "user", "content": "Name a fruit."}, {"role": "assistant", "content": "A pear."}]
+BESIDE_THE_TURNS = {
+    "system": lambda text: {"system": text, "messages": TURNS},
+    "reasoning": lambda text: {"messages": [TURNS[0], TURNS[1] | {"reasoning_content": text}]},
+    "history": lambda text: {"instruction": "Go on.", "output": "No.", "history": [[text, "Yes"]]},
+    "columns": lambda text: {"system_prompt": text, "question": "Why so?", "response": "Just so."},
+}
+
+
+@pytest.mark.parametrize("layout", BESIDE_THE_TURNS.values(), ids=BESIDE_THE_TURNS)
+def test_what_stands_beside_the_turns_is_searched_and_tells_rows_apart(layout, tmp_path):
+    item = "A baker makes 48 rolls and sells half of them before noon. How many are left?"
+    rows = written(tmp_path / "a.jsonl", map(layout, ["Be kind to all."] * 4 + [f"See: {item}"]))
+    assert dv.duplicates(rows, against=[item]).leaks.tolist() == [[4, 0]]
+    assert dv.duplicates(rows).keep.tolist() == [0, 4]
+
+
+def test_a_stock_question_leaks_only_with_its_choices(tmp_path):
+    stem, choices = "Which of the following statements is true?", ["DNA is a lipid", "Cells divide"]
+    long = "A train leaves the station at noon and goes north at a steady speed. When does it stop?"
+    items = [{"question": question, "choices": choices, "answer": 1} for question in (stem, long)]
+    rows = [f"{stem}\nA. Rome is in Italy", f"{stem}\nA. {choices[0]}\nB. {choices[1]}", long]
+    found = dv.duplicates(rows, against=written(tmp_path / "a.jsonl", items))
+    assert found.leaks.tolist() == [[1, 0], [2, 1]]
+
+
+def test_another_formula_is_no_leak():
+    ask = "Solve the following equation for x and give your answer as a fraction: "
+    rows = [ask + formula for formula in ("7x^2 - 1 = 48", "2/x = 9/4", "4x + 1 = 9")]
+    assert dv.duplicates(rows, against=[ask + "3x + 5 = 12"]).keep.tolist() == [0, 1]

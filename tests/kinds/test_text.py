@@ -84,7 +84,7 @@ def test_a_small_difference_that_carries_meaning_is_kept(pair):
 
 
 @pytest.mark.parametrize(
-    "ends", [("40 cars.", "60 cars."), ("three cars.", "four cars."), ("a + b", "a * b")]
+    "ends", [("40 cars.", "60 cars."), ("three cars.", "four cars."), ("a / b", "a * b")]
 )
 def test_other_numbers_or_marks_make_no_copy_but_still_a_leak(ends):
     pair = [f"{PASSAGE} It carries {end}" for end in ends]

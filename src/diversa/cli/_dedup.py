@@ -1,24 +1,24 @@
 """``diversa dedup``."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 import diversa as dv
 from diversa._core import _progress
 from diversa._core._display import count
-from diversa._core._errors import InputError
+from diversa._core._errors import InputError, message_of
 from diversa.cli import _options, _output
 from diversa.cli._dedup_outcome import DatasetSide, Outcome
 from diversa.cli._options import FileOptions, KernelOptions, RawDataOptions
 from diversa.cli._output import TimeLeft
 from diversa.curate.duplicates._find import Request
-from diversa.curate.duplicates._other_set import columns_of, is_empty, with_items
+from diversa.curate.duplicates._other_set import columns_of, is_corpus, is_empty, with_items
 from diversa.data._reading import Options
-from diversa.data.dataset._binding import notes_on_several
+from diversa.data.dataset._binding import notes_on_several, unclear_columns
 from diversa.data.dataset._dataset import opened, view_of
 from diversa.storage._atomic import check_apart, check_destination
 from diversa.storage._records import SUFFIXES, save_records
@@ -104,8 +104,6 @@ def dedup(
 
     Without -o it only shows what it would drop, at this threshold and at others.
     """
-    if against_column and not against:
-        raise InputError("--against-column belongs to --against. Name that dataset, or drop it.")
     job = _Job(inputs, kernels, raw, files, against, against_column, by, labels, output, pairs)
     request = Request(threshold, method, preview=True, within=within or not against)
     forecast = TimeLeft(_progress.FINDING_DUPLICATES, _suggest_approximate)
@@ -113,11 +111,14 @@ def dedup(
         _progress.overhearing(forecast) if method == "exact" and not scheduler else nullcontext()
     )
     search = job.on_cluster(request, scheduler) if scheduler else job.here(request)
-    with _output.running(), watching, search as outcome:
-        if pairs:
-            save_records(pairs, *outcome.pairs())
-        notes = outcome.notes + (outcome.write() if output else [])
-        tables = [] if as_json else outcome.tables()
+    with _output.running():
+        if against_column and not against:
+            raise InputError("--against-column belongs to --against. Name that set, or drop it.")
+        with watching, search as outcome:
+            if pairs:
+                save_records(pairs, *outcome.pairs())
+            notes = outcome.notes + (outcome.write() if output else [])
+            tables = [] if as_json else outcome.tables()
     _output.notes(notes)
     if as_json:
         _output.print_json(outcome.to_dict() | {"output": output, "pairs": pairs} | outcome.facts)
@@ -176,7 +177,8 @@ class _Job:
             [DatasetSide(part, self.labels) for part in sets],
             self.against,
             within=request.within,
-            notes=notes_on_several(sets, kernel),
+            notes=notes_on_several(sets, kernel)
+            + self._on_corpus(list(map(columns_of, sets)), request),
             facts=view_of(data).account().facts,
             write=lambda: data.take(result.keep).write(str(self.output)),
         )
@@ -219,7 +221,8 @@ class _Job:
                 self.against,
                 within=request.within,
                 notes=notes
-                + [f"{o.name}: {n}" for o in sets[1:] for n in o.account().notes if n not in notes],
+                + [f"{o.name}: {n}" for o in sets[1:] for n in o.account().notes if n not in notes]
+                + self._on_corpus([o.columns for o in sets if o.kind.has_items], request),
                 facts=facts,
                 write=lambda: sets[0].write(result.keep, str(self.output)),
             )
@@ -233,11 +236,29 @@ class _Job:
 
     def _other(self, data: dv.Dataset, within: bool) -> dv.Dataset | None:
         raw, files = self._for_other()
-        beside = {"labels": self.labels, "groups": self.by}
-        other = raw.read_other(self.against, "--against", files, self.kernels, **beside)
-        if other is None or is_empty(other):
-            return other
-        return with_items(other, columns_of(data), within=within)
+        beside: dict[str, Any] = {"labels": self.labels, "groups": self.by}
+        try:
+            other = raw.read_other(self.against, "--against", files, self.kernels, **beside)
+            if other is None or is_empty(other):
+                return other
+            if raw.role and unclear_columns(other):  # which are no chats
+                other = replace(raw, role=None).read(
+                    [str(self.against)], files, self.kernels, **beside
+                )
+            return with_items(other, columns_of(data), within=within)
+        except InputError as error:
+            if self.against_column or not files.column:
+                raise
+            advice = f" If {self.against} has another layout than the input, pass --against-column."
+            raise InputError(message_of(error) + advice) from None
+
+    def _on_corpus(self, columns: list[Sequence[str]], request: Request) -> list[str]:
+        if not (all(columns) and is_corpus(columns, within=request.within)):
+            return []
+        return [
+            f"{self.against} has the input's columns, so it is taken for a corpus. "
+            "If it is a benchmark, drop its leaks first, without --within"
+        ]
 
     def _check_pairs(self, read: list[str]) -> None:
         if self.pairs:

@@ -1,8 +1,9 @@
 """Options that several commands share, alone or in bundles that are one parameter of a command."""
 
 import inspect
+import os
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import asdict, dataclass, is_dataclass, replace
 from functools import partial, wraps
 from typing import Annotated, Any, Literal
 
@@ -11,6 +12,7 @@ import typer
 import diversa as dv
 from diversa._core._errors import InputError
 from diversa.data._locations import concealed
+from diversa.data._output import embeddings_beside
 from diversa.data.dataset._binding import bind, check_comparable, opened_for
 from diversa.data.dataset._dataset import view_of
 from diversa.kernels import Kernel
@@ -295,10 +297,12 @@ class RawDataOptions:
         if not self.embeddings:
             return self.read([path], files, kernels, **columns)
         other = opened_for(dv.read(path), **columns)
-        if view_of(other).kind.has_items:
+        if os.path.isfile(beside := embeddings_beside(path)):
+            return replace(self, embeddings=beside).read([path], files, kernels, **columns)
+        if view_of(other).has_rows and view_of(other).kind.has_items:
             raise InputError(
-                f"--embeddings has the input's vectors only, and {path} holds {other.kind}. Pass "
-                f"{flag} a file of embeddings too, or embed both with --embed."
+                f"--embeddings has the input's vectors only, and {path} holds {other.kind}. Save "
+                f"its vectors as {beside}, pass those to {flag}, or embed both with --embed."
             )
         return other
 

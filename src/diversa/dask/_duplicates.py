@@ -7,6 +7,7 @@ from typing import Any
 from diversa._core import _checks
 from diversa._core._errors import InputError, Message, argument, message
 from diversa.curate.duplicates._find import Request, check_within, found_by
+from diversa.curate.duplicates._other_set import is_corpus
 from diversa.curate.duplicates._result import Duplicates
 from diversa.curate.duplicates._searches import Confirmed, Search
 from diversa.curate.duplicates._subjects import Groups, Subject
@@ -146,13 +147,13 @@ def found_on(sets: list[Shards], request: Request, kernel: str | None) -> Duplic
     request = request._replace(
         labels=labels,
         groups=[shards.per_row("groups") for shards in sets],
-        has_same_columns=len({tuple(shards.columns) for shards in sets}) == 1,
+        is_corpus=is_corpus([shards.columns for shards in sets], within=request.within),
     )
 
     def subject(n_sets: int, groups: Groups) -> Subject:
         if is_numeric:
             return ShardedVectors(sets[:n_sets], groups, threshold, is_named=bool(kernel))
-        return _ShardedTexts(sets[:n_sets], groups)
+        return _ShardedTexts(sets[:n_sets], groups, is_corpus=request.is_corpus)
 
     threshold = request.threshold
     return found_by(subject, len(sets), request)
@@ -161,11 +162,11 @@ def found_on(sets: list[Shards], request: Request, kernel: str | None) -> Duplic
 class _ShardedTexts(Subject):
     evidence: SameWords
 
-    def __init__(self, sets: list[Shards], groups: Groups) -> None:
+    def __init__(self, sets: list[Shards], groups: Groups, *, is_corpus: bool) -> None:
         self.sizes = [sum(shards.sizes) for shards in sets]
         self._groups = groups(self.sizes)
         parts = [Parts(shards.values, shards.sizes) for shards in sets]
-        self.evidence = SameWords(sets[0].workers, parts, self._groups)
+        self.evidence = SameWords(sets[0].workers, parts, self._groups, is_corpus=is_corpus)
 
     def search(self, method: str, threshold: float, lowest: float) -> Search:
         return Confirmed(

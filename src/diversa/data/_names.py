@@ -10,6 +10,7 @@ from diversa.data import _cells
 ANSWER_NAMES = {"answer", "response", "output", "completion", "chosen", "rejected"}
 #: The column of a benchmark that makes an item what it is.
 PROMPT_NAMES = {"question", "prompt", "problem", "query", "instruction"}
+CHOICE_NAMES = {"choices", "choices.text", "options", "endings", *"abcde"}
 TEXT_NAMES = {"text", "texts", "sentence", "content", "document", "body", "caption", "message"}
 TEXT_NAMES |= {"prompt", "question", "query", "utterance", "review", *ANSWER_NAMES}
 _KNOWN_NAMES = TEXT_NAMES | {"smiles", "id", "label", "category", "name", "title"}

@@ -49,6 +49,8 @@ class SearchedRows(NamedTuple):
     groups: Array
     #: Gives further texts the embeddings that the rows have, where their model is at hand.
     encode: Callable[[list[str]], Array] | None = None
+    #: Whether the other set is a corpus that the rows are to join, and no benchmark.
+    is_corpus: bool = False
 
 
 class Leak(NamedTuple):
@@ -74,11 +76,8 @@ class Evidence:
         """For each row, the first that has the same prompt, where rows have answers."""
         return None
 
-    def leaks(self, least: float, *, of_prompts: bool) -> list[Leak]:
-        """The rows that hold an item of the other set among other things.
-
-        Where the items have answers, they are sought only ``of_prompts``, and without those.
-        """
+    def leaks(self, least: float) -> list[Leak]:
+        """The rows that hold an item of the other set among other things."""
         return []
 
     def whole_spans(self, rows: Array) -> Array:

@@ -11,7 +11,7 @@ from diversa._core._errors import InputError, argument, message
 from diversa.curate.duplicates._dropping import clusters_of
 from diversa.curate.duplicates._groups import LEFT_OUT, codes_of
 from diversa.curate.duplicates._neighbors import METHODS
-from diversa.curate.duplicates._other_set import bound_pair
+from diversa.curate.duplicates._other_set import bound_pair, is_corpus, used_columns
 from diversa.curate.duplicates._result import Duplicates, both
 from diversa.curate.duplicates._review import (
     conflicts_within,
@@ -61,6 +61,7 @@ def duplicates(
         a text also if it contains one, in any field or turn. It may be empty.
     within
         Whether rows are also compared with each other. By default they are without ``against``.
+        Another set with the rows' own columns is then a corpus, whose short rows are no leaks.
     groups
         One per sample. Only rows of one group are compared. ``against`` counts for every group,
         unless it has groups too, as for ``labels``.
@@ -94,16 +95,17 @@ def duplicates(
     if kernel is None:
         for part in calls:
             _check_whole_texts(part.samples)
+    within = against is None if within is None else within
+    check_within(within, against)
     request = Request(
         threshold,
         method,
         preview,
-        within=against is None if within is None else within,
+        within=within,
         labels=[part.labels for part in calls],
         groups=[part.groups for part in calls],
-        has_same_columns=len({tuple(c.samples.use.used if c.samples else ()) for c in calls}) == 1,
+        is_corpus=is_corpus([used_columns(part) for part in calls], within=within),
     )
-    check_within(request.within, against)
     return _found_in(calls, request)
 
 
@@ -121,7 +123,7 @@ class Request(NamedTuple):
     within: bool = True
     labels: Sequence[Any] = (None,)
     groups: Sequence[Any] = (None,)
-    has_same_columns: bool = False
+    is_corpus: bool = False
 
 
 def check_threshold(threshold: float | None) -> None:
@@ -174,7 +176,10 @@ def _found_in(calls: list[Bound], request: Request) -> Duplicates:
         def subject(n_sets: int, groups: Groups) -> Subject:
             if call.given_kernel is not None:
                 return ByKernel(sets[:n_sets], kernel, groups)
-            return ByEvidence(sets[:n_sets], kernel, groups, parts[:n_sets], call.encoder())
+            encode = call.encoder()
+            return ByEvidence(
+                sets[:n_sets], kernel, groups, parts[:n_sets], encode, is_corpus=request.is_corpus
+            )
 
         return found_by(subject, len(calls), request)
 
@@ -194,9 +199,7 @@ def _searched(subject: Subject, request: Request) -> Duplicates:
     labels = list(zip(request.labels, subject.sizes, strict=False))
     codes = None if request.labels[0] is None else codes_of("labels", *labels)
     search = subject.search(request.method, threshold, lowest)
-    # Rows that join a corpus of their like may give one of its prompts another answer.
-    of_prompts = not (request.within and request.has_same_columns)
-    leaks = evidence.leaks(lowest, of_prompts=of_prompts) if search.offset else []
+    leaks = evidence.leaks(lowest) if search.offset else []
     search = WithLeaks(search, leaks) if leaks else search
     dropping = search.at(threshold)
     match, similarity = dropping.match, dropping.similarity

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 from diversa._core._errors import InputError, Message, message
-from diversa.data._names import PROMPT_NAMES
+from diversa.data._names import CHOICE_NAMES, PROMPT_NAMES
 from diversa.data._reading import AmbiguousInput, listing
 from diversa.data.dataset._binding import Bound, bind, is_name, unclear_columns, with_columns
 from diversa.data.dataset._dataset import Dataset, view_of
@@ -54,6 +54,18 @@ def is_empty(against: Any) -> bool:
     return isinstance(against, Sized) and not isinstance(against, str) and not len(against)
 
 
+def is_corpus(columns: Sequence[Sequence[str]], *, within: bool) -> bool:
+    """Whether the rows are to join the other set. ``columns`` has those of each set's samples."""
+    if not within or len(columns) < 2:
+        return False
+    own, other = map(set, columns)
+    return own == other or (len(other) > 1 and other < own)
+
+
+def used_columns(call: Bound) -> Sequence[str]:
+    return call.samples.use.used if call.samples else ()
+
+
 def columns_of(samples: Any) -> Sequence[str]:
     """Those that hold a Dataset's items. Only its first rows are read."""
     view = view_of(samples) if isinstance(samples, Dataset) else None
@@ -72,7 +84,8 @@ def with_items(against: Dataset, used: Sequence[str], *, within: bool | None) ->
     are_alike = set(columns) <= set(used)
     named = prompts if len(columns) > 1 else columns
     if len(named) == 1 and not (within and are_alike):
-        return with_columns(against, named)
+        shown = view_of(against).contents.table.first.shown
+        return with_columns(against, [*named, *(x for x in shown if x.lower() in CHOICE_NAMES)])
     if are_alike:
         return bind(against, every_text=True).data  # type: ignore[no-any-return]
     raise AmbiguousInput(

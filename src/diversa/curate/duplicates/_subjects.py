@@ -86,6 +86,8 @@ class ByEvidence(ByKernel):
         groups: Groups,
         parts: list[Samples | None],
         encode: Callable[[list[str]], Array] | None,
+        *,
+        is_corpus: bool,
     ) -> None:
         self._given, self._parts = _checked(sets), parts
         kinds = [
@@ -115,6 +117,7 @@ class ByEvidence(ByKernel):
             strings=[p.strings if p else x for p, x in zip(parts, self._given, strict=True)],
             groups=self._groups,
             encode=encode,
+            is_corpus=is_corpus,
         )
         self.evidence = kind.evidence(rows)
 

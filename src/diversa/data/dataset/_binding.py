@@ -56,7 +56,7 @@ def bind(
     view = replace(view, options=options) if frame is None else View.of(view.files, options)
     if every_text:
         view = _with_every_text(view)
-    if frame is not None and not skips_empty and len(rows := view.samples().rows) != len(frame):
+    if frame is not None and not skips_empty and len(rows := view.numbered().rows) != len(frame):
         row = min(set(range(len(frame))) - set(rows))  # a result's rows would not be the frame's
         problem = "is empty. Remove it, or pass dv.read(frame), which skips it."
         raise InputError(RowError(row, problem).message)

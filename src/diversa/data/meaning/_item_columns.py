@@ -125,8 +125,10 @@ def item_columns(shard: Shard, options: Options) -> Choice | None:
         found = [] if is_sure else [Choice(TEXT, [c.shown]) for c in words]
     names = list(dict.fromkeys(name for choice in found for name in choice.names))
     if options.every_text and found and all(c.kind == TEXT and not c.chat for c in found):
-        # The numbers beside them may tell rows apart as well.
-        found = [Choice(TEXT, [c.shown for c in numbers] + names)]
+        # The numbers and the phrases beside them may tell rows apart, and so may what comes later
+        # in a column that is empty so far.
+        beside = [c for c in columns if c in numbers or _may_tell_apart(c)]
+        found = [Choice(TEXT, [c.shown for c in beside if c.shown not in names] + names)]
         is_sure = is_sure or bool(numbers)
     if len(found) > 1 or not is_sure or any(c.name in names for c in listed):
         shown = listing([name.removesuffix(".bytes") for name in names])
@@ -301,6 +303,11 @@ def _is_prose(column: Column) -> bool:
     cells = _strings(column)
     words = [max(len(c[:200].split()), len(UNSPACED.findall(c[:200])) // 2) for c in cells]
     return bool(cells) and median(words) >= 3
+
+
+def _may_tell_apart(column: Column) -> bool:
+    is_text = column.kind == "missing" or (column.kind == "text" and _is_prose(column))
+    return is_text and not (role(column.name) or _METADATA.search(column.name))
 
 
 def _is_key(column: Column) -> bool:

@@ -11,7 +11,7 @@ from diversa._core._display import count
 from diversa._core._errors import InputError, argument, message
 from diversa.data import _cells
 from diversa.data._files import Files
-from diversa.data._names import ANSWER_NAMES
+from diversa.data._names import ANSWER_NAMES, CHOICE_NAMES
 from diversa.data._reading import AmbiguousInput, Options, Use, naming
 from diversa.data.formats._content import Row
 from diversa.data.meaning._item_columns import (
@@ -30,7 +30,7 @@ from diversa.data.tables._table import Table
 from diversa.kinds._base import Kind, mostly_match
 from diversa.kinds._numbers import NUMBERS
 from diversa.kinds._registry import TEXTS_LOOKED_AT, kind_of_texts
-from diversa.kinds.text._kind import TEXT, with_fields
+from diversa.kinds.text._kind import SPECIFIC, TEXT, with_fields
 
 # Texts that only stand for the samples.
 _STAND_INS = {
@@ -253,13 +253,14 @@ class _RowReader:
         """Any prompt that stands in another column, and the conversation's own turns."""
         choice = self._choice
         if choice.chat != "turns":
-            return [], (_chat.alpaca_turns if choice.chat == "alpaca" else _chat.turns)(fields)
+            turns = (_chat.alpaca_turns if choice.chat == "alpaca" else _chat.turns)(fields)
+            return _chat.opening(fields, turns), turns
         own, prompt = self._speakers[choice.names[0]], []
         turns = _chat.turns(fields.get(choice.names[0]))
         others = (name for name, roles in self._speakers.items() if roles - own - {"assistant"})
         if "user" not in own and (other := next(others, None)):
             prompt = [turn for turn in _chat.turns(fields[other]) if turn[0] not in own]
-        return prompt, turns
+        return _chat.opening(fields, prompt + turns) + prompt, turns
 
     def _value(self, fields: dict[str, Any]) -> Any:
         choice = self._choice
@@ -276,24 +277,31 @@ class _RowReader:
             advice = "For a sample per string, pass {--column} '{name}.*'"
             note = "a list is one text. " + message(advice, name=choice.names[0])
             self._shard.reading.note(note)
-        texts = [None if cell is None or cell != cell else _text(cell) for cell in cells]
-        answer_last = sorted(
-            zip(choice.names, texts, strict=True),
-            key=lambda field: field[0].lower() in ANSWER_NAMES,
-        )
-        whole = "\n".join(text for text in texts if text is not None)
-        asking = range(sum(name.lower() not in ANSWER_NAMES for name in choice.names))
-        return with_fields(whole, [text or "" for _, text in answer_last], asking)
+        return _joined_fields(dict(zip(choice.names, cells, strict=True)))
 
     def _said(self, fields: dict[str, Any]) -> str:
         prompt, turns = self.turns(fields)
         is_listed = self._choice.chat == "turns"
-        attached = _chat.attachments(fields.get(self._choice.names[0])) if is_listed else []
+        attached = _chat.unspoken(fields.get(self._choice.names[0])) if is_listed else []
         roles = self._roles or _chat.ROLES
         said = [(role, text) for role, text in prompt + turns if role in roles and text.strip()]
         text = _chat.said_by(said, roles) if self._roles else _chat.said_by(turns, _chat.ROLES[1:])
         asking = (i for i, (role, _) in enumerate(said, len(attached)) if role == "user")
         return with_fields(text, attached + [text for _, text in said], asking)
+
+
+def _joined_fields(cells: dict[str, Any]) -> str:
+    """Each of a question's choices is a field. They ask too, where it is a stock phrase."""
+    texts = {name: _text(cell) for name, cell in cells.items() if cell is not None and cell == cell}
+    own, choices, answers = list[str](), list[str](), list[str]()
+    for name, cell in cells.items():
+        text = texts.get(name, "")
+        if name.lower() in CHOICE_NAMES:
+            choices += text.split("\n") if isinstance(cell, list) else [text]
+        else:
+            (answers if name.lower() in ANSWER_NAMES else own).append(text)
+    asking = len(own) + len(choices) * (len("".join(own)) < SPECIFIC)
+    return with_fields("\n".join(texts.values()), own + choices + answers, range(asking))
 
 
 def _text(cell: Any) -> str:

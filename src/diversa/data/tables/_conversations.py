@@ -31,6 +31,7 @@ _REPLIES = {
 # What a turn says. Its other fields describe it, as a training set's language and votes do.
 _SAID: tuple[str, ...] = ("content", "parts", "value", "text", "refusal", "transcript")
 _SAID += ("tool_calls", "function_call")
+_REASONING = ("reasoning_content", "reasoning", "thinking")
 _CALLS = ("function", "functionCall", "function_call", "toolUse", "custom")
 _ARGUMENTS = ("arguments", "input", "args")
 _RESULTS = ("functionResponse", "function_response", "toolResult")
@@ -131,8 +132,19 @@ def alpaca_turns(fields: Mapping[str, Any]) -> Turns:
     return [(ALPACA[name], text) for name, text in said.items()]
 
 
-def attachments(cell: Any) -> list[str]:
-    """A digest of each picture, sound or file in a conversation. Those have no text."""
+def opening(fields: Mapping[str, Any], conversation: Turns) -> Turns:
+    """A system prompt and earlier turns that stand in columns of their own."""
+    system = fields.get("system") or fields.get("system_prompt")
+    is_new = isinstance(system, str) and ("system", system) not in conversation
+    found = [("system", str(system))] if is_new else []
+    for pair in history if isinstance(history := fields.get("history"), list) else ():
+        if isinstance(pair, list):
+            found += zip(("user", "assistant"), map(text_of, pair), strict=False)
+    return found
+
+
+def unspoken(cell: Any) -> list[str]:
+    """What tells conversations apart beside their text: reasoning, and a digest of each file."""
     cell = _unquoted(cell) or []
     listed = [cell] if isinstance(cell, Mapping) else cell
     parts = [part for turn in listed for part in ([turn] if _is_item(turn) else _parts(turn))]
@@ -144,7 +156,10 @@ def attachments(cell: Any) -> list[str]:
         if key not in _SAID and value
         if _ATTACHED.match(key) or (_may_be_text(key) and _holds_blob(value))
     )
-    return [hashlib.sha256(_spelled(x).encode(errors="replace")).hexdigest() for x in attached]
+    digests = [hashlib.sha256(_spelled(x).encode(errors="replace")).hexdigest() for x in attached]
+    holders = (x for x in (*listed, *parts) if isinstance(x, Mapping))
+    thoughts = (x[key] for x in holders for key in _REASONING if isinstance(x.get(key), str))
+    return digests + list(filter(str.strip, thoughts))
 
 
 def said_by(conversation: Turns, roles: Sequence[str]) -> str:

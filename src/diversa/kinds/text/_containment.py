@@ -46,6 +46,8 @@ _MOST_HOLDERS = 64
 _ANYWHERE, _ENDING, _SENTENCES = 10, 8, 5
 _FEWEST_WORDS = 3
 _BOUNDARY = re.compile(r"[.?!:\n\"\u3002\u061f]")
+# These make another formula. Other marks may come from a comment, a quote or a currency.
+_OPERATOR = re.compile(r"[+^=]")
 _PLACES_TRIED = 8
 
 
@@ -58,14 +60,19 @@ class _Anchors(NamedTuple):
     any_numbers: Array
 
 
-def leaks(rows: Corpus, n_parts: int, items: Corpus, least: float) -> list[Leak]:
-    """Of ``items`` in the first parts of ``rows``. Identical items are found together."""
+def leaks(
+    rows: Corpus, n_parts: int, items: Corpus, least: float, *, any_numbers: bool
+) -> list[Leak]:
+    """Of ``items`` in the first parts of ``rows``. Identical items are found together.
+
+    With ``any_numbers``, an item that has wording of its own is found with other numbers too.
+    """
     workers, every = items.workers, np.arange(items.bounds[-1])
     firsts = items.first_spellings(every)
     is_first = firsts == every
     common = Phrases(items, is_first, first_other=0, common_from=2).common
     arguments = items.texts, items.blocks, common, items.by_part(is_first), items.bounds[:-1]
-    anchors = workers.keep(_STAGE, partial(_anchors, items.fields), *arguments)
+    anchors = workers.keep(_STAGE, partial(_anchors, items.fields, any_numbers), *arguments)
     table = workers.keep(_STAGE, _Table.of, [anchors]) * n_parts
     hits = workers.run(_STAGE, _hits, table, rows.blocks[:n_parts], rows.bounds[:n_parts])
     pairs = np.hstack(hits)
@@ -93,13 +100,20 @@ def leaks(rows: Corpus, n_parts: int, items: Corpus, least: float) -> list[Leak]
 
 
 def _anchors(
-    fields: Fields, texts: Sequence[str], block: Block, common: Counts, is_first: Array, first: int
+    fields: Fields,
+    may_differ: bool,
+    texts: Sequence[str],
+    block: Block,
+    common: Counts,
+    is_first: Array,
+    first: int,
 ) -> _Anchors:
     hashes, starts = phrase_hashes(block.ids), block.bounds[:-1]
     item = np.repeat(np.arange(len(starts)), np.diff(block.bounds))
     grades = _grades(fields, texts, block, common.of(hashes))
     grades[~is_first[item]] = _USELESS
     any_numbers = np.add.reduceat(grades == _WORDING, starts, dtype=int) >= _FEWEST_WORDINGS
+    any_numbers &= may_differ
     taken = np.where(any_numbers, _WORDING, np.minimum.reduceat(grades, starts).clip(_OWN, _RARE))
     places = np.flatnonzero(grades <= taken[item])
     # They are spread evenly over the item.
@@ -316,7 +330,8 @@ def _similarity(
     known = dict(zip(_phrases(field.words), field.sharing.tolist(), strict=True))
     sharing = [known.get(phrase, 1) for phrase in _phrases(_spelling.words_of(text))]
     passage = Passage(text, np.array(sharing))
-    return _alignment.similarity(field, passage, least, by_wording=any_numbers)
+    by_wording = any_numbers and _OPERATOR.findall(text) == _OPERATOR.findall(field.text)
+    return _alignment.similarity(field, passage, least, by_wording=by_wording)
 
 
 def _phrases(words: list[str]) -> Iterator[tuple[str, ...]]:

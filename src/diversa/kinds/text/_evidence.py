@@ -3,7 +3,7 @@
 With a model, a short text is also a copy of one that the model takes for a rewording of it.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cached_property, partial
@@ -21,8 +21,8 @@ from diversa.kinds._numbers import model_threshold
 from diversa.kinds.text import _alignment, _containment
 from diversa.kinds.text._alignment import NEGATIONS, Passage
 from diversa.kinds.text._corpus import Block, Corpus, Fetch, Fields, Parts, judged
-from diversa.kinds.text._kind import fields_of, prompt_of, searched_text
-from diversa.kinds.text._phrases import Counts, Phrases, allowed_edits, phrase_hashes
+from diversa.kinds.text._kind import SPECIFIC, fields_of, prompt_of, searched_text
+from diversa.kinds.text._phrases import MANY, Counts, Phrases, allowed_edits, phrase_hashes
 from diversa.kinds.text._rewordings import Rewordings
 
 # One changed word in 30.
@@ -32,6 +32,8 @@ _SOUGHT = 0.8
 # A model's verdict counts up to this many words, which any model takes in at once, and only if the
 # two texts share no passage of this many, which would drown what differs.
 _LONGEST_REWORDED, _PASSAGE = 100, 16
+# A passage of this share of a row is the row.
+_MOST = 0.9
 # The bytes of the work that stay in memory. A search for leaks needs little of it at a time.
 _ROOM, _ROOM_AGAINST = 2**31, 2**25
 # Those before the surrogates, which decode slowly.
@@ -52,6 +54,7 @@ def same_words(rows: SearchedRows) -> "SameWords":
         [Parts.of(cast(Sequence[str], texts)) for texts in rows.strings],
         rows.groups,
         Model(model_threshold(rows.model), rows.alike, rows.encode) if rows.is_embedded else None,
+        is_corpus=rows.is_corpus,
     )
 
 
@@ -59,12 +62,19 @@ class SameWords(Confirmation):
     """``sets`` has the rows, and perhaps another set to hold them against."""
 
     def __init__(
-        self, workers: Workers, sets: list[Parts], groups: Array, model: Model | None = None
+        self,
+        workers: Workers,
+        sets: list[Parts],
+        groups: Array,
+        model: Model | None = None,
+        *,
+        is_corpus: bool = False,
     ) -> None:
         self._sets, self._model, self._n = sets, model, sum(sets[0].sizes)
+        self._is_corpus = is_corpus
         corpus = self._by_fields = Corpus(workers, sets, fields_of, groups)
         own, others = np.split(corpus.n_fields, [self._n])
-        if len(others) and set(own.tolist()) != set(others.tolist()):
+        if len(others) and not is_corpus and set(own.tolist()) != set(others.tolist()):
             corpus = Corpus(workers, sets, _whole, groups)  # two layouts can only be compared so
         self._corpus = corpus
         is_searched = groups >= 0
@@ -103,13 +113,18 @@ class SameWords(Confirmation):
             )
         return similarities
 
-    def leaks(self, least: float, *, of_prompts: bool) -> list[Leak]:
-        rows, fields = self._by_fields, prompt_of if of_prompts else _unless_answered
+    def leaks(self, least: float) -> list[Leak]:
+        rows, fields = self._by_fields, _if_specific if self._is_corpus else prompt_of
         items = Corpus(rows.workers, self._sets[1:], fields, rows.groups[self._n :])
-        found = _containment.leaks(rows, len(self._sets[0].sizes), items, min(least, _SOUGHT))
+        n_parts, sought = len(self._sets[0].sizes), min(least, _SOUGHT)
+        found = _containment.leaks(rows, n_parts, items, sought, any_numbers=not self._is_corpus)
         found = [leak._replace(similarity=self._rescaled(leak.similarity)) for leak in found]
+        if self._is_corpus:  # a passage that many longer rows hold is boilerplate, as a licence is
+            parts = [x for x in found if x.stop - x.start < _MOST * rows.characters[x.row]]
+            holders = Counter(leak.item for leak in parts)
+            return sorted(set(found) - {leak for leak in parts if holders[leak.item] >= MANY})
         if self._model and self._model.encode and least < 1:
-            found += self._reworded(fields, self._model.encode, {leak.row for leak in found})
+            found += self._reworded(self._model.encode, {leak.row for leak in found})
         return found
 
     def whole_spans(self, rows: Array) -> Array:
@@ -123,14 +138,12 @@ class SameWords(Confirmation):
         firsts[answered] = self._corpus.first_spellings(answered, with_last=False)
         return firsts
 
-    def _reworded(
-        self, fields: Fields, encode: Callable[[list[str]], Array], done: set[int]
-    ) -> Iterator[Leak]:
+    def _reworded(self, encode: Callable[[list[str]], Array], done: set[int]) -> Iterator[Leak]:
         """In the rows that are not ``done``. The items' threshold stands for the default."""
         rows, others = (chain.from_iterable(parts.texts) for parts in self._sets)
         groups, holders = self._corpus.groups, defaultdict(list)
         for item, text in enumerate(others):
-            holders["\n".join(fields(text))].append(item)
+            holders["\n".join(prompt_of(text))].append(item)
         rewordings, items = Rewordings(list(holders), encode), list(holders.values())
         scale = (1 - self.threshold) / max(1 - rewordings.threshold, 1e-9)
         for row, text in enumerate(rows):
@@ -160,8 +173,9 @@ def _whole(text: str) -> tuple[str]:
     return (text,)
 
 
-def _unless_answered(text: str) -> tuple[str]:
-    return (text if len(fields_of(text)) == 1 else "",)
+def _if_specific(text: str) -> tuple[str]:
+    """A corpus's row may recur in a new one: a phrase, or a prompt that gets another answer."""
+    return (text if len(fields_of(text)) == 1 and len(text) >= SPECIFIC else "",)
 
 
 def _characters(rows: list[int], block: Block) -> list[tuple[str]]:

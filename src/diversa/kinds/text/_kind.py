@@ -7,6 +7,9 @@ from diversa.embed._encoder import Encoder
 from diversa.kinds._base import Evidence, Kind, ModelChoice, SearchedRows
 from diversa.kinds.text._tokens import holds_text
 
+#: A text of fewer characters may be a stock phrase, which says little on its own.
+SPECIFIC = 80
+
 
 class Text(Kind):
     name = "text"

@@ -207,3 +207,10 @@ def test_another_formula_is_no_leak():
     ask = "Solve the following equation for x and give your answer as a fraction: "
     rows = [ask + formula for formula in ("7x^2 - 1 = 48", "2/x = 9/4", "4x + 1 = 9")]
     assert dv.duplicates(rows, against=[ask + "3x + 5 = 12"]).keep.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("margin", ["#", "//", " *", ">>"])
+def test_an_item_full_of_numbers_is_found_in_a_wrapped_comment(margin):
+    first, second = "Mia will be 16 years old in 12 years. How old will", "she be 4 years from now?"
+    row = f"x = 1\n{margin} {first}\n{margin} {second}\ny = 2"
+    assert dv.duplicates([row], against=[f"{first} {second}"]).similarity.tolist() == [1]

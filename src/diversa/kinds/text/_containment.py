@@ -48,6 +48,8 @@ _FEWEST_WORDS = 3
 _BOUNDARY = re.compile(r"[.?!:\n\"\u3002\u061f]")
 # These make another formula. Other marks may come from a comment, a quote or a currency.
 _OPERATOR = re.compile(r"[+^=]")
+# Where a comment or a quotation goes on in the next line.
+_MARGIN = re.compile(r"\n[ \t]*(#+|//+|--|[*>;%]+)(?=\s)")
 _PLACES_TRIED = 8
 
 
@@ -327,6 +329,8 @@ def _similarity(
 ) -> float:
     """The marks around the passage belong to the row, so it gets the field's."""
     text = field.gaps[0] + row.folded[slice(*row.characters(*run))] + field.gaps[-1]
+    if "\n" not in field.text:
+        text = _MARGIN.sub(" ", text)
     known = dict(zip(_phrases(field.words), field.sharing.tolist(), strict=True))
     sharing = [known.get(phrase, 1) for phrase in _phrases(_spelling.words_of(text))]
     passage = Passage(text, np.array(sharing))

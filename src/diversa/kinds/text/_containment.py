@@ -50,6 +50,7 @@ _BOUNDARY = re.compile(r"[.?!:\n\"\u3002\u061f]")
 _OPERATOR = re.compile(r"[+^=]")
 # Where a comment or a quotation goes on in the next line.
 _MARGIN = re.compile(r"\n[ \t]*(#+|//+|--|[*>;%]+)(?=\s)")
+_WORD = re.compile(r"\w")
 _PLACES_TRIED = 8
 
 
@@ -211,8 +212,14 @@ class _Item:
 class _Row:
     def __init__(self, text: str) -> None:
         self.prompt, self.text = prompt_of(text), searched_text(text)
-        self.words = _spelling.words_of(self.text)
-        self._spaced = f" {' '.join(self.words)} "
+
+    @cached_property
+    def words(self) -> list[str]:
+        return _spelling.words_of(self.text)
+
+    @cached_property
+    def _spaced(self) -> str:
+        return f" {' '.join(self.words)} "
 
     @cached_property
     def folded(self) -> str:
@@ -257,6 +264,12 @@ def _contained(least: float, row: _Row, item: _Item) -> tuple[float, int, int] |
     """How alike the least alike field is to its passage, and the span of the longest field's."""
     if item.fields[0].length < _SENTENCES:
         return _as_whole_prompt(row, item)
+    text = item.fields[0].text.strip()
+    if len(item.fields) == 1 and item.fields[0].length >= _ANYWHERE:
+        start = row.text.find(text)  # which is far faster than splitting the row
+        stop = start + len(text)
+        if start >= 0 and not _WORD.search(row.text[start - 1 : start] + row.text[stop : stop + 1]):
+            return 1.0, start, stop
     found = []
     for number, field in enumerate(item.fields):
         runs = [run for start in _starts(row, field) if (run := _aligned(row, field, start, least))]

@@ -22,7 +22,7 @@ from diversa.kinds.text import _alignment, _containment
 from diversa.kinds.text._alignment import NEGATIONS, Passage
 from diversa.kinds.text._corpus import Block, Corpus, Fetch, Fields, Parts, judged
 from diversa.kinds.text._kind import SPECIFIC, fields_of, prompt_of, searched_text
-from diversa.kinds.text._phrases import MANY, Counts, Phrases, allowed_edits, phrase_hashes
+from diversa.kinds.text._phrases import MANY, SLIPS, Counts, Phrases, allowed_edits, phrase_hashes
 from diversa.kinds.text._rewordings import Rewordings
 
 # One changed word in 30.
@@ -79,7 +79,7 @@ class SameWords(Confirmation):
         self._corpus = corpus
         is_searched = groups >= 0
         if len(others):  # a far longer row copies none of them
-            is_searched &= corpus.lengths <= 4 * corpus.lengths[self._n :].max()
+            is_searched &= corpus.lengths <= 2 * corpus.lengths[self._n :].max() + SLIPS
         firsts, rows = np.arange(len(groups)), np.flatnonzero(is_searched)
         firsts[rows] = corpus.first_spellings(rows)
         super().__init__(firsts, model.threshold if model else _THRESHOLD)

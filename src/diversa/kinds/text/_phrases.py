@@ -47,7 +47,9 @@ class Counts(NamedTuple):
         if not len(self.hashes):
             return np.ones(len(hashes), np.int32)
         hashes = hashes >> self.lost
-        order, places = np.argsort(hashes), np.empty(len(hashes), int)  # in order, it is far faster
+        # A search in order is far faster, unless the table fits the cache anyway.
+        order = np.argsort(hashes) if len(self.hashes) > 2**12 else slice(None)
+        places = np.empty(len(hashes), int)
         places[order] = np.searchsorted(self.hashes, hashes[order]).clip(max=len(self.hashes) - 1)
         return np.where(self.hashes[places] == hashes, self.counts[places], np.int32(1))
 

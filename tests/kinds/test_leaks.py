@@ -214,3 +214,10 @@ def test_an_item_full_of_numbers_is_found_in_a_wrapped_comment(margin):
     first, second = "Mia will be 16 years old in 12 years. How old will", "she be 4 years from now?"
     row = f"x = 1\n{margin} {first}\n{margin} {second}\ny = 2"
     assert dv.duplicates([row], against=[f"{first} {second}"]).similarity.tolist() == [1]
+
+
+def test_a_short_item_that_other_items_hold_leaks_only_as_a_whole_row():
+    item = "My card is about to expire."
+    rows, other = [item, f"{item} Do I pay for a new one?"], f"{item} Where is the nearest branch?"
+    assert dv.duplicates(rows, against=[item]).keep.tolist() == []
+    assert dv.duplicates(rows, against=[item, other]).keep.tolist() == [1]

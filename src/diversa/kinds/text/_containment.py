@@ -207,6 +207,8 @@ class _Item:
         #: The longest first.
         self.fields = sorted(passages, key=lambda passage: -passage.length)
         self.any_numbers = any_numbers
+        #: Whether other items have all of its phrases.
+        self.is_stock = all(_whole_phrases(field).min() > 1 for field in self.fields)
 
 
 class _Row:
@@ -262,7 +264,7 @@ class _Row:
 
 def _contained(least: float, row: _Row, item: _Item) -> tuple[float, int, int] | None:
     """How alike the least alike field is to its passage, and the span of the longest field's."""
-    if item.fields[0].length < _SENTENCES:
+    if item.fields[0].length < (_ANYWHERE if item.is_stock else _SENTENCES):
         return _as_whole_prompt(row, item)
     text = item.fields[0].text.strip()
     if len(item.fields) == 1 and item.fields[0].length >= _ANYWHERE:
@@ -296,10 +298,15 @@ def _as_whole_prompt(row: _Row, item: _Item) -> tuple[float, int, int] | None:
     return 1.0, start, start + len(found[0])
 
 
+def _whole_phrases(field: Passage) -> Array:
+    """How many items share each of them."""
+    return field.sharing[min(PHRASE, len(field.words)) - 1 : len(field.words)]
+
+
 def _starts(row: _Row, field: Passage) -> list[int]:
     """The words of the row at which the field would start, by the votes of its rarest phrases."""
     size = min(PHRASE, len(field.words))
-    sharing = field.sharing[size - 1 : len(field.words)]
+    sharing = _whole_phrases(field)
     rarest = np.flatnonzero(sharing == sharing.min()).tolist()
     votes: Counter[int] = Counter()
     for first in rarest[:: 1 + len(rarest) // (2 * _ANCHORS)]:

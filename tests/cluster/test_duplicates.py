@@ -58,9 +58,11 @@ def test_shards_of_text_keep_what_one_machine_keeps(client, shards, options):
 
 def test_leaks_are_found_in_a_frame_a_bag_and_lists(client, texts):
     items = [text[:250] for text in texts[:9]] + texts[9:12]
-    expected = dv.duplicates(texts, against=items, within=True)
-    frame = dd.from_pandas(pd.DataFrame({"text": texts}), npartitions=3)
+    table = pd.DataFrame({"text": texts})
+    expected = dv.duplicates(dv.read(table), against=items, within=True)
+    frame = dd.from_pandas(table, npartitions=3)
     same(diversa.dask.duplicates(frame, against=items, within=True, client=client), expected)
+    expected = dv.duplicates(texts, against=items, within=True)  # beside a list, they are a corpus
     for source in (dask.bag.from_sequence(texts, npartitions=3), [texts[:7], [], texts[7:]]):
         same(diversa.dask.duplicates(source, against=items, within=True), expected)
 

@@ -176,3 +176,10 @@ def test_yesterdays_rows_bring_their_vectors_and_their_words(cli, tmp_path, monk
         dv.read("batch.csv").embed(lambda texts: np.ones((len(texts), 16)), path=f"{day}.npz")
         options = "--embeddings", f"{day}.npz", "--against", against, "--within"
         assert cli.json("dedup", "batch.csv", *options, "-o", f"kept{day}.csv")["keep"] == [0]
+
+
+def test_a_bare_answer_makes_no_copy_without_the_cells_beside_it(cli, tmp_path):
+    columns = {"id": range(6), "answer": list("AAAABB"), "guess": list("ABCAAB")}
+    pd.DataFrame(columns).to_csv(path := tmp_path / "a.csv", index=False)
+    assert dv.duplicates(dv.read(path)).match.tolist() == [-1, -1, -1, 0, -1, -1]
+    assert cli.json("dedup", path)["redundant"] == 1

@@ -364,11 +364,12 @@ def _options_for(
 
 
 def _with_every_text(view: View) -> View:
-    try:
-        _ = view.kind
-    except AmbiguousInput:
-        return replace(view, options=replace(view.options, every_text=True))
-    return view
+    wider, choice = replace(view.options, every_text=True), view.contents.choice
+    with suppress(AmbiguousInput):
+        is_open = view.kind == TEXT and not (view.embedded or view.options.embeddings)
+        if not is_open or choice(wider) == choice(view.options):
+            return view
+    return replace(view, options=wider)
 
 
 def _restated(error: RowError, calls: Sequence[Bound]) -> InputError:

@@ -124,13 +124,17 @@ def item_columns(shard: Shard, options: Options) -> Choice | None:
         is_sure = not any(role(column.name) == "metadata" for column in columns)
         found = [] if is_sure else [Choice(TEXT, [c.shown]) for c in words]
     names = list(dict.fromkeys(name for choice in found for name in choice.names))
+    is_unclear = len(found) > 1 or not is_sure or any(c.name in names for c in listed)
     if options.every_text and found and all(c.kind == TEXT and not c.chat for c in found):
-        # The numbers and the phrases beside them may tell rows apart, and so may what comes later
-        # in a column that is empty so far.
-        beside = [c for c in columns if c in numbers or _may_tell_apart(c)]
-        found = [Choice(TEXT, [c.shown for c in beside if c.shown not in names] + names)]
-        is_sure = is_sure or bool(numbers)
-    if len(found) > 1 or not is_sure or any(c.name in names for c in listed):
+        if all(_is_bare_answer(c) for c in columns + listed if c.shown in names):
+            return Choice(TEXT, [c.shown for c in columns if c.shown in names or _is_value(c)])
+        if is_unclear:
+            # The numbers and the phrases beside them may tell rows apart, and so may what comes
+            # later in a column that is empty so far.
+            beside = [c for c in columns if c in numbers or _may_tell_apart(c)]
+            found = [Choice(TEXT, [c.shown for c in beside if c.shown not in names] + names)]
+            is_unclear = not (is_sure or numbers) or any(c.name in names for c in listed)
+    if is_unclear:
         shown = listing([name.removesuffix(".bytes") for name in names])
         both = f", and numbers ({listing([c.name for c in numbers])})" if numbers else ""
         kinds = " and ".join(dict.fromkeys(choice.kind.name for choice in found))
@@ -305,9 +309,20 @@ def _is_prose(column: Column) -> bool:
     return bool(cells) and median(words) >= 3
 
 
+def _is_bare_answer(column: Column) -> bool:
+    """Many different rows have an answer such as "B" or "yes"."""
+    return column.name.lower() in ANSWER_NAMES and not (_is_prose(column) or _is_varied(column))
+
+
+def _is_value(column: Column) -> bool:
+    """Neither an id nor a date, nor anything nested."""
+    is_nested = any(isinstance(joined(cell), list | dict | bytes) for cell in column.cells)
+    return not (is_nested or role(column.name) or _METADATA.search(column.name))
+
+
 def _may_tell_apart(column: Column) -> bool:
     is_text = column.kind == "missing" or (column.kind == "text" and _is_prose(column))
-    return is_text and not (role(column.name) or _METADATA.search(column.name))
+    return is_text and _is_value(column)
 
 
 def _is_key(column: Column) -> bool:

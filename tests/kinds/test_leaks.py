@@ -221,3 +221,22 @@ def test_a_short_item_that_other_items_hold_leaks_only_as_a_whole_row():
     rows, other = [item, f"{item} Do I pay for a new one?"], f"{item} Where is the nearest branch?"
     assert dv.duplicates(rows, against=[item]).keep.tolist() == []
     assert dv.duplicates(rows, against=[item, other]).keep.tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
+        {"A": 10, "B": 11, "C": 12, "D": 13},
+        {"choices": [10, 11]},
+        {"options": ["10", "11"]},
+        {"choices": {"text": ["10", "11"], "label": ["A", "B"]}},
+    ],
+)
+def test_choices_are_read_as_benchmarks_write_them(choices, tmp_path):
+    stem = "What is the sum of the first three primes?"
+    questions = stem, "How many sides has a decagon got?"
+    items = written(
+        tmp_path / "a.jsonl", [{"question": q, "answer": "A"} | choices for q in questions]
+    )
+    found = dv.duplicates([f"Quiz. {stem} A. 10 B. 11 C. 12 D. 13", "Hello to you"], against=items)
+    assert found.leaks.tolist() == [[0, 0]]

@@ -297,7 +297,8 @@ class RawDataOptions:
         if not self.embeddings:
             return self.read([path], files, kernels, **columns)
         other = opened_for(dv.read(path), **columns)
-        if os.path.isfile(beside := embeddings_beside(path)):
+        beside = embeddings_beside(path)
+        if os.path.isfile(beside) and not path.endswith((".npy", ".npz")):
             return replace(self, embeddings=beside).read([path], files, kernels, **columns)
         if view_of(other).has_rows and view_of(other).kind.has_items:
             raise InputError(

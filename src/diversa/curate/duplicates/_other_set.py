@@ -10,6 +10,7 @@ from diversa.data._reading import AmbiguousInput, listing
 from diversa.data.dataset._binding import Bound, bind, is_name, unclear_columns, with_columns
 from diversa.data.dataset._dataset import Dataset, view_of
 from diversa.kernels._resolve import KernelLike
+from diversa.kinds.text._kind import TEXT
 
 _NAME_IT = Message("dv.read(..., column=)", "--against-column")
 
@@ -85,7 +86,8 @@ def with_items(against: Dataset, used: Sequence[str], *, within: bool | None) ->
     named = prompts if len(columns) > 1 else columns
     if len(named) == 1 and not (within and are_alike):
         shown = view_of(against).contents.table.first.shown
-        return with_columns(against, [*named, *(x for x in shown if x.lower() in CHOICE_NAMES)])
+        choices = [name for name in shown if name.lower() in CHOICE_NAMES]
+        return with_columns(against, [*named, *choices], TEXT if choices else None)
     if are_alike:
         return bind(against, every_text=True).data  # type: ignore[no-any-return]
     raise AmbiguousInput(

@@ -83,10 +83,11 @@ def unclear_columns(dataset: Dataset) -> Sequence[str]:
     return ()
 
 
-def with_columns(dataset: Dataset, columns: Sequence[str]) -> Dataset:
+def with_columns(dataset: Dataset, columns: Sequence[str], kind: Kind | None = None) -> Dataset:
     """The same rows, with these columns as their samples."""
     view = view_of(dataset)
-    return Dataset(replace(view, options=replace(view.options, columns=tuple(columns))))
+    options = replace(view.options, columns=tuple(columns), kind=kind or view.options.kind)
+    return Dataset(replace(view, options=options))
 
 
 class ChosenItems(NamedTuple):

@@ -61,6 +61,8 @@ def reply_path(records: Iterable[Any]) -> str | None:
     fields = (field for record in records if isinstance(record, dict) for field in record.items())
     nested = ((k, value) for k, value in fields if isinstance(value, dict | list) or k == "object")
     paths = dict(leaf for key, value in nested for leaf in leaves(value, f".{key}"))
+    if any(path.endswith(".choices.label") for path in paths):
+        return None  # a question's choices
     for reply, signs in _REPLIES.items():
         for end in [f".{reply}.{sign}" for sign in signs] or [f".{reply}"]:
             for path in paths:

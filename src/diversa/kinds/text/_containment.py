@@ -79,7 +79,7 @@ def leaks(
     table = workers.keep(_STAGE, _Table.of, [anchors]) * n_parts
     hits = workers.run(_STAGE, _hits, table, rows.blocks[:n_parts], rows.bounds[:n_parts])
     pairs = np.hstack(hits)
-    sought = items.lengths[pairs[1]]
+    sought = (items.lengths - (PHRASE - 1) * (items.n_fields - 1))[pairs[1]]  # padded once
     pairs = pairs[:, rows.lengths[pairs[0]] >= sought - allowed_edits(sought, least)]
     sides = (
         Fetch(rows, _texts, [rows.texts], _Row),

@@ -226,13 +226,13 @@ def _write(picks: Picks, file: IO[bytes]) -> None:
     """The first workbook, with the heading and the picks in place of its sheet of data."""
     sheets = picks.parts(_editable)
     picks.require_same("other sheets", map(_other_sheets, sheets))
-    try:
-        rows = picks.under_heading(list(map(_filled_rows, sheets)))
-    except KeyError:  # in a damaged file, the two libraries may see other rows
-        raise InputError(f"{picks.first.name}: it is damaged. Copy or write it again.") from None
     old, book = sheets[0], sheets[0].parent
     new = book.create_sheet(index=book.index(old))
-    _copy_rows(rows, new)
+    try:
+        rows = picks.under_heading(list(map(_filled_rows, sheets)))
+        _copy_rows(rows, new)
+    except LookupError:  # a style may be missing, or the two libraries may see other rows
+        raise InputError(f"{picks.first.name}: it is damaged. Copy or write it again.") from None
     for letter, column in old.column_dimensions.items():
         for setting in ("min", "max", "width", "hidden"):
             setattr(new.column_dimensions[letter], setting, getattr(column, setting))

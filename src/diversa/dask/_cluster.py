@@ -72,6 +72,14 @@ def workers_for(client: Any, sources: Sequence[Any]) -> tuple[Workers, list[Any]
     return Workers() if client is None else Cluster(client), sources
 
 
+def check_readable(paths: Sequence[Any]) -> None:
+    if not all(isinstance(path, str) and path != "-" for path in paths):
+        raise InputError(
+            "workers cannot read standard input, or a table in memory. "
+            "Pass files that they can open."
+        )
+
+
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
     with needing("distributed", INSTALL):

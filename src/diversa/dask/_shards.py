@@ -15,7 +15,7 @@ from diversa._core._arrays import Array, pieces
 from diversa._core._errors import InputError, message
 from diversa._core._spool import Picked
 from diversa.curate.duplicates._other_set import is_empty, with_items
-from diversa.dask._cluster import workers_for
+from diversa.dask._cluster import check_readable, workers_for
 from diversa.data._files import Files
 from diversa.data._locations import absolute, sources_of
 from diversa.data._output import shard_outputs
@@ -24,7 +24,7 @@ from diversa.data.dataset._binding import Bound, bind, opened_for, unclear_colum
 from diversa.data.dataset._dataset import Dataset, opened, view_of
 from diversa.data.dataset._originals import texts_of
 from diversa.data.dataset._view import Account, View
-from diversa.embed._encoder import Provenance, check_one_model
+from diversa.embed._encoder import Provenance
 from diversa.kernels._samples import joinable
 from diversa.kinds._base import Kind
 from diversa.kinds._registry import kind_of
@@ -108,11 +108,7 @@ class Shards:
 
     @property
     def models(self) -> list[tuple[str, Provenance]]:
-        models = [
-            (name, f.model) for name, f in zip(self.names, self._facts, strict=True) if f.model
-        ]
-        check_one_model(models)
-        return models
+        return [(name, f.model) for name, f in zip(self.names, self._facts, strict=True) if f.model]
 
     def per_row(self, name: str) -> list[Any] | None:
         """The values of an argument, such as ``labels``, if all the shards have them."""
@@ -176,11 +172,7 @@ def _sources(source: Any, options: Options) -> tuple[str, list[str], Options, li
             "workers read whole files, and embed nothing. Write the rows or their embeddings to "
             "files first, and pass those."
         )
-    if not all(isinstance(path, str) and path != "-" for path in view.files.paths):
-        raise InputError(
-            "workers cannot read standard input, or a table in memory. "
-            "Pass files that they can open."
-        )
+    check_readable(view.files.paths)
     paths = list(map(absolute, view.files.paths))  # a worker's folder may be another
     return view.files.name, paths, view.options, paths
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from diversa._core import _checks, _progress
 from diversa._core._arrays import on_device, precision_of, slices
 from diversa._core._errors import InputError, needing
-from diversa.dask._cluster import INSTALL, connected
+from diversa.dask._cluster import INSTALL, check_readable, connected
 from diversa.data._locations import absolute, sources_of
 from diversa.data._reading import Options, Reading, name_of
 from diversa.data.dataset._binding import bind, opened_for
@@ -132,11 +132,7 @@ def _of_dataset(
 ) -> Spectrum:
     call = bind(data, kernel, weights=weights)
     job, paths = shard_job(call, request, device), view_of(data).files.paths
-    if not all(isinstance(path, str) and path != "-" for path in paths):
-        raise InputError(
-            "workers cannot read standard input, or a table in memory. "
-            "Pass files that they can open."
-        )
+    check_readable(paths)
     job, leaves = _of_files(paths, job, client)
     whole = _computed(leaves, client, watched=watched)
     note_readings(call, whole.readings)

@@ -6,6 +6,7 @@ rows that one pass in order would drop, and never holds the pairs of a crowd.
 
 from collections.abc import Sequence
 from functools import partial
+from operator import getitem
 
 import numpy as np
 
@@ -52,7 +53,7 @@ class ShardedVectors(Subject):
         windowed = any(model.get("windowed") for _, model in models)
         model = {**models[0][1], "windowed": windowed} if are_known else None
         rows = shards.by_shard(np.arange(n)[looked_at(n)])
-        some = shards.workers.run(FINDING_DUPLICATES, _rows, shards.values, rows)
+        some = shards.workers.run(FINDING_DUPLICATES, getitem, shards.values, rows)
         for name, part in zip(shards.names, some, strict=True):
             if part.shape[1:] != some[0].shape[1:]:
                 raise InputError(
@@ -100,10 +101,6 @@ class _ByShard(Search):
         return dropping._replace(
             roots=np.where(is_copy, dropping.match, dropping.roots), recall=min(recalls)
         )
-
-
-def _rows(values: Array, rows: Array) -> Array:
-    return values[rows]
 
 
 def _search(sets: list[Array], groups: Array, method: str, threshold: float) -> KernelSearch:

@@ -124,7 +124,8 @@ def item_columns(shard: Shard, options: Options) -> Choice | None:
         is_sure = not any(role(column.name) == "metadata" for column in columns)
         found = [] if is_sure else [Choice(TEXT, [c.shown]) for c in words]
     names = list(dict.fromkeys(name for choice in found for name in choice.names))
-    is_unclear = len(found) > 1 or not is_sure or any(c.name in names for c in listed)
+    is_listed = any(c.name in names for c in listed)
+    is_unclear = len(found) > 1 or not is_sure or is_listed
     if options.every_text and found and all(c.kind == TEXT and not c.chat for c in found):
         if all(_is_bare_answer(c) for c in columns + listed if c.shown in names):
             return Choice(TEXT, [c.shown for c in columns if c.shown in names or _is_value(c)])
@@ -133,7 +134,7 @@ def item_columns(shard: Shard, options: Options) -> Choice | None:
             # later in a column that is empty so far.
             beside = [c for c in columns if c in numbers or _may_tell_apart(c)]
             found = [Choice(TEXT, [c.shown for c in beside if c.shown not in names] + names)]
-            is_unclear = not (is_sure or numbers) or any(c.name in names for c in listed)
+            is_unclear = not (is_sure or numbers) or is_listed
     if is_unclear:
         shown = listing([name.removesuffix(".bytes") for name in names])
         both = f", and numbers ({listing([c.name for c in numbers])})" if numbers else ""

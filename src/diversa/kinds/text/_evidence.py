@@ -148,8 +148,9 @@ class SameWords(Confirmation):
         scale = (1 - self.threshold) / max(1 - rewordings.threshold, 1e-9)
         for row, text in enumerate(rows):
             _progress.report("Finding rewordings", row, self._n)
-            texts = [] if row in done else [searched_text(text)]
-            for _, which, cosine, start, stop in rewordings.found_in(texts):
+            if row in done:
+                continue
+            for _, which, cosine, start, stop in rewordings.found_in([searched_text(text)]):
                 similarity = min(1 - scale * (1 - cosine), ALMOST)
                 own = (item for item in items[which] if groups[self._n + item] == groups[row])
                 yield from (Leak(row, item, similarity, start, stop) for item in own)

@@ -11,7 +11,7 @@ import numpy as np
 from diversa._core import _memory
 from diversa._core._arrays import Array
 from diversa.kinds.text._spelling import folded
-from diversa.kinds.text._tokens import UNSPACED, compiled
+from diversa.kinds.text._tokens import COMBINING, UNSPACED, compiled
 
 ODD = np.uint64(0x9E3779B97F4A7C15)
 _INVERSE, _ZERO = np.uint64(pow(int(ODD), -1, 2**64)), np.uint64(0)
@@ -24,7 +24,7 @@ _GAP, _LETTER, _ALONE, _COMBINING = range(4)
 _PATTERNS = {
     _ALONE: rf"[[{UNSPACED}]&&[\p{{L}}\p{{N}}]]",
     _LETTER: r"[\p{L}\p{N}_]",
-    _COMBINING: r"[\p{M}\u200c\u200d]",
+    _COMBINING: COMBINING,
 }
 # Flags for a character that cannot be folded alone, and for one that has not been met yet.
 _IN_CONTEXT, _UNKNOWN = 4, 8

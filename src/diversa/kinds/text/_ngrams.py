@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from diversa._core import _progress, _threads
-from diversa._core._arrays import Array
+from diversa._core._arrays import Array, runs_of
 from diversa.kinds.text import _tokens
 from diversa.kinds.text._hashes import batches, mixed, polynomial_sums
 
@@ -134,12 +134,10 @@ def _counted(hashes: Array, sizes: Array) -> tuple[Array, Array, Array]:
     keys = hashes >> _PLACE_BITS
     keys |= np.repeat(places, sizes)
     keys.sort()
-    is_edge = np.ones(len(keys) + 1, bool)
-    np.not_equal(keys[1:], keys[:-1], out=is_edge[1:-1])
-    edges = np.flatnonzero(is_edge)
-    keys = keys.take(edges[:-1])
-    times = (edges[1:] - edges[:-1]).astype(np.int32)
-    return keys << _PLACE_BITS, times, np.searchsorted(keys, places | (2**_HASH_BITS - 1), "right")
+    starts, times = runs_of(keys)
+    keys = keys.take(starts)
+    ends = np.searchsorted(keys, places | (2**_HASH_BITS - 1), "right")
+    return keys << _PLACE_BITS, times.astype(np.int32), ends
 
 
 class _Tally:

@@ -16,6 +16,7 @@ import re
 import sys
 import tempfile
 import typing
+from functools import partial
 from pathlib import Path
 from types import FunctionType
 
@@ -24,10 +25,13 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+import diversa as dv
 from diversa.cli import app
 from diversa.kernels import Kernel
 
 RELEASES = ["0bb3854"]
+# None leaves the tolerance to the solver, and a test below holds the released solvers to theirs.
+BY_SOLVER = ("rtol", "0.01", "None")
 MODULES = [
     "diversa",
     "diversa.kernels",
@@ -213,16 +217,24 @@ def test_every_released_name_takes_its_released_arguments(release):
         defaults = {parameter: default for parameter, _, default in today[name]}
         for parameter, _, default in released:
             assert parameter in defaults, name
-            assert default in ("required", defaults.pop(parameter)), (name, parameter)
+            now = defaults.pop(parameter)
+            is_same = default in ("required", now) or (parameter, default, now) == BY_SOLVER
+            assert is_same, (name, parameter)
         added = [p for p in today[name] if p[0] in defaults and not p[1].startswith("VAR")]
         assert all(default != "required" for _, _, default in added), name
+
+
+def test_the_default_tolerance_of_lanczos_is_the_released_one(digits):
+    score = partial(dv.vendi, digits[:600], kernel="rbf", q=0.5, method="lanczos")
+    assert score() == score(rtol=0.01) != score(rtol=0.05)
 
 
 def test_every_released_option_takes_its_released_values(release):
     today = command_options()
     for flag, released in release["options"].items():
         assert set(released["choices"]) <= set(today[flag]["choices"] or released["choices"]), flag
-        assert today[flag]["default"] == released["default"], flag
+        then, now = released["default"], today[flag]["default"]
+        assert now == then or (flag.split("--")[-1], repr(then), repr(now)) == BY_SOLVER, flag
         assert today[flag]["values"] == released["values"], flag
     for flag, option in today.items():
         is_old_command = f"{flag.split()[0]} --json" in release["options"]

@@ -66,11 +66,6 @@ def test_a_job_too_large_for_memory_is_refused_with_what_would_fit(shape, option
         dv.vendi(np.ones(shape), **options)
 
 
-def test_a_job_of_days_is_refused_with_the_linear_way():
-    with pytest.raises(dv.InputError, match="auto stops at 500,000. Use truncate=1000"):
-        dv.vendi(np.ones((3_000_000, 1)), kernel=RBF(1))
-
-
 class TestPrecision:
     @pytest.mark.parametrize("dtype", ["float16", "float32"])
     def test_small_eigenvalues_survive_under_order_one(self, digits, dtype):

@@ -75,6 +75,22 @@ def test_guesses_at_eigenvectors_are_made_on_the_device(move, monkeypatch):
     assert float(found) == pytest.approx(dv.vendi(x, kernel=RBF(2)), rel=0.005)
 
 
+@pytest.mark.parametrize(
+    ("kernel", "move"),
+    [
+        (RBF(0.5), torch.tensor),
+        (RBF(0.5), lambda x: strict.asarray(x, device=ELSEWHERE)),
+        ("precomputed", lambda x: strict.asarray(x, device=ELSEWHERE)),
+    ],
+)
+def test_the_sampled_solver_keeps_to_the_array_api_and_to_the_device(kernel, move):
+    x = samples(kernel, 900).astype("float32")
+    options = {"kernel": kernel, "weights": np.arange(900.0) % 3, "method": "sampled", "rtol": 0.2}
+    found = dv.spectrum(move(x), **options)
+    assert found.method == "sampled"
+    assert float(found.vendi()) == pytest.approx(dv.vendi(x, **options), rel=1e-3)
+
+
 def test_an_accumulator_takes_batches_on_a_device(digits, oracle):
     accumulator = dv.Accumulator()
     accumulator.update(strict.asarray(digits, device=ELSEWHERE))

@@ -6,8 +6,8 @@ from contextvars import ContextVar
 
 Listener = Callable[[str, float, float | None], None]
 
-#: A stage that the command also forecasts.
-FINDING_DUPLICATES = "Finding duplicates"
+#: Stages that the command also forecasts. They may go on after a colon.
+FINDING_DUPLICATES, ESTIMATING = "Finding duplicates", "Estimating"
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 

@@ -4,6 +4,7 @@ Work that is written for ``Workers`` gives the same result on both, and needs no
 a few parts take.
 """
 
+import math
 import pickle
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -32,36 +33,48 @@ class Workers:
     Up to ``room`` bytes of results stay in memory, and the others go to a temporary file.
     """
 
-    def __init__(self, room: int = 0) -> None:
-        self._room, self._spool, self._are_threads = room, Spool(), True
+    _are_threads = True
+
+    def __init__(self, room: float = 0, *, threaded: bool = True) -> None:
+        self._room, self._spool, self._are_threads = room, Spool(), threaded
 
     @contextmanager
     def in_turn(self) -> Iterator[None]:
         """For work that is mostly Python's, at which threads only get in each other's way."""
-        self._are_threads = False
+        before, self._are_threads = self._are_threads, False
         try:
             yield
         finally:
-            self._are_threads = True
+            self._are_threads = before
 
     def run(self, stage: str, work: Work, *arguments: Iterable[Any]) -> list[Any]:
         """The results themselves."""
-        calls = list(zip(*arguments, strict=True))
-        return _threads.for_each(
-            lambda call: work(*map(_value, call)), calls, threaded=self._are_threads, stage=stage
-        )
+        return self._each(stage, work, arguments)
+
+    def reduce(self, stage: str, work: Work, merge: Work, *arguments: Iterable[Any]) -> Any:
+        """The results, merged two at a time as they come."""
+        merged: list[Any] = []
+
+        def collect(result: Any) -> None:
+            merged[:] = [merge(merged[0], result) if merged else result]
+
+        self._each(stage, work, arguments, collect)
+        return merged[0]
 
     def keep(self, stage: str, work: Work, *arguments: Iterable[Any]) -> list[Held]:
-        return self.run(stage, lambda *values: self._held(work(*values)), *arguments)
+        return self.run(stage, lambda *values: self.hold(work(*values)), *arguments)
 
     def deal(
         self, stage: str, work: Work, count: int, *arguments: Iterable[Any]
     ) -> list[list[Held]]:
         """``work`` returns ``count`` pieces. Here are the first pieces, then the second ones."""
-        dealt = self.run(stage, lambda *values: list(map(self._held, work(*values))), *arguments)
+        dealt = self.run(stage, lambda *values: list(map(self.hold, work(*values))), *arguments)
         return [[pieces[i] for pieces in dealt] for i in range(count)]
 
-    def _held(self, value: Any) -> Held:
+    def hold(self, value: Any) -> Held:
+        """In this process's memory while there is room, and then in its temporary file."""
+        if self._room == math.inf:
+            return Held(value)
         if self._room > 0:
             buffers: list[pickle.PickleBuffer] = []
             size = len(pickle.dumps(value, 5, buffer_callback=buffers.append))
@@ -72,6 +85,17 @@ class Workers:
         content = pickle.dumps(value, 5)
         start = self._spool.write(content)
         return _Spilled((self._spool, start, start + len(content)))
+
+    def _each(
+        self, stage: str, work: Work, arguments: Iterable[Iterable[Any]], collect: Any = None
+    ) -> list[Any]:
+        return _threads.for_each(
+            lambda call: work(*map(_value, call)),
+            list(zip(*arguments, strict=True)),
+            collect,
+            threaded=self._are_threads,
+            stage=stage,
+        )
 
     def _freed(self, size: int) -> None:
         self._room += size

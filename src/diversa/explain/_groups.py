@@ -143,7 +143,7 @@ def by_group(
     weights: Any = None,
     sample_size: int | Literal["smallest"] | None = None,
     method: str = "auto",
-    rtol: float = 0.01,
+    rtol: float | None = None,
     rng: "int | np.random.Generator | None" = 0,
 ) -> Groups:
     """Score each group of samples, and split the total into within and between.
@@ -190,11 +190,15 @@ def by_group(
         total = solve(whole, request, samples, only_qs=True)
         (groups,) = grouped(whole, members, request, total, samples)
     if method == "auto" and not groups.exact and not total.kernel.approximates:
+        is_sampled = total.method == "sampled"
         warn(
             message(
-                "some of these scores are estimates, each within {rtol:.1%} with 95% confidence. "
-                "Use {--method:lanczos} to accept that silently, or {--method:dense}.",
-                rtol=request.rtol,
+                "some of these scores are estimates, {how}. "
+                "Use {--method:{method}} to accept that silently, or {--method:dense}.",
+                how="good to some percent"
+                if is_sampled
+                else f"each within {request.rtol:.1%} with 95% confidence",
+                method="sampled" if is_sampled else "lanczos",
             ),
             EstimateWarning,
         )

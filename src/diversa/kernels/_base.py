@@ -84,6 +84,11 @@ class Kernel:
         """The samples as a list or an array on the host, to be joined with other datasets."""
         return items_of(samples) if self.sample_kind is None else joinable(samples, scalars=True)
 
+    @property
+    def is_pairwise(self) -> bool:
+        """Whether any few samples can be compared without the rest, once the options are fixed."""
+        return not (self.takes_matrix or self.approximates)
+
     def as_streaming(self) -> "StreamingKernel | None":
         """Itself, if it can sum batches that may be read twice."""
         return None
@@ -200,6 +205,10 @@ class StreamingKernel(Kernel, ABC):
 
     def as_streaming(self) -> "StreamingKernel | None":
         return self
+
+    @property
+    def is_pairwise(self) -> bool:
+        return super().is_pairwise and not self.needs_origin
 
     @property
     def needs_origin(self) -> bool:

@@ -22,6 +22,10 @@ class Function(Kernel):
     function: Callable[[Any, Any], Any]
     name: ClassVar[str] = "function"
 
+    @property
+    def is_pairwise(self) -> bool:
+        return False  # it is called for every pair at once
+
     def bound_to(self, samples: Any, weights: Any) -> Similarity:
         items = items_of(samples)
         n = len(items)

@@ -35,14 +35,19 @@ from diversa.kinds._numbers import NUMBERS
 SUBSAMPLE = 1000
 
 
+def bandwidth_rows(present: Array) -> Array:
+    """Those of these rows that the default bandwidth is found on."""
+    if len(present) <= SUBSAMPLE:
+        return present
+    # A fixed seed: the kernel is part of the quantity, which must not depend on ``rng``.
+    return np.sort(np.random.default_rng(0).choice(present, SUBSAMPLE, replace=False))
+
+
 def median_distance(samples: Similarity, metric: str) -> float:
     """The median over pairs of unequal rows. A row of weight 2 counts as two rows."""
     p = to_numpy(samples.proportions())
     present = np.flatnonzero(p)
-    chosen = present
-    if len(present) > SUBSAMPLE:
-        # A fixed seed: the kernel is part of the quantity, which must not depend on ``rng``.
-        chosen = np.sort(np.random.default_rng(0).choice(present, SUBSAMPLE, replace=False))
+    chosen = bandwidth_rows(present)
     distances = _pairwise(_take(samples, chosen), metric)
     if not distances.any() and len(chosen) < len(present):
         chosen = np.append(chosen[:1], _unlike(samples, chosen[:1], present))

@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from diversa.kernels._base import Kernel
 
 Block = Callable[[Rows, Rows], Array]
+# A sparse column that more than this share of the rows have is multiplied faster as a dense one.
+_COMMON = 0.05
 
 
 class Vicinity(NamedTuple):
@@ -71,11 +73,16 @@ class Similarity(ABC):
     def blocks(self, precision: Precision) -> Block:
         """Prepare, and return a function from rows and columns to that block of K."""
 
+    def among(self, indices: Array, precision: Precision) -> Block:
+        """``blocks`` of these samples alone, counted from 0, without preparing the rest."""
+        if not self.from_user:
+            return self.subset(indices).blocks(precision)
+        block = self.blocks(precision)
+        return lambda rows, columns: block(indices[rows], indices[columns])
+
     def between(self, rows: Array, columns: Array) -> Array:
-        """The similarities of a few samples to a few, in float64, without preparing the rest."""
-        if self.from_user:
-            return densify(self.blocks("float64")(rows, columns))
-        block = self.subset(np.concatenate([rows, columns])).blocks("float64")
+        """The similarities of a few samples to a few, in float64."""
+        block = self.among(np.concatenate([rows, columns]), "float64")
         return densify(block(slice(0, len(rows)), slice(len(rows), None)))
 
     def paired(self, rows: Array, columns: Array) -> Array:
@@ -207,6 +214,20 @@ class Features(Similarity):
         features = self.all_rows(precision)
         return lambda rows, columns: take(features, rows) @ take(features, columns).T
 
+    def among(self, indices: Array, precision: Precision) -> Block:
+        if not self.sparse:
+            return super().among(indices, precision)
+        x = self.subset(indices).all_rows(precision)
+        _, columns, counts = np.unique(x.indices, return_inverse=True, return_counts=True)
+        x = type(x)((x.data, columns, x.indptr), shape=(len(indices), len(counts)))
+        is_common = counts > _COMMON * len(indices)
+        common, rare = x[:, is_common].toarray(), x[:, ~is_common]
+
+        def block(rows: Rows, columns: Rows) -> Array:
+            return common[rows] @ common[columns].T + (rare[rows] @ rare[columns].T).toarray()
+
+        return block
+
     def with_frequencies(self, some: slice) -> "Features":
         """For a kernel that approximates another: a run of its ``dim / 2`` random frequencies."""
         raise NotImplementedError
@@ -266,10 +287,15 @@ class Product(Similarity):
         return sum(part.storage_noise(size, largest) for part in self._parts)
 
     def blocks(self, precision: Precision) -> Block:
-        first, second = (part.blocks(precision) for part in self._parts)
+        return _product(*(part.blocks(precision) for part in self._parts))
 
-        def block(rows: Rows, columns: Rows) -> Array:
-            entries = densify(first(rows, columns))
-            return entries * move_like(densify(second(rows, columns)), entries)
+    def among(self, indices: Array, precision: Precision) -> Block:
+        return _product(*(part.among(indices, precision) for part in self._parts))
 
-        return block
+
+def _product(first: Block, second: Block) -> Block:
+    def block(rows: Rows, columns: Rows) -> Array:
+        entries = densify(first(rows, columns))
+        return entries * move_like(densify(second(rows, columns)), entries)
+
+    return block

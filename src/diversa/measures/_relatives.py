@@ -157,7 +157,7 @@ def conditional_vendi(
     condition_kernel: KernelLike = None,
     weights: Any = None,
     method: str = "auto",
-    rtol: float = 0.01,
+    rtol: float | None = None,
     rng: "int | np.random.Generator | None" = 0,
 ) -> Any:
     """The diversity that the conditions do not account for, such as a generator's own.
@@ -215,7 +215,7 @@ def information_vendi(
     condition_kernel: KernelLike = None,
     weights: Any = None,
     method: str = "auto",
-    rtol: float = 0.01,
+    rtol: float | None = None,
     rng: "int | np.random.Generator | None" = 0,
 ) -> Any:
     """The diversity that comes from the conditions: the Vendi score over the conditional one.
@@ -253,7 +253,7 @@ def quality_vendi(
     kernel: KernelLike = None,
     weights: Any = None,
     method: str = "auto",
-    rtol: float = 0.01,
+    rtol: float | None = None,
     rng: "int | np.random.Generator | None" = 0,
 ) -> Any:
     """The mean quality times the Vendi score (Nguyen and Dieng).
@@ -339,11 +339,13 @@ def _one_hot(classes: Array) -> Array:
 def _number(ratio: Ratio, request: Request) -> Any:
     """The ratio's value, with a warning if it is an estimate that was not asked for."""
     q = request.qs[0]
-    if request.method == "auto" and any(is_estimate(s, q) for s, _ in ratio.factors):
+    methods = [s.method for s, _ in ratio.factors if is_estimate(s, q)]
+    if request.method == "auto" and methods:
         score = ratio.to_dict(q)
         warn(
             f"this score is an estimate, between {score['low']:.6g} and {score['high']:.6g}. Use "
-            'method="lanczos" to accept that silently, or method="dense" for the exact score.',
+            f'method="{max(methods)}" to accept that silently, or method="dense" for the exact '
+            "score.",
             EstimateWarning,
         )
     return ratio.value(q)

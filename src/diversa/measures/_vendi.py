@@ -9,21 +9,26 @@ from typing import Any
 import numpy as np
 
 from diversa._core import _checks, _memory
-from diversa._core._arrays import is_sparse, on_device
-from diversa._core._errors import EstimateWarning, InputError, message, warn
+from diversa._core._arrays import is_sparse, on_device, slices
+from diversa._core._errors import InputError, message, warn
+from diversa._core._workers import Workers
 from diversa.data.dataset._binding import Bound, bind
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.meaning._numbers import Batch
-from diversa.kernels._base import StreamingKernel
+from diversa.kernels._base import Kernel, StreamingKernel
 from diversa.kernels._resolve import KernelLike, similarity_of
 from diversa.kinds._numbers import NUMBERS
+from diversa.measures._parts import parts_spectrum
 from diversa.measures._shards import checkpointed, summed
 from diversa.spectral._accumulator import state_spectrum
-from diversa.spectral._choice import FALLBACK_SIDE, Request, solve, truncated
-from diversa.spectral._result import Spectrum, is_estimate
+from diversa.spectral._choice import FALLBACK_SIDE, LANCZOS_SIDE, Request, solve, truncated
+from diversa.spectral._result import Spectrum, is_estimate, warn_of_estimate
+from diversa.spectral.sampled._source import part_size
 
 # Rows that take two passes are parsed only once, if they take no more than this.
 _KEPT_BYTES = 2**28
+# About what the sampled solver takes beside the rows.
+_SOLVER_BYTES = 2**30
 
 
 def table_spectrum(
@@ -34,17 +39,22 @@ def table_spectrum(
     *,
     only_qs: bool = False,
 ) -> Spectrum:
-    """Stream the rows once they prove more than the features, and else solve them in memory."""
+    """Solve the rows in memory, unless they prove so many that they are better taken in turn."""
     if checkpoint is not None:
         return checkpointed(call, request, device, os.fspath(checkpoint))
     kernel, numbers = call.kernel, call.stream
     streaming = kernel.as_streaming() if request.method in ("auto", "covariance") else None
-    if numbers is None or streaming is None:
+    most = _most_held(kernel, request)
+    if numbers is None or (streaming is None and most == math.inf):
         values, weights = call.values, call.weights
     else:
         batches, seen = call.batches(), list[Batch]()
         for batch in batches:
             seen.append(batch)
+            if streaming is None:
+                if batch.first_row + batch.values.shape[0] > most:
+                    return _in_parts(_released(seen, batches), kernel, request, device)
+                continue
             side = streaming.feature_count(math.prod(batch.values.shape[1:]))
             if is_sparse(batch.values) or (side > FALLBACK_SIDE and request.method == "auto"):
                 break
@@ -102,6 +112,30 @@ def _streamed(
     return truncated(state_spectrum(state, kernel), request.truncate)
 
 
+def _most_held(kernel: Kernel, request: Request) -> float:
+    """The rows past which the sampled solver takes a table, which it does in parts."""
+    if not kernel.is_pairwise or kernel.as_streaming():
+        return math.inf
+    if request.method == "auto" and not request.truncate and set(request.qs) != {2}:
+        return LANCZOS_SIDE
+    return 0 if request.method == "sampled" else math.inf
+
+
+def _in_parts(
+    batches: Iterable[Batch], kernel: Kernel, request: Request, device: str | None
+) -> Spectrum:
+    """The files are parsed once. The rows that do not fit in memory go to a temporary file."""
+    workers = Workers(_memory.spare() - _SOLVER_BYTES, threaded=device is None)
+    parts, sizes, weights = [], [], []
+    for values, own, _ in batches:
+        for run in slices(values.shape[0], part_size(math.prod(values.shape[1:]))):
+            # A copy, since each view of a memory map would keep a file open.
+            parts.append(workers.hold(values[run].copy()))
+            sizes.append(run.stop - run.start)
+        weights.append(np.ones(values.shape[0]) if own is None else own)
+    return parts_spectrum(workers, parts, sizes, np.concatenate(weights), kernel, request, device)
+
+
 def vendi(
     samples: Any,
     *,
@@ -110,7 +144,7 @@ def vendi(
     weights: Any = None,
     method: str = "auto",
     truncate: int | None = None,
-    rtol: float = 0.01,
+    rtol: float | None = None,
     rng: "int | np.random.Generator | None" = 0,
     landmarks: int | None = None,
     memory: int | str | None = None,
@@ -141,13 +175,15 @@ def vendi(
         One non-negative number per sample. They are scaled to sum to 1, so counts work. With a
         Dataset, the name of a column.
     method
-        ``"covariance"`` and ``"dense"`` are exact, and ``"lanczos"`` estimates. ``"nystrom"``
-        estimates the truncated score in linear time. ``"auto"`` is exact where that is cheap, and
-        warns with ``EstimateWarning`` when it estimates.
+        ``"covariance"`` and ``"dense"`` are exact. ``"lanczos"`` estimates, and ``"sampled"`` does
+        so less closely, in linear time. ``"nystrom"`` estimates the truncated score. ``"auto"`` is
+        exact where that is cheap, and warns with ``EstimateWarning`` when it estimates.
     truncate
         Keep this many eigenvalues, and share the mass of the rest equally among them.
     rtol
-        A Lanczos estimate's 95% interval reaches at most this share of the score to either side.
+        An estimate's 95% interval reaches at most this share of the score to either side. By
+        default Lanczos goes to 0.01, and the sampled solver makes its usual effort, for about
+        0.05. If the sampled solver cannot meet it, or by default 0.1, it warns.
     rng
         The seed of an estimate.
     landmarks
@@ -186,12 +222,14 @@ def vendi(
     call = bind(samples, kernel, weights=weights, skips_empty=True)
     result = _solve(call, request, memory, checkpoint, device, only_qs=True)
     if method == "auto" and is_estimate(result, request.qs[0]):
-        low, high = map(float, result.interval(q))
-        warn(
-            f"this score is an estimate, with a 95% interval of {low:.6g} to {high:.6g}. Use "
-            f'dv.spectrum to get the interval, method="{result.method}" to accept an estimate '
-            'silently, or method="dense" for the exact score.',
-            EstimateWarning,
+        closer = 'method="lanczos" for a closer one, which takes hours'
+        warn_of_estimate(
+            result,
+            request.qs[0],
+            f'Use dv.spectrum to get the interval, method="{result.method}" to accept an estimate '
+            "silently, or "
+            + (closer if result.method == "sampled" else 'method="dense" for the exact score')
+            + ".",
         )
     score = result.vendi(q)
     if isinstance(samples, Dataset) and (doubt := doubt_of_units(call, q, score)):
@@ -207,7 +245,7 @@ def spectrum(
     weights: Any = None,
     method: str = "auto",
     truncate: int | None = None,
-    rtol: float = 0.01,
+    rtol: float | None = None,
     rng: "int | np.random.Generator | None" = 0,
     landmarks: int | None = None,
     memory: int | str | None = None,

@@ -94,7 +94,7 @@ def spectrum(results: Any, *, ax: Axes | None = None) -> Axes:
         values = to_numpy(one.eigenvalues)
         style = ".-" if len(values) < 100 else "-"
         lines += ax.plot(np.arange(len(values)) + 1, values, style, label=literal(name))
-    is_partial = any(one.method == "lanczos" for one in spectra.values())
+    is_partial = any(one.method in ("lanczos", "sampled") for one in spectra.values())
     ax.set(xlabel="rank, as far as they converged" if is_partial else "rank", ylabel="eigenvalue")
     log_axis(ax, "x")
     log_axis(ax, "y")

@@ -7,15 +7,26 @@ from typing import Any
 import numpy as np
 
 from diversa._core import _checks, _memory
-from diversa._core._arrays import Array, Precision, is_tensor, no_autocast, precision_of, trusted
+from diversa._core._arrays import (
+    Array,
+    Precision,
+    is_tensor,
+    no_autocast,
+    precision_of,
+    to_numpy,
+    trusted,
+)
 from diversa._core._errors import InputError, argument, message, message_of
+from diversa.kernels._base import Kernel
 from diversa.kernels._similarity import Features, Similarity
 from diversa.spectral import _exact, _lanczos, _nystrom, _trend
 from diversa.spectral._result import Spectrum
 from diversa.spectral._scores import Eigenvalues, OrderTwo, Scores
 from diversa.spectral._trend import Trend
+from diversa.spectral.sampled import _solver as _sampled
+from diversa.spectral.sampled._source import Source
 
-METHODS = ("auto", "covariance", "dense", "lanczos", "nystrom")
+METHODS = ("auto", "covariance", "dense", "lanczos", "sampled", "nystrom")
 # The side of the largest matrix that "auto" decomposes by choice: a few seconds' work.
 EXACT_SIDE = 4096
 # The same where no estimate will do: a minute or two.
@@ -23,6 +34,7 @@ FALLBACK_SIDE = 12_000
 # The most samples whose pairs "auto" compares again and again: hours on a laptop.
 LANCZOS_SIDE = 500_000
 _FEWEST_LANDMARKS = 1024
+_RTOL = 0.01
 _USE_AUTO = message("Use {--method:auto}.")
 
 
@@ -38,14 +50,16 @@ class Request:
     #: Whether "auto" must not estimate, whatever the size.
     exact: bool = False
     landmarks: int | None = None
+    #: Whether ``rtol`` was named. The default is Lanczos's, which sampling seldom reaches.
+    has_rtol: bool = False
 
     @classmethod
     def exactly(cls, q: float) -> "Request":
         """One checked order, by the cheapest method that is exact."""
-        return cls((q,), "auto", None, 0.01, 0, exact=True)
+        return cls((q,), "auto", None, _RTOL, 0, exact=True)
 
     @classmethod
-    def auto(cls, qs: Any, rtol: float = 0.01) -> "Request":
+    def auto(cls, qs: Any, rtol: float | None = None) -> "Request":
         """These orders, with the defaults of ``dv.spectrum``."""
         return cls.checked(qs, "auto", None, rtol, 0)
 
@@ -63,13 +77,14 @@ class Request:
             )
         if truncate is not None:
             truncate = _checks.whole(truncate, argument("truncate"))
-            if method == "lanczos":
+            if method in ("lanczos", "sampled"):
                 raise InputError(
                     argument("truncate")
-                    + " needs the top eigenvalues exactly, which Lanczos does not promise. "
+                    + f" needs the top eigenvalues exactly, which {method} does not promise. "
                     + _USE_AUTO
                 )
-        rtol = _checks.positive(rtol, argument("rtol"))
+        has_rtol = rtol is not None
+        rtol = _checks.positive(rtol, argument("rtol")) if has_rtol else _RTOL
         if rtol >= 1:
             raise InputError(
                 argument("rtol") + f" is {rtol:g}, but it is a share of the score: 0.01 is 1%."
@@ -83,7 +98,8 @@ class Request:
             )
         if landmarks is not None:
             landmarks = _checks.whole(landmarks, argument("landmarks"), truncate)
-        return cls(_checks.orders(qs), method, truncate, rtol, rng, landmarks=landmarks)
+        qs = _checks.orders(qs)
+        return cls(qs, method, truncate, rtol, rng, landmarks=landmarks, has_rtol=has_rtol)
 
     def precision(self, of_samples: Precision) -> Precision:
         """Under order 1 the smallest eigenvalues count, and float32 loses them."""
@@ -94,9 +110,15 @@ def solve(
     similarity: Similarity, request: Request, samples: Any, *, only_qs: bool = False
 ) -> Spectrum:
     """``only_qs`` says that no other order will be asked for, so eigenvalues may be skipped."""
+    like = _output_like(samples if is_tensor(samples) else similarity.data)
     with no_autocast(similarity.data):
-        run = _run_fourier if similarity.kernel.approximates else _run
-        method, scores = run(similarity, request, only_qs)
+        if similarity.kernel.approximates:
+            method, scores = _run_fourier(similarity, request)
+        elif (method := _choose(similarity, request, only_qs)) == "sampled":
+            found = sampled(Source.of(similarity), similarity.kernel, similarity.ceiling, request)
+            return replace(found, _like=like)
+        else:
+            method, scores = _run(method, similarity, request)
     spectrum = Spectrum(
         method=method,
         exact=scores.exact,
@@ -105,9 +127,25 @@ def solve(
         ceiling=similarity.ceiling,
         _scores=scores,
         _rtol=request.rtol if method == "lanczos" and not isinstance(scores, Trend) else math.inf,
-        _like=_output_like(samples if is_tensor(samples) else similarity.data),
+        _like=like,
     )
     return truncated(spectrum, request.truncate)
+
+
+def sampled(source: Source, kernel: Kernel, ceiling: int, request: Request) -> Spectrum:
+    rtol = request.rtol if request.has_rtol else None
+    estimate = _sampled.solve(source, request.qs, rtol, np.random.default_rng(request.rng))
+    # The solver has said it if an order that was asked for falls short.
+    margins = [estimate.at(q).margin for q in request.qs]
+    return Spectrum(
+        method="sampled",
+        exact=False,
+        n_samples=len(source.weights),
+        kernel=kernel,
+        ceiling=ceiling,
+        _scores=estimate,
+        _rtol=max(rtol or _sampled.TOLERANCE, *margins),
+    )
 
 
 def truncated(spectrum: Spectrum, count: int | None) -> Spectrum:
@@ -127,6 +165,9 @@ def _choose(similarity: Similarity, request: Request, only_qs: bool) -> str:
     per_entry = _exact.dense_bytes(similarity) if exact == "dense" else _exact.COVARIANCE_BYTES
     fits = _memory.within_budget(per_entry * side**2)
     cheap = fits and side <= (FALLBACK_SIDE if request.truncate else EXACT_SIDE)
+    if request.method == "sampled":
+        present = np.count_nonzero(to_numpy(similarity.proportions()))
+        return "sampled" if present > _sampled.FEWEST_ROWS else exact
     if squares_do and (only_qs or (request.method == "auto" and not cheap)):
         return "pairwise"
     if request.method != "auto":
@@ -135,16 +176,7 @@ def _choose(similarity: Similarity, request: Request, only_qs: bool) -> str:
         return exact
     if request.truncate:
         return "nystrom" if 2 * _landmarks(request) < side else exact
-    if side > LANCZOS_SIDE and not isinstance(similarity, Features):
-        raise InputError(
-            f"comparing every pair of {side:,} samples takes hours or days, so auto stops at "
-            f"{LANCZOS_SIDE:,}. "
-            + message(
-                "Use {--truncate:1000} for the truncated score, which takes linear time, or "
-                "{--method:lanczos} to go on all the same."
-            )
-        )
-    return "lanczos"
+    return "sampled" if side > LANCZOS_SIDE and not isinstance(similarity, Features) else "lanczos"
 
 
 def exact_method(similarity: Similarity) -> tuple[str, int]:
@@ -158,8 +190,8 @@ def _landmarks(request: Request) -> int:
     return request.landmarks or max(2 * (request.truncate or 0), _FEWEST_LANDMARKS)
 
 
-def _run(similarity: Similarity, request: Request, only_qs: bool) -> tuple[str, Scores]:
-    method, precision = _choose(similarity, request, only_qs), _precision(similarity, request)
+def _run(method: str, similarity: Similarity, request: Request) -> tuple[str, Scores]:
+    precision = _precision(similarity, request)
     if method == "pairwise":
         return method, OrderTwo(_exact.sum_of_squares(similarity, precision))
     if method == "nystrom" and request.truncate:
@@ -179,8 +211,8 @@ def _run(similarity: Similarity, request: Request, only_qs: bool) -> tuple[str, 
     return method, _exact.solve_dense(similarity)
 
 
-def _run_fourier(features: Any, request: Request, only_qs: bool) -> tuple[str, Scores]:
-    if request.method == "nystrom":
+def _run_fourier(features: Any, request: Request) -> tuple[str, Scores]:
+    if request.method in ("nystrom", "sampled"):
         raise InputError(
             f"{features.kernel.name} features are an approximation already. " + _USE_AUTO
         )
@@ -191,10 +223,11 @@ def _run_fourier(features: Any, request: Request, only_qs: bool) -> tuple[str, S
         scores: Scores = _exact.solve_covariance(features, precision, matrix)
         of_frequencies = _trend.from_covariance(matrix, precision, features.n)
     else:
-        method, scores = _run(features, request, False)
+        method, scores = _run(method, features, request)
 
         def of_frequencies(some: slice) -> Scores:
-            return _run(features.with_frequencies(some), request, False)[1]
+            fewer = features.with_frequencies(some)
+            return _run(_choose(fewer, request, False), fewer, request)[1]
 
     return method, _trend.approximation(scores, of_frequencies, features.dim, features.n)
 
@@ -209,7 +242,7 @@ def _check_method(similarity: Similarity, method: str) -> None:
             f"the covariance solver needs the cosine kernel, not the {similarity.kernel.name} "
             "kernel. " + _USE_AUTO
         )
-    if method in ("lanczos", "nystrom") and similarity.differentiable:
+    if method in ("lanczos", "sampled", "nystrom") and similarity.differentiable:
         raise InputError(
             "the tensor needs gradients, and an estimate has none. "
             + message("Use {--method:auto}, or detach the tensor.")

@@ -26,6 +26,7 @@ _ROWS_PER_GUESS, _FEWEST_GUESSES, _MOST_GUESSES = 210, 48, 128
 # Steps also shrink the sampling error, as more eigenvalues converge. Widen only after this many.
 _PATIENCE = 18
 _COSTLY_SIDE = 20_000
+_USUAL_PASSES = 8
 _SIGNS = np.array([-1.0, 1.0])
 MOST_VECTORS = 3072
 _USUAL_VECTORS, _STEP_VECTORS = 800, 1200
@@ -82,7 +83,9 @@ def _refine(
             most = MOST_VECTORS // (width + guessed)
             while True:
                 _make_room(krylov, tiles, steps, width + guessed, costly)
+                clock.later = tiles.later_cost(width + guessed) if tiles else 1
                 while krylov.steps < steps and not krylov.exhausted:
+                    clock.show(0)
                     krylov.step()
                     clock.passes += 1
                 estimate = _estimate(krylov, matrix, similarity, qs, rtol)
@@ -116,15 +119,18 @@ class _Clock:
     """Progress in passes over the matrix, of as many as the last interval suggests."""
 
     def __init__(self) -> None:
-        self.passes, self._expected, self._stage = 0, 10, "Estimating"
+        self.passes, self._expected, self._stage = 0, _USUAL_PASSES, _progress.ESTIMATING
+        #: The time of a later pass over that of the first, which computes every tile.
+        self.later = 1.0
 
     def expect(self, more: int, margin: float, rtol: float) -> None:
         self._expected = self.passes + more
-        self._stage = f"Estimating: within {margin:.1%}, aiming for {rtol:.1%}"
+        self._stage = f"{_progress.ESTIMATING}: within {margin:.1%}, aiming for {rtol:.1%}"
         self.show(0)
 
     def show(self, share: float) -> None:
-        _progress.report(self._stage, self.passes + share, max(self._expected, self.passes + 1))
+        passes = self.passes + share, max(self._expected, self.passes + 1)
+        _progress.report(self._stage, *(min(p, 1) + max(p - 1, 0) * self.later for p in passes))
 
 
 def _operator(

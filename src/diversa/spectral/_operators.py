@@ -117,6 +117,8 @@ def _dense_product(
 # A thread takes this many tiles at a time: few enough that Ctrl-C is prompt, and its results small.
 _STRIP = 16
 _LANDMARKS = 256
+# What an entry costs beyond its product, in multiplications.
+_ENTRY_COST = 100
 
 
 class _Strip(NamedTuple):
@@ -176,6 +178,12 @@ class Tiles:
         if isinstance(self._similarity.data, np.ndarray) and not self._similarity.stored:
             # One allocation gets huge pages, and is sure to go back to the system when it is freed.
             self._slab = np.empty(self._starts[room], precision)
+
+    def later_cost(self, vectors: int) -> float:
+        """About the time of a pass with so many vectors once the tiles are kept, over the first."""
+        computing = self._similarity.row_entries + _ENTRY_COST
+        kept = self._starts[self._room] / self._starts[-1]
+        return float(1 - kept * computing / (computing + 2 * vectors))
 
     def guesses(self, count: int, rng: "np.random.Generator") -> Array:
         """Rough leading eigenvectors, as long as sign vectors: those of a few rows, extended."""

@@ -36,8 +36,9 @@ class Spectrum(Tabular):
     Attributes
     ----------
     method
-        The solver that ran: ``"covariance"``, ``"dense"``, ``"lanczos"`` or ``"nystrom"``. It is
-        ``"pairwise"`` where only order 2 was asked of a large input, and no solver was needed.
+        The solver that ran: ``"covariance"``, ``"dense"``, ``"lanczos"``, ``"sampled"`` or
+        ``"nystrom"``. It is ``"pairwise"`` where only order 2 was asked of a large input, and no
+        solver was needed.
     exact
         False for an estimate, and for random Fourier features. Lanczos is exact at order 2.
     n_samples
@@ -69,7 +70,7 @@ class Spectrum(Tabular):
 
     @property
     def eigenvalues(self) -> Array:
-        """The non-zero eigenvalues, descending. Lanczos gives only the converged ones."""
+        """The non-zero eigenvalues, descending. An estimate has only the largest, or none."""
         values = self._scores.eigenvalues
         return np.array(values) if self._like is None else self._tensor(values).clone()
 
@@ -240,7 +241,16 @@ def supported_scores(spectrum: Spectrum, qs: Iterable[float]) -> dict[float, Sco
 
 def is_estimate(spectrum: Spectrum, q: float) -> bool:
     """Whether a solver estimated this score. An approximate kernel is the caller's choice."""
-    return spectrum.method == "nystrom" or (spectrum.method == "lanczos" and q != 2)
+    return spectrum.method in ("nystrom", "sampled") or (spectrum.method == "lanczos" and q != 2)
+
+
+def warn_of_estimate(spectrum: Spectrum, q: float, remedy: str) -> None:
+    """For a caller that returns a bare number, where no estimate was asked for."""
+    low, high = map(float, spectrum.interval(q))
+    warn(
+        f"this score is an estimate, with a 95% interval of {low:.6g} to {high:.6g}. {remedy}",
+        EstimateWarning,
+    )
 
 
 def score_at(spectrum: Spectrum, q: float) -> Score:

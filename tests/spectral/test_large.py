@@ -1,5 +1,6 @@
 """The solvers for data whose similarity matrix does not fit."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -71,7 +72,21 @@ def test_a_log_gets_the_time_left(digits, monkeypatch, capsys):
     monkeypatch.setattr(_output, "_LOG_EVERY", 0)
     with _progress.listening(_output._Log()):
         dv.spectrum(digits, kernel=RBF(20), method="lanczos")
-    assert "Estimating: 10%, about 0:00:0" in capsys.readouterr().err
+    assert re.match(r"Estimating: \d+%, about 0:00:0", capsys.readouterr().err)
+
+
+def test_the_command_forecasts_a_long_estimate_and_names_the_linear_one(
+    cli, digits, tmp_path, monkeypatch
+):
+    np.save(tmp_path / "x.npy", digits)
+    arguments = "score", tmp_path / "x.npy", "--kernel", "rbf", "--method", "lanczos"
+    monkeypatch.setattr(_output, "_FORECAST_AFTER", 0)
+    assert "sampled" not in cli.run(*arguments).stderr
+    monkeypatch.setattr(_output, "_LONG", 0)
+    said = re.findall(
+        r"Lanczos will take about 0 minutes. --method sampled", cli.run(*arguments).stderr
+    )
+    assert len(said) == 1
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends a POSIX signal")

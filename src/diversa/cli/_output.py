@@ -53,7 +53,7 @@ class TimeLeft:
         self._since, self._first = 0.0, math.inf
 
     def __call__(self, stage: str, done: float, total: float | None) -> None:
-        if stage != self._stage or not total or self._has_said:
+        if not stage.startswith(self._stage) or not total or self._has_said:
             return
         now = time.monotonic()
         if done <= self._first:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import diversa as dv
-from diversa._core import _checks, _memory
+from diversa._core import _checks, _memory, _progress
 from diversa._core._display import count, figure, span, tables_of
 from diversa._core._errors import InputError
 from diversa.cli import _options, _output
@@ -118,8 +118,12 @@ def score(
         ),
     ] = None,
     rtol: Annotated[
-        float, _solver_option(help="How accurate an estimate must be, as a share of the score.")
-    ] = 0.01,
+        float | None,
+        _solver_option(
+            help="How accurate an estimate must be, as a share of the score. By default lanczos "
+            "goes to 0.01, and sampled to about 0.05."
+        ),
+    ] = None,
     memory: Annotated[
         str | None,
         _solver_option(
@@ -149,7 +153,8 @@ def score(
     It reads text, chat records, FASTA, images, SMILES and SD files, and numbers from npy, npz,
     safetensors, IDX, Parquet, Arrow, CSV, TSV, JSON(L) and xlsx. Any file may be gzipped.
     """
-    with _output.running(), _memory.budget(memory):
+    forecast = _output.TimeLeft(_progress.ESTIMATING, _suggest_sampled)
+    with _output.running(), _progress.overhearing(forecast), _memory.budget(memory):
         request = Request.checked(q or [1], method, truncate, rtol, rng, landmarks)
         extras = extra_options.checked(truncate)
         if fail_under is not None:
@@ -169,7 +174,7 @@ def score(
         if scheduler:
             from diversa.dask._spectrum import on_cluster
 
-            reading = asdict(files) | {"kind": raw.kind}
+            reading = asdict(files) | {"kind": raw.kind, "role": raw.role}
             data, spectrum = on_cluster(
                 scheduler, inputs, reading, kernels.for_numbers(rng), weights, request, device
             )
@@ -205,15 +210,22 @@ def _check_by_shard(
         raise InputError(
             "--checkpoint is for runs without a cluster, which redoes lost work itself."
         )
-    if (
-        extras != Extras()
-        or replace(raw, kind=None) != RawDataOptions()
-        or (raw.kind and kind_named(raw.kind).has_items)
-    ):
+    if scheduler:
+        raw = replace(raw, kind=None, role=None)
+    has_items = raw.kind and kind_named(raw.kind).has_items
+    if extras != Extras() or replace(raw, kind=None) != RawDataOptions() or has_items:
+        what = "the samples as they are" if scheduler else "numbers"
         raise InputError(
-            f"{flag} gives the plain score of numbers. Drop the options on groups, conditions, "
+            f"{flag} gives the plain score of {what}. Drop the options on groups, conditions, "
             "quality, samples and raw items, or save embeddings first with diversa embed."
         )
+
+
+def _suggest_sampled(minutes: int) -> None:
+    _output.note(
+        f"Lanczos will take about {count(minutes, 'minute')}. --method sampled takes time in "
+        "proportion to the rows, and is good to a few percent."
+    )
 
 
 def _gate(scores: list[dict[str, Any]], least: float) -> None:

@@ -78,7 +78,12 @@ def test_a_bad_shard_is_named(client, cli, shards):
     [
         ([np.eye(2), np.eye(3)], {}, "shard 1 has 3 columns, but shard 0 has 2"),
         (da.from_array(np.diag([1, 1, 1, 0]), 2), {}, "block 1: row 1 .* is all zeros"),
-        (da.eye(4), {"kernel": "rbf"}, "cannot stream"),
+        (da.eye(4), {"kernel": "fourier"}, "cannot stream"),
+        (da.eye(4), {"kernel": "precomputed"}, "needs all the rows at once"),
+        (da.eye(4), {"kernel": "rbf", "method": "lanczos"}, "needs all the rows on one machine"),
+        (da.eye(4), {"kernel": "rbf", "weights": [1, 2]}, "one weight per sample"),
+        ([np.eye(2), np.eye(3)], {"kernel": "rbf"}, "shard 1 has other columns than shard 0"),
+        ([np.eye(2), np.eye(2) * np.nan], {"kernel": "rbf"}, "shard 1: row 0 .* holds NaN"),
         (da.eye(4), {"weights": [1, 2]}, "one weight per row"),
         ([pd.DataFrame(np.eye(2)), pd.DataFrame(np.eye(2))[[1, 0]]], {}, "in another order"),
         ([[1, 2], [3, 4]], {}, "arrays or paths"),
@@ -137,3 +142,49 @@ def test_a_column_of_vectors_is_scored_or_its_loss_is_explained(cell, rng, oracl
     else:
         with pytest.raises(dv.InputError, match="convert-string"):
             diversa.dask.vendi(converted)
+
+
+SAMPLED = {"method": "sampled", "rtol": 0.2}
+
+
+def test_a_sampled_score_is_that_of_one_machine(client, cli, shards, digits):
+    x, weights = digits.astype("float32"), np.arange(len(digits)) % 3
+    expected = dv.spectrum(x, kernel="rbf", weights=weights, rng=3, **SAMPLED)
+    found = diversa.dask.spectrum(
+        da.from_array(x, 300), kernel="rbf", weights=weights, rng=3, client=client, **SAMPLED
+    )
+    assert (found.method, found.kernel, found.n_samples) == ("sampled", expected.kernel, 1797)
+    assert found.interval() == pytest.approx(expected.interval(), rel=1e-3)
+    options = ("--kernel", "rbf", "--method", "sampled", "--rtol", 0.2)
+    here = cli.score(*shards, *options)
+    assert cli.score(*shards, *options, "--scheduler", client.scheduler.address) == (
+        1797,
+        pytest.approx(here[1], rel=1e-3),
+    )
+
+
+def test_raw_texts_are_sampled_where_one_machine_would_estimate(
+    client, cli, tmp_path, rng, monkeypatch
+):
+    words = [f"word{i}" for i in np.minimum(rng.zipf(1.3, 6000), 3000)]
+    frame = pd.DataFrame({"text": [" ".join(words[i : i + 5]) for i in range(0, 6000, 5)]})
+    frame["count"] = np.arange(1200) % 4 + 1
+    for i in range(3):
+        frame[400 * i : 400 * (i + 1)].to_json(
+            tmp_path / f"{i}.jsonl", orient="records", lines=True
+        )
+    exact = dv.vendi(frame["text"], weights=frame["count"])
+    found = cli.score(tmp_path / "*", "--weights", "count", "--scheduler", client.scheduler.address)
+    assert found == (1200, pytest.approx(exact))
+    monkeypatch.setattr("diversa.measures._parts.EXACT_SIDE", 1000)
+    with pytest.warns(dv.EstimateWarning, match="this score is an estimate"):
+        found = diversa.dask.vendi(tmp_path / "*", weights="count", rtol=0.2, client=client)
+    expected = dv.vendi(frame["text"], weights=frame["count"], **SAMPLED)
+    assert found == pytest.approx(expected, rel=1e-3)
+    assert found == pytest.approx(exact, rel=0.05)
+
+
+def test_a_bad_row_is_named_where_the_workers_sample(client, shards):
+    np.save(shards[13], np.array([[1.0] * 64, [np.nan] * 64]))
+    with pytest.raises(dv.InputError, match=r"part-13.npy: row 1 \(counting from 0\) holds NaN"):
+        diversa.dask.vendi(shards, kernel="rbf", client=client, **SAMPLED)

@@ -2,17 +2,23 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import partial, reduce
 from operator import getitem
 from typing import Any
 
 from diversa._core import _progress
+from diversa._core._arrays import slices
 from diversa._core._errors import InputError, needing
 from diversa._core._workers import Held, Work, Workers, is_held, resolved
 
 INSTALL = 'pip install "dask[array,dataframe,distributed]"'
 with needing("dask", INSTALL):
+    import dask
     from dask.delayed import Delayed
+
+#: So many results are merged at a time.
+FAN_IN = 8
+delayed: Any = dask.delayed  # type: ignore[attr-defined]
 
 
 class Cluster(Workers):
@@ -22,12 +28,21 @@ class Cluster(Workers):
         self._client = client
 
     def run(self, stage: str, work: Work, *arguments: Iterable[Any]) -> list[Any]:
-        from distributed import as_completed
-
         futures = [held.value for held in self.keep(stage, work, *arguments)]
-        for done, _ in enumerate(as_completed(futures, loop=self._client.loop), 1):  # type: ignore[no-untyped-call]
-            _progress.report(stage, done, len(futures))
+        self._watch(stage, futures)
         return list(self._client.gather(futures))
+
+    def reduce(self, stage: str, work: Work, merge: Work, *arguments: Iterable[Any]) -> Any:
+        """In a tree, on the workers."""
+        level = self.keep(stage, work, *arguments)
+        # A future of the result itself would keep it in memory to the end.
+        marks = self.keep(stage, bool, level)
+        while len(level) > 1:
+            groups = [level[some] for some in slices(len(level), FAN_IN)]
+            level = self.keep(stage, partial(reduce, merge), groups)
+            del groups
+        self._watch(stage, [mark.value for mark in marks])
+        return level[0].value.result()
 
     def keep(self, stage: str, work: Work, *arguments: Iterable[Any]) -> list[Held]:
         return [Held(self._submitted(work, call)) for call in zip(*arguments, strict=True)]
@@ -39,6 +54,14 @@ class Cluster(Workers):
         places = [i for i in range(count) for _ in wholes]
         pieces = list(map(Held, self._client.map(getitem, wholes * count, places)))
         return [pieces[i * len(wholes) :][: len(wholes)] for i in range(count)]
+
+    def _watch(self, stage: str, futures: list[Any]) -> None:
+        from distributed import as_completed
+
+        for done, future in enumerate(as_completed(futures, loop=self._client.loop), 1):  # type: ignore[no-untyped-call]
+            if future.status == "error":
+                return
+            _progress.report(stage, done, len(futures))
 
     def _submitted(self, work: Work, call: Sequence[Any]) -> Any:
         # Dask would look through plain arguments for futures and keys, so it is not shown them.

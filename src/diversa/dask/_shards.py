@@ -15,7 +15,7 @@ from diversa._core._arrays import Array, pieces
 from diversa._core._errors import InputError, message
 from diversa._core._spool import Picked
 from diversa.curate.duplicates._other_set import is_empty, with_items
-from diversa.dask._cluster import check_readable, workers_for
+from diversa.dask._cluster import check_readable, delayed, workers_for
 from diversa.data._files import Files
 from diversa.data._locations import absolute, sources_of
 from diversa.data._output import shard_outputs
@@ -42,6 +42,8 @@ class Wanted(NamedTuple):
     beside: tuple[Sequence[str], bool] | None = None
     #: Whether it is opened for this call alone, as a command opens it. A Dataset has its own rows.
     is_for_command: bool = False
+    #: Whether several columns of text are the fields of one sample, where none is named.
+    every_text: bool = True
 
 
 class _Plan(NamedTuple):
@@ -67,8 +69,10 @@ class _Facts(NamedTuple):
     total: int = 0
     columns: Sequence[str] = ()
     model: Provenance | None = None
-    per_row: dict[str, list[Any]] | None = None
+    per_row: dict[str, Sequence[Any]] | None = None
     account: Account | None = None
+    #: That of one sample, if it is numbers.
+    shape: tuple[int, ...] = ()
 
 
 class Shards:
@@ -102,6 +106,9 @@ class Shards:
     def kind(self) -> Kind:
         return self._common("kind", "holds another kind of samples than")  # type: ignore[no-any-return]
 
+    def check_shapes(self) -> None:
+        self._common("shape", "has other columns than")
+
     @property
     def columns(self) -> Sequence[str]:
         return self._facts[0].columns
@@ -112,8 +119,12 @@ class Shards:
 
     def per_row(self, name: str) -> list[Any] | None:
         """The values of an argument, such as ``labels``, if all the shards have them."""
-        parts = [(shard.per_row or {}).get(name) for shard in self._facts]
-        return None if None in parts else [value for part in parts for value in part or ()]
+        parts: list[Any] = [(shard.per_row or {}).get(name) for shard in self._facts]
+        return (
+            None
+            if any(part is None for part in parts)
+            else [value for part in parts for value in part]
+        )
 
     def account(self) -> Account:
         accounts = [shard.account for shard in self._facts if shard.account]
@@ -132,6 +143,12 @@ class Shards:
         wanted, which = np.unique(np.array(samples, int), return_inverse=True)
         parts = self.workers.run(_STAGE, _shown, self.names, self._held, self.by_shard(wanted))
         return list(Picked([text for part in parts for text in part], which.tolist()))
+
+    def where(self, sample: int) -> str:
+        """A sample's file and its place there, or its shard and row."""
+        i = int(np.searchsorted(self.bounds, sample, "right")) - 1
+        work = partial(_where, self.names[i], sample - int(self.bounds[i]))
+        return str(self.workers.run(_STAGE, work, [self._held[i]])[0])
 
     def write(self, keep: Array, folder: str) -> list[str]:
         """A shard for each of ``paths``, with its samples that are in ``keep``. Returns notes."""
@@ -152,6 +169,20 @@ class Shards:
             if getattr(shard, field) != first:
                 raise InputError(f"{name} {differs} {self.names[0]}. Pass shards of one dataset.")
         return first
+
+
+def first_kind(source: Any, options: Options, client: Any) -> Kind | None:
+    """That of the first shard with rows. It is read where the workers would read it."""
+    *_, options, sources = _sources(source, options)
+    found = (delayed(partial(_kind, options))(one).compute(scheduler=client) for one in sources)
+    return next(filter(None, found), None)
+
+
+def _kind(options: Options, source: Any) -> Kind | None:
+    data = _dataset(options, source)
+    if is_empty(source if data is None else data):
+        return None
+    return kind_of(source) if data is None else view_of(data).kind
 
 
 def _sources(source: Any, options: Options) -> tuple[str, list[str], Options, list[Any]]:
@@ -195,7 +226,7 @@ def _settled(options: Options, wanted: Wanted, source: Any) -> _Plan | None:
     if wanted.beside:
         used, within = wanted.beside
         data = with_items(data, used, within=within)
-    view = view_of(opened_for(data, every_text=True, **_named(data, wanted)))
+    view = view_of(opened_for(data, every_text=wanted.every_text, **_named(data, wanted)))
     columns, choice = options.columns, view.contents.choice(view.options)
     if choice is None:
         columns = tuple(view.samples().use.used)
@@ -222,9 +253,15 @@ def _opened(plan: _Plan, wanted: Wanted, name: str, source: Any) -> _Shard:
         with _checks.about(name):
             values = joinable(source, scalars=True)
         size = len(values) if isinstance(values, list) else values.shape[0]
-        return _Shard(None, values, _Facts(kind_of(values), range(size), size))
+        return _Shard(
+            None, values, _Facts(kind_of(values), range(size), size, shape=_shape(values))
+        )
     call = bind(with_columns(data, plan.columns), **_named(data, wanted))
     return _of_call(call, name, is_file=isinstance(source, str))
+
+
+def _shape(values: Any) -> tuple[int, ...]:
+    return tuple(getattr(values, "shape", ())[1:])
 
 
 def _of_call(call: Bound, name: str, *, is_file: bool) -> _Shard:
@@ -235,7 +272,7 @@ def _of_call(call: Bound, name: str, *, is_file: bool) -> _Shard:
         raise InputError(
             f"{name} has empty rows, which would shift the others. " + message("Remove them.")
         )
-    per_row = {key: list(getattr(call, key)) for key in call.arguments}
+    per_row = {key: getattr(call, key) for key in call.arguments}
     account = view_of(call.data).account()
     facts = _Facts(
         samples.kind,
@@ -245,8 +282,15 @@ def _of_call(call: Bound, name: str, *, is_file: bool) -> _Shard:
         samples.embedding,
         per_row,
         account,
+        _shape(values),
     )
     return _Shard(call.data, values, facts)
+
+
+def _where(name: str, sample: int, shard: _Shard) -> str:
+    if shard.data is None or not view_of(shard.data).paths:
+        return f"{name}: row {sample} (counting from 0)"
+    return view_of(shard.data).samples().where(sample)
 
 
 def _shown(name: str, shard: _Shard, rows: Array) -> list[str]:

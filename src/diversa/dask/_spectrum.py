@@ -1,6 +1,7 @@
 """Scores of data that is spread over a Dask cluster.
 
-Each worker sums its own shards to a d x d matrix, and only those travel, merged in a tree.
+Under a kernel with features, each worker sums its own shards to a d x d matrix, and only those
+travel, merged in a tree. Other kernels take the sampled solver.
 """
 
 import json
@@ -11,29 +12,31 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from diversa._core import _checks, _progress
 from diversa._core._arrays import on_device, precision_of, slices
 from diversa._core._errors import InputError, needing
-from diversa.dask._cluster import INSTALL, check_readable, connected
+from diversa.dask._cluster import FAN_IN, INSTALL, check_readable, connected, delayed
+from diversa.dask._pairs import compares_pairs, of_pairs
 from diversa.data._locations import absolute, sources_of
 from diversa.data._reading import Options, Reading, name_of
-from diversa.data.dataset._binding import bind, opened_for
+from diversa.data.dataset._binding import bind, opened_for, options_for
 from diversa.data.dataset._dataset import Dataset, opened, read, view_of
+from diversa.data.dataset._view import Account
 from diversa.data.meaning._numbers import FirstColumns
 from diversa.kernels._resolve import KernelLike
 from diversa.kernels._standardized import Moments
 from diversa.measures._shards import Job, note_readings, shard_job
 from diversa.spectral._accumulator import State, batch_state
 from diversa.spectral._choice import Request
-from diversa.spectral._result import Spectrum
+from diversa.spectral._result import Spectrum, is_estimate, warn_of_estimate
 
 with needing("dask", INSTALL):
     import dask
 
-_FAN_IN = 8
 # A frame's columns are chosen by this many rows.
 _FIRST_ROWS = 2000
-_delayed: Any = dask.delayed  # type: ignore[attr-defined]
 
 
 def vendi(data: Any, *, q: float | str = 1, **options: Any) -> float:
@@ -51,7 +54,8 @@ def vendi(data: Any, *, q: float | str = 1, **options: Any) -> float:
     Returns
     -------
     float
-        The score, which under cosine is exact.
+        The score. Under cosine it is exact. An estimate comes with an ``EstimateWarning``, unless
+        ``method`` asked for it.
 
     Examples
     --------
@@ -59,7 +63,15 @@ def vendi(data: Any, *, q: float | str = 1, **options: Any) -> float:
     >>> round(diversa.dask.vendi(dask.array.eye(4, chunks=2), q=2), 6)
     4.0
     """
-    return float(spectrum(data, qs=_checks.order(q), **options).vendi(q))
+    result = spectrum(data, qs=(q := _checks.order(q)), **options)
+    if options.get("method", "auto") == "auto" and is_estimate(result, q):
+        warn_of_estimate(
+            result,
+            q,
+            'Use diversa.dask.spectrum to get the interval, or method="sampled" to accept an '
+            "estimate silently.",
+        )
+    return float(result.vendi(q))
 
 
 def spectrum(
@@ -69,7 +81,10 @@ def spectrum(
     kernel: KernelLike = None,
     weights: Any = None,
     columns: str | Sequence[str] = (),
+    method: str = "auto",
     truncate: int | None = None,
+    rtol: float | None = None,
+    rng: "int | np.random.Generator | None" = 0,
     client: Any = None,
     device: str | None = None,
 ) -> Spectrum:
@@ -78,13 +93,17 @@ def spectrum(
     Parameters
     ----------
     data
-        A shard is an array, or a path or pattern of any file that ``diversa score`` reads as
-        numbers. Paths go through fsspec, and every worker must be able to open them.
-    qs, truncate
+        A shard is an array, a list of texts, or a path or pattern of any file that ``diversa
+        score`` reads as numbers, texts, molecules or sequences. Paths go through fsspec, and every
+        worker must be able to open them. A Dask bag of texts works too.
+    qs, truncate, rtol, rng
         As for ``diversa.spectrum``.
     kernel
-        One that streams: cosine without centring, ``"standardized"``, or ``RandomFourier`` with a
-        bandwidth. By default it is the one that ``diversa.spectrum`` would take.
+        Any but a matrix, a function of two items, and cosine with centring. ``RandomFourier``
+        needs a bandwidth. By default it is the one that ``diversa.spectrum`` would take.
+    method
+        ``"auto"`` is exact under cosine and ``"standardized"``. Under other kernels it is exact up
+        to 4,096 rows, and beyond that ``"sampled"``.
     weights
         For an array, one per row. For a DataFrame or files, the name of a column.
     columns
@@ -106,17 +125,19 @@ def spectrum(
     >>> round(diversa.dask.spectrum(dask.array.eye(4, chunks=2)).vendi(), 6)
     4.0
     """
-    request = Request.checked(qs, "auto", truncate, 0.01, 0)
+    request = Request.checked(qs, method, truncate, rtol, rng)
     if isinstance(data, Dataset):
         if columns:
             raise InputError("a Dataset has its columns already. Pass column= to dv.read instead.")
         return _of_dataset(data, kernel, weights, request, client, device=device)
     named = weights if isinstance(weights, str) else None
     options = Options((columns,) if isinstance(columns, str) else tuple(columns), weights=named)
-    job = Job.checked(kernel, request, options, device)
     # Dask would otherwise turn a column of vectors into strings, wherever it still can.
     with dask.config.set({"dataframe.convert-string": False}):
-        job, leaves = _leaves(data, weights, job, client)
+        reading = options_for(options, kernel, {"weights": named}, ())
+        if compares_pairs(data, reading, kernel, request, client):
+            return of_pairs(data, reading, kernel, weights, request, client, device)[0]
+        job, leaves = _leaves(data, weights, Job.checked(kernel, request, options, device), client)
         return job.spectrum(_computed(leaves, client).state)
 
 
@@ -131,6 +152,11 @@ def _of_dataset(
     watched: bool = False,
 ) -> Spectrum:
     call = bind(data, kernel, weights=weights)
+    if compares_pairs(call.data, Options(), kernel, request, client):
+        found, shards = of_pairs(call.data, Options(), kernel, weights, request, client, device)
+        notes, facts = shards.account()
+        view_of(data).contents.account = Account(notes, facts | {"resumed": 0})
+        return found
     job, paths = shard_job(call, request, device), view_of(data).files.paths
     check_readable(paths)
     job, leaves = _of_files(paths, job, client)
@@ -189,7 +215,7 @@ def _of_array(array: Any, weights: Any, job: Job, client: Any) -> tuple[Job, lis
 def _of_frames(noun: str, blocks: Sequence[Any], job: Job, client: Any) -> tuple[Job, list[Any]]:
     """For blocks that may be data frames. The first with rows settles the columns."""
     for i, block in enumerate(blocks):
-        settle = _delayed(partial(_for_frame, job, f"{noun} {i}"))
+        settle = delayed(partial(_for_frame, job, f"{noun} {i}"))
         if settled := settle(block).compute(scheduler=client):
             return _of_blocks(noun, blocks, settled, client)
     return _of_blocks(noun, blocks, job, client)
@@ -202,18 +228,18 @@ def _of_blocks(
     names = [f"{noun} {i}" for i in range(len(blocks))]
     if job.kernel.needs_origin:
         parts = _tasks(partial(_block_moments, job), names, blocks, block_weights)
-        job = job.with_moments(_delayed(list)(parts).compute(scheduler=client))
+        job = job.with_moments(delayed(list)(parts).compute(scheduler=client))
     return job, _tasks(partial(_block, job), names, blocks, block_weights)
 
 
 def _of_files(paths: Sequence[str], job: Job, client: Any) -> tuple[Job, list[Any]]:
     paths = list(map(absolute, paths))  # a worker's folder may be another
     # Found beforehand: tasks that shared an input would be dealt out to workers at once, unevenly.
-    columns = _delayed(partial(job.columns, paths))().compute(scheduler=client)
+    columns = delayed(partial(job.columns, paths))().compute(scheduler=client)
     job = job.for_columns(columns.use.columns)
     if job.kernel.needs_origin:
         parts = _tasks(partial(job.shard_moments, columns=columns), paths)
-        job = job.with_moments(_delayed(list)(parts).compute(scheduler=client))
+        job = job.with_moments(delayed(list)(parts).compute(scheduler=client))
     return job, _tasks(partial(_file, job, columns), paths)
 
 
@@ -248,7 +274,7 @@ def _tasks(work: Callable[..., Any], names: Sequence[str], *arguments: Any) -> l
     """
     group = f"diversa-{uuid.uuid4().hex}"
     return [
-        _delayed(partial(work, name))(*inputs, dask_key_name=(group, i, name_of(name)))
+        delayed(partial(work, name))(*inputs, dask_key_name=(group, i, name_of(name)))
         for i, (name, *inputs) in enumerate(zip(names, *arguments, strict=True))
     ]
 
@@ -338,7 +364,7 @@ def _computed(leaves: list[Any], client: Any, *, watched: bool = False) -> _Sum:
     """Merge the leaves in a tree, and run it. ``watched`` reports each leaf as it ends."""
     level = leaves
     while len(level) > 1:
-        level = [_delayed(_merged)(*level[some]) for some in slices(len(level), _FAN_IN)]
+        level = [delayed(_merged)(*level[some]) for some in slices(len(level), FAN_IN)]
     (root,) = level
     whole: _Sum = _watch(root, leaves, client) if watched else root.compute(scheduler=client)
     return whole
@@ -348,7 +374,7 @@ def _watch(root: Any, leaves: list[Any], client: Any) -> Any:
     from distributed import as_completed
 
     # A future of the leaf itself would keep its matrix in memory to the end.
-    whole, *marks = client.compute([root, *(_delayed(bool)(leaf) for leaf in leaves)])
+    whole, *marks = client.compute([root, *(delayed(bool)(leaf) for leaf in leaves)])
     for done, mark in enumerate(as_completed(marks, loop=client.loop), 1):  # type: ignore[no-untyped-call]
         mark.result()
         _progress.report(f"Reading {len(leaves):,} shards", done, len(leaves))

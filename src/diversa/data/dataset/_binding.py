@@ -52,7 +52,7 @@ def bind(
     if frame is None and not isinstance(samples, Dataset):
         return Bound(samples, None, kernel, per_row)
     view = view_of(samples if frame is None else read(frame))
-    options = _options_for(view.options, kernel, per_row, aside)
+    options = options_for(view.options, kernel, per_row, aside)
     view = replace(view, options=options) if frame is None else View.of(view.files, options)
     if every_text:
         view = _with_every_text(view)
@@ -68,7 +68,7 @@ def opened_for(
 ) -> Dataset:
     """The same source, for a command: all its calls have this kernel and these arguments."""
     view = view_of(dataset)
-    view = View.of(view.files, _options_for(view.options, kernel, per_row, ()))
+    view = View.of(view.files, options_for(view.options, kernel, per_row, ()))
     if every_text and (wider := _with_every_text(view)) is not view:
         view = View.of(view.files, wider.options)
     return Dataset(view)
@@ -347,7 +347,7 @@ def _is_table(samples: Any, kernel: KernelLike) -> bool:
     return not (are_numbers and kind_of_columns(list(map(str, samples.columns))) == NUMBERS)
 
 
-def _options_for(
+def options_for(
     options: Options, kernel: KernelLike, per_row: dict[str, Any], aside: Sequence[str]
 ) -> Options:
     """With what a call's arguments say about which columns are the samples."""

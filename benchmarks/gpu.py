@@ -31,6 +31,10 @@ def on_host(result: Any) -> np.ndarray:
     return torch.as_tensor(result).detach().cpu().double().numpy()
 
 
+def rbf_score(rows: torch.Tensor, method: str, rtol: float | None) -> float:
+    return float(dv.vendi(rows, kernel=RBF, method=method, rtol=rtol))
+
+
 def network() -> nn.Module:
     return nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 1))
 
@@ -58,6 +62,7 @@ def checks() -> Iterator[tuple[str, Callable[[Any], Any], float]]:
     yield "covariance", partial(dv.vendi, method="covariance"), 1e-4
     yield "dense", partial(dv.vendi, kernel=RBF, method="dense"), 1e-3
     yield "lanczos", partial(dv.vendi, kernel=RBF, method="lanczos"), 2e-2
+    yield "sampled", partial(dv.vendi, kernel=RBF, method="sampled", rtol=0.2), 2e-3
     yield "nystrom", partial(dv.vendi, kernel=RBF, method="nystrom", truncate=100), 2e-2
     yield "fourier", partial(dv.vendi, kernel=dv.kernels.RandomFourier(8.0, 256)), 1e-3
     yield "duplicates", lambda x: dv.duplicates(x).match, 0
@@ -78,12 +83,14 @@ def main(device: str = "cuda") -> bool:
         print(
             f"  {name:<20}differs by {difference:.1e}; at most {allowed:g} is allowed", flush=True
         )
-    for n in (2000,) if is_small else (100_000, 1_000_000):
+    for n in (600,) if is_small else (100_000, 1_000_000):
         rows = torch.tensor(clustered(n), device=device)
-        seconds, score = timed(
-            lambda rows=rows: float(dv.vendi(rows, kernel=RBF, method="lanczos"))
-        )
-        show(f"RBF score of {n:,} x 64, which is {score:.1f}", seconds, "s")
+        scores = []
+        for method in ("sampled", "lanczos"):
+            seconds, score = timed(partial(rbf_score, rows, method, 0.2 if is_small else None))
+            show(f"RBF score of {n:,} x 64 by {method}, which is {score:.1f}", seconds, "s")
+            scores.append(score)
+        failures += not abs(scores[0] / scores[1] - 1) <= 0.05
     return failures > 0
 
 

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 
@@ -81,12 +82,19 @@ def test_a_bad_shard_is_named(client, cli, shards):
         (da.eye(4), {"kernel": "fourier"}, "cannot stream"),
         (da.eye(4), {"kernel": "precomputed"}, "needs all the rows at once"),
         (da.eye(4), {"kernel": "rbf", "method": "lanczos"}, "needs all the rows on one machine"),
-        (da.eye(4), {"kernel": "rbf", "weights": [1, 2]}, "one weight per sample"),
-        ([np.eye(2), np.eye(3)], {"kernel": "rbf"}, "shard 1 has other columns than shard 0"),
+        (da.eye(4), {"kernel": "rbf", "weights": [1, 2]}, "one weight per row"),
+        ([np.eye(2), np.eye(3)], {"kernel": "rbf"}, "shard 1 has 3 columns, but shard 0 has 2"),
         ([np.eye(2), np.eye(2) * np.nan], {"kernel": "rbf"}, "shard 1: row 0 .* holds NaN"),
         (da.eye(4), {"weights": [1, 2]}, "one weight per row"),
         ([pd.DataFrame(np.eye(2)), pd.DataFrame(np.eye(2))[[1, 0]]], {}, "in another order"),
         ([[1, 2], [3, 4]], {}, "arrays or paths"),
+        ([[1, 2], [3, 4]], {"kernel": "rbf"}, "arrays or paths"),
+        (
+            [pd.DataFrame(np.eye(2)), pd.DataFrame(np.eye(2))[[1, 0]]],
+            {"kernel": "rbf"},
+            "in another order",
+        ),
+        ([pd.DataFrame({"a": ["one two"], "b": ["three four"]})], {}, "Here that is columns="),
         ([], {}, "a list of shards"),
     ],
 )
@@ -188,3 +196,38 @@ def test_a_bad_row_is_named_where_the_workers_sample(client, shards):
     np.save(shards[13], np.array([[1.0] * 64, [np.nan] * 64]))
     with pytest.raises(dv.InputError, match=r"part-13.npy: row 1 \(counting from 0\) holds NaN"):
         diversa.dask.vendi(shards, kernel="rbf", client=client, **SAMPLED)
+
+
+def test_files_match_their_columns_by_name_under_any_kernel(tmp_path, digits):
+    frame = pd.DataFrame(digits[:200] + 0.5).rename(columns="pixel_{}".format)
+    frame[:100].to_csv(tmp_path / "a.csv", index=False)
+    frame[100:][frame.columns[::-1]].to_parquet(tmp_path / "b.parquet")
+    found = diversa.dask.vendi(tmp_path / "*", kernel="rbf")
+    assert found == pytest.approx(dv.vendi(digits[:200], kernel="rbf"))
+    frame.drop(columns="pixel_20").to_csv(tmp_path / "c.csv", index=False)
+    with pytest.raises(dv.InputError, match="c.csv: its columns differ"):
+        diversa.dask.vendi(tmp_path / "*", kernel="rbf")
+
+
+@pytest.mark.parametrize("kernel", [None, "rbf"])
+def test_a_series_of_vectors_and_numbered_columns_are_numbers(kernel, rng):
+    x = rng.normal(size=(60, 4))
+    series = dd.from_pandas(pd.DataFrame({"vector": x.tolist()}), npartitions=3).vector
+    assert diversa.dask.vendi(series, kernel=kernel) == pytest.approx(dv.vendi(x, kernel=kernel))
+    found = diversa.dask.vendi(dd.from_pandas(pd.DataFrame(x), 3), columns=[0, 1], kernel=kernel)
+    assert found == pytest.approx(dv.vendi(x[:, :2], kernel=kernel))
+
+
+def test_blank_texts_are_skipped_and_counted(client, cli, tmp_path):
+    shards = [["[1] red fox", "", "blue whale"], ["", ""], ["red hen", ""]]
+    for i, texts in enumerate(shards):
+        pd.DataFrame({"text": texts}).to_json(tmp_path / f"{i}.jsonl", orient="records", lines=True)
+    here, there = (
+        cli.run("score", tmp_path / "*", "--json", *more)
+        for more in ((), ("--scheduler", client.scheduler.address))
+    )
+    assert (there.stderr, json.loads(there.stdout)["skipped"]["empty"]) == (here.stderr, 4)
+    frames = [pd.DataFrame({"text": texts}) for texts in shards]
+    assert diversa.dask.vendi(frames) == pytest.approx(
+        json.loads(here.stdout)["scores"][0]["vendi"]
+    )

@@ -174,7 +174,7 @@ def score(
         if scheduler:
             from diversa.dask._spectrum import on_cluster
 
-            reading = asdict(files) | {"kind": raw.kind, "role": raw.role}
+            reading = asdict(files) | {"kind": raw.kind, "role": raw.role, "skip_bad": raw.skip_bad}
             data, spectrum = on_cluster(
                 scheduler, inputs, reading, kernels.for_numbers(rng), weights, request, device
             )
@@ -211,7 +211,7 @@ def _check_by_shard(
             "--checkpoint is for runs without a cluster, which redoes lost work itself."
         )
     if scheduler:
-        raw = replace(raw, kind=None, role=None)
+        raw = replace(raw, kind=None, role=None, skip_bad=False)
     has_items = raw.kind and kind_named(raw.kind).has_items
     if extras != Extras() or replace(raw, kind=None) != RawDataOptions() or has_items:
         what = "the samples as they are" if scheduler else "numbers"

@@ -12,16 +12,18 @@ import numpy as np
 
 from diversa._core import _checks
 from diversa._core._arrays import Array, pieces
+from diversa._core._display import count
 from diversa._core._errors import InputError, message
 from diversa._core._spool import Picked
 from diversa.curate.duplicates._other_set import is_empty, with_items
-from diversa.dask._cluster import check_readable, delayed, workers_for
+from diversa.dask._cluster import check_readable, workers_for
 from diversa.data._files import Files
 from diversa.data._locations import absolute, sources_of
 from diversa.data._output import shard_outputs
-from diversa.data._reading import Options, name_of
+from diversa.data._reading import Options, Reading, name_of, reading_notes
 from diversa.data.dataset._binding import Bound, bind, opened_for, unclear_columns, with_columns
 from diversa.data.dataset._dataset import Dataset, opened, view_of
+from diversa.data.dataset._items import OnlyEmptyRows
 from diversa.data.dataset._originals import texts_of
 from diversa.data.dataset._view import Account, View
 from diversa.embed._encoder import Provenance
@@ -30,7 +32,7 @@ from diversa.kinds._base import Kind
 from diversa.kinds._registry import kind_of
 from diversa.storage._atomic import replacing_in_folder
 
-_STAGE = "Reading the shards"
+READING = "Reading the shards"
 
 
 class Wanted(NamedTuple):
@@ -42,8 +44,8 @@ class Wanted(NamedTuple):
     beside: tuple[Sequence[str], bool] | None = None
     #: Whether it is opened for this call alone, as a command opens it. A Dataset has its own rows.
     is_for_command: bool = False
-    #: Whether several columns of text are the fields of one sample, where none is named.
-    every_text: bool = True
+    #: Whether it is for a score. That takes one column of text, and has no use for row numbers.
+    is_for_score: bool = False
 
 
 class _Plan(NamedTuple):
@@ -71,27 +73,27 @@ class _Facts(NamedTuple):
     model: Provenance | None = None
     per_row: dict[str, Sequence[Any]] | None = None
     account: Account | None = None
-    #: That of one sample, if it is numbers.
-    shape: tuple[int, ...] = ()
+    readings: Sequence[Reading] = ()
 
 
 class Shards:
     """Shards without rows are in ``paths``, and nowhere else."""
 
     def __init__(self, source: Any, options: Options, wanted: Wanted, client: Any) -> None:
-        self.name, self.paths, options, sources = _sources(source, options)
+        self.name, self.paths, options, sources = sources_in(source, options)
         self._names = list(map(name_of, self.paths)) or [f"shard {i}" for i in range(len(sources))]
         self.workers, sources = workers_for(client, sources)
         settle = partial(_settled, options, wanted)
-        found = (self.workers.run(_STAGE, settle, [one])[0] for one in sources)
+        found = (self.workers.run(READING, settle, [one])[0] for one in sources)
         plan = next(filter(None, found), _Plan(options))
-        self._all = self.workers.keep(_STAGE, partial(_opened, plan, wanted), self._names, sources)
-        facts: list[_Facts] = self.workers.run(_STAGE, attrgetter("facts"), self._all)
+        self._all = self.workers.keep(READING, partial(_opened, plan, wanted), self._names, sources)
+        facts: list[_Facts] = self.workers.run(READING, attrgetter("facts"), self._all)
         self._filled = [i for i, shard in enumerate(facts) if len(shard.rows)]
+        self._blank = sum(shard.total for shard in facts if not len(shard.rows))
         self._held = [self._all[i] for i in self._filled]
         self._facts = [facts[i] for i in self._filled]
         self.names = [self._names[i] for i in self._filled]
-        self.values = self.workers.keep(_STAGE, attrgetter("values"), self._held)
+        self.values = self.workers.keep(READING, attrgetter("values"), self._held)
         self.sizes = [len(shard.rows) for shard in self._facts]
         #: The first sample of each shard, and then the number of samples.
         self.bounds = np.cumsum([0, *self.sizes])
@@ -105,9 +107,6 @@ class Shards:
     @property
     def kind(self) -> Kind:
         return self._common("kind", "holds another kind of samples than")  # type: ignore[no-any-return]
-
-    def check_shapes(self) -> None:
-        self._common("shape", "has other columns than")
 
     @property
     def columns(self) -> Sequence[str]:
@@ -127,11 +126,19 @@ class Shards:
         )
 
     def account(self) -> Account:
+        """What holds for several shards is said once, and what they skipped is added up."""
         accounts = [shard.account for shard in self._facts if shard.account]
-        notes = list(dict.fromkeys(note for account in accounts for note in account.notes))
+        notes = reading_notes([reading for shard in self._facts for reading in shard.readings])
+        for shard in self._facts:
+            own = reading_notes(shard.readings)
+            said = shard.account.notes if shard.account else []
+            notes += [note for note in said if note not in own and not note.startswith("skipped")]
         kinds = accounts[0].facts["skipped"]
         skipped = {why: sum(account.facts["skipped"][why] for account in accounts) for why in kinds}
-        return Account(notes, accounts[0].facts | {"skipped": skipped})
+        skipped["empty"] += self._blank
+        nouns = {"empty": "empty row", "bad": "bad item"}
+        notes += [f"skipped {count(n, nouns[why])}" for why, n in skipped.items() if n]
+        return Account(list(dict.fromkeys(notes)), accounts[0].facts | {"skipped": skipped})
 
     def by_shard(self, samples: Array) -> list[Array]:
         """These ascending samples, by their numbers in each shard."""
@@ -141,14 +148,14 @@ class Shards:
     def shown(self, samples: Sequence[int]) -> list[str]:
         """The text of each, or else its place."""
         wanted, which = np.unique(np.array(samples, int), return_inverse=True)
-        parts = self.workers.run(_STAGE, _shown, self.names, self._held, self.by_shard(wanted))
+        parts = self.workers.run(READING, _shown, self.names, self._held, self.by_shard(wanted))
         return list(Picked([text for part in parts for text in part], which.tolist()))
 
     def where(self, sample: int) -> str:
         """A sample's file and its place there, or its shard and row."""
         i = int(np.searchsorted(self.bounds, sample, "right")) - 1
         work = partial(_where, self.names[i], sample - int(self.bounds[i]))
-        return str(self.workers.run(_STAGE, work, [self._held[i]])[0])
+        return str(self.workers.run(READING, work, [self._held[i]])[0])
 
     def write(self, keep: Array, folder: str) -> list[str]:
         """A shard for each of ``paths``, with its samples that are in ``keep``. Returns notes."""
@@ -171,21 +178,7 @@ class Shards:
         return first
 
 
-def first_kind(source: Any, options: Options, client: Any) -> Kind | None:
-    """That of the first shard with rows. It is read where the workers would read it."""
-    *_, options, sources = _sources(source, options)
-    found = (delayed(partial(_kind, options))(one).compute(scheduler=client) for one in sources)
-    return next(filter(None, found), None)
-
-
-def _kind(options: Options, source: Any) -> Kind | None:
-    data = _dataset(options, source)
-    if is_empty(source if data is None else data):
-        return None
-    return kind_of(source) if data is None else view_of(data).kind
-
-
-def _sources(source: Any, options: Options) -> tuple[str, list[str], Options, list[Any]]:
+def sources_in(source: Any, options: Options) -> tuple[str, list[str], Options, list[Any]]:
     """The set's name, any paths, how to read those, and a source for each shard."""
     if hasattr(source, "rechunk"):
         source = source.rechunk(dict.fromkeys(range(1, source.ndim), -1))
@@ -226,7 +219,7 @@ def _settled(options: Options, wanted: Wanted, source: Any) -> _Plan | None:
     if wanted.beside:
         used, within = wanted.beside
         data = with_items(data, used, within=within)
-    view = view_of(opened_for(data, every_text=wanted.every_text, **_named(data, wanted)))
+    view = view_of(opened_for(data, every_text=not wanted.is_for_score, **_named(data, wanted)))
     columns, choice = options.columns, view.contents.choice(view.options)
     if choice is None:
         columns = tuple(view.samples().use.used)
@@ -253,22 +246,21 @@ def _opened(plan: _Plan, wanted: Wanted, name: str, source: Any) -> _Shard:
         with _checks.about(name):
             values = joinable(source, scalars=True)
         size = len(values) if isinstance(values, list) else values.shape[0]
-        return _Shard(
-            None, values, _Facts(kind_of(values), range(size), size, shape=_shape(values))
-        )
+        return _Shard(None, values, _Facts(kind_of(values), range(size), size))
     call = bind(with_columns(data, plan.columns), **_named(data, wanted))
-    return _of_call(call, name, is_file=isinstance(source, str))
+    try:
+        return _of_call(call, name, may_skip=isinstance(source, str) or wanted.is_for_score)
+    except OnlyEmptyRows as error:
+        if not wanted.is_for_score:
+            raise
+        return _Shard(data, None, _Facts(total=error.count))
 
 
-def _shape(values: Any) -> tuple[int, ...]:
-    return tuple(getattr(values, "shape", ())[1:])
-
-
-def _of_call(call: Bound, name: str, *, is_file: bool) -> _Shard:
+def _of_call(call: Bound, name: str, *, may_skip: bool) -> _Shard:
     samples = call.samples
     assert samples is not None
     values = samples.strings if samples.are_strings else samples.values
-    if not is_file and len(samples.rows) < samples.total:
+    if not may_skip and len(samples.rows) < samples.total:
         raise InputError(
             f"{name} has empty rows, which would shift the others. " + message("Remove them.")
         )
@@ -282,7 +274,7 @@ def _of_call(call: Bound, name: str, *, is_file: bool) -> _Shard:
         samples.embedding,
         per_row,
         account,
-        _shape(values),
+        samples.readings,
     )
     return _Shard(call.data, values, facts)
 

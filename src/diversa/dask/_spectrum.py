@@ -4,11 +4,9 @@ Under a kernel with features, each worker sums its own shards to a d x d matrix,
 travel, merged in a tree. Other kernels take the sampled solver.
 """
 
-import json
-import os
 import uuid
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,26 +15,24 @@ import numpy as np
 from diversa._core import _checks, _progress
 from diversa._core._arrays import on_device, precision_of, slices
 from diversa._core._errors import InputError, needing
+from diversa._core._workers import Work
+from diversa.dask import _pairs
 from diversa.dask._cluster import FAN_IN, INSTALL, check_readable, connected, delayed
-from diversa.dask._pairs import compares_pairs, of_pairs
-from diversa.data._locations import absolute, sources_of
-from diversa.data._reading import Options, Reading, name_of
+from diversa.dask._numbers import Layout, Split, holds_items, numbers_of, of_files, split
+from diversa.data._reading import AmbiguousInput, Options, Reading, name_of
 from diversa.data.dataset._binding import bind, opened_for, options_for
-from diversa.data.dataset._dataset import Dataset, opened, read, view_of
+from diversa.data.dataset._dataset import Dataset, opened, view_of
 from diversa.data.dataset._view import Account
 from diversa.data.meaning._numbers import FirstColumns
-from diversa.kernels._resolve import KernelLike
+from diversa.kernels._resolve import KernelLike, resolve
 from diversa.kernels._standardized import Moments
-from diversa.measures._shards import Job, note_readings, shard_job
+from diversa.measures._shards import Job, note_readings, shard_options
 from diversa.spectral._accumulator import State, batch_state
 from diversa.spectral._choice import Request
 from diversa.spectral._result import Spectrum, is_estimate, warn_of_estimate
 
 with needing("dask", INSTALL):
     import dask
-
-# A frame's columns are chosen by this many rows.
-_FIRST_ROWS = 2000
 
 
 def vendi(data: Any, *, q: float | str = 1, **options: Any) -> float:
@@ -135,10 +131,20 @@ def spectrum(
     # Dask would otherwise turn a column of vectors into strings, wherever it still can.
     with dask.config.set({"dataframe.convert-string": False}):
         reading = options_for(options, kernel, {"weights": named}, ())
-        if compares_pairs(data, reading, kernel, request, client):
-            return of_pairs(data, reading, kernel, weights, request, client, device)[0]
-        job, leaves = _leaves(data, weights, Job.checked(kernel, request, options, device), client)
-        return job.spectrum(_computed(leaves, client).state)
+        with _naming_columns():
+            if holds_items(data, reading, kernel, client):
+                return _pairs.of_items(data, reading, kernel, weights, request, client, device)[0]
+            return _of_numbers(
+                split(data, weights, options, client), kernel, request, client, device
+            )[0]
+
+
+@contextmanager
+def _naming_columns() -> Iterator[None]:
+    try:
+        yield
+    except AmbiguousInput as error:
+        raise InputError(f"{error} Here that is columns=.") from None
 
 
 def _of_dataset(
@@ -152,121 +158,55 @@ def _of_dataset(
     watched: bool = False,
 ) -> Spectrum:
     call = bind(data, kernel, weights=weights)
-    if compares_pairs(call.data, Options(), kernel, request, client):
-        found, shards = of_pairs(call.data, Options(), kernel, weights, request, client, device)
-        notes, facts = shards.account()
+    if holds_items(call.data, Options(), kernel, client):
+        found, (notes, facts) = _pairs.of_items(
+            call.data, Options(), kernel, weights, request, client, device
+        )
         view_of(data).contents.account = Account(notes, facts | {"resumed": 0})
         return found
-    job, paths = shard_job(call, request, device), view_of(data).files.paths
+    (kernel, options), paths = shard_options(call), view_of(data).files.paths
     check_readable(paths)
-    job, leaves = _of_files(paths, job, client)
-    whole = _computed(leaves, client, watched=watched)
-    note_readings(call, whole.readings)
-    return job.spectrum(whole.state)
+    files = of_files(paths, options, client)
+    found, readings = _of_numbers(files, kernel, request, client, device, watched=watched)
+    note_readings(call, readings)
+    return found
 
 
 class _Sum(NamedTuple):
-    """The sum of one shard or of several. ``name`` is the first one's, for errors."""
+    """The sum of one shard or of several. ``layout`` is the first one's."""
 
-    name: str
+    layout: Layout
     state: State
     readings: list[Reading]
-    #: The names of a DataFrame's columns.
-    columns: tuple[Any, ...] = ()
 
 
-def _leaves(data: Any, weights: Any, job: Job, client: Any) -> tuple[Job, list[Any]]:
-    """The job with its kernel settled, and a delayed ``_Sum`` for each block or shard."""
-    if hasattr(data, "rechunk"):
-        return _of_array(data, weights, job, client)
-    if weights is not None and not job.options.weights:
-        raise InputError("weights must name a column here. Add one to the data, and pass its name.")
-    if hasattr(data, "to_delayed"):
-        return _of_frames("partition", data.to_delayed(), job, client)
-    shards = [data] if isinstance(data, str | os.PathLike) else data
-    if not isinstance(shards, list | tuple) or not shards or isinstance(shards[0], list | tuple):
-        raise InputError(
-            "data must be a Dask array, a Dask DataFrame, or a list of shards: arrays or paths."
-        )
-    if all(isinstance(shard, str | os.PathLike) for shard in shards):
-        return _of_files(sources_of(list(shards)), job, client)
-    return _of_frames("shard", shards, job, client)
-
-
-def _of_array(array: Any, weights: Any, job: Job, client: Any) -> tuple[Job, list[Any]]:
-    import dask.array
-
-    if job.options.columns or job.options.weights:
-        raise InputError("an array has no named columns. Slice it, and pass weights as an array.")
-    if not array.ndim:
-        raise InputError("data is a single number. Pass an array with one row per sample.")
-    blocks = array.rechunk(dict.fromkeys(range(1, array.ndim), -1)).to_delayed().ravel()
-    if weights is None:
-        return _of_blocks("block", blocks, job, client)
-    weights = dask.array.asarray(weights)  # type: ignore[no-untyped-call]
-    if weights.shape != array.shape[:1]:
-        raise InputError(
-            f"weights has shape {weights.shape}, and data {array.shape}. Pass one weight per row, "
-            "and where sizes are unknown, call compute_chunk_sizes() on both."
-        )
-    return _of_blocks("block", blocks, job, client, weights.rechunk(array.chunks[:1]).to_delayed())
-
-
-def _of_frames(noun: str, blocks: Sequence[Any], job: Job, client: Any) -> tuple[Job, list[Any]]:
-    """For blocks that may be data frames. The first with rows settles the columns."""
-    for i, block in enumerate(blocks):
-        settle = delayed(partial(_for_frame, job, f"{noun} {i}"))
-        if settled := settle(block).compute(scheduler=client):
-            return _of_blocks(noun, blocks, settled, client)
-    return _of_blocks(noun, blocks, job, client)
-
-
-def _of_blocks(
-    noun: str, blocks: Sequence[Any], job: Job, client: Any, weights: Any = None
-) -> tuple[Job, list[Any]]:
-    block_weights = [None] * len(blocks) if weights is None else weights
-    names = [f"{noun} {i}" for i in range(len(blocks))]
+def _of_numbers(
+    shards: Split,
+    kernel: KernelLike,
+    request: Request,
+    client: Any,
+    device: str | None,
+    *,
+    watched: bool = False,
+) -> tuple[Spectrum, list[Reading]]:
+    chosen = resolve(kernel)
+    if request.method == "sampled" or not (chosen.as_streaming() or chosen.approximates):
+        return _pairs.of_numbers(shards, kernel, request, client, device)
+    job = Job.checked(kernel, request, shards.options, device).for_columns(shards.columns)
     if job.kernel.needs_origin:
-        parts = _tasks(partial(_block_moments, job), names, blocks, block_weights)
+        parts = _leaves(shards, job, Job.shard_moments, _block_moments)
         job = job.with_moments(delayed(list)(parts).compute(scheduler=client))
-    return job, _tasks(partial(_block, job), names, blocks, block_weights)
+    whole = _computed(_leaves(shards, job, _file, _block), client, watched=watched)
+    return job.spectrum(whole.state), whole.readings
 
 
-def _of_files(paths: Sequence[str], job: Job, client: Any) -> tuple[Job, list[Any]]:
-    paths = list(map(absolute, paths))  # a worker's folder may be another
-    # Found beforehand: tasks that shared an input would be dealt out to workers at once, unevenly.
-    columns = delayed(partial(job.columns, paths))().compute(scheduler=client)
-    job = job.for_columns(columns.use.columns)
-    if job.kernel.needs_origin:
-        parts = _tasks(partial(job.shard_moments, columns=columns), paths)
-        job = job.with_moments(delayed(list)(parts).compute(scheduler=client))
-    return job, _tasks(partial(_file, job, columns), paths)
+def _leaves(shards: Split, job: Job, of_file: Work, of_block: Work) -> list[Any]:
+    if shards.first:
+        return _tasks(partial(of_file, job, columns=shards.first), shards.names)
+    return _tasks(partial(of_block, job), shards.names, shards.blocks, shards.weights)
 
 
-def _for_frame(job: Job, name: str, block: Any) -> Job | None:
-    """With the columns and the kernel that ``read`` finds in a frame. None if it has no rows."""
-    if not hasattr(block, "columns"):
-        return job
-    if not len(block):
-        return None
-    with _checks.about(name):
-        if job.options.columns or job.options.weights:
-            block = _columns_of(block, job.options)[0]
-        block = _with_vectors_restored(block)
-        if not hasattr(block, "columns"):
-            return job
-        labels = {str(label): label for label in block.columns}
-        data = read(block[:_FIRST_ROWS], column=list(labels) if job.options.columns else None)
-        if view_of(data).kind.has_items:
-            raise InputError(f"it holds {data.kind}. Embed it first, or pass columns= of numbers.")
-        use = view_of(data).samples().use
-    if set(use.used) != set(labels):
-        options = replace(job.options, columns=tuple(labels[name] for name in use.used))
-        job = replace(job, options=options)
-    return job.for_columns(use.columns)
-
-
-def _tasks(work: Callable[..., Any], names: Sequence[str], *arguments: Any) -> list[Any]:
+def _tasks(work: Work, names: Sequence[str], *arguments: Any) -> list[Any]:
     """A delayed call of ``work`` for each name.
 
     Their keys form one group, which Dask queues for idle workers. A key also holds the name, so
@@ -279,24 +219,25 @@ def _tasks(work: Callable[..., Any], names: Sequence[str], *arguments: Any) -> l
     ]
 
 
-def _file(job: Job, columns: FirstColumns, path: str) -> _Sum:
+def _file(job: Job, path: str, columns: FirstColumns) -> _Sum:
     state, reading = job.shard(path, columns)
-    return _Sum(reading.name, state, [reading])
+    return _Sum(Layout(reading.name, state.width), state, [reading])
 
 
 def _block(job: Job, name: str, block: Any, weights: Any) -> _Sum:
     with _checks.about(name):
-        x, weights, columns = _numbers_of(block, weights, job.options)
+        x, weights, columns = numbers_of(block, weights, job.options)
         if x.ndim and not x.shape[0]:
-            return _Sum(name, State(), [])
+            return _Sum(Layout(name, 0), State(), [])
         precision = job.request.precision(precision_of(x))
         x = on_device(x, _checks.solver_device(job.device))
-        return _Sum(name, batch_state(job.kernel, x, weights, precision, job.moments), [], columns)
+        state = batch_state(job.kernel, x, weights, precision, job.moments)
+        return _Sum(Layout(name, state.width, columns), state, [])
 
 
 def _block_moments(job: Job, name: str, block: Any, weights: Any) -> Moments:
     with _checks.about(name):
-        x, weights, _ = _numbers_of(block, weights, job.options)
+        x, weights, _ = numbers_of(block, weights, job.options)
         if x.ndim and not x.shape[0]:
             return Moments()
         if weights is not None:
@@ -305,59 +246,13 @@ def _block_moments(job: Job, name: str, block: Any, weights: Any) -> Moments:
     return moments
 
 
-def _numbers_of(block: Any, weights: Any, options: Options) -> tuple[Any, Any, tuple[Any, ...]]:
-    """A block's rows, their weights, and the names of its columns."""
-    if options.columns or options.weights:
-        block, weights = _columns_of(block, options)
-    x = _checks.numbers(_with_vectors_restored(block), "it")
-    return x, weights, tuple(getattr(block, "columns", ()))
-
-
-def _with_vectors_restored(block: Any) -> Any:
-    """Parse a column of vectors that Dask has turned into strings.
-
-    A Python list's string has all its digits, and is JSON. A NumPy array's is neither.
-    """
-    if not hasattr(block, "iloc") or not len(block) or (block.ndim == 2 and block.shape[1] != 1):
-        return block
-    cells = block if block.ndim == 1 else block.iloc[:, 0]
-    if not (isinstance(cells.iloc[0], str) and cells.iloc[0].startswith("[")):
-        return block
-    try:
-        return [json.loads(cell) for cell in cells]
-    except (ValueError, TypeError):
-        raise InputError(
-            f"Dask has turned the vectors in its column {cells.name!r} into text, which has lost "
-            'digits or has gaps. Call dask.config.set({"dataframe.convert-string": False}) before '
-            "you make the DataFrame."
-        ) from None
-
-
-def _columns_of(frame: Any, options: Options) -> tuple[Any, Any]:
-    present = list(getattr(frame, "columns", ()))
-    for name in filter(None, (*options.columns, options.weights)):
-        if name not in present:
-            raise InputError(f"it has no column {name!r}. Check the name.")
-    names = list(options.columns) or [name for name in present if name != options.weights]
-    return frame[names], frame[options.weights] if options.weights else None
-
-
 def _merged(*parts: _Sum) -> _Sum:
     first, *rest = [part for part in parts if part.state.n_samples] or parts
     for part in rest:
-        if part.state.width != first.state.width:
-            raise InputError(
-                f"{part.name} has {part.state.width:,} columns, but {first.name} has "
-                f"{first.state.width:,}. Give all rows the same features."
-            )
-        if part.columns and first.columns and part.columns != first.columns:
-            raise InputError(
-                f"{part.name} names its columns differently from {first.name}, or in another "
-                "order. Pass the same ones as columns=."
-            )
+        first.layout.check(part.layout)
     state = sum((part.state for part in rest), first.state)
     readings = [reading for part in parts for reading in part.readings]
-    return _Sum(first.name, state, readings, first.columns)
+    return _Sum(first.layout, state, readings)
 
 
 def _computed(leaves: list[Any], client: Any, *, watched: bool = False) -> _Sum:

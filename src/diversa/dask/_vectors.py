@@ -52,9 +52,13 @@ class ShardedVectors(Subject):
         are_known = len(models) == sum(len(shards.sizes) for shards in self._sets)
         windowed = any(model.get("windowed") for _, model in models)
         model = {**models[0][1], "windowed": windowed} if are_known else None
-        shards.check_shapes()
         rows = shards.by_shard(np.arange(n)[looked_at(n)])
         some = shards.workers.run(FINDING_DUPLICATES, getitem, shards.values, rows)
+        for name, part in zip(shards.names, some, strict=True):
+            if part.shape[1:] != some[0].shape[1:]:
+                raise InputError(
+                    f"{name} has other columns than {shards.names[0]}. Give all rows the same."
+                )
         return threshold_for(concatenated(some), model)
 
 

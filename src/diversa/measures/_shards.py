@@ -82,11 +82,6 @@ class Job:
                 argument("landmarks")
                 + " is for Nyström, which cannot go a shard at a time. Drop it."
             )
-        if options.weights and os.path.isfile(options.weights):
-            raise InputError(
-                f"{options.weights} has the weights of all shards, which are read one by one. "
-                "Make them a column of each shard."
-            )
         return cls(resolve(kernel).by_shard(), request, options, device, kernel is None)
 
     def for_columns(self, names: Sequence[str]) -> Self:
@@ -97,7 +92,7 @@ class Job:
         return replace(self, kernel=kernel.by_shard(), is_default=False)
 
     def shard_moments(self, path: str, columns: FirstColumns) -> Moments:
-        run = self._pass([path], columns)
+        run = number_pass([path], self.options, columns)
         with locating(run.where):
             batches = ((batch.first_row, batch.values, batch.weights) for batch in run.batches())
             moments: Moments = self.kernel.origin_of(batches)
@@ -106,15 +101,8 @@ class Job:
     def with_moments(self, parts: Sequence[Moments]) -> Self:
         return replace(self, moments=reduce(Moments.merged, parts))
 
-    def columns(self, paths: Sequence[str]) -> FirstColumns:
-        """The columns of the first shard that has rows. Every other shard must have them too."""
-        run = self._pass(paths, None)
-        next(run.batches())
-        assert run.first_columns is not None
-        return run.first_columns
-
     def shard(self, path: str, columns: FirstColumns) -> tuple[State, Reading]:
-        run = self._pass([path], columns)
+        run = number_pass([path], self.options, columns)
         device = _checks.solver_device(self.device)  # here, since a worker has its own devices
         with locating(run.where):
             state = summed(run.batches(), self.kernel, self.request, device, self.moments)
@@ -123,13 +111,26 @@ class Job:
     def spectrum(self, state: State) -> Spectrum:
         return truncated(state_spectrum(state, self.kernel), self.request.truncate)
 
-    def _pass(self, paths: Sequence[str], columns: FirstColumns | None) -> NumberPass:
-        table = Table(Files(paths), replace(self.options, kind=NUMBERS))
-        return NumberPass(table, self.options, columns)
+
+def number_pass(paths: Sequence[str], options: Options, columns: FirstColumns | None) -> NumberPass:
+    return NumberPass(Table(Files(paths), replace(options, kind=NUMBERS)), options, columns)
 
 
-def shard_job(call: Bound, request: Request, device: str | None) -> Job:
-    """Prepare to sum a dataset a shard at a time. No more than its first rows are read here."""
+def first_columns(paths: Sequence[str], options: Options) -> FirstColumns:
+    """The columns of the first shard that has rows. Every other shard must have them too."""
+    if options.weights and os.path.isfile(options.weights):
+        raise InputError(
+            f"{options.weights} has the weights of all shards, which are read one by one. "
+            "Make them a column of each shard."
+        )
+    run = number_pass(paths, options, None)
+    next(run.batches())
+    assert run.first_columns is not None
+    return run.first_columns
+
+
+def shard_options(call: Bound) -> tuple[KernelLike, Options]:
+    """How to read a dataset a shard at a time. No more than its first rows are read here."""
     view, weights = call.view, call.arguments.get("weights")
     assert view is not None
     if weights is not None and not is_name(weights):
@@ -145,8 +146,7 @@ def shard_job(call: Bound, request: Request, device: str | None) -> Job:
         )
     saved_model(view.files.local_paths)  # which refuses shards of two models
     kernel = named.kernel if call.given_kernel is None and named else call.given_kernel
-    options = replace(options, weights=weights and os.fspath(weights))
-    return Job.checked(kernel, request, options, device)
+    return kernel, replace(options, weights=weights and os.fspath(weights))
 
 
 def note_readings(
@@ -163,7 +163,8 @@ def note_readings(
 
 def checkpointed(call: Bound, request: Request, device: str | None, path: str) -> Spectrum:
     assert call.view is not None
-    job = shard_job(call, request, device)
+    kernel, options = shard_options(call)
+    job = Job.checked(kernel, request, options, device)
     job, state, readings, resumed = _resumable(job, call.view.files.paths, path)
     note_readings(call, readings, resumed, path)
     return job.spectrum(state)
@@ -178,7 +179,7 @@ def _resumable(
     how many the checkpoint had.
     """
     check_destination(checkpoint, paths, flag="--checkpoint")
-    signatures, columns = list(map(_signature, paths)), job.columns(paths)
+    signatures, columns = list(map(_signature, paths)), first_columns(paths, job.options)
     _check_apart(paths, signatures)
     precision = job.request.precision("float32")
     # Tuples become lists on the way through JSON, as they are in what is loaded.

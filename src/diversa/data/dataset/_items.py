@@ -39,6 +39,10 @@ _BAD_SHOWN = 10
 _KEPT_BYTES, _BYTES_PER_CELL = 1000, 60
 
 
+class OnlyEmptyRows(InputError):
+    count = 0
+
+
 @dataclass
 class Gathered:
     """What one pass over a table's items found."""
@@ -196,8 +200,12 @@ def gather(
         if strings is not None:
             strings.extend([item for _, item in chunk])
     if not gathered.rows:
-        why = f"none is usable: {gathered.bad[0]}" if gathered.bad else "all its rows are empty"
-        raise InputError(f"{table.readings[0].name} has no {choice.kind} to score, since {why}.")
+        problem = f"{table.readings[0].name} has no {choice.kind} to score, since "
+        if gathered.bad:
+            raise InputError(problem + f"none is usable: {gathered.bad[0]}.")
+        error = OnlyEmptyRows(problem + "all its rows are empty.")
+        error.count = len(gathered.empty)
+        raise error
     if encoder is not None:
         gathered.vectors = np.concatenate(pieces)
         gathered.embedding = encoder.provenance | {"truncated": 0, "windowed": windowed}

@@ -169,3 +169,18 @@ def test_a_matrix_with_negative_eigenvalues_is_refused(rng):
     matrix = 1.0 * (cdist(x := rng.normal(size=(600, 2)), x) < 1)
     with pytest.raises(dv.InputError, match="not positive semidefinite"):
         dv.vendi(matrix, kernel="precomputed", **QUICK)
+
+
+@pytest.mark.parametrize(("value", "problem"), [(0, "is all zeros"), (np.nan, "holds NaN")])
+def test_a_bad_row_is_named_by_its_own_place(digits, value, problem):
+    x = digits.copy()
+    x[1500] = value
+    with pytest.raises(dv.InputError, match=f"row 1500 .* {problem}"):
+        dv.vendi(x, **QUICK)
+
+
+def test_files_of_nearly_one_row_get_the_bandwidth_of_an_array(tmp_path):
+    x = np.ones((20_000, 2))
+    x[[7, 9000], 0] = 3, 4
+    np.save(tmp_path / "x.npy", x)
+    assert dv.spectrum(dv.read(tmp_path / "x.npy"), kernel="rbf", **QUICK).kernel == RBF(2)

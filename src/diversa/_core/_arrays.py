@@ -114,6 +114,11 @@ def move_like(x: Array, like: Array) -> Array:
     return x.to(like.device)
 
 
+def as_type_of(x: Array, like: Array) -> Array:
+    """The same, and in its type."""
+    return namespace(like).astype(move_like(x, like), like.dtype)
+
+
 def converted_like(x: Array, like: Array) -> Array:
     """``x`` as a tensor of the type and the device of ``like``.
 

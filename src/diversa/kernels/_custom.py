@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from diversa._core import _checks, _memory, _progress
-from diversa._core._arrays import Array, is_tensor, move_like, namespace
+from diversa._core._arrays import Array, as_type_of, is_tensor, move_like, namespace
 from diversa._core._errors import InputError
 from diversa.kernels._base import Kernel, register
 from diversa.kernels._matrix import StoredMatrix, check_unit_diagonal
@@ -45,14 +45,14 @@ class Function(Kernel):
         # The matrix keeps that type, since its round-off sets the cut-off.
         like = self._values(items, [(0, 0), (0, n - 1)])
         matrix = namespace(like).zeros((n, n), dtype=like.dtype, device=like.device)
-        diagonal = _as_type_of(diagonal, matrix)
+        diagonal = as_type_of(diagonal, matrix)
         matrix[range(n), range(n)] = diagonal
         check_unit_diagonal(matrix)
         for i in range(1, n):
-            row = _as_type_of(self._values(items, [(j, i) for j in range(i)]), matrix)
+            row = as_type_of(self._values(items, [(j, i) for j in range(i)]), matrix)
             matrix[:i, i] = matrix[i, :i] = row
             again = list(range(i)) if n <= _BOTH_WAYS else [i * 618 // 1000]
-            matrix[i, again] = _as_type_of(self._values(items, [(i, j) for j in again]), matrix)
+            matrix[i, again] = as_type_of(self._values(items, [(i, j) for j in again]), matrix)
             _progress.report("Comparing items", i * i, (n - 1) ** 2)
         return matrix
 
@@ -70,10 +70,6 @@ class Function(Kernel):
         xp, values = namespace(values), values.reshape(-1)
         floating = xp.isdtype(values.dtype, "real floating")
         return values if floating else xp.astype(values, xp.float64)
-
-
-def _as_type_of(values: Array, like: Array) -> Array:
-    return namespace(like).astype(move_like(values, like), like.dtype)
 
 
 @dataclass(frozen=True)

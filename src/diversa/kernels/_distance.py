@@ -50,7 +50,7 @@ def median_distance(samples: Similarity, metric: str) -> float:
     chosen = bandwidth_rows(present)
     distances = _pairwise(_take(samples, chosen), metric)
     if not distances.any() and len(chosen) < len(present):
-        chosen = np.append(chosen[:1], _unlike(samples, chosen[:1], present))
+        chosen = np.append(chosen[:1], unlike_rows(samples, chosen[:1], present))
         distances = _pairwise(_take(samples, chosen), metric)
     if not distances.any():
         return 1.0  # all rows are the same, and every bandwidth gives a score of 1
@@ -64,7 +64,7 @@ def _take(samples: Similarity, indices: Array) -> Array:
     return cast(x if is_sparse(x) else to_numpy(x), "float64")
 
 
-def _unlike(samples: Similarity, one: Array, candidates: Array) -> Array:
+def unlike_rows(samples: Similarity, one: Array, candidates: Array) -> Array:
     """Some rows that differ from this one, for data that is nearly all copies of it."""
     unlike = []
     for part in slices(len(candidates), SUBSAMPLE):

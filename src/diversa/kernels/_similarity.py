@@ -283,6 +283,10 @@ class Product(Similarity):
     def threaded(self) -> bool:
         return all(part.threaded for part in self._parts)
 
+    def check_rows(self) -> None:
+        for part in self._parts:
+            part.check_rows()
+
     def storage_noise(self, size: int, largest: float) -> float:
         return sum(part.storage_noise(size, largest) for part in self._parts)
 

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from diversa._core import _checks
-from diversa._core._arrays import Array, Precision, densify, on_device
-from diversa._core._errors import InputError, Message, RowError
+from diversa._core._arrays import Array, Precision, on_device
+from diversa._core._errors import RowError
 from diversa._core._workers import Workers
 from diversa.kernels._base import Kernel
-from diversa.kernels._distance import bandwidth_rows
+from diversa.kernels._distance import RBF, SUBSAMPLE, bandwidth_rows, unlike_rows
 from diversa.kernels._resolve import similarity_of
 from diversa.kernels._similarity import Block
 from diversa.spectral._choice import EXACT_SIDE, Request, sampled, solve
 from diversa.spectral._result import Spectrum
 from diversa.spectral.sampled._solver import FEWEST_ROWS
-from diversa.spectral.sampled._source import Batch, Source, among
+from diversa.spectral.sampled._source import FETCHING, Batch, Source, among, joined
 
 
 def parts_spectrum(
@@ -56,12 +56,18 @@ def _settled(kernel: Kernel, source: Source, present: Array) -> Kernel:
     """With the bandwidth or the alphabet that it would find on all the rows."""
     chosen = bandwidth_rows(present)
     rows = source.rows(chosen)
-    if kernel.json_options().get("bandwidth", 1) is None and not np.ptp(densify(rows), 0).any():
-        raise InputError(
-            "nearly all the rows are the same, so a sample of them gives no bandwidth. "
-            + Message("Pass one, as in dv.kernels.RBF(2.5).", "Pass --bandwidth.")
-        )
+    if "bandwidth" in kernel.json_options() and not len(_unlike(rows[:1], rows, 0)):
+        find = partial(_unlike, rows[:1])
+        found = source.workers.run(FETCHING, find, source.parts, source.bounds[:-1])
+        chosen = np.append(chosen[0], np.intersect1d(np.concatenate(found), present)[:SUBSAMPLE])
+        rows = source.rows(chosen)
     return similarity_of(kernel, rows, source.weights[chosen]).kernel
+
+
+def _unlike(one: Batch, part: Batch, first: int) -> Array:
+    """Some of a part's rows that differ from this one, for data that is nearly all copies of it."""
+    both = similarity_of(RBF(1), joined([one, part]), None)
+    return first - 1 + unlike_rows(both, np.arange(1), np.arange(both.n))
 
 
 def _compared(kernel: Kernel, device: str | None, rows: Batch, precision: Precision) -> Block:

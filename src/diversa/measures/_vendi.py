@@ -23,7 +23,7 @@ from diversa.measures._shards import checkpointed, summed
 from diversa.spectral._accumulator import state_spectrum
 from diversa.spectral._choice import FALLBACK_SIDE, LANCZOS_SIDE, Request, solve, truncated
 from diversa.spectral._result import Spectrum, is_estimate, warn_of_estimate
-from diversa.spectral.sampled._source import part_size
+from diversa.spectral.sampled._source import PART_ROWS
 
 # Rows that take two passes are parsed only once, if they take no more than this.
 _KEPT_BYTES = 2**28
@@ -128,7 +128,7 @@ def _in_parts(
     workers = Workers(_memory.spare() - _SOLVER_BYTES, threaded=device is None)
     parts, sizes, weights = [], [], []
     for values, own, _ in batches:
-        for run in slices(values.shape[0], part_size(math.prod(values.shape[1:]))):
+        for run in slices(values.shape[0], PART_ROWS):
             # A copy, since each view of a memory map would keep a file open.
             parts.append(workers.hold(values[run].copy()))
             sizes.append(run.stop - run.start)

@@ -115,6 +115,7 @@ def solve(
         if similarity.kernel.approximates:
             method, scores = _run_fourier(similarity, request)
         elif (method := _choose(similarity, request, only_qs)) == "sampled":
+            similarity.check_rows()  # or a bad one would be counted among the drawn rows
             found = sampled(Source.of(similarity), similarity.kernel, similarity.ceiling, request)
             return replace(found, _like=like)
         else:

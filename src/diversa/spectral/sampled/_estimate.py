@@ -28,8 +28,9 @@ _FIRMLY, _LOOSELY = 300, 5
 # matrices that docs/evidence/benchmarks.md names.
 _SMOOTHNESS, _SMOOTHNESS_RANGE = (0.01, 0.03, 0.1), (1e-3, 1.0)
 _CONTINUATION_RANGE, _EXCESS_RANGE, _SHIFT_RANGE = (0.65, 1.35), (0.5, 1.5), (0.7, 1.4)
-# For the grids, the round-off and what the ranges miss.
-_LEAST_MARGIN = 0.005
+# The chance in the landmarks, over the root of their number. At order 1 it cancels to first order,
+# since every row has the same length, and at higher ones the surveyed rows overrule it.
+_CHANCE, _CHANCE_PER_ORDER = 0.25, 2.5
 
 
 def check_order(q: float) -> None:
@@ -70,6 +71,7 @@ class Estimate:
     jackknife: list[Histogram]
     #: For each source of bias, the spectra at the ends of its range.
     biases: list[list[Histogram]]
+    landmarks: int
     exact: ClassVar[bool] = False
 
     @classmethod
@@ -98,15 +100,16 @@ class Estimate:
             fit.with_other_bottoms(central),
         ]
         jackknife = [fit.histogram(fit.means(groups != i), best) for i in range(_GROUPS)]
-        return cls(means.top[: fit.found], central, jackknife, biases)
+        return cls(means.top[: fit.found], central, jackknife, biases, len(design.landmarks))
 
     def at(self, q: float) -> Score:
         check_order(q)
         value = self.central.log_score(q)
         variance = (_GROUPS - 1) * np.var([one.log_score(q) for one in self.jackknife])
         moves = [[0, *(end.log_score(q) - value for end in ends)] for ends in self.biases]
+        chance = (_CHANCE + _CHANCE_PER_ORDER * max(1 - q, 0)) / math.sqrt(self.landmarks)
         down, up = (
-            math.hypot(_STUDENT * math.sqrt(variance), _LEAST_MARGIN, *map(furthest, moves))
+            math.hypot(_STUDENT * math.sqrt(variance), chance, *map(furthest, moves))
             for furthest in (min, max)
         )
         return Score(math.exp(value), math.exp(value - down), math.exp(value + up), False)

@@ -29,7 +29,8 @@ Batch: TypeAlias = Any
 Compare: TypeAlias = Callable[[Batch, Precision], Block]
 
 FETCHING = "Fetching rows"
-_MOST_ROWS, _MOST_ENTRIES = 2**14, 2**23
+#: The rows of a part, where there is a choice. Fewer would be outnumbered by the drawn rows.
+PART_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +48,7 @@ class Source:
     @classmethod
     def of(cls, similarity: Similarity) -> "Source":
         """A batch is then the numbers of its rows."""
-        n = similarity.n
-        parts = np.array_split(
-            np.arange(n), math.ceil(n / part_size(similarity.row_entries) / 2) * 2
-        )
+        parts = np.array_split(np.arange(similarity.n), math.ceil(similarity.n / PART_ROWS))
         return cls(
             Workers(math.inf, threaded=similarity.threaded),
             parts,
@@ -78,11 +76,6 @@ class Source:
     def rows(self, rows: Array) -> Batch:
         """The same for one list, in this process."""
         return self.workers.run(FETCHING, joined, [self.fetch([rows])])[0]
-
-
-def part_size(row_entries: int) -> int:
-    """The rows to prepare at a time. Too few would be outnumbered by those they are compared to."""
-    return min(max(_MOST_ENTRIES // row_entries, _MOST_ROWS // 4), _MOST_ROWS)
 
 
 def among(similarity: Similarity, rows: Array, precision: Precision) -> Block:

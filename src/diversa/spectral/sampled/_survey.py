@@ -13,6 +13,7 @@ import numpy as np
 
 from diversa._core._arrays import (
     Array,
+    as_type_of,
     cast,
     is_tensor,
     move_like,
@@ -22,12 +23,13 @@ from diversa._core._arrays import (
     take,
     to_numpy,
 )
+from diversa.kernels._similarity import Block
 from diversa.spectral.sampled._design import Design, Rings
 from diversa.spectral.sampled._source import FETCHING, Batch, Compare, Source, joined, rows_of
 
 _FEATURES = 128
 # The similarities of so many pairs of a probe and a row are held at a time, in tiles of these rows.
-_PAIRS, _TILE = 2**24, 512
+_PAIRS, _TILE = 2**23, 512
 # Similarities are ranked with this much noise, so that a probe takes random ones among copies.
 _JITTER = 1e-3
 
@@ -93,8 +95,7 @@ class _Anchors(NamedTuple):
         return features, xp.stack(controls, axis=1)
 
     def moved_like(self, like: Array) -> "_Anchors":
-        basis = namespace(like).astype(move_like(self.basis, like), like.dtype)
-        return _Anchors(basis, move_like(self.eigenvalues, like))
+        return _Anchors(as_type_of(self.basis, like), move_like(self.eigenvalues, like))
 
 
 class _Drawn(NamedTuple):
@@ -138,6 +139,7 @@ def neighborhoods(design: Design, nearest: list[Nearest]) -> tuple[Array, Array]
 def _described(compare: Compare, count: int, weights: Array, rows: Batch) -> _Drawn:
     block, own = compare(rows, "float32"), slice(0, count)
     values, vectors = np.linalg.eigh(to_numpy(block(own, own)).astype(float))
+    # Smaller ones are float32's round-off of the largest.
     top = np.flatnonzero(values > 1e-3)[: -_FEATURES - 1 : -1]
     anchors = _Anchors(vectors[:, top] / np.sqrt(values[top]), values[top] / count)
     similarities = to_numpy(block(slice(count, None), own))
@@ -155,28 +157,32 @@ def _part_sums(
     weights: Array,
 ) -> Sums:
     def of_run(run: slice) -> Sums:
-        block = compare(
-            joined([drawn.rows, rows_of(part, np.arange(run.start, run.stop))]), "float32"
-        )
-        p, count = weights[run], len(drawn.anchors.basis)
-        start, closeness, sums = count + len(drawn.features), [], [0, 0, 0, 0]
-        like = block(slice(0, 1), slice(0, 1))
-        xp, moved, own = namespace(like), drawn.anchors.moved_like(like), move_like(p, like)
-        for tile in slices(len(p), _TILE):
-            rows, w = slice(start + tile.start, start + tile.stop), take(own, tile)
-            features, controls = moved.describe(block(rows, slice(0, count)), w)
-            similarities, light = block(slice(count, start), rows), xp.astype(w, like.dtype)
-            weighted = features * light[:, None]
-            closeness.append(xp.abs(similarities[:probes, :]))
-            products = similarities @ weighted
-            similarities *= similarities
-            terms = w @ controls, features.T @ weighted, similarities @ light, products
-            sums = [total + cast(term, "float64") for total, term in zip(sums, terms, strict=True)]
-        nearest = _nearest(xp.concat(closeness, axis=1), rings, first + run.start, p)
-        return Sums(*map(to_numpy, sums), nearest)  # type: ignore[call-arg]
+        rows = joined([drawn.rows, rows_of(part, np.arange(run.start, run.stop))])
+        sums, closeness = _compared(compare(rows, "float32"), drawn, probes, weights[run])
+        return Sums(*sums, _nearest(closeness, rings, first + run.start, weights[run]))  # type: ignore[call-arg]
 
-    runs = slices(len(weights), max(_PAIRS // probes, 8 * _TILE))
-    return reduce(partial(_merged, rings), map(of_run, runs))
+    return reduce(partial(_merged, rings), map(of_run, slices(len(weights), _PAIRS // probes)))
+
+
+def _compared(
+    block: Block, drawn: _Drawn, probes: int, weights: Array
+) -> tuple[list[Array], Array]:
+    """The sums over the rows that follow the drawn ones, and their closeness to each probe."""
+    count = len(drawn.anchors.basis)
+    start, like = count + len(drawn.features), block(slice(0, 1), slice(0, 1))
+    xp, anchors, weights = namespace(like), drawn.anchors.moved_like(like), move_like(weights, like)
+    sums, closeness = [0, 0, 0, 0], []
+    for tile in slices(weights.shape[0], _TILE):
+        rows, p = slice(start + tile.start, start + tile.stop), take(weights, tile)
+        features, controls = anchors.describe(block(rows, slice(0, count)), p)
+        similarities, narrow = block(slice(count, start), rows), xp.astype(p, like.dtype)
+        closeness.append(xp.abs(similarities[:probes, :]))
+        weighted = features * narrow[:, None]
+        products = similarities @ weighted
+        similarities *= similarities
+        terms = p @ controls, features.T @ weighted, similarities @ narrow, products
+        sums = [total + cast(term, "float64") for total, term in zip(sums, terms, strict=True)]
+    return list(map(to_numpy, sums)), xp.concat(closeness, axis=1)
 
 
 def _nearest(closeness: Array, rings: Rings, first: int, weights: Array) -> list[Nearest]:

@@ -8,6 +8,7 @@ probe's neighbourhood and the landmarks stand in for all the other rows.
 import math
 from functools import partial
 from itertools import pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from diversa._core._arrays import (
     EPSILON,
     Array,
     Precision,
+    as_type_of,
     cast,
     move_like,
     namespace,
@@ -28,16 +30,17 @@ from diversa.spectral._scores import check_semidefinite
 from diversa.spectral.sampled._design import NEGLIGIBLE, Design
 from diversa.spectral.sampled._source import Batch, Compare, Source, joined
 
-# The probes of one task, and those that go through the products together.
-_TASK, _BATCH = 64, 8
+# The probes of one task, and those that go through the products together. The first batch of each
+# task also gives the trend.
+_TASK, _BATCH = 32, 8
 # Eigenvalues within this of each other, in their logarithm, are damped alike.
 _BAND = 0.2
 
 
 class Grid(NamedTuple):
-    #: The values of t.
+    #: The values of t. They are e^2 apart, since the variance is a smooth function of ln t.
     noises: Array
-    #: Those for the landmarks, which stop where round-off would rule.
+    #: Those for the landmarks. They are twice as dense, and stop where round-off would rule.
     far: Array
     #: For each t, its place in ``far``, or else the first.
     own: Array
@@ -47,6 +50,7 @@ class Grid(NamedTuple):
     @classmethod
     def of(cls, weights: Array, precision: Precision, epsilon: float) -> "Grid":
         typical = float(np.median(weights[weights > 0]))
+        # A row unlike all others has its weight as an eigenvalue, and low orders need far less.
         lowest = max(typical * (1e-3 if precision == "float32" else 1e-7), 1e-18)
         noises = np.exp(np.arange(2, math.log(lowest) - 2, -1.0))[::-1]
         far = noises[noises >= min(max(12 * EPSILON[precision], 1e-11, epsilon / 8), 1e-3)]
@@ -86,7 +90,7 @@ def variances(
     stands_for = np.maximum(weights[design.landmarks], design.floor)
     decompose = partial(_decomposed, source.compare, precision, source.epsilon, grid, stands_for)
     (landmarks,) = workers.keep("Finding eigenvalues", decompose, [rows])
-    (left_out,) = workers.run("Finding eigenvalues", _left_out, [landmarks])
+    (left_out,) = workers.run("Finding eigenvalues", attrgetter("left_out"), [landmarks])
     places = np.searchsorted(design.landmarks, taken).clip(max=len(design.landmarks) - 1)
     places[design.landmarks[places] != taken] = -1
     own = weights[taken[:, 1:]]
@@ -99,10 +103,6 @@ def variances(
         [own[task] for task in tasks],
     )
     return _together(parts), left_out
-
-
-def _left_out(landmarks: _Landmarks) -> Array:
-    return landmarks.left_out
 
 
 def _together(parts: list[Variances]) -> Variances:
@@ -119,7 +119,7 @@ def _decomposed(
     rows: Batch,
 ) -> _Landmarks:
     matrix = compare(rows, precision)(slice(None), slice(None))
-    roots = _like(np.sqrt(weights), matrix)
+    roots = as_type_of(np.sqrt(weights), matrix)
     matrix *= roots[:, None]
     matrix *= roots
     values, basis = _eigh(matrix)
@@ -130,8 +130,8 @@ def _decomposed(
     values = np.maximum(values, 0)
     lifted = values + grid.far[0]
     basis *= roots[:, None]
-    basis *= _like(lifted**-0.5, basis)
-    exact = _like(lifted / (values + grid.far[:, None]), basis)
+    basis *= as_type_of(lifted**-0.5, basis)
+    exact = as_type_of(lifted / (values + grid.far[:, None]), basis)
     inverses = to_numpy(exact @ (basis * basis).T)
     left_out = np.clip(1 / inverses - grid.far[:, None] / weights, 0, 1)
     starts, sizes = runs_of(np.floor(np.log(lifted) / _BAND))
@@ -146,10 +146,6 @@ def _eigh(matrix: Array) -> tuple[Array, Array]:
     from scipy.linalg import eigh  # NumPy's always works in float64
 
     return eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")  # type: ignore[no-any-return]
-
-
-def _like(values: Array, like: Array) -> Array:
-    return namespace(like).astype(move_like(values, like), like.dtype)
 
 
 def _of_probes(
@@ -187,12 +183,13 @@ class _GivenLandmarks:
         # A landmark inside a neighbourhood is taken back out by a Schur complement.
         inside = -np.sort(-places)[:, : max((places >= 0).sum(axis=1).max(), 1)]
         rows = xp.reshape(take(basis, inside.clip(min=0).ravel()), (*inside.shape, -1))
-        rows = rows * _like(inside[:, :, None] >= 0, rows)
+        rows = rows * as_type_of(inside[:, :, None] >= 0, rows)
         z = xp.concat([xp.reshape(far @ basis, (count, size, -1)), rows], axis=1)
+        # Summed by band, so that one product serves every t.
         side, ends = z.shape[1], landmarks.bands.tolist()
         bands = [z[:, :, start:stop] for start, stop in pairwise(ends)]
         products = xp.stack([xp.reshape(band @ band.mT, (count, -1)) for band in bands], axis=1)
-        explained = xp.reshape(_like(landmarks.damping, z) @ products, (count, -1, side, side))
+        explained = xp.reshape(as_type_of(landmarks.damping, z) @ products, (count, -1, side, side))
         explained = cast(explained, "float64")
         padding = move_like((inside < 0)[:, None, None, :] * np.eye(inside.shape[1]), z)
         across = explained[..., size:, :size]
@@ -207,7 +204,9 @@ class _GivenLandmarks:
         xp, landmarks = namespace(errors), self._landmarks
         inside = -(take(self._back, own, axis=1) @ errors[..., None])[..., 0]
         combined = xp.astype(xp.concat([errors, inside], axis=2), self._z.dtype) @ self._z
-        combined *= _like(np.repeat(landmarks.damping[own], np.diff(landmarks.bands), 1), combined)
+        combined *= as_type_of(
+            np.repeat(landmarks.damping[own], np.diff(landmarks.bands), 1), combined
+        )
         parts = xp.reshape(combined, (-1, combined.shape[2])) @ landmarks.basis.T
         return xp.sum(xp.reshape(cast(parts, "float64"), combined.shape) ** 2, axis=0)
 

@@ -31,7 +31,7 @@ class Matrix(NamedTuple):
 
 
 def _kept(name: str) -> Path:
-    """True scores and embeddings take half an hour, so they are kept between runs."""
+    """True scores and embeddings take over an hour, so they are kept between runs."""
     folder = Path(tempfile.gettempdir(), "diversa-matrices")
     folder.mkdir(exist_ok=True)
     return folder / name
@@ -148,10 +148,11 @@ MATRICES: dict[str, Callable[[], Matrix]] = {
 
 
 def true_scores(name: str, matrix: Matrix) -> dict[float, float]:
-    """By order. They are exact, or from Lanczos and within 0.5%."""
+    """By order. They are exact, or from Lanczos: within 0.5%, and for large matrices 1%."""
     path = _kept(f"{name}.json")
     if not path.exists():
         options = {"kernel": matrix.kernel, "weights": matrix.weights, "qs": matrix.orders}
-        score = matrix.exact or dv.spectrum(matrix.samples, rtol=0.005, **options).vendi
+        rtol = 0.005 if len(matrix.samples) < 100_000 else 0.01
+        score = matrix.exact or dv.spectrum(matrix.samples, rtol=rtol, **options).vendi
         path.write_text(json.dumps([score(q) for q in matrix.orders]))
     return dict(zip(matrix.orders, json.loads(path.read_text()), strict=True))

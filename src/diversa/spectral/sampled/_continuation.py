@@ -18,13 +18,18 @@ _POLE_STEP = 0.25
 
 
 def shrinkage(
-    grid: Grid, found: Variances, left_out: Array, weights: Array, floor: float, smoothness: float
+    grid: Grid,
+    found: Variances,
+    left_out: Array,
+    weights: Array,
+    stands_for: Array,
+    smoothness: float,
 ) -> Array:
     """By t, the variance that all rows leave over that which the landmarks leave.
 
     ``weights`` are the landmarks' own. The more ``smoothness``, the less the fit follows the data.
     """
-    stands_for, ratios = np.maximum(weights, floor), []
+    ratios = []
     for t, own, trend, reliance in zip(
         grid.noises, grid.own, found.trend, found.reliance, strict=True
     ):

@@ -6,7 +6,7 @@ or more rows each, and the *landmarks* count for all the rest.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ from diversa._core._arrays import Array
 
 _THINNING = 4
 _MOST_LANDMARKS = 8192
+# The means over a smaller share of the weight are lost in round-off.
+_LEAST_SHARE = 1e-3
 #: A row stands for at least this weight, which shows in no score, so that noise stays finite.
 NEGLIGIBLE = 1e-40
 
@@ -68,8 +70,8 @@ class Design:
     rings: Rings
     #: In ascending order. Each is left at every level.
     landmarks: Array
-    #: The weight that a landmark stands for, unless its own is more.
-    floor: float
+    #: The weight that each stands for. That of a heavy row is its own.
+    stands_for: Array
     anchors: Array
     surveyed: Array
     probes: Array
@@ -88,7 +90,35 @@ class Design:
         floor = max(weights[weights < floor].sum() / light, NEGLIGIBLE)
         drawn = rng.choice(n, effort.anchors + effort.surveyed, p=weights)
         anchors, surveyed = np.split(drawn, [effort.anchors])
-        return cls(rings, landmarks, floor, anchors, surveyed, surveyed[: effort.probes])
+        stands_for = np.maximum(weights[landmarks], floor)
+        return cls(rings, landmarks, stands_for, anchors, surveyed, surveyed[: effort.probes])
+
+    def balanced(self, weights: Array, controls: Array, means: Array) -> "Design":
+        """With the light landmarks reweighted, so that all give these means of their controls."""
+        own = weights[self.landmarks]
+        is_light = own < self.stands_for
+        share = self.stands_for[is_light].sum()
+        if share < _LEAST_SHARE:
+            return self
+        rest = (means - own[~is_light] @ controls[~is_light]) / share
+        moved = np.maximum(share * calibrated(is_light, controls, rest), self.stands_for / 2)
+        return replace(self, stands_for=np.where(is_light, np.maximum(moved, own), own))
+
+
+def calibrated(is_kept: Array, controls: Array, means: Array) -> Array:
+    """The weights nearest to equal ones under which the kept rows' controls have these means."""
+    kept, limit = controls[is_kept], 4 / math.sqrt(is_kept.sum())
+    centre, spread = kept.mean(axis=0), kept.std(axis=0)
+    # A mean that is over four standard errors off has a tail that these rows lack.
+    is_sound = np.abs(means - centre) < limit * spread
+    scores = (kept - centre)[:, is_sound] / spread[is_sound]
+    gaps = (means - centre)[is_sound] / spread[is_sound]
+    # The ridge keeps controls that nearly repeat each other from making large weights.
+    gram = scores.T @ scores + 1e-3 * len(kept) * np.eye(len(gaps))
+    changes = scores @ np.linalg.solve(gram, gaps)
+    weights = np.zeros(len(controls))
+    weights[is_kept] = 1 / len(kept) + changes - changes.mean()
+    return weights
 
 
 def _floors(weights: Array, counts: list[float]) -> list[float]:

@@ -10,7 +10,7 @@ from diversa._core._arrays import Array
 from diversa._core._errors import InputError
 from diversa.spectral._scores import Score, effective_number
 from diversa.spectral.sampled._continuation import shrinkage
-from diversa.spectral.sampled._design import Design
+from diversa.spectral.sampled._design import Design, calibrated
 from diversa.spectral.sampled._survey import Survey
 from diversa.spectral.sampled._variances import Grid, Variances
 
@@ -80,7 +80,7 @@ class Estimate:
 
         def continued(smoothness: float) -> Array:
             own = weights[design.landmarks]
-            return shrinkage(grid, variances, left_out, own, design.floor, smoothness)
+            return shrinkage(grid, variances, left_out, own, design.stands_for, smoothness)
 
         fit, groups = _Fit(findings), np.arange(len(design.surveyed)) % _GROUPS
         ratio, means = np.mean(list(map(continued, _SMOOTHNESS)), axis=0), fit.means(groups >= 0)
@@ -142,15 +142,15 @@ class _Fit:
         # What the features leave of a row's squared similarities says how rare the rest of it is.
         rest = sums.density - features**2 @ self._ritz - 2 * np.vecdot(features, self._residuals)
         rest = np.maximum(rest / unseen, weights[design.surveyed] * unseen)
-        self._controls = np.column_stack(
-            [survey.controls, sums.density, np.log(sums.density), unseen * np.log(rest)]
-        )
+        density, crowding = np.log(sums.density), np.log(sums.crowding)
+        exact = sums.density, density, unseen * np.log(rest), crowding, unseen * crowding
+        self._controls = np.column_stack([survey.controls, *exact])
 
     def means(self, is_kept: Array, shift: float = 1) -> _Means:
         """From these of the surveyed rows, which stand for all, as the probes do for them."""
         sums, count = self._survey.sums, len(self._own)
-        surveyed = _calibrated(is_kept, self._survey.controls, sums.controls)
-        probes = _calibrated(is_kept[:count], self._controls[:count], surveyed @ self._controls)
+        surveyed = calibrated(is_kept, self._survey.controls, sums.controls)
+        probes = calibrated(is_kept[:count], self._controls[:count], surveyed @ self._controls)
         # A step of Lanczos from each Ritz vector, with its sums taken over the surveyed rows.
         coupling = np.maximum(surveyed @ (self._features * self._residuals), 1e-300)
         other = surveyed @ self._residuals**2 / coupling
@@ -204,19 +204,3 @@ class _Fit:
             Histogram(masses * ~is_under, values),
             Histogram(masses, np.where(is_under, np.minimum(values, each), values)),
         ]
-
-
-def _calibrated(is_kept: Array, controls: Array, means: Array) -> Array:
-    """The weights nearest to equal ones under which the kept rows' controls have these means."""
-    kept, limit = controls[is_kept], 4 / math.sqrt(is_kept.sum())
-    centre, spread = kept.mean(axis=0), kept.std(axis=0)
-    # A mean that is over four standard errors off has a tail that these rows lack.
-    is_sound = np.abs(means - centre) < limit * spread
-    scores = (kept - centre)[:, is_sound] / spread[is_sound]
-    gaps = (means - centre)[is_sound] / spread[is_sound]
-    # The ridge keeps controls that nearly repeat each other from making large weights.
-    gram = scores.T @ scores + 1e-3 * len(kept) * np.eye(len(gaps))
-    changes = scores @ np.linalg.solve(gram, gaps)
-    weights = np.zeros(len(controls))
-    weights[is_kept] = 1 / len(kept) + changes - changes.mean()
-    return weights

@@ -44,7 +44,7 @@ def _findings(
     source: Source, effort: Effort, precision: Precision, rng: "np.random.Generator"
 ) -> Findings:
     design = Design.drawn(source.weights, effort, rng)
-    precision = "float64" if design.floor < _LIGHTEST else precision
+    precision = "float64" if design.stands_for.min() < _LIGHTEST else precision
     _memory.require(
         4 * ITEMSIZE[precision] * len(design.landmarks) ** 2,
         f"the sampled solver with {len(design.landmarks):,} landmarks",
@@ -52,6 +52,7 @@ def _findings(
     )
     grid = Grid.of(source.weights, precision, source.epsilon or 0)
     surveyed = survey(source, design)
+    design = design.balanced(source.weights, surveyed.of_landmarks, surveyed.sums.controls)
     taken, floors = neighborhoods(design, surveyed.sums.nearest)
     found, left_out = variances(source, design, grid, taken, floors, precision)
     return Findings(source.weights, design, surveyed, grid, found, left_out)

@@ -47,9 +47,11 @@ class Sums(NamedTuple):
     controls: Array
     #: Of the features' outer products.
     covariance: Array
-    #: For each surveyed row: of its squared similarities, and of the features times its similarity.
-    density: Array
+    #: For each surveyed row: of the features times its similarity to them; of its squared
+    #: similarities; and of their eighth powers, to which only near-copies add much.
     products: Array
+    density: Array
+    crowding: Array
     nearest: list[Nearest]
 
 
@@ -58,6 +60,8 @@ class Survey(NamedTuple):
     #: Those of the surveyed rows.
     features: Array
     controls: Array
+    #: The control variates of the landmarks.
+    of_landmarks: Array
 
     @property
     def unseen(self) -> tuple[float, Array]:
@@ -104,14 +108,16 @@ class _Drawn(NamedTuple):
     anchors: _Anchors
     #: Those of the surveyed rows.
     features: Array
+    #: Those of the surveyed rows, and then of the landmarks.
     controls: Array
 
 
 def survey(source: Source, design: Design) -> Survey:
     workers, compare, count = source.workers, source.compare, len(design.anchors)
-    (rows,) = source.fetch([np.append(design.anchors, design.surveyed)])
-    describe = partial(_described, compare, count, source.weights[design.surveyed])
-    (drawn,) = workers.keep(FETCHING, describe, [rows])
+    rows, landmarks = source.fetch([np.append(design.anchors, design.surveyed), design.landmarks])
+    weights = source.weights[np.append(design.surveyed, design.landmarks)]
+    describe = partial(_described, compare, count, len(design.surveyed), weights)
+    (drawn,) = workers.keep(FETCHING, describe, [rows], [landmarks])
     ((features, controls),) = workers.run(FETCHING, attrgetter("features", "controls"), [drawn])
     scan = partial(_part_sums, compare, design.rings, len(design.probes))
     sums = workers.reduce(
@@ -123,7 +129,7 @@ def survey(source: Source, design: Design) -> Survey:
         source.bounds[:-1],
         pieces(source.weights, source.bounds),
     )
-    return Survey(sums, features, controls)
+    return Survey(sums, features, *np.split(controls, [len(features)]))
 
 
 def neighborhoods(design: Design, nearest: list[Nearest]) -> tuple[Array, Array]:
@@ -136,15 +142,17 @@ def neighborhoods(design: Design, nearest: list[Nearest]) -> tuple[Array, Array]
     return taken, np.repeat(design.rings.floors, design.rings.sizes)
 
 
-def _described(compare: Compare, count: int, weights: Array, rows: Batch) -> _Drawn:
-    block, own = compare(rows, "float32"), slice(0, count)
+def _described(
+    compare: Compare, count: int, surveyed: int, weights: Array, rows: Batch, landmarks: Batch
+) -> _Drawn:
+    block, own = compare(joined([rows, landmarks]), "float32"), slice(0, count)
     values, vectors = np.linalg.eigh(to_numpy(block(own, own)).astype(float))
     # Smaller ones are float32's round-off of the largest.
     top = np.flatnonzero(values > 1e-3)[: -_FEATURES - 1 : -1]
     anchors = _Anchors(vectors[:, top] / np.sqrt(values[top]), values[top] / count)
     similarities = to_numpy(block(slice(count, None), own))
     features, controls = anchors.moved_like(similarities).describe(similarities, weights)
-    return _Drawn(rows, anchors, features.astype(float), controls)
+    return _Drawn(rows, anchors, features[:surveyed].astype(float), controls)
 
 
 def _part_sums(
@@ -171,16 +179,20 @@ def _compared(
     count = len(drawn.anchors.basis)
     start, like = count + len(drawn.features), block(slice(0, 1), slice(0, 1))
     xp, anchors, weights = namespace(like), drawn.anchors.moved_like(like), move_like(weights, like)
-    sums, closeness = [0, 0, 0, 0], []
+    sums, closeness = [0] * 5, []
     for tile in slices(weights.shape[0], _TILE):
         rows, p = slice(start + tile.start, start + tile.stop), take(weights, tile)
         features, controls = anchors.describe(block(rows, slice(0, count)), p)
         similarities, narrow = block(slice(count, start), rows), xp.astype(p, like.dtype)
         closeness.append(xp.abs(similarities[:probes, :]))
         weighted = features * narrow[:, None]
-        products = similarities @ weighted
+        terms = [p @ controls, features.T @ weighted, similarities @ weighted]
         similarities *= similarities
-        terms = p @ controls, features.T @ weighted, similarities @ narrow, products
+        terms.append(similarities @ narrow)
+        similarities += 1e-6  # or the powers would be subnormal, and slow
+        similarities *= similarities
+        similarities *= similarities
+        terms.append(similarities @ narrow)
         sums = [total + cast(term, "float64") for total, term in zip(sums, terms, strict=True)]
     return list(map(to_numpy, sums)), xp.concat(closeness, axis=1)
 

@@ -87,8 +87,9 @@ def variances(
     """With the variances that the landmarks leave at each other, by t and landmark."""
     workers, weights, tasks = source.workers, source.weights, slices(len(taken), _TASK)
     rows, *batches = source.fetch([design.landmarks, *(taken[task].ravel() for task in tasks)])
-    stands_for = np.maximum(weights[design.landmarks], design.floor)
-    decompose = partial(_decomposed, source.compare, precision, source.epsilon, grid, stands_for)
+    decompose = partial(
+        _decomposed, source.compare, precision, source.epsilon, grid, design.stands_for
+    )
     (landmarks,) = workers.keep("Finding eigenvalues", decompose, [rows])
     (left_out,) = workers.run("Finding eigenvalues", attrgetter("left_out"), [landmarks])
     places = np.searchsorted(design.landmarks, taken).clip(max=len(design.landmarks) - 1)

@@ -101,8 +101,9 @@ class Design:
         if share < _LEAST_SHARE:
             return self
         rest = (means - own[~is_light] @ controls[~is_light]) / share
-        moved = np.maximum(share * calibrated(is_light, controls, rest), self.stands_for / 2)
-        return replace(self, stands_for=np.where(is_light, np.maximum(moved, own), own))
+        moved = np.clip(share * calibrated(is_light, controls, rest) / self.stands_for, 2 / 3, 1.5)
+        moved = np.maximum(self.stands_for * moved / moved[is_light].mean(), own)
+        return replace(self, stands_for=np.where(is_light, moved, own))
 
 
 def calibrated(is_kept: Array, controls: Array, means: Array) -> Array:
@@ -111,9 +112,9 @@ def calibrated(is_kept: Array, controls: Array, means: Array) -> Array:
     centre, spread = kept.mean(axis=0), kept.std(axis=0)
     # A mean that is over four standard errors off has a tail that these rows lack.
     is_sound = np.abs(means - centre) < limit * spread
-    scores = (kept - centre)[:, is_sound] / spread[is_sound]
-    gaps = (means - centre)[is_sound] / spread[is_sound]
-    # The ridge keeps controls that nearly repeat each other from making large weights.
+    scale = spread[is_sound] + 0.03
+    scores, gaps = (kept - centre)[:, is_sound] / scale, (means - centre)[is_sound] / scale
+    # The ridge leaves out controls that hardly vary, or that nearly repeat each other.
     gram = scores.T @ scores + 1e-3 * len(kept) * np.eye(len(gaps))
     changes = scores @ np.linalg.solve(gram, gaps)
     weights = np.zeros(len(controls))

@@ -143,7 +143,13 @@ class _Fit:
         rest = sums.density - features**2 @ self._ritz - 2 * np.vecdot(features, self._residuals)
         rest = np.maximum(rest / unseen, weights[design.surveyed] * unseen)
         density, crowding = np.log(sums.density), np.log(sums.crowding)
-        exact = sums.density, density, unseen * np.log(rest), crowding, unseen * crowding
+        exact = (
+            sums.density / sums.density.mean(),
+            density,
+            unseen * np.log(rest),
+            crowding,
+            unseen * crowding,
+        )
         self._controls = np.column_stack([survey.controls, *exact])
 
     def means(self, is_kept: Array, shift: float = 1) -> _Means:

@@ -79,6 +79,8 @@ class _Anchors(NamedTuple):
     basis: Array
     #: The anchors' own eigenvalue for each feature.
     eigenvalues: Array
+    #: That of a row drawn by weight, on average.
+    weight: float
 
     def describe(self, similarities: Array, weights: Array) -> tuple[Array, Array]:
         """The features and the control variates of rows, from their similarities to the anchors."""
@@ -87,19 +89,22 @@ class _Anchors(NamedTuple):
         squares = cast(features, "float64") ** 2
         residual = xp.clip(1 - xp.sum(squares, axis=1), 1e-12, 1.0)
         density = cast(xp.vecdot(similarities, similarities), "float64") / self.basis.shape[0]
+        # Each is about 1 in size, or less if it matters less.
         controls = [
             residual,
             residual * xp.log(weights + 1e-300),
             residual * xp.log(residual),
             squares @ xp.log(self.eigenvalues),
-            weights,
-            density,
+            weights / self.weight,
+            density / xp.vecdot(self.eigenvalues, self.eigenvalues),
             xp.log(density + weights + 1e-300),
         ]
         return features, xp.stack(controls, axis=1)
 
     def moved_like(self, like: Array) -> "_Anchors":
-        return _Anchors(as_type_of(self.basis, like), move_like(self.eigenvalues, like))
+        return _Anchors(
+            as_type_of(self.basis, like), move_like(self.eigenvalues, like), self.weight
+        )
 
 
 class _Drawn(NamedTuple):
@@ -149,7 +154,8 @@ def _described(
     values, vectors = np.linalg.eigh(to_numpy(block(own, own)).astype(float))
     # Smaller ones are float32's round-off of the largest.
     top = np.flatnonzero(values > 1e-3)[: -_FEATURES - 1 : -1]
-    anchors = _Anchors(vectors[:, top] / np.sqrt(values[top]), values[top] / count)
+    basis = vectors[:, top] / np.sqrt(values[top])
+    anchors = _Anchors(basis, values[top] / count, float(weights[:surveyed].mean()))
     similarities = to_numpy(block(slice(count, None), own))
     features, controls = anchors.moved_like(similarities).describe(similarities, weights)
     return _Drawn(rows, anchors, features[:surveyed].astype(float), controls)

@@ -146,6 +146,9 @@ def test_files_are_sampled_without_being_held_together(digits, tmp_path, monkeyp
     expected = dv.spectrum(digits, kernel="rbf", **QUICK)
     assert (found.method, found.kernel) == ("sampled", expected.kernel)
     assert found.vendi() == pytest.approx(expected.vendi(), rel=1e-3)
+    np.save(tmp_path / "all.npy", digits)
+    assert dv.spectrum(dv.read(tmp_path / "all.npy"), kernel="rbf", rtol=0.2).method == "sampled"
+    (tmp_path / "all.npy").unlink()
     parts[2][7, 0] = np.inf
     np.save(tmp_path / "2.npy", parts[2])
     with pytest.raises(dv.InputError, match=r"2.npy: row 7 \(counting from 0\) holds NaN"):
@@ -184,3 +187,11 @@ def test_files_of_nearly_one_row_get_the_bandwidth_of_an_array(tmp_path):
     x[[7, 9000], 0] = 3, 4
     np.save(tmp_path / "x.npy", x)
     assert dv.spectrum(dv.read(tmp_path / "x.npy"), kernel="rbf", **QUICK).kernel == RBF(2)
+
+
+def test_a_file_too_small_to_sample_is_still_mapped_and_not_copied(digits, tmp_path, monkeypatch):
+    monkeypatch.setattr("diversa.data._reading.CHUNK_BYTES", 2**12)
+    np.save(tmp_path / "x.npy", digits[:100])
+    data = dv.read(tmp_path / "x.npy")
+    dv.spectrum(data, kernel="rbf")
+    assert not data.samples.flags.writeable

@@ -45,8 +45,8 @@ def table_spectrum(
     kernel, numbers = call.kernel, call.stream
     streaming = kernel.as_streaming() if request.method in ("auto", "covariance") else None
     most = _most_held(kernel, request)
-    if numbers is None or (streaming is None and most == math.inf):
-        values, weights = call.values, call.weights
+    if numbers is None or (streaming is None and numbers.has_at_most(most)):
+        values, weights = call.values, call.weights  # a memory map stays one
     else:
         batches, seen = call.batches(), list[Batch]()
         for batch in batches:

@@ -1,5 +1,6 @@
 """The samples that some columns of a table make."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -228,6 +229,13 @@ class Numbers(Samples):
     @property
     def is_held(self) -> bool:
         return self._values is not None
+
+    def has_at_most(self, rows: float) -> bool:
+        """Whether that is known without a pass, as it is for one file of arrays."""
+        shard, size = self.table.first, math.inf
+        if len(self.table.files.paths) == 1 and shard.arrays is not None:
+            size = max(math.prod(array.shape[:1]) for array in shard.arrays.values())
+        return size <= rows
 
     def hold(self, batches: Iterable[Batch]) -> tuple[Array, Array]:
         """The values and any weights of a whole pass. The values stay in memory."""

@@ -88,7 +88,7 @@ def growth() -> None:
 
 
 def rivals() -> None:
-    """beside the truncated score and Fourier features of about the same time, on 250,000 rows"""
+    """beside the truncated score and Fourier features of about the same time"""
     for name in ("pairs of an image and a wine", "patches of images"):
         matrix = MATRICES[name]()
         x, kernel, truth = matrix.samples, matrix.kernel, true_scores(name, matrix)[1]

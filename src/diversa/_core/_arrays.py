@@ -87,6 +87,13 @@ def take(x: Array, rows: Rows, axis: int = 0) -> Array:
     return x[:, within] if axis else x[within, ...]
 
 
+def picked(values: Any, indices: Any) -> Any:
+    """These rows of an array, or these items of a sequence."""
+    if hasattr(values, "shape"):
+        return values[np.asarray(indices, int)]
+    return [values[i] for i in indices]
+
+
 def to_numpy(x: Array) -> Array:
     """A dense NumPy view or copy of ``x``, without gradients."""
     if is_tensor(x):

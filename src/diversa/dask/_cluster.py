@@ -29,7 +29,7 @@ class Cluster(Workers):
 
     def run(self, stage: str, work: Work, *arguments: Iterable[Any]) -> list[Any]:
         futures = [held.value for held in self.keep(stage, work, *arguments)]
-        self._watch(stage, futures)
+        watch(self._client, stage, futures)
         return list(self._client.gather(futures))
 
     def reduce(self, stage: str, work: Work, merge: Work, *arguments: Iterable[Any]) -> Any:
@@ -41,7 +41,7 @@ class Cluster(Workers):
             groups = [level[some] for some in slices(len(level), FAN_IN)]
             level = self.keep(stage, partial(reduce, merge), groups)
             del groups
-        self._watch(stage, [mark.value for mark in marks])
+        watch(self._client, stage, [mark.value for mark in marks])
         return level[0].value.result()
 
     def keep(self, stage: str, work: Work, *arguments: Iterable[Any]) -> list[Held]:
@@ -55,14 +55,6 @@ class Cluster(Workers):
         pieces = list(map(Held, self._client.map(getitem, wholes * count, places)))
         return [pieces[i * len(wholes) :][: len(wholes)] for i in range(count)]
 
-    def _watch(self, stage: str, futures: list[Any]) -> None:
-        from distributed import as_completed
-
-        for done, future in enumerate(as_completed(futures, loop=self._client.loop), 1):  # type: ignore[no-untyped-call]
-            if future.status == "error":
-                return
-            _progress.report(stage, done, len(futures))
-
     def _submitted(self, work: Work, call: Sequence[Any]) -> Any:
         # Dask would look through plain arguments for futures and keys, so it is not shown them.
         plain = [None if is_held(argument) else argument for argument in call]
@@ -70,6 +62,16 @@ class Cluster(Workers):
             i: resolved(x, lambda held: held.value) for i, x in enumerate(call) if is_held(x)
         }
         return self._client.submit(partial(_called, work, plain), futures, pure=False)
+
+
+def watch(client: Any, stage: str, futures: list[Any]) -> None:
+    """Report each as it ends, until one fails."""
+    from distributed import as_completed
+
+    for done, future in enumerate(as_completed(futures, loop=client.loop), 1):  # type: ignore[no-untyped-call]
+        if future.status == "error":
+            return
+        _progress.report(stage, done, len(futures))
 
 
 def _called(work: Work, plain: list[Any], held: dict[int, Any]) -> Any:

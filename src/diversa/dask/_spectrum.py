@@ -17,7 +17,7 @@ from diversa._core._arrays import on_device, precision_of, slices
 from diversa._core._errors import InputError, needing
 from diversa._core._workers import Work
 from diversa.dask import _pairs
-from diversa.dask._cluster import FAN_IN, INSTALL, check_readable, connected, delayed
+from diversa.dask._cluster import FAN_IN, INSTALL, check_readable, connected, delayed, watch
 from diversa.dask._numbers import Layout, Split, holds_items, numbers_of, of_files, split
 from diversa.data._reading import AmbiguousInput, Options, Reading, name_of
 from diversa.data.dataset._binding import bind, opened_for, options_for
@@ -266,13 +266,9 @@ def _computed(leaves: list[Any], client: Any, *, watched: bool = False) -> _Sum:
 
 
 def _watch(root: Any, leaves: list[Any], client: Any) -> Any:
-    from distributed import as_completed
-
     # A future of the leaf itself would keep its matrix in memory to the end.
     whole, *marks = client.compute([root, *(delayed(bool)(leaf) for leaf in leaves)])
-    for done, mark in enumerate(as_completed(marks, loop=client.loop), 1):  # type: ignore[no-untyped-call]
-        mark.result()
-        _progress.report(f"Reading {len(leaves):,} shards", done, len(leaves))
+    watch(client, f"Reading {len(leaves):,} shards", marks)
     return whole.result()
 
 

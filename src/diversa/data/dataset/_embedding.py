@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from diversa._core import _checks
-from diversa._core._arrays import Array, densify
+from diversa._core._arrays import Array, densify, picked
 from diversa._core._errors import InputError, Message, argument
 from diversa.data._files import Files
 from diversa.data._reading import Options, listing
 from diversa.data.dataset._items import Items, filled_items, gather
 from diversa.data.dataset._originals import items_of
 from diversa.data.dataset._per_row import joined, matched
-from diversa.data.dataset._samples import Numbers, Samples, picked
+from diversa.data.dataset._samples import Numbers, Samples
 from diversa.data.meaning._item_columns import Choice
 from diversa.data.tables._conversations import ROLES
 from diversa.data.tables._table import Table

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from diversa._core._arrays import Array, first_true
+from diversa._core._arrays import Array, first_true, picked
 from diversa._core._errors import InputError, RowError
 from diversa.data import _cells
 from diversa.data._files import Files
 from diversa.data._locations import concealed
 from diversa.data._names import role
 from diversa.data._reading import Options, listing
-from diversa.data.dataset._samples import Numbers, Samples, picked
+from diversa.data.dataset._samples import Numbers, Samples
 from diversa.data.meaning._items import choice_of, items_in, open_table
 from diversa.data.tables._keys import (
     Join,

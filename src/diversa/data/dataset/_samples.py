@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from diversa._core import _memory
-from diversa._core._arrays import Array, concatenated, densify, is_sparse
+from diversa._core._arrays import Array, concatenated, densify, is_sparse, picked
 from diversa._core._errors import InputError, message
 from diversa._core._spool import Picked
 from diversa.data._reading import Options, Reading, Use, listing, naming, reading_notes
@@ -300,12 +300,6 @@ class Numbers(Samples):
         return super().notes() + (
             preprocessing_notes(self.embedding, size) if self.embedding else []
         )
-
-
-def picked(values: Any, indices: Any) -> Any:
-    if hasattr(values, "shape"):
-        return values[np.asarray(indices, int)]
-    return [values[i] for i in indices]
 
 
 def facts_of(readings: Sequence[Reading], kind: Kind) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diversa._core._arrays import Array
+from diversa._core._arrays import Array, picked
 from diversa._core._errors import InputError, message
 from diversa.data import _cells
 from diversa.data._files import Files
@@ -17,7 +17,7 @@ from diversa.data._reading import AmbiguousInput, NoRows, Options, name_of, nami
 from diversa.data.dataset import _embedding
 from diversa.data.dataset._abundances import Abundances
 from diversa.data.dataset._items import Gathered, Items, filled_items, gather
-from diversa.data.dataset._samples import Numbers, Samples, Taken, picked
+from diversa.data.dataset._samples import Numbers, Samples, Taken
 from diversa.data.formats._content import Arrays
 from diversa.data.meaning._item_columns import Choice
 from diversa.data.meaning._items import choice_of, open_table

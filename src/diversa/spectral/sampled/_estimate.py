@@ -96,7 +96,7 @@ class Estimate:
             *([fit.histogram(means, end) for end in ends] for ends in others),
             [fit.histogram(fit.means(groups >= 0, shift), best) for shift in _SHIFT_RANGE],
             [fit.histogram(means._replace(missed=0), best)],
-            fit.with_hidden_clusters(means, best),
+            fit.with_hidden_clusters(central, means, best),
             fit.with_other_bottoms(central),
         ]
         jackknife = [fit.histogram(fit.means(groups != i), best) for i in range(_GROUPS)]
@@ -191,9 +191,11 @@ class _Fit:
         masses = nnls(equations(values), wanted, maxiter=100 * len(values))[0]
         return Histogram(np.append(top, masses[masses > 0]), np.append(top, values[masses > 0]))
 
-    def with_hidden_clusters(self, means: _Means, variances: Array) -> list[Histogram]:
+    def with_hidden_clusters(
+        self, central: Histogram, means: _Means, variances: Array
+    ) -> list[Histogram]:
         """A small one may have escaped the surveyed rows, and a larger one the anchors."""
-        masses, values = self.histogram(means, variances)
+        masses, values = central
         small = 2 / len(self._features)
         ends = [Histogram(np.append(masses, small), np.append(values, small))]
         if not self.found:

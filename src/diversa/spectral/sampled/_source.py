@@ -16,6 +16,7 @@ from diversa._core._arrays import (
     Rows,
     concatenated,
     densify,
+    picked,
     pieces,
     to_numpy,
     trusted,
@@ -69,7 +70,7 @@ class Source:
         distinct, places = zip(*(np.unique(r, return_inverse=True) for r in requests), strict=True)
         by_part = zip(*(pieces(r, np.searchsorted(r, self.bounds)) for r in distinct), strict=True)
         dealt = self.workers.deal(
-            FETCHING, _picked, len(requests), self.parts, self.bounds[:-1], by_part
+            FETCHING, _dealt, len(requests), self.parts, self.bounds[:-1], by_part
         )
         return self.workers.keep(FETCHING, _ordered, dealt, places)
 
@@ -96,13 +97,9 @@ def joined(batches: Sequence[Batch]) -> Batch:
     return list(chain.from_iterable(batches))
 
 
-def rows_of(batch: Batch, rows: Array) -> Batch:
-    return batch[rows] if hasattr(batch, "shape") else [batch[row] for row in rows.tolist()]
-
-
-def _picked(part: Batch, first: int, requests: Sequence[Array]) -> list[Batch]:
-    return [rows_of(part, rows - first) for rows in requests]
+def _dealt(part: Batch, first: int, requests: Sequence[Array]) -> list[Batch]:
+    return [picked(part, rows - first) for rows in requests]
 
 
 def _ordered(batches: list[Batch], places: Array) -> Batch:
-    return rows_of(joined(batches), places)
+    return picked(joined(batches), places)

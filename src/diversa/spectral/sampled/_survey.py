@@ -18,6 +18,7 @@ from diversa._core._arrays import (
     is_tensor,
     move_like,
     namespace,
+    picked,
     pieces,
     slices,
     take,
@@ -25,7 +26,7 @@ from diversa._core._arrays import (
 )
 from diversa.kernels._similarity import Block
 from diversa.spectral.sampled._design import Design, Rings
-from diversa.spectral.sampled._source import FETCHING, Batch, Compare, Source, joined, rows_of
+from diversa.spectral.sampled._source import FETCHING, Batch, Compare, Source, joined
 
 _FEATURES = 128
 # The similarities of so many pairs of a probe and a row are held at a time, in tiles of these rows.
@@ -171,7 +172,7 @@ def _part_sums(
     weights: Array,
 ) -> Sums:
     def of_run(run: slice) -> Sums:
-        rows = joined([drawn.rows, rows_of(part, np.arange(run.start, run.stop))])
+        rows = joined([drawn.rows, picked(part, np.arange(run.start, run.stop))])
         sums, closeness = _compared(compare(rows, "float32"), drawn, probes, weights[run])
         return Sums(*sums, _nearest(closeness, rings, first + run.start, weights[run]))  # type: ignore[call-arg]
 

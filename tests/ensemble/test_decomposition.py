@@ -109,8 +109,8 @@ def test_the_tight_form_matches_high_precision(gap):
 def test_blocks_and_containers_change_nothing(draw, monkeypatch, loss, form):
     c = draw(loss, 3, m=4, n=300)
     whole = ensemble.decompose(c.p, c.y, loss=loss, weights=c.w)
-    for task in ("Task", "Votes"):
-        monkeypatch.setattr(f"diversa.ensemble.inputs._task.{task}.cells", 1)
+    for task in ("_task.Task", "_votes.Votes"):
+        monkeypatch.setattr(f"diversa.ensemble.inputs.{task}.cells", 1)
     parts = ensemble.decompose(form(c.p), torch.tensor(c.y), loss=loss, weights=torch.tensor(c.w))
     assert numbers(parts) == pytest.approx(numbers(whole))
 

@@ -32,7 +32,7 @@ def test_no_other_optimizer_finds_better_weights(draw, loss, seed):
 def test_the_greedy_search_comes_close_to_trying_every_subset(draw, monkeypatch, loss, seed):
     c = draw(loss, seed, m=10, n=200)
     best = ensemble.prune(c.p, c.y, 3, loss=loss)
-    monkeypatch.setattr("diversa.ensemble._combining._EXHAUSTIVE", 0)
+    monkeypatch.setattr("diversa.ensemble._criteria._EXHAUSTIVE", 0)
     greedy = ensemble.prune(c.p, c.y, 3, loss=loss)
     assert np.count_nonzero(best) == np.count_nonzero(greedy) == 3
     assert aim(loss, c, greedy) == pytest.approx(aim(loss, c, best), rel=0.02)

@@ -3,183 +3,44 @@
 import math
 import os
 import warnings
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
+import numpy as np
 import typer
 
 import diversa as dv
 from diversa import ensemble as ensembles
-from diversa._core._display import count, tables_of
+from diversa._core._display import count, figure, tables_of
 from diversa._core._errors import InputError, for_command
 from diversa.cli import _options, _output
+from diversa.cli._ensemble_options import EnsembleOptions, weights_option
 from diversa.cli._options import FileOptions
-from diversa.ensemble import Certificate, CrossValidation, Decomposition, Predictions
-from diversa.ensemble.files._predictions import COMBINED_SUFFIXES, WEIGHTS_SUFFIXES
+from diversa.ensemble import (
+    Certificate,
+    Combiner,
+    CrossValidation,
+    Decomposition,
+    Predictions,
+    losses,
+)
+from diversa.ensemble._choice import MEANS
+from diversa.ensemble._combiner import cheapest_sentence
+from diversa.ensemble._fit import fitted, of_weights, score_on
+from diversa.ensemble._predictor import Predictor
+from diversa.ensemble.files._arguments import gathered
+from diversa.ensemble.files._predictions import COMBINED_SUFFIXES, with_output
+from diversa.ensemble.files._weights import WEIGHTS_SUFFIXES, is_combiner, load_costs, load_weights
 from diversa.ensemble.losses import LOSSES
-from diversa.ensemble.weights._metrics import METRICS
 from diversa.storage._atomic import check_destination
 
 if TYPE_CHECKING:
     from diversa.pages._page import Page
 
-_weights_option = partial(typer.Option, rich_help_panel="Weights and output")
-_untidy_option = partial(typer.Option, rich_help_panel="Untidy predictions")
-_certificate_option = partial(typer.Option, rich_help_panel="Certificate")
-
-
-@dataclass(frozen=True)
-class EnsembleOptions:
-    loss: Annotated[
-        Literal[*LOSSES] | None,  # type: ignore[valid-type]
-        typer.Option(
-            help="The loss, which also decides how the members are combined. By default it is "
-            "inferred from the predictions."
-        ),
-    ] = None
-    tight: Annotated[
-        bool, typer.Option("--tight", help="Use the tighter form of diversity for cross-entropy.")
-    ] = False
-    classes: Annotated[
-        str | None,
-        typer.Option(
-            metavar="A,B,...",
-            help="The names of the classes in order, if the files do not name them.",
-        ),
-    ] = None
-    fit_weights: Annotated[
-        bool, _weights_option("--fit-weights", help="Fit a weight per member.")
-    ] = False
-    prune: Annotated[
-        int | None,
-        _weights_option(metavar="K", help="Keep at most K members, and fit their weights."),
-    ] = None
-    metric: Annotated[
-        Literal[*METRICS] | None,  # type: ignore[valid-type]
-        _weights_option(help="Fit the weights for this metric."),
-    ] = None
-    groups: Annotated[
-        str | None,
-        _weights_option(
-            metavar="COLUMN",
-            help="The column that has each sample's group, such as its customer. Cross-validation "
-            "keeps a group in one fold.",
-        ),
-    ] = None
-    weights: Annotated[
-        str | None,
-        _weights_option(metavar="FILE", help="Use the weights that an earlier run saved with -o."),
-    ] = None
-    apply: Annotated[
-        list[str] | None,
-        _weights_option(
-            metavar="FILES...",
-            help="The members' predictions on new samples, to combine and write to -o.",
-        ),
-    ] = None
-    as_labels: Annotated[
-        bool,
-        _weights_option(
-            "--as-labels", help="Write the likeliest class in place of the probabilities."
-        ),
-    ] = False
-    sample_weight: Annotated[
-        str | None,
-        _untidy_option(metavar="COLUMN", help="The column that has a weight for each sample."),
-    ] = None
-    ties: Annotated[
-        Literal["smallest", "split"],
-        _untidy_option(
-            help="Whether a tied vote goes to the smallest label, or is split equally among the "
-            "tied labels."
-        ),
-    ] = "smallest"
-    abstain: Annotated[
-        str | None,
-        _untidy_option(
-            metavar="VALUE",
-            help="The value that means that a member did not vote. An empty cell then means that "
-            "too.",
-        ),
-    ] = None
-    held_out: Annotated[
-        bool,
-        _certificate_option(
-            "--held-out",
-            help="State that no member was trained or tuned on these samples, which a certificate "
-            "needs.",
-        ),
-    ] = False
-    mask: Annotated[
-        str | None,
-        _certificate_option(
-            metavar="FILE",
-            help="A file laid out like the predictions, which is true where the member did not "
-            "train on the sample.",
-        ),
-    ] = None
-    delta: Annotated[
-        float, _certificate_option(help="The chance that the certificate is wrong.")
-    ] = 0.05
-    value_range: Annotated[
-        tuple[float, float] | None,
-        _certificate_option(
-            metavar="LOW HIGH",
-            help="A range that holds every possible target and prediction. A certificate for "
-            "squared loss needs it.",
-        ),
-    ] = None
-    floor: Annotated[
-        float | None,
-        _certificate_option(
-            help="Smooth the probabilities so that none is under this. A certificate for "
-            "cross-entropy needs it, and it keeps a member's loss finite."
-        ),
-    ] = None
-    label_column: Annotated[
-        list[str] | None,
-        _options.file_option(
-            metavar="NAME",
-            help="The column of the labels file to use. Repeat it for several outputs.",
-        ),
-    ] = None
-
-    @property
-    def fits_all(self) -> bool:
-        """A metric asks for that, unless it is for pruning or goes with saved weights."""
-        return self.fit_weights or bool(self.metric and self.prune is None and not self.weights)
-
-    @property
-    def reweighted(self) -> bool:
-        return self.fits_all or self.prune is not None
-
-    def check(self, predictions: list[str], labels: str | None, output: str | None) -> None:
-        """Refuse options that would do nothing, or that contradict each other."""
-        if labels is None:
-            self._check_without_labels(predictions, output)
-        elif not predictions:
-            raise InputError("there are no predictions. Name their files before the options.")
-        elif output and not (self.reweighted or self.apply):
-            raise InputError("-o saves fitted weights. Add --fit-weights or --prune, or --apply.")
-        elif self.as_labels and not self.apply:
-            raise InputError("--as-labels is for the output of --apply. Add that, or drop it.")
-        if self.apply and not output:
-            raise InputError("--apply writes the combined predictions. Name their file with -o.")
-        if self.weights and self.reweighted:
-            raise InputError("--weights gives the weights. Drop it, or --fit-weights and --prune.")
-        if self.groups and not self.reweighted:
-            raise InputError("--groups is for judging fitted weights. Add --fit-weights.")
-
-    def _check_without_labels(self, predictions: list[str], output: str | None) -> None:
-        needs_labels = self.reweighted or self.held_out or self.mask or self.sample_weight
-        if needs_labels or self.ties != "smallest" or not output or (predictions and self.apply):
-            raise InputError(
-                "--labels is missing. Without it, the command can only combine one set of "
-                "predictions into -o, with equal weights or with --weights."
-            )
-        if not (predictions or self.apply):
-            raise InputError("there are no predictions. Name their files before the options.")
+# The share of the samples that a fit keeps back for a certificate.
+_HOLDOUT = 0.5
 
 
 class Explained(NamedTuple):
@@ -196,12 +57,24 @@ class Explained(NamedTuple):
     validation: CrossValidation | None
     certificate: Certificate | None
     notes: list[str]
+    #: What --metric fitted, or what --weights opened, with its metric's name and value here.
+    combiner: Combiner | None = None
+    saved: tuple[Combiner, str, float] | None = None
 
     @property
     def result(self) -> dict[str, Any]:
         """For the JSON."""
-        result: dict[str, Any] = {"n_samples": len(self.data.y), "members": self.data.members}
-        result |= self.parts.to_dict()
+        result: dict[str, Any] = {"n_samples": len(self.parts.sample_diversity)}
+        result |= {"members": self.data.members} | self.parts.to_dict()
+        if self.combiner is not None:
+            whole = self.combiner.to_dict()
+            result |= {key: whole[key] for key in ("choice", "metric", "verdict", "panels")}
+        if self.saved is not None:
+            result |= {
+                "choice": self.saved[0].choice,
+                "metric": self.saved[1],
+                "score": self.saved[2],
+            }
         if self.weights is not None:
             result["weights"] = self.weights
         if self.validation is not None:
@@ -216,21 +89,26 @@ class Explained(NamedTuple):
         title = LOSSES[self.parts.loss].title
         has_saved_weights = self.weights is not None and self.validation is None
         weighting = "with the saved weights" if has_saved_weights else "of equal weight"
-        _output.say(f"{members} {weighting}, {len(self.data.y):,} samples, {title}")
+        samples = len(self.parts.sample_diversity)
+        _output.say(f"{members} {weighting}, {samples:,} samples, {title}")
         _output.say()
-        tables = tables_of(self.parts, self.weights)
-        if self.validation is not None:
-            tables += tables_of(self.validation)
+        tables, lines = tables_of(self.parts, self.weights), []
+        if self.combiner is not None:
+            gains, each, *others = tables_of(self.combiner)
+            tables, lines = [tables[0], each, gains, *others], [self.combiner.verdict]
+            lines += [cheapest_sentence(self.combiner)] if self.combiner.panels else []
+        elif self.validation is not None:
+            tables, lines = tables + tables_of(self.validation), [self.validation.verdict]
+        if self.saved is not None:
+            lines = [
+                f"On these samples, the saved fit's {self.saved[1]} is {figure(self.saved[2])}."
+            ]
+        if self.certificate is not None:
+            lines += [""] if lines else []
+            lines += [] if self.weights is None else ["For the weights above:"]
+            lines += str(self.certificate).splitlines()
         _output.print_tables([table._replace(caption="") for table in tables])
-        if self.validation is not None:
-            _output.say()
-            _output.say(self.validation.verdict)
-        if self.certificate is None:
-            return
-        _output.say()
-        if self.weights is not None:
-            _output.say("For the weights above:")
-        for line in str(self.certificate).splitlines():
+        for line in ["", *lines] if lines else ():
             _output.say(line)
 
     def page(self) -> "Page":
@@ -242,8 +120,9 @@ class Explained(NamedTuple):
             data=self.data,
             floor=self.floor,
             weights=self.weights,
-            validation=self.validation,
-            certificate=self.certificate,
+            validation=None if self.combiner else self.validation,
+            certificate=None if self.combiner and self.combiner.certificate else self.certificate,
+            combiner=self.combiner,
             notes=self.notes,
         )
 
@@ -269,41 +148,38 @@ def ensemble(
     ] = None,
     output: Annotated[
         str | None,
-        _weights_option(
+        weights_option(
             "--output",
             "-o",
             metavar="FILE",
             help="Save the combined predictions of --apply, as .csv, .tsv, .parquet or .npy. "
-            "Without --apply, save the weights, as .csv, .tsv, .json or .npy.",
+            "Without --apply, save the fit as .json, or just weights as .csv, .tsv or .npy.",
         ),
     ] = None,
     report: _options.Report = None,
     as_json: _options.Json = False,
 ) -> None:
-    """Explain an ensemble, fit its weights for your metric, and combine its predictions."""
+    """Explain an ensemble, find the best way to combine it for your metric, and apply that."""
     sources, new_sources = predictions or [], settings.apply or []
     with _output.running():
         settings.check(sources, labels, output)
-        inputs = [*sources, *new_sources, labels or "", settings.mask or "", settings.weights or ""]
+        beside = (labels, settings.mask, settings.weights, settings.costs)
+        inputs = [*sources, *new_sources, *(path or "" for path in beside)]
         _options.check_page(report, inputs, "--report")
+        saves_fit = output is not None and labels is not None and not new_sources
         if output is not None:
-            saves_weights = labels is not None and not new_sources
-            suffixes = WEIGHTS_SUFFIXES if saves_weights else COMBINED_SUFFIXES
-            check_destination(output, inputs, suffixes)
+            check_destination(output, inputs, WEIGHTS_SUFFIXES if saves_fit else COMBINED_SUFFIXES)
         if labels is None:
             if report:
                 raise InputError("--report needs the true labels. Add --labels, or drop it.")
             explanation = None
             result, notes = _only_combined(sources or new_sources, files, settings, str(output))
         else:
-            explanation = explained(sources, labels, files, settings)
+            is_table = saves_fit and Path(str(output)).suffix.lower() != ".json"
+            explanation = explained(sources, labels, files, settings, only_weights=is_table)
             result, notes = explanation.result, list(explanation.notes)
-            if explanation.new is not None:
-                loss, weights = explanation.parts.loss, explanation.weights
-                notes += _written(explanation.new, loss, weights, settings, str(output))
-            elif output is not None:
-                explanation.data.write_weights(explanation.weights, output)
-                notes.append(f"saved the weights to {output}")
+            if output is not None:
+                notes.append(_saved(explanation, settings, output, is_table))
             if report:
                 dv.Report(explanation.page()).save(report)
                 notes.append(f"wrote {report}")
@@ -318,12 +194,19 @@ def ensemble(
 
 
 def explained(
-    predictions: list[str], labels: str, files: FileOptions, settings: EnsembleOptions
+    predictions: list[str],
+    labels: str,
+    files: FileOptions,
+    settings: EnsembleOptions,
+    *,
+    only_weights: bool = False,
 ) -> Explained:
+    saved = _saved_combiner(settings)
     data = ensembles.read(
         predictions,
         labels=labels,
         label_column=settings.label_column,
+        like=saved,
         mask=settings.mask,
         sample_weight=settings.sample_weight,
         groups=settings.groups,
@@ -335,25 +218,33 @@ def explained(
     if settings.apply:  # before the long work, which a missing member would waste
         new = ensembles.read(settings.apply, like=data, **_reading_options(files, settings))
     notes = data.notes + ([] if new is None else new.notes)
-    loss = _loss(data, settings, notes)
+    loss = _loss(data, settings, saved, notes)
     if data.mask is not None and not data.mask.all():
         notes.append(
             "the decomposition includes samples that members trained on, so it is optimistic"
         )
-    weights = data.read_weights(settings.weights).tolist() if settings.weights else None
+    is_mean = saved is None or saved.choice in MEANS
+    weights = data.read_weights(settings.weights).tolist() if settings.weights and is_mean else None
     parts, floor = _decomposed(data, loss, weights, settings)
     if floor is not None:
-        notes.append(f"the decomposition is of probabilities smoothed to the floor of {floor:g}")
-    validation = certificate = None
-    if settings.reweighted:
+        notes.append(f"the decomposition is of probabilities smoothed to the floor of {floor:.3g}")
+    combiner = validation = certificate = None
+    if settings.fits_combiner:
+        combiner = _fitted(data, loss, settings, only_weights, notes)
+        weights, validation = combiner.weights.tolist(), combiner.validation
+        certificate, is_mean = combiner.certificate, combiner.choice in MEANS
+    elif settings.fits_weights:
+        options: dict[str, Any] = {"loss": loss, "metric": settings.metric}
         k = len(data.members) if settings.prune is None else settings.prune
-        weights = ensembles.prune(data, k=k, loss=loss, metric=settings.metric).tolist()
+        weights = ensembles.prune(data, k=k, **options).tolist()
         validation = ensembles.cross_validate(
-            data, loss=loss, metric=settings.metric, k=settings.prune, fit_weights=settings.fits_all
+            data, k=settings.prune, fit_weights=settings.fit_weights, **options
         )
-    if obstacle := _obstacle_to_certificate(loss, settings):
+    if certificate is None and (
+        obstacle := _obstacle_to_certificate(data, loss, settings, is_mean)
+    ):
         notes.append(for_command(obstacle))
-    else:
+    elif certificate is None:
         certificate = ensembles.certify(
             data,
             loss=loss,
@@ -366,31 +257,88 @@ def explained(
     name = os.path.basename(predictions[0])
     if len(predictions) > 1:
         name += f" and {len(predictions) - 1:,} more"
-    return Explained(name, data, new, parts, floor, weights, validation, certificate, notes)
+    found = Explained(name, data, new, parts, floor, weights, validation, certificate, notes)
+    return found._replace(
+        combiner=combiner, saved=(saved, *score_on(saved, data)) if saved else None
+    )
+
+
+def _fitted(
+    data: Predictions, loss: str, settings: EnsembleOptions, only_weights: bool, notes: list[str]
+) -> Combiner:
+    if only_weights:
+        notes.append(
+            "a table of weights cannot hold a pool or a decision, so none was tried. For those, "
+            "save to a .json file"
+        )
+    # The bounds for all weights take a mask or a limit on the loss, and cover just a mean.
+    has_limit = settings.value_range is not None or settings.floor is not None
+    certifies_mean = data.mask is not None or (settings.held_out and has_limit)
+    is_countable = loss != "squared" and data.sample_weight is None
+    return fitted(
+        gathered(data, None),
+        data,
+        loss=loss,
+        metric=settings.metric,
+        costs=settings.costs and load_costs(settings.costs),
+        budget=settings.budget,
+        holdout=_HOLDOUT if settings.held_out and is_countable and not certifies_mean else None,
+        delta=settings.delta,
+        only_weights=only_weights or certifies_mean,
+    )
+
+
+def _saved_combiner(settings: EnsembleOptions) -> Combiner | None:
+    if not (settings.weights and is_combiner(settings.weights)):
+        return None
+    saved = ensembles.load(settings.weights)
+    if settings.loss not in (None, saved.loss):
+        raise InputError(f"{settings.weights} was fitted with the loss {saved.loss}. Drop --loss.")
+    return saved
+
+
+def _saved(found: Explained, settings: EnsembleOptions, output: str, is_table: bool) -> str:
+    """Write -o, and give the note on it."""
+    loss, combiner = found.parts.loss, found.saved[0] if found.saved else found.combiner
+    if found.new is not None:
+        predictor = combiner._predictor if combiner else of_weights(found.data, loss, found.weights)
+        return _written(found.new, predictor, settings, output)
+    if combiner is None or is_table:
+        found.data.write_weights(found.weights, output, loss=loss)
+        return f"saved the weights to {output}"
+    combiner.save(output)
+    return f"saved the fit to {output}"
 
 
 def _only_combined(
     sources: list[str], files: FileOptions, settings: EnsembleOptions, output: str
 ) -> tuple[dict[str, Any], list[str]]:
-    data = ensembles.read(sources, **_reading_options(files, settings))
-    notes, m = list(data.notes), len(data.members)
-    loss = _loss(data, settings, notes)
-    weights = data.read_weights(settings.weights).tolist() if settings.weights else [1 / m] * m
-    notes += _written(data, loss, weights, settings, output)
-    n = len(data.by_member[data.members[0]])
-    return {"n_samples": n, "members": data.members, "loss": loss, "weights": weights}, notes
+    saved = _saved_combiner(settings)
+    data = ensembles.read(sources, like=saved, **_reading_options(files, settings))
+    notes, members = list(data.notes), saved.members if saved else data.members
+    loss = _loss(data, settings, saved, notes)
+    if saved is not None:
+        predictor = saved._predictor
+    else:
+        weights = data.read_weights(settings.weights) if settings.weights else None
+        if settings.weights and (heading := load_weights(settings.weights).about.get("output")):
+            data = with_output(data, heading)
+        predictor = of_weights(data, loss, weights)
+    notes.append(_written(data, predictor, settings, output))
+    result = {"n_samples": len(data.by_member[data.members[0]]), "members": members, "loss": loss}
+    return result | {"weights": predictor.blend.weights.tolist()}, notes
 
 
-def _written(
-    new: Predictions, loss: str, weights: Any, settings: EnsembleOptions, output: str
-) -> list[str]:
-    combined = ensembles.combine(new, loss=loss, weights=weights)
-    new.write(combined, output, as_labels=settings.as_labels)
-    kind: str = LOSSES[loss].combines
+def _written(new: Predictions, predictor: Predictor, settings: EnsembleOptions, output: str) -> str:
+    kind: str = LOSSES[predictor.loss].combines
+    combined = (predictor.probabilities if kind == "probabilities" else predictor.predict)(new)
+    new.write(combined, output, as_labels=settings.as_labels and kind != "votes")
     if kind == "votes" or settings.as_labels:
         kind = "labels"
-    hint = ". For labels, add --as-labels" if kind == "probabilities" else ""
-    return [f"wrote the combined {kind} of {len(combined):,} samples to {output}{hint}"]
+    note = f"wrote the combined {kind} of {len(combined):,} samples to {output}"
+    if kind == "probabilities" and predictor.blend.offsets is not None:
+        note += ", shifted so that the likeliest class is the best for the metric"
+    return note + (". For labels, add --as-labels" if kind == "probabilities" else "")
 
 
 def _reading_options(files: FileOptions, settings: EnsembleOptions) -> dict[str, Any]:
@@ -398,9 +346,13 @@ def _reading_options(files: FileOptions, settings: EnsembleOptions) -> dict[str,
     return {"classes": classes, "abstain": settings.abstain, **asdict(files)}
 
 
-def _loss(data: Predictions, settings: EnsembleOptions, notes: list[str]) -> str:
-    if settings.loss is not None:
-        return str(settings.loss)
+def _loss(
+    data: Predictions, settings: EnsembleOptions, saved: Combiner | None, notes: list[str]
+) -> str:
+    if settings.loss is not None or saved is not None:
+        return saved.loss if saved else str(settings.loss)
+    if settings.weights and (loss := load_weights(settings.weights).about.get("loss")):
+        return losses.named(loss).name
     loss, reason = data.infer_loss(settings.metric)
     notes.append(f"the loss is taken to be {loss}, since {reason}. To change it, pass --loss")
     return loss
@@ -409,7 +361,10 @@ def _loss(data: Predictions, settings: EnsembleOptions, notes: list[str]) -> str
 def _decomposed(
     data: Predictions, loss: str, weights: Any, settings: EnsembleOptions
 ) -> tuple[Decomposition, float | None]:
-    """The floor is for the certificate, and for a decomposition that is infinite without it."""
+    """The floor is for a decomposition that is infinite without it. Log loss has one of its own."""
+    floor = settings.floor
+    if floor is None and settings.metric == "log_loss" and loss == "cross_entropy":
+        floor = float(np.finfo(np.result_type(*data.by_member.values(), 0.0)).eps)
     decompose = partial(
         ensembles.decompose,
         data,
@@ -419,21 +374,22 @@ def _decomposed(
         ties=settings.ties,
     )
     with warnings.catch_warnings():
-        if settings.floor is not None:
+        if floor is not None:
             warnings.simplefilter("ignore", RuntimeWarning)
         parts = decompose()
-    if settings.floor is None or math.inf not in parts.member_losses:
+    if floor is None or math.inf not in parts.member_losses:
         return parts, None
-    return decompose(floor=settings.floor), settings.floor
+    return decompose(floor=floor), floor
 
 
-def _obstacle_to_certificate(loss: str, settings: EnsembleOptions) -> str | None:
-    for flag in ("sample_weight", "abstain", "groups"):
-        if getattr(settings, flag) is not None:
-            return f"no certificate: none covers --{flag.replace('_', '-')}"
+def _obstacle_to_certificate(
+    data: Predictions, loss: str, settings: EnsembleOptions, is_mean: bool
+) -> str | None:
+    if data.sample_weight is not None or data.groups is not None:
+        return "no certificate: this one needs independent samples of equal weight"
     if not settings.held_out and settings.mask is None:
         return "no certificate: pass --held-out if no member trained on these samples, or a --mask"
     limit = LOSSES[loss].limit
     if limit is not None and getattr(settings, limit.option) is None:
         return limit.request
-    return None
+    return None if is_mean else "no certificate: a saved pool or decision has only its own"

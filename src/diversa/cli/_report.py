@@ -6,7 +6,7 @@ import typer
 
 import diversa as dv
 from diversa.cli import _compare, _ensemble, _options, _output
-from diversa.cli._ensemble import EnsembleOptions
+from diversa.cli._ensemble_options import EnsembleOptions
 from diversa.cli._options import FileOptions, KernelOptions, RawDataOptions
 from diversa.pages._report import check_options, contents_of, in_command_words
 from diversa.storage._history import is_history

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from diversa._core import _checks
 from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, data_frame
 from diversa._core._errors import InputError, argument, message
 from diversa.ensemble import losses
-from diversa.ensemble.files._predictions import unpacked
+from diversa.ensemble.files._arguments import unpacked
 from diversa.ensemble.inputs._task import Task
 from diversa.ensemble.losses._base import BoundedEvidence, Loss
 from diversa.ensemble.weights._objectives import (
@@ -64,7 +66,7 @@ class Certificate(Tabular):
 
     def __str__(self) -> str:
         assumptions = [f"- {assumption}" for assumption in self.assumptions]
-        return "\n".join([*statement(self), "It assumes that:", *assumptions])
+        return "\n".join([statement(self), "It assumes that:", *assumptions])
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, ready for strict JSON."""
@@ -75,21 +77,49 @@ class Certificate(Tabular):
         return data_frame({"method": list(self.bounds), "bound": list(self.bounds.values())})
 
     def _tables(self) -> list[TextTable]:
-        bounds = [[name, str(_rounded_up(bound))] for name, bound in self.bounds.items()]
+        useful = {name: bound for name, bound in self.bounds.items() if bound < self.guess}
+        bounds = [[name, _rounded_up(bound)] for name, bound in useful.items()]
         return [
-            TextTable("\n".join(statement(self)), ["each bound alone", "value"], bounds),
+            TextTable(statement(self), ["each bound alone", "value"], bounds),
             TextTable("It assumes that", [""], [[line] for line in self.assumptions]),
         ]
 
 
-def statement(certificate: Certificate) -> list[str]:
-    """What it guarantees, in a sentence or two."""
+def statement(certificate: Certificate) -> str:
+    """What it guarantees, in a sentence."""
     what, chance = losses.named(certificate.loss).certified, 100 * (1 - certificate.delta)
-    bound = _rounded_up(certificate.bound)
-    sentences = [f"With probability {chance:.10g}%, the {what} on new data is at most {bound}."]
     if certificate.vacuous:
-        sentences.append(f"That is vacuous: a constant prediction reaches {certificate.guess:.4g}.")
-    return sentences
+        return (
+            f"The bound on the {what} is vacuous: it is no better than a constant prediction, "
+            f"which reaches {certificate.guess:.4g}."
+        )
+    bound = _rounded_up(certificate.bound)
+    return f"With probability {chance:.10g}%, the {what} on new data is at most {bound}."
+
+
+def binomial_certificate(
+    is_wrong: Array, truth: Array, delta: float, *, is_grouped: bool
+) -> Certificate:
+    """The exact bound of Clopper and Pearson, from samples that informed no choice."""
+    from scipy.special import betaincinv
+
+    delta = _checked_delta(delta)
+    errors, n = int(is_wrong.sum()), len(is_wrong)
+    bound = float(betaincinv(errors + 1, n - errors, 1 - delta)) if errors < n else 1.0
+    guess = 1 - float(np.unique_counts(truth).counts.max() / n)
+    kept_back = f"the bound rests on {n:,} samples that were kept back, of which {errors:,} failed"
+    if is_grouped:
+        kept_back += ". Each is from another group, so the error rate counts every group alike"
+    assumptions = (*_assumptions(True, True)[:-1], "only one fit is certified on these samples")
+    return Certificate(
+        "zero_one",
+        bound,
+        {"binomial": bound},
+        delta,
+        guess,
+        bound >= guess,
+        (*assumptions, kept_back),
+    )
 
 
 def certify(
@@ -141,15 +171,10 @@ def certify(
     {'first_order': 0.0142, 'tandem': 0.0285, 'holdout': 0.003}
     """
     given = unpacked(predictions, y, classes=classes, mask=mask)
-    given.refuse("certify", "sample_weight", "groups", "abstain")
-    rule = losses.named(loss)
-    task = rule.checked(given.predictions, given.y, given.classes)
+    given.refuse("certify", "sample_weight", "groups")
+    rule, task = given.checked(loss)
     weights, mask = task.members.weights(weights), task.mask(given.mask)
-    delta = _checks.positive(delta, argument("delta"))
-    if delta >= 1:
-        raise InputError(
-            argument("delta") + f" is {delta:g}, but it is a chance of failure, such as 0.05."
-        )
+    delta = _checked_delta(delta)
     bounded = rule.bounded(task, _limit_of(rule, value_range=value_range, floor=floor))
     bounds = _bounds_for_all_weights(rule, bounded, weights, mask)
     all_held_out = mask is None or bool(mask.all())
@@ -166,6 +191,15 @@ def certify(
         vacuous=bool(bound >= guess),
         assumptions=_assumptions(all_held_out, "holdout" in bounds) + bounded.assumptions,
     )
+
+
+def _checked_delta(delta: float) -> float:
+    delta = _checks.positive(delta, argument("delta"))
+    if delta >= 1:
+        raise InputError(
+            argument("delta") + f" is {delta:g}, but it is a chance of failure, such as 0.05."
+        )
+    return delta
 
 
 def _limit_of(loss: Loss, **given: Any) -> Any:

@@ -11,10 +11,11 @@ from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, data_frame, figure, for_json
 from diversa._core._errors import InputError, argument, message, warn
 from diversa.ensemble import losses
-from diversa.ensemble.files._predictions import unpacked
+from diversa.ensemble.files._arguments import unpacked
 from diversa.ensemble.inputs._task import Probabilities, Task, TaskBlock
 from diversa.ensemble.losses._base import EnsembleLosses, Loss
-from diversa.ensemble.weights._combination import total, winner
+from diversa.ensemble.weights._combination import Combination
+from diversa.ensemble.weights._sums import gram, total, winner
 from diversa.measures._vendi import vendi
 
 
@@ -36,6 +37,9 @@ class Figures(NamedTuple):
     #: With abstentions: the samples on which each member votes, and those on which none does.
     votes: Array
     silent: float
+    #: For a vote, the samples that both members of a pair get wrong or skip.
+    both_wrong: Array
+    pool_diversity: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +55,13 @@ class Decomposition(Tabular):
     ensemble_loss, bound
         The loss of the combined prediction, and the bound on it.
     member_loss, member_losses
-        The members' weighted mean loss, and each one's own.
+        The members' weighted mean loss, and each one's own, on the samples where it votes.
+    coverage
+        The share of the samples on which each member gives an answer.
+    pool_loss, pool_diversity
+        For cross-entropy: the loss of the logarithmic pool, which is the members' normalised
+        geometric mean, and their mean KL divergence from it. Exactly, ``pool_loss = member_loss -
+        pool_diversity`` (Heskes 1998). None for the other losses.
     diversity, sample_diversity
         The variance between members: its mean, and its value on each sample.
     gain, gap
@@ -62,8 +72,11 @@ class Decomposition(Tabular):
     effective_members
         The Vendi score of the members' residuals. Label noise lowers it, so it does not say how
         far to prune.
+    effective_votes
+        For a vote, how many independent members it is worth (Kish): ``m / (1 + (m - 1) c)`` at
+        equal weights, where c is the mean correlation of two members' errors. Otherwise None.
     best_member
-        The index of the member with the lowest loss, whatever its weight.
+        The index of the member with the lowest loss, whatever its weight. A gap counts as an error.
     beats_best_condition
         True if the diversity alone proves that the ensemble beats that member here. False is
         inconclusive.
@@ -75,7 +88,7 @@ class Decomposition(Tabular):
     tie_share
         The share of the samples on which the vote is tied. None for the other losses.
     abstention_share
-        The share of the samples on which no member votes. None unless members may abstain.
+        The share of the samples on which no member votes. None unless there are gaps.
 
     Examples
     --------
@@ -103,17 +116,28 @@ class Decomposition(Tabular):
     sample_diversity: Array = field(repr=False)
     tie_share: float | None
     abstention_share: float | None
+    coverage: Array = field(repr=False)
+    effective_votes: float | None
+    pool_loss: float | None
+    pool_diversity: float | None
+    #: The loss of the best constant prediction. A bound that is no lower says nothing.
+    _guess: float = field(repr=False)
     #: The members' own names, or else their positions.
     _names: list[Any] = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Every field but ``sample_diversity``, ready for strict JSON."""
-        names = [name for name in vars(self) if name not in ("sample_diversity", "_names")]
+        names = [name for name in vars(self) if name != "sample_diversity" and name[0] != "_"]
         return {name: for_json(getattr(self, name)) for name in names}
 
     def to_frame(self) -> Any:
-        """A pandas DataFrame with a row per member: its loss, and the ensemble's without it."""
+        """A pandas DataFrame with a row per member: its loss, and the ensemble's without it.
+
+        If there are gaps, it also has each member's coverage.
+        """
         columns = {"loss": self.member_losses, "loss_without": self.loss_without}
+        if self.abstention_share is not None:
+            columns["coverage"] = self.coverage
         return data_frame({"member": self._names} | columns)
 
     def _tables(self, weights: Sequence[float] | None = None) -> list[TextTable]:
@@ -130,9 +154,12 @@ class Decomposition(Tabular):
             ("member loss", self.member_loss, "the members' mean"),
             ("gain", self.gain, "member loss - ensemble loss"),
             ("diversity", self.diversity, "the variance between members"),
-            ("bound", self.bound, formula),
-            ("best member", self.member_losses[best], str(self._names[best])),
+            ("bound", self.bound if self.bound < self._guess else None, formula),
+            ("pool's diversity", self.pool_diversity, "the members' mean KL divergence from it"),
+            ("pool's loss", self.pool_loss, "member loss - pool's diversity"),
+            ("best member", overall_losses(self)[best], str(self._names[best])),
             ("effective members", self.effective_members, "by how alike their errors are"),
+            ("effective votes", self.effective_votes, "as many independent members would do"),
             ("accuracy", self.averaged_accuracy, "of the averaged probabilities"),
             ("ties", self.tie_share or None, "the share of samples with a tied vote"),
             ("no vote", self.abstention_share, "the share on which all abstain: errors"),
@@ -143,9 +170,11 @@ class Decomposition(Tabular):
     def _members_table(self, weights: Sequence[float] | None) -> TextTable:
         columns = {
             "member": [str(name) for name in self._names],
-            "loss": [figure(loss) for loss in self.member_losses],
+            "loss": [figure(loss) for loss in overall_losses(self)],
             "change if removed": [self._change(float(loss)) for loss in self.loss_without],
         }
+        if self.abstention_share is not None:
+            columns["coverage"] = [figure(share) for share in self.coverage]
         if weights is not None:
             columns["weight"] = [f"{weight:.4f}" for weight in weights]
         return TextTable("Members", list(columns), list(zip(*columns.values(), strict=True)))
@@ -162,6 +191,40 @@ class Decomposition(Tabular):
 
 def member_names(parts: Decomposition) -> list[Any]:
     return parts._names
+
+
+def overall_losses(parts: Decomposition) -> Array:
+    """Each member's loss on all the samples, with a gap as an error."""
+    return _with_gaps(parts.member_losses, parts.coverage)
+
+
+def _with_gaps(member_losses: Array, coverage: Array) -> Array:
+    return np.where(coverage > 0, member_losses * coverage, 0) + (1 - coverage)
+
+
+def correlations(combination: Combination) -> Array:
+    """Between each two members' errors."""
+    errors, n = combination.errors(), combination.n
+    shares = np.resize(combination.shares, errors.shape[1]) * n / errors.shape[1]
+    if combination.counts is None:
+        return _correlations(gram(errors) / errors.shape[1], errors.mean(axis=1, dtype=float))
+    return _correlations(gram(errors, shares), errors @ shares)
+
+
+def _correlations(products: Array, means: Array) -> Array:
+    """From the mean product of each pair's errors, and each member's mean error."""
+    covariances = products - np.outer(means, means)
+    is_constant = covariances.diagonal() <= 1e-9 * products.diagonal()
+    deviations = np.sqrt(np.where(is_constant, 0, covariances.diagonal()))
+    scales = np.outer(deviations, deviations)
+    # A member that is always right, or always wrong, goes together only with its like.
+    alike = np.outer(is_constant, is_constant) * np.isclose(means[:, None], means).astype(float)
+    return np.divide(covariances, scales, out=alike, where=scales > 0)
+
+
+def effective_votes(correlations: Array, weights: Array) -> float:
+    variance = float(weights @ correlations @ weights)
+    return 1 / variance if variance > 1e-12 else np.inf
 
 
 def decompose(
@@ -196,16 +259,15 @@ def decompose(
         For cross-entropy, use the tighter diversity of Masegosa (2020).
     classes
         The label of each column of probabilities, unless the labels are column indices. With
-        votes, it declares classes that would pass for mistakes, such as "a" beside "A".
+        votes, it declares classes that would pass for one answer, such as "a" beside "A".
     sample_weight
         One per sample. A weight of 2 counts as the sample given twice.
     ties
         Who wins a tied vote: the smallest label, or with ``"split"`` each of k labels 1/k of the
         time. That is the expected error of drawing lots, and does not depend on the labels' names.
     abstain
-        The value that stands for no vote, such as -1, or NaN for any missing value. Each sample
-        goes by those who vote on it, and is an error if nobody does. ``member_losses`` are then
-        each member's on the samples where it votes.
+        A value that stands for no vote, such as -1, as a missing value always does. Each sample
+        goes by those who vote on it, and is an error if nobody does.
     floor
         For cross-entropy: smooth each probability p to ``(1 - classes * floor) * p + floor``, so
         that a member that gives the true class 0 has a finite loss.
@@ -223,8 +285,7 @@ def decompose(
     (0.5, 1.5, 1.0)
     """
     given = unpacked(predictions, y, classes=classes, sample_weight=sample_weight, abstain=abstain)
-    rule = losses.named(loss).with_vote_rules(ties, given.abstain)
-    task = rule.checked(given.predictions, given.y, given.classes)
+    rule, task = given.checked(loss, ties)
     if tight and not rule.has_tight_form:
         raise InputError(f"{rule.name} loss has no tight form. Drop " + argument("tight") + ".")
     if floor is not None:
@@ -267,7 +328,12 @@ def _decomposition(
         more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
         loss.report_infinite(", ".join(names[:5]) + more)
     ensemble_loss = float(means.ensemble_loss)
-    best = int(np.where(np.isnan(member_losses), np.inf, member_losses).argmin())
+    coverage = means.votes.clip(0, 1) if may_abstain else np.ones(len(weights))
+    overall = _with_gaps(member_losses, coverage)
+    best = int(overall.argmin())
+    is_vote, has_pool = loss.combines == "votes", loss.combines == "probabilities"
+    alike = is_vote and _correlations(means.both_wrong, means.both_wrong.diagonal())
+    pool_loss = max(member_loss - means.pool_diversity, 0.0) if member_loss < np.inf else np.inf
     bound = loss.alpha * max(member_loss - diversity, 0.0)
     gain = member_loss - ensemble_loss if np.isfinite(ensemble_loss) else float(means.gain)
     parts = Decomposition(
@@ -282,13 +348,18 @@ def _decomposition(
         covariance=covariance,
         effective_members=_effective_members(means.residual_products, weights),
         best_member=best,
-        beats_best_condition=bool(bound < member_losses[best] * (1 - 1e-12)),
+        beats_best_condition=bool(bound < overall[best] * (1 - 1e-12)),
         averaged_accuracy=float(means.right) if isinstance(task, Probabilities) else None,
         member_losses=member_losses,
         loss_without=means.loss_without,
         sample_diversity=sample_diversity,
-        tie_share=float(means.tied) if loss.combines == "votes" else None,
+        tie_share=float(means.tied) if is_vote else None,
         abstention_share=float(means.silent) if may_abstain else None,
+        coverage=coverage,
+        effective_votes=effective_votes(alike, weights) if is_vote else None,
+        pool_loss=float(pool_loss) if has_pool else None,
+        pool_diversity=float(means.pool_diversity) if has_pool else None,
+        _guess=loss.of_best_constant(task, counts),
         _names=task.members.keys or list(range(task.members.count)),
     )
     return parts, float(means.truth_tied)
@@ -355,6 +426,8 @@ def _block_sums(
         truth_tied=summed(ensemble.is_truth_tied),
         votes=summed(block.voting),
         silent=summed(None if block.voting is None else ~block.voting[present].any(axis=0)),
+        both_wrong=gram(evidence != 0, counts) if loss.combines == "votes" else 0.0,
+        pool_diversity=summed(loss.pool_diversity(block, weights)),
     )
 
 

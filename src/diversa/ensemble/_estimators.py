@@ -38,11 +38,13 @@ class Pool:
         return self.classes[values.astype(int)] if member.encoded else values
 
     def _probabilities(self, member: Member, x: Any) -> Array:
-        if self.classes is None or not hasattr(member.estimator, "predict_proba"):
+        if self.classes is None:
             raise InputError(
                 f"the member {type(member.estimator).__name__} gives no probabilities. "
                 "Use its labels or values, with zero-one or squared loss."
             )
+        if not hasattr(member.estimator, "predict_proba"):  # its vote is all that it knows
+            return (self._values(member, x)[:, None] == self.classes).astype(float)
         seen = member.estimator.classes_
         columns = seen.astype(int) if member.encoded else np.searchsorted(self.classes, seen)
         probabilities = member.estimator.predict_proba(x)
@@ -63,7 +65,7 @@ def predictions(model: Any, X: Any, *, probabilities: bool = False, oob: bool = 
         The samples, as the model takes them.
     probabilities
         Give members x samples x classes in place of labels. The columns are the sorted classes:
-        pass ``classes=model.classes_`` with them.
+        pass ``classes=model.classes_`` with them. A member that has none gives its label 1.
     oob
         Also give the out-of-bag mask, as ``(predictions, mask)``. X must be the training data, in
         the order that the model was fitted on. Only with trees can that be checked.
@@ -102,26 +104,19 @@ def predictions(model: Any, X: Any, *, probabilities: bool = False, oob: bool = 
 
 
 def _check_steps_ignore_labels(steps: Any) -> None:
-    """Refuse or warn of a step that learned from all labels, since then no sample is out of bag."""
+    """Refuse a step that learned from all labels, since then no sample is out of bag."""
     from sklearn.base import BaseEstimator
-    from sklearn.preprocessing import TargetEncoder
     from sklearn.utils import get_tags
 
-    parts = [part for part in steps.get_params().values() if isinstance(part, BaseEstimator)]
-    fix = "Use held-out data, or bag the whole Pipeline, so that each member has its own."
-    if any(isinstance(part, TargetEncoder) for part in parts):
-        raise InputError(
-            "the Pipeline's TargetEncoder now encodes each training sample with its own label, "
-            f"unlike during the fit, so there are no out-of-bag predictions. {fix}"
-        )
-    for part in parts:
-        if get_tags(part).target_tags.required or hasattr(part, "score_func"):
-            warn(
-                f"the Pipeline's {type(part).__name__} learned from the labels of the out-of-bag "
-                f"samples too, so losses and certificates on them are optimistic. {fix}",
-                UserWarning,
+    for part in steps.get_params().values():
+        if isinstance(part, BaseEstimator) and (
+            get_tags(part).target_tags.required or hasattr(part, "score_func")
+        ):
+            raise InputError(
+                f"the Pipeline's {type(part).__name__} learned from the labels of every sample, so "
+                "none is out of bag. Use held-out data, or bag the whole Pipeline, so that each "
+                "member has its own."
             )
-            return
 
 
 def _check_members_stand_alone(pool: Pool, x: Any, probabilities: bool) -> None:
@@ -157,8 +152,9 @@ def plain_array(model: Any, x: Any, *, reset: bool) -> Array:
 
 
 def without_names(members: Any) -> list[Any]:
-    """The estimators of a list that holds estimators, or (name, estimator) pairs."""
-    return [member[1] if isinstance(member, tuple) else member for member in members]
+    """The estimators of a list of them, or of (name, estimator) pairs. "drop" stands for none."""
+    listed = [member[1] if isinstance(member, tuple) else member for member in members]
+    return [member for member in listed if not (isinstance(member, str) and member == "drop")]
 
 
 def is_bagged(model: Any) -> bool:
@@ -198,6 +194,15 @@ def _pool_of_list(estimators: list[Any]) -> Pool:
     known = [e.classes_ for e in estimators if hasattr(e, "classes_")]
     if 0 < len(known) < len(estimators):
         raise InputError("the list mixes classifiers and regressors. Pass one kind.")
+    are_positions = [np.array_equal(classes, np.arange(len(classes))) for classes in known]
+    if any(are_positions) and not all(are_positions):
+        i, other = are_positions.index(True), known[are_positions.index(False)]
+        if len(known[i]) == len(other):
+            raise InputError(
+                f"member {i} predicts the class indices 0, 1, ..., as a forest's own trees do, but "
+                f"another member has the labels {other[:2].tolist()}, ... List the fitted ensemble "
+                "itself, or train all the members on the same labels."
+            )
     classes = np.unique(np.concatenate(known)) if known else None
     return Pool([Member(estimator) for estimator in estimators], classes)
 

@@ -7,7 +7,7 @@ import numpy as np
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError
 from diversa.ensemble import losses
-from diversa.ensemble.files._predictions import unpacked
+from diversa.ensemble.files._arguments import unpacked, without_labels
 
 
 def pairwise(
@@ -22,7 +22,7 @@ def pairwise(
     measure
         ``"disagreement"`` (exactly one errs), ``"double_fault"`` (both err), ``"q_statistic"``,
         ``"correlation"``, ``"kappa"`` or ``"covariance"``. All compare whether the members are
-        right, not which label they give. Where Q, correlation or kappa is 0 / 0, as for a perfect
+        right, and a gap is not. Where Q, correlation or kappa is 0 / 0, as for a perfect
         member, it is 1 between members with the same errors and 0 otherwise.
     loss
         Another loss allows ``"covariance"`` and ``"correlation"``, of the quantity whose variance
@@ -45,8 +45,9 @@ def pairwise(
         known = ", ".join(rule.pairwise_measures)
         raise InputError(f"for {loss} loss, measure must be one of {known}, not {measure!r}.")
     given = unpacked(predictions, y, classes=classes)
-    given.refuse("pairwise", "sample_weight", "abstain")
-    return rule.pairwise(rule.checked(given.predictions, given.y, given.classes), measure)
+    given.refuse("pairwise", "sample_weight")
+    rule, task = given.checked(loss)
+    return rule.pairwise(task, measure)
 
 
 def disagreement(
@@ -76,9 +77,8 @@ def disagreement(
     >>> ensemble.disagreement([["cat", "cat"], ["cat", "dog"]], loss="zero_one", per_sample=True)
     array([0. , 0.5])
     """
-    given = unpacked(predictions, needs_labels=False)
-    rule = losses.named(loss).with_vote_rules("smallest", given.abstain)
-    task = rule.checked(given.predictions, None, given.classes)
+    given = without_labels(predictions)
+    rule, task = given.checked(loss)
     weights = task.members.weights(weights)
     parts = [rule.disagreement(task.block(rows), weights) for rows in task.parts()]
     by_sample = np.concatenate(parts)

@@ -10,9 +10,8 @@ from diversa._core import _checks
 from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, data_frame, figure, for_json, span
 from diversa._core._errors import InputError, message
-from diversa.ensemble import losses
 from diversa.ensemble._validation import jackknife_margin
-from diversa.ensemble.files._predictions import unpacked
+from diversa.ensemble.files._arguments import unpacked
 
 # More members stop paying where doubling their number gains less than this share of the loss.
 _WORTHWHILE = 0.01
@@ -186,9 +185,8 @@ def size_curve(
     (array([5., 4.]), 3.25)
     """
     given = unpacked(predictions, y, classes=classes)
-    given.refuse("size_curve", "sample_weight", "abstain")
-    rule = losses.named(loss)
-    task = rule.checked(given.predictions, given.y, given.classes)
+    given.refuse("size_curve", "sample_weight")
+    rule, task = given.checked(loss)
     if floor is not None:
         rule.smooth(task, floor)
     evidence = rule.all_evidence(task)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,64 @@ from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, data_frame, figure, for_json, span
 from diversa._core._errors import InputError, argument
 from diversa._core._labels import group_rows
-from diversa.ensemble._combining import Criterion, best_weights, checked_criterion
-from diversa.ensemble.files._predictions import unpacked
+from diversa.ensemble._criteria import Criterion, Tally, best_weights, checked_criterion, with_ties_broken
+from diversa.ensemble.files._arguments import unpacked
 
 _FOLDS = 5
 # The jackknife leaves out each of this many blocks of samples, or of groups.
 _BLOCKS = 40
-_BASELINE = "equal_weights"
+BASELINE = "equal_weights"
+_WORDS = {
+    "best_member": "the best member",
+    "log_pool": "the logarithmic pool",
+    "linear_pool": "the linear pool",
+    "threshold": "a threshold",
+    "temperature": "a temperature",
+}
+
+
+class Scored(NamedTuple):
+    """A held-out score, and its value without each block of the samples."""
+
+    value: float
+    left_out: Array
+
+    @classmethod
+    def of(cls, tally: Tally, blocks: Array, is_judged: Array) -> "Scored":
+        left_out = [
+            tally(is_judged & (blocks != int(block)))
+            for block in np.flatnonzero(np.bincount(blocks))
+        ]
+        return cls(tally(is_judged), np.array(left_out))
+
+    def minus(self, other: "Scored") -> tuple[float, float]:
+        """The difference, and its standard error, which is NaN if a score is infinite."""
+        difference = self.value - other.value
+        if abs(difference) < 1e-9 * abs(other.value):
+            difference = 0.0  # round-off, as between identical members
+        with np.errstate(invalid="ignore"):
+            return difference, float(_standard_error(self.left_out - other.left_out))
+
+    def interval(self, other: "Scored") -> tuple[float, float]:
+        """A 95% interval on the difference."""
+        difference, error = self.minus(other)
+        margin = _quantile(len(self.left_out)) * error
+        return difference - margin, difference + margin
+
+
+class Folds(NamedTuple):
+    """Each sample's fold, and its block for the jackknife. A group stays together."""
+
+    folds: Array
+    blocks: Array
+
+    @classmethod
+    def of(cls, units: Array) -> "Folds":
+        return cls(units % _FOLDS, (units % _BLOCKS).astype(np.int8))
+
+    @property
+    def n_folds(self) -> int:
+        return int(self.folds.max()) + 1
 
 
 @dataclass(frozen=True)
@@ -36,7 +87,7 @@ class CrossValidation(Tabular):
         The number of folds.
     scores
         The held-out metric under ``"equal_weights"``, ``"best_member"``, and ``"fitted_weights"``
-        or ``"pruned"`` or both.
+        or ``"pruned"`` or both. A ``Combiner``'s has every choice that ``fit`` tried.
     differences, intervals
         Each other choice's score minus that of equal weights, and a 95% interval on that.
     helps
@@ -100,7 +151,7 @@ class CrossValidation(Tabular):
         }[choice]
         figures = (
             f"the held-out {self.metric or 'loss'} is {figure(self.scores[choice])} against "
-            f"{figure(self.scores[_BASELINE])}"
+            f"{figure(self.scores[BASELINE])}"
         )
         low, high = self.intervals[choice]
         if self.helps[choice]:
@@ -117,10 +168,11 @@ class CrossValidation(Tabular):
         names, rows = {"pruned": f"pruned to {self.k}"}, []
         for choice, score in self.scores.items():
             comparison = ["", ""]
-            if choice != _BASELINE:
+            if choice != BASELINE:
                 difference, (low, high) = self.differences[choice], self.intervals[choice]
                 comparison = [f"{difference:+.4f}", span(low, high)] if low <= high else ["-", "-"]
-            rows.append([names.get(choice, choice.replace("_", " ")), figure(score), *comparison])
+            name = names.get(choice, choice.replace("_", " ").replace("+", " + "))
+            rows.append([name, figure(score), *comparison])
         title = f"{self.folds}-fold cross-validation"
         return [
             TextTable("Weights", [title, self.metric or "loss", "difference", "95% interval"], rows)
@@ -184,53 +236,57 @@ def cross_validate(
     )
     criterion, kept = checked_criterion(given, loss, metric)
     m = criterion.shape[0]
-    units = _shuffled_units(given.groups, given.y, kept)
+    if given.groups is None and len(kept) < _FOLDS:
+        raise InputError(
+            f"{len(kept)} samples are too few for {_FOLDS}-fold cross-validation. Pass more."
+        )
+    split = Folds.of(shuffled_units(given.groups, given.y, kept))
     choices: dict[str, Callable[[Criterion], Array]] = {
-        _BASELINE: lambda _: np.full(m, 1 / m),
+        BASELINE: lambda _: np.full(m, 1 / m),
         "best_member": lambda seen: np.eye(m)[seen.best_member()],
     }
     if fit_weights:
-        choices["fitted_weights"] = lambda seen: best_weights(seen, None)
+        choices["fitted_weights"] = lambda seen: with_ties_broken(seen, best_weights(seen, None))
     if k is not None:
-        choices["pruned"] = lambda seen: best_weights(seen, k)
-    folds, blocks = units % _FOLDS, units % _BLOCKS
-    outcomes = _held_out_outcomes(criterion, folds, choices)
-    scores = {choice: criterion.judge(*outcome) for choice, outcome in outcomes.items()}
-    without_a_block = {
-        choice: np.array([criterion.judge(x, is_judged & (blocks != b)) for b in np.unique(blocks)])
+        choices["pruned"] = lambda seen: with_ties_broken(seen, best_weights(seen, k))
+    outcomes = _held_out_outcomes(criterion, split.folds, choices)
+    scored = {
+        choice: Scored.of(criterion.judge(x), split.blocks, is_judged)
         for choice, (x, is_judged) in outcomes.items()
     }
+    return compared(scored, criterion, loss, split.n_folds, k)
+
+
+def in_words(choice: str) -> str:
+    """Such as "the best member and rounding"."""
+    return " and ".join(_WORDS.get(part, part.replace("_", " ")) for part in choice.split("+"))
+
+
+def compared(
+    scored: dict[str, Scored], criterion: Criterion, loss: str, folds: int, k: int | None = None
+) -> CrossValidation:
     higher_is_better = criterion.metric is not None and criterion.metric.is_higher_better
-    differences, intervals, helps = {}, {}, {}
-    for choice in list(choices)[1:]:
-        difference = scores[choice] - scores[_BASELINE]
-        if abs(difference) < 1e-9 * abs(scores[_BASELINE]):
-            difference = 0.0  # round-off, as between identical members
-        with np.errstate(invalid="ignore"):  # NaN if a loss is infinite
-            margin = float(jackknife_margin(without_a_block[choice] - without_a_block[_BASELINE]))
-        low, high = difference - margin, difference + margin
-        differences[choice], intervals[choice] = difference, (low, high)
-        helps[choice] = low > 0 if higher_is_better else high < 0
+    baseline = scored[BASELINE]
+    others = {choice: score for choice, score in scored.items() if choice != BASELINE}
+    intervals = {choice: score.interval(baseline) for choice, score in others.items()}
     return CrossValidation(
         loss=loss,
         metric=None if criterion.metric is None else criterion.metric.name,
         higher_is_better=higher_is_better,
-        scores=scores,
-        differences=differences,
+        scores={choice: score.value for choice, score in scored.items()},
+        differences={choice: score.minus(baseline)[0] for choice, score in others.items()},
         intervals=intervals,
-        helps=helps,
-        folds=int(folds.max()) + 1,
+        helps={
+            c: low > 0 if higher_is_better else high < 0 for c, (low, high) in intervals.items()
+        },
+        folds=folds,
         k=k,
     )
 
 
-def _shuffled_units(groups: Any, y: Any, kept: Array) -> Array:
+def shuffled_units(groups: Any, y: Any, kept: Array) -> Array:
     """For each kept sample, the number of its group, or else its own, in a fixed random order."""
     if groups is None:
-        if len(kept) < _FOLDS:
-            raise InputError(
-                f"{len(kept)} samples are too few for {_FOLDS}-fold cross-validation. Pass more."
-            )
         return np.random.default_rng(0).permutation(len(kept))
     name = argument("groups")
     with _checks.about(name):
@@ -269,7 +325,14 @@ def _held_out_outcomes(
 
 def jackknife_margin(left_out: Array) -> Array:
     """Half of the interval. Row i of ``left_out`` is the statistic without the i-th block."""
+    return _quantile(len(left_out)) * _standard_error(left_out)
+
+
+def _standard_error(left_out: Array) -> Array:
+    return np.sqrt((len(left_out) - 1) * np.var(left_out, axis=0))
+
+
+def _quantile(blocks: int) -> float:
     from scipy.special import stdtrit
 
-    degrees = len(left_out) - 1
-    return stdtrit(degrees, 0.975) * np.sqrt(degrees * np.var(left_out, axis=0))
+    return float(stdtrit(blocks - 1, 0.975))

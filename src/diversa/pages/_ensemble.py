@@ -12,6 +12,7 @@ from diversa._core._display import TextTable, count, figure, rounded, shortened,
 from diversa._core._errors import InputError
 from diversa.ensemble import (
     Certificate,
+    Combiner,
     CrossValidation,
     Decomposition,
     Predictions,
@@ -19,10 +20,13 @@ from diversa.ensemble import (
     losses,
 )
 from diversa.ensemble._certificate import statement
-from diversa.ensemble._decomposition import member_names
+from diversa.ensemble._combiner import cheapest_sentence
+from diversa.ensemble._decomposition import correlations, member_names, overall_losses
 from diversa.ensemble._sizes import finding_and_advice
-from diversa.ensemble.files._predictions import unpacked
-from diversa.ensemble.inputs._task import Probabilities, Task, Votes
+from diversa.ensemble._validation import BASELINE, in_words
+from diversa.ensemble.files._arguments import Arguments, labeled_rows, unpacked
+from diversa.ensemble.inputs._task import Probabilities, Task
+from diversa.ensemble.inputs._votes import Votes
 from diversa.ensemble.weights._combination import (
     Combination,
     reliability_of_ensemble,
@@ -30,11 +34,12 @@ from diversa.ensemble.weights._combination import (
 )
 from diversa.pages._page import Page, Section, drawn
 from diversa.plot._canvas import MOST_BARS
-from diversa.plot._ensembles import reliability
+from diversa.plot._ensembles import error_map, reliability
 
 _TITLE = "ensemble"
 
 _DISPUTED = 10
+_PAIRS = 4
 # Calibration takes at most this many samples, and this many numbers.
 _MOST_SAMPLES = 100_000
 _MOST_CELLS = 2**25
@@ -49,11 +54,15 @@ def decomposition_page(
     weights: Sequence[float] | None = None,
     validation: CrossValidation | None = None,
     certificate: Certificate | None = None,
+    combiner: Combiner | None = None,
     notes: Sequence[str] = (),
 ) -> Page:
-    """The certificate is for ``weights``. With a validation, they were fitted after ``parts``."""
+    """The certificate is for ``weights``. With a validation, they were fitted after ``parts``.
+
+    With a combiner, the page is that one's, and goes on to the ensemble at equal weights.
+    """
     members = [str(member) for member in member_names(parts)]
-    best = parts.member_losses[parts.best_member]
+    best = overall_losses(parts)[parts.best_member]
     finding = (
         f"The ensemble's loss is {rounded(parts.ensemble_loss)}, against "
         f"{rounded(parts.member_loss)} for its mean member and {rounded(best)} for its best."
@@ -67,8 +76,8 @@ def decomposition_page(
     plots = drawn(lambda ax: plot.members(parts, members, ax=ax), "Loss by member", height=height)
     whole, *member_tables = tables_of(parts, weights)
     gain = (
-        "An ensemble gains on its mean member because the members make different mistakes. Its "
-        "loss is at most the bound, which falls as their diversity rises."
+        "An ensemble gains on its mean member because the members make different mistakes. Their "
+        "diversity measures that."
     )
     if math.isinf(parts.member_loss):
         loss = rounded(parts.ensemble_loss)
@@ -76,7 +85,7 @@ def decomposition_page(
         gain += (
             " A probability of 0 for the true class makes a loss infinite. A floor prevents that."
         )
-    if validation is not None:
+    if validation is not None or combiner is not None:
         gain += " These figures are for equal weights."
     sections = [
         Section("Where the gain comes from", gain, tables=[whole]),
@@ -87,6 +96,16 @@ def decomposition_page(
             member_tables,
         ),
     ]
+    if combiner is not None:
+        lead = combiner_page(combiner)
+        finding, facts = lead.finding, lead.facts
+        sections = [*lead.sections, sections[0]._replace(title="The loss at equal weights")]
+    elif data is not None and len(members) > 1:
+        sections.append(
+            _together_section(
+                correlations(_combination_of_a_sample(unpacked(data), parts.loss)[0]), members
+            )
+        )
     if validation is not None:
         sections.append(Section("Did it help?", validation.verdict, tables=tables_of(validation)))
     if data is not None:
@@ -95,6 +114,52 @@ def decomposition_page(
         text = "" if weights is None else "For the weights above."
         sections.append(Section("Certificate", text, tables=tables_of(certificate)))
     return Page(name, finding, facts, sections, notes)
+
+
+def combiner_page(combiner: Combiner) -> Page:
+    scores, choice = combiner.validation.scores, combiner.choice
+    rivals = [c for c in ("best_member", BASELINE) if c != choice]
+    finding = (
+        f"The held-out {combiner.metric} is {figure(scores[choice])} with {in_words(choice)}, "
+        f"against {' and '.join(f'{figure(scores[c])} with {in_words(c)}' for c in rivals)}."
+    )
+    facts = (
+        f"These are the {losses.named(combiner.loss).combines} of "
+        f"{count(len(combiner.members), 'member')}. Every choice is judged on samples that it was "
+        "not fitted on, and the simplest that is within the noise of the best is kept."
+    )
+    gains, members, choices, *panels = tables_of(combiner)
+    sections = [Section("What was chosen", combiner.verdict, tables=[gains, choices])]
+    if panels:
+        plots = drawn(lambda ax: plot.costs(combiner, ax=ax), f"{combiner.metric} by cost")
+        sections.append(Section("What it costs", cheapest_sentence(combiner), plots, panels))
+    if (certificate := combiner.certificate) is not None:
+        sections.append(Section("Certificate", tables=tables_of(certificate)))
+    sections.append(Section("Members", tables=[members]))
+    if combiner._correlations is not None and len(combiner.members) > 1:
+        sections.append(_together_section(combiner._correlations, combiner.members))
+    return Page(_TITLE, finding, facts, sections)
+
+
+def _together_section(matrix: Array, names: list[str]) -> Section:
+    first, second = np.triu_indices(len(names), 1)
+    pairs = matrix[first, second]
+    order = np.argsort(-pairs, kind="stable")
+    shown = order if len(order) <= 2 * _PAIRS else [*order[:_PAIRS], *order[-_PAIRS:]]
+    rows = [[f"{names[first[i]]} and {names[second[i]]}", f"{pairs[i]:.2f}"] for i in shown]
+    text = (
+        f"Two members' errors have a mean correlation of {pairs.mean():.2f}. Members that err "
+        "together add little to each other."
+    )
+    drawn_members = np.arange(min(len(names), MOST_BARS))
+    if len(names) > MOST_BARS:
+        text += f" The map has the first {MOST_BARS} members."
+    some = matrix[np.ix_(drawn_members, drawn_members)]
+    plots = drawn(
+        lambda ax: error_map(some, names[:MOST_BARS], ax=ax), "Correlation of errors", height=4.2
+    )
+    table = TextTable("The most and the least alike", ["pair", "correlation"], rows)
+    return Section("Which members err together", text, plots, [table])
 
 
 def predictions_page(data: Predictions) -> Page:
@@ -111,7 +176,7 @@ def size_curve_page(curve: SizeCurve) -> Page:
 
 
 def certificate_page(certificate: Certificate) -> Page:
-    finding = " ".join(statement(certificate))
+    finding = statement(certificate)
     facts = f"A certificate for the {losses.named(certificate.loss).title}."
     return Page(_TITLE, finding, facts, [Section("Certificate", tables=tables_of(certificate))])
 
@@ -124,11 +189,10 @@ def cross_validation_page(validation: CrossValidation) -> Page:
 
 def _sample_sections(data: Predictions, parts: Decomposition, floor: float | None) -> list[Section]:
     """All are for equal weights. ``floor`` is that of the decomposition, if it has one."""
-    rule = losses.named(parts.loss).with_vote_rules("smallest", unpacked(data).abstain)
-    result = [_calibration_section(data, rule)]
+    result = [_calibration_section(data, parts.loss)]
     if len(data.members) > 1:
         result.insert(0, _size_section(data, parts, floor))
-        result.append(_disputed_section(data, rule))
+        result.append(_disputed_section(data, parts.loss))
     return result
 
 
@@ -142,8 +206,8 @@ def _curve_section(curve: ensemble.SizeCurve, remark: str = "") -> Section:
 
 
 def _size_section(data: Predictions, parts: Decomposition, floor: float | None) -> Section:
-    if parts.abstention_share is not None or data.sample_weight is not None:
-        return Section("How many members?", "That is not estimated with abstentions or weights.")
+    if data.sample_weight is not None:
+        return Section("How many members?", "That is not estimated with sample weights.")
     if floor is None and np.isinf(parts.member_losses).any():
         floor = 0.01 / max(data.by_member[data.members[0]][:1].size, 10)
     curve = ensemble.size_curve(data, loss=parts.loss, floor=floor)
@@ -151,8 +215,8 @@ def _size_section(data: Predictions, parts: Decomposition, floor: float | None) 
     return _curve_section(curve, f"{curve}{smoothed}")
 
 
-def _calibration_section(data: Predictions, rule: losses.Loss) -> Section:
-    combination, remark = _combination_of_a_sample(data, rule)
+def _calibration_section(data: Predictions, loss: str) -> Section:
+    combination, remark = _combination_of_a_sample(unpacked(data), loss)
     whole = reliability_of_ensemble(combination, np.full(len(combination), 1 / len(combination)))
     members = reliability_of_members(combination)
     text, axes = {
@@ -181,26 +245,27 @@ def _calibration_section(data: Predictions, rule: losses.Loss) -> Section:
     return Section("Calibration", text + remark, plots, tables)
 
 
-def _combination_of_a_sample(data: Predictions, rule: losses.Loss) -> tuple[Combination, str]:
-    n, first = len(data.y), data.by_member[data.members[0]]
-    width = first[:1].size if rule.combines != "votes" else len(np.unique(data.y))
-    size = min(_MOST_SAMPLES, max(_MOST_CELLS // (width * len(data.members)), 1000))
-    rows = np.arange(n) if n <= size else np.random.default_rng(0).choice(n, size, replace=False)
-    members = {name: values[rows] for name, values in data.by_member.items()}
-    combination = rule.combination(rule.checked(members, data.y[rows], data.classes))
-    if data.sample_weight is not None:
-        combination = replace(combination, counts=data.sample_weight[rows].astype(float))
+def _combination_of_a_sample(given: Arguments, loss: str) -> tuple[Combination, str]:
+    n, members = len(given.y), list(given.predictions.values())
+    width = len(members) if loss == "zero_one" else members[0][:1].size
+    size = min(_MOST_SAMPLES, max(_MOST_CELLS // (width * len(members)), 1000))
+    given = given.of_rows(np.random.default_rng(0).permutation(n) < size)
+    rule, task = given.checked(loss)
+    combination = replace(rule.combination(task), counts=task.counts(given.sample_weight))
     return combination, "" if n <= size else f" These are estimates from {size:,} random samples."
 
 
-def _disputed_section(data: Predictions, rule: losses.Loss) -> Section:
-    task = rule.checked(data.by_member, data.y, data.classes)
-    by_sample = ensemble.disagreement(data, loss=rule.name, per_sample=True)
+def _disputed_section(data: Predictions, loss: str) -> Section:
+    places = np.flatnonzero(labeled_rows(data, data.y))
+    rule, task = unpacked(data).checked(loss)
+    weights = task.members.weights(None)
+    by_sample = np.concatenate([rule.disagreement(task.block(at), weights) for at in task.parts()])
     rows = []
     for i in np.argsort(-by_sample, kind="stable")[:_DISPUTED]:
         if by_sample[i] > 1e-12:
-            name = f"row {i}" if data.ids is None else _text(data.ids[i])
-            rows.append([name, _text(data.y[i]), figure(by_sample[i]), _spread(task, rule, i)])
+            name = f"row {places[i]}" if data.ids is None else _text(data.ids[places[i]])
+            truth = _text(data.y[places[i]])
+            rows.append([name, truth, figure(by_sample[i]), _spread(task, rule, i)])
     text = (
         "These samples are often hard, unusual or wrongly labelled, so look at them first."
         if rows
@@ -227,4 +292,10 @@ def _spread(task: Task, rule: losses.Loss, sample: int) -> str:
 
 def _text(value: Array) -> str:
     cells = np.ravel(value).tolist()
-    return shortened(", ".join(f"{x:.4g}" if isinstance(x, float) else str(x) for x in cells), 60)
+    return shortened(
+        ", ".join(
+            f"{x:.{10 if x.is_integer() else 4}g}" if isinstance(x, float) else str(x)
+            for x in cells
+        ),
+        60,
+    )

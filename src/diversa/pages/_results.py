@@ -17,7 +17,14 @@ from diversa.curate._saturation import Saturation, saturation_sentence
 from diversa.curate.duplicates._result import Duplicates
 from diversa.curate.selection._select import Selection
 from diversa.data.dataset._dataset import Dataset
-from diversa.ensemble import Certificate, CrossValidation, Decomposition, Predictions, SizeCurve
+from diversa.ensemble import (
+    Certificate,
+    Combiner,
+    CrossValidation,
+    Decomposition,
+    Predictions,
+    SizeCurve,
+)
 from diversa.explain._clusters import Clusters
 from diversa.explain._comparison import Comparison
 from diversa.explain._groups import Groups
@@ -233,6 +240,7 @@ _OF_TORCH = {"Profile": _of_profile, "Probe": _of_probe, "Fit": _of_fit}
 page.register(Comparison, _comparison.page)
 page.register(Decomposition, _ensemble.decomposition_page)
 page.register(Certificate, _ensemble.certificate_page)
+page.register(Combiner, _ensemble.combiner_page)
 page.register(Predictions, _ensemble.predictions_page)
 page.register(SizeCurve, _ensemble.size_curve_page)
 page.register(CrossValidation, _ensemble.cross_validation_page)

@@ -1,6 +1,6 @@
 """Pictures of diversa's results, drawn with Matplotlib."""
 
-from diversa.plot._ensembles import decomposition, gap, members, size_curve
+from diversa.plot._ensembles import costs, decomposition, gap, members, size_curve
 from diversa.plot._scores import (
     groups,
     modes,
@@ -14,6 +14,7 @@ from diversa.plot._scores import (
 from diversa.plot._training import history, layers
 
 __all__ = [
+    "costs",
     "decomposition",
     "gap",
     "groups",

@@ -9,8 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from diversa._core._arrays import Array
 from diversa._core._errors import InputError
-from diversa.ensemble import Decomposition, SizeCurve
+from diversa.ensemble import Combiner, Decomposition, SizeCurve
+from diversa.ensemble._combiner import cheapest_good_panel
+from diversa.ensemble._decomposition import overall_losses
 from diversa.ensemble.weights._combination import Reliability
 from diversa.plot._canvas import expect, legend, literal, log_axis, panel, panels, ranked_bars
 
@@ -106,7 +109,7 @@ def gap(results: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def members(result: Decomposition, names: Sequence[str] = (), *, ax: Axes | None = None) -> Axes:
-    """Each member's loss, the best on top, beside the ensemble's.
+    """Each member's loss, the best on top, beside the ensemble's. A gap counts as an error.
 
     Parameters
     ----------
@@ -135,7 +138,7 @@ def members(result: Decomposition, names: Sequence[str] = (), *, ax: Axes | None
     ax, count = panel(ax), len(result.member_losses)
     if len(names) and len(set(names)) != count:
         raise InputError(f"names must have {count} different names, one per member. Or drop it.")
-    ranked_bars(ax, dict(zip(list(names) or range(count), result.member_losses, strict=True)), {})
+    ranked_bars(ax, dict(zip(list(names) or range(count), overall_losses(result), strict=True)), {})
     legend(ax, [ax.axvline(result.ensemble_loss, color="C1", label="the ensemble")])
     if shown := ax.get_legend():  # the bars may leave no room for it
         shown.set_loc("lower right")
@@ -183,6 +186,67 @@ def size_curve(curve: SizeCurve, *, ax: Axes | None = None) -> Axes:
     log_axis(ax, "x")
     legend(ax, lines)
     return ax
+
+
+def costs(combiner: Combiner, *, ax: Axes | None = None) -> Axes:
+    """The held-out metric of the best panel at each cost, beside each member alone.
+
+    Parameters
+    ----------
+    combiner
+        What ``ensemble.fit`` returned, with ``costs``.
+    ax
+        The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from matplotlib import pyplot
+    >>> import diversa as dv
+    >>> y = ["a", "b"] * 10
+    >>> combiner = dv.ensemble.fit([["a"] * 20, y], y, costs=[1, 10])
+    >>> dv.plot.costs(combiner).get_ylabel()
+    'accuracy'
+    >>> pyplot.close()  # or pyplot.show()
+    """
+    expect(combiner, Combiner, "ensemble.fit")
+    if not combiner.panels:
+        raise InputError("the combiner has no panels. Pass costs= to ensemble.fit.")
+    ax, members, good = panel(ax), combiner._member_columns(), cheapest_good_panel(combiner)
+    prices, scores = zip(*((p.cost, p.score) for p in combiner.panels), strict=True)
+    lines = ax.plot(prices, scores, "o-", ms=4, label="best panel, held out")
+    lines += ax.plot(members["cost"], members[combiner.metric], ".", c="0.55", label="one member")
+    style: dict[str, Any] = {"ms": 11, "mfc": "none", "mew": 1.8, "color": "C1"}
+    lines += ax.plot(good.cost, good.score, "o", label="cheapest near the best", **style)
+    ax.set(xlabel="cost", ylabel=literal(combiner.metric))
+    log_axis(ax, "x")
+    legend(ax, lines)
+    return ax
+
+
+def error_map(correlations: Array, names: Sequence[str], *, ax: Axes) -> None:
+    """The correlations of the members' errors, with those that err together side by side."""
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
+    distances = (1 - correlations)[np.triu_indices(len(names), 1)].clip(0)
+    order = leaves_list(linkage(distances, "average", optimal_ordering=True))
+    shown = np.ma.masked_where(np.eye(len(order), dtype=bool), correlations[np.ix_(order, order)])
+    mesh = ax.pcolormesh(shown, cmap="viridis")
+    places = np.arange(len(order)) + 0.5
+    labels = [f"{literal(names[member], 22)}  {i}" for i, member in enumerate(order, 1)]
+    size = min(9, 150 / len(order) + 1)
+    ax.set_yticks(places, labels, fontsize=size)
+    step = 1 + len(order) // 16
+    ax.set_xticks(places[::step], map(str, range(1, len(order) + 1, step)), fontsize=size)
+    ax.invert_yaxis()
+    ax.tick_params(length=0)
+    bar = ax.figure.colorbar(mesh, ax=ax, location="bottom", label="correlation of the errors")
+    if bar.solids is not None:
+        bar.solids.set_rasterized(False)
 
 
 def reliability(

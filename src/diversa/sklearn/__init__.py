@@ -1,23 +1,26 @@
-"""scikit-learn estimators that weight and prune the members of an ensemble."""
+"""scikit-learn estimators that fit an ensemble, and then the way to combine its members."""
 
-import math
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.model_selection import check_cv
+from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_random_state, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter, validate_data
 
-from diversa import ensemble
+from diversa._core import _checks
 from diversa._core._arrays import Array
-from diversa._core._errors import InputError, warn
-from diversa.ensemble import _estimators, losses
+from diversa._core._errors import InputError
+from diversa.ensemble import Combiner, _combiner, _estimators, losses
 from diversa.ensemble._estimators import Member, Pool
+from diversa.ensemble._fit import fitted
+from diversa.ensemble._predictor import Predictor
+from diversa.ensemble.files._arguments import gathered
 from diversa.ensemble.weights import _metrics
-from diversa.ensemble.weights._combination import tally, winner
+from diversa.ensemble.weights._sums import winner
 from diversa.storage import _migrations
 
 __all__ = ["WeightedEnsembleClassifier", "WeightedEnsembleRegressor"]
@@ -46,8 +49,15 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(_migrations.estimator_state(state))
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit the members, and then their weights.
+    @property
+    def combiner_(self) -> Combiner:
+        """What ``diversa.ensemble.fit`` chose for the members, and what that gained."""
+        if "validation" not in getattr(self, "_fit", ()):
+            raise AttributeError("the estimator has no combiner_. Call its fit method.")
+        return _combiner.from_dict(self._fit)
+
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the members, and then the way to combine them.
 
         Parameters
         ----------
@@ -55,6 +65,8 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
             The training samples, as the members take them, and a label or a target for each.
         groups
             A group per sample, for a ``cv`` such as ``GroupKFold``. Forests and bagging take none.
+        sample_weight
+            A weight per sample, for the members and for their combination.
 
         Returns
         -------
@@ -75,7 +87,14 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
         source, probabilities = self._seeded(), _takes_probabilities(loss)
         classes = getattr(self, "classes_", None)
         x, y = indexable(self._prepared(X, reset=True), y)
-        pool, model = _fitted(source, x, y)
+        if sample_weight is not None:
+            sample_weight = _checked_weights(sample_weight, len(y))
+        pool, model = _fitted(source, x, y, sample_weight)
+        if classes is not None and pool.classes is None:
+            raise InputError(
+                "the members are regressors, which predict values that are none of the classes. "
+                "Pass classifiers, or use WeightedEnsembleRegressor."
+            )
         if _estimators.is_bagged(source):
             if groups is not None:
                 raise InputError(
@@ -85,26 +104,28 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
             outputs = pool.predict(x, probabilities=probabilities)
             mask, rows = _estimators.out_of_bag(model, x), slice(None)
         else:
-            outputs, rows = self._out_of_fold(source, x, y, groups, probabilities)
+            outputs, rows = self._out_of_fold(source, x, y, groups, sample_weight)
             mask = None
-        if classes is not None and pool.classes is None and not np.isin(outputs, classes).all():
-            raise InputError(
-                "the members are regressors, which predict values that are none of the classes. "
-                "Pass classifiers, or use WeightedEnsembleRegressor."
-            )
-        keep = len(outputs) if self.keep is None else self.keep
-        self.weights_ = ensemble.prune(
-            outputs, y[rows], keep, loss=loss, metric=self.metric, mask=mask, classes=classes
-        )
+        per_sample = {"groups": groups, "sample_weight": sample_weight}
+        per_sample = {k: np.asarray(x)[rows] for k, x in per_sample.items() if x is not None}
+        given = gathered(outputs, y[rows], classes=classes, mask=mask, **per_sample)
+        # Log loss would go by little but the probabilities of 0 that trees give.
+        metric = "brier" if self.metric is None and probabilities else self.metric
+        combiner = fitted(given, loss=loss, metric=metric, budget=self._checked_keep(outputs))
+        self.weights_ = combiner.weights
         kept = Pool([pool.members[i] for i in np.flatnonzero(self.weights_)], pool.classes)
-        # A fitted estimator is pickled, so it holds plain data in place of the pool.
+        # A fitted estimator is pickled, so it holds plain data, and no class of ours.
         self.estimators_ = [member.estimator for member in kept.members]
         self._columns = [member.features for member in kept.members]
         self._are_encoded = kept.members[0].encoded
         self._member_classes = kept.classes
-        votes = losses.named(loss).combines == "votes"
-        self._hides_probabilities = votes and _has_finer_probabilities(kept, x, len(y))
+        self._fit = combiner.to_dict()
         return self
+
+    def _checked_keep(self, outputs: Array) -> int | None:
+        if self.keep is not None and _checks.whole(self.keep, "keep") > len(outputs):
+            raise InputError(f"cannot keep {self.keep} of {len(outputs):,} members. Lower keep.")
+        return self.keep
 
     def _target(self, y: Any) -> Array:
         return column_or_1d(validate_data(self, y=y))
@@ -129,20 +150,23 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
     def _prepared(self, X: Any, *, reset: bool) -> Any:
         """X as the members take it: a plain array for bagged ones, and as given for others."""
         if not _estimators.is_bagged(self._source()):
-            if hasattr(X, "iloc"):
+            if hasattr(X, "iloc") or hasattr(X, "columns"):
                 return validate_data(self, X, reset=reset, skip_check_array=True)
             if isinstance(X, list | tuple | np.ndarray) and len(X) and isinstance(X[0], str):
                 return X  # members that are pipelines may take a list of documents
         return _estimators.plain_array(self, X, reset=reset)
 
     def _out_of_fold(
-        self, source: Any, x: Any, y: Array, groups: Any, probabilities: bool
+        self, source: Any, x: Any, y: Array, groups: Any, sample_weight: Array
     ) -> tuple[Array, Array]:
         """Each member's predictions on the folds that it left out, and which rows those are."""
-        outputs, rows = [], []
+        outputs, rows, probabilities = [], [], _takes_probabilities(self._loss())
+        is_pairwise = get_tags(self).input_tags.pairwise
         for train, test in check_cv(self.cv, y, classifier=is_classifier(self)).split(x, y, groups):
-            pool, _ = _fitted(source, _safe_indexing(x, train), y[train])
-            part = pool.predict(_safe_indexing(x, test), probabilities=probabilities)
+            known = _safe_indexing(x, train, axis=1) if is_pairwise else x
+            weights = None if sample_weight is None else sample_weight[train]
+            pool, _ = _fitted(source, _safe_indexing(known, train), y[train], weights)
+            part = pool.predict(_safe_indexing(known, test), probabilities=probabilities)
             if probabilities:  # a fold may lack a class
                 full = np.zeros((*part.shape[:2], len(self.classes_)))
                 full[:, :, np.searchsorted(self.classes_, pool.classes)] = part
@@ -151,24 +175,27 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
             rows.append(test)
         return np.concatenate(outputs, axis=1), np.concatenate(rows)
 
-    def _outputs(self, X: Any, *, probabilities: bool = False) -> tuple[Array, Array]:
-        """The weights and outputs of the members that were kept."""
+    def _outputs(self, X: Any) -> tuple[Predictor, Array]:
+        """The fitted way to combine the members, and the outputs of those that were kept."""
         check_is_fitted(self, "weights_")
+        predictor = Predictor.from_dict(self._fit)
         pairs = zip(self.estimators_, self._columns, strict=True)
         pool = Pool([Member(*pair, self._are_encoded) for pair in pairs], self._member_classes)
-        outputs = pool.predict(self._prepared(X, reset=False), probabilities=probabilities)
-        return self.weights_[self.weights_ > 0], outputs
+        x, probabilities = self._prepared(X, reset=False), _takes_probabilities(predictor.loss)
+        return predictor, pool.predict(x, probabilities=probabilities)
 
     def __sklearn_tags__(self) -> Any:
         tags, source = super().__sklearn_tags__(), self._source()
-        inner = [get_tags(e).input_tags for e in _listed(source)]
+        members = _estimators.without_names(getattr(source, "estimators", _listed(source)))
+        inner = [get_tags(member).input_tags for member in members]
         tags.input_tags.sparse = all(t.sparse for t in inner)
         tags.input_tags.allow_nan = all(t.allow_nan for t in inner)
+        tags.input_tags.pairwise = any(t.pairwise for t in inner)
         return tags
 
 
 class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: ignore[misc]
-    """Fit an ensemble, then weight and prune its members on samples that they did not train on.
+    """Fit an ensemble, then combine its members by ``ensemble.fit`` on samples new to them.
 
     Parameters
     ----------
@@ -177,11 +204,11 @@ class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: i
         ensemble or a list of estimators, which are weighted on out-of-fold predictions and then
         fitted on all the data. The default is a random forest.
     loss
-        ``"zero_one"`` for a weighted vote, or ``"cross_entropy"`` for a mean of probabilities.
-        Choose the second if you use ``predict_proba``: a vote has only its shares to give.
+        ``"cross_entropy"`` combines the members' probabilities, where one that has none gives its
+        label 1. ``"zero_one"`` combines their votes, unless the metric judges only probabilities.
     metric
-        What the weights are fitted for, as in ``diversa.ensemble.fit_weights``. With one that
-        judges probabilities (``"roc_auc"``, ``"log_loss"``, ``"brier"``), they are averaged.
+        What they are combined for, as in ``diversa.ensemble.fit``. By default ``"brier"``, or for
+        votes ``"accuracy"``.
     keep
         Keep at most this many members. None keeps all.
     cv
@@ -193,17 +220,17 @@ class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: i
     Attributes
     ----------
     weights_
-        One per member of the whole pool, and 0 for those dropped.
+        One per member of the whole pool, and 0 for those dropped. A pool's need not sum to 1.
     estimators_
-        The fitted members of positive weight. Only these are stored and run.
+        The fitted members that have weight. Only these are stored and run.
 
     Examples
     --------
     >>> from sklearn.datasets import load_iris
     >>> from diversa.sklearn import WeightedEnsembleClassifier
     >>> model = WeightedEnsembleClassifier(keep=5, random_state=0).fit(*load_iris(return_X_y=True))
-    >>> len(model.weights_), len(model.estimators_)
-    (100, 5)
+    >>> len(model.weights_), len(model.estimators_) <= 5
+    (100, True)
     """
 
     _default = RandomForestClassifier
@@ -212,7 +239,7 @@ class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: i
         self,
         estimator: Any = None,
         *,
-        loss: str = "zero_one",
+        loss: str = "cross_entropy",
         metric: Any = None,
         keep: int | None = None,
         cv: Any = 5,
@@ -239,7 +266,7 @@ class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: i
         return self.loss
 
     def predict_proba(self, X: Any) -> Array:
-        """The weighted mean of the members' probabilities, or each class's share of the vote.
+        """The combined probabilities. A threshold or offsets for the metric are part of them.
 
         Parameters
         ----------
@@ -257,28 +284,15 @@ class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: i
         >>> from sklearn.naive_bayes import GaussianNB
         >>> from diversa.sklearn import WeightedEnsembleClassifier
         >>> X, y = load_iris(return_X_y=True)
-        >>> model = WeightedEnsembleClassifier([GaussianNB()], loss="cross_entropy").fit(X, y)
+        >>> model = WeightedEnsembleClassifier([GaussianNB()]).fit(X, y)
         >>> model.predict_proba(X[:1]).round(2)
         array([[1., 0., 0.]])
         """
-        check_is_fitted(self, "weights_")
-        if self._hides_probabilities and not _takes_probabilities(self._loss()):
-            warn(
-                "predict_proba gives the shares of the vote, which rank samples far worse than "
-                'the members\' own probabilities. To average those, pass loss="cross_entropy".',
-                UserWarning,
-            )
-        return self._scores(X)
-
-    def _scores(self, X: Any) -> Array:
-        probabilities = _takes_probabilities(self._loss())
-        weights, outputs = self._outputs(X, probabilities=probabilities)
-        if probabilities:
-            return np.tensordot(weights, outputs, 1)
-        return tally(np.searchsorted(self.classes_, outputs), weights, len(self.classes_))
+        predictor, outputs = self._outputs(X)
+        return predictor.probabilities(outputs).astype(np.float64)
 
     def predict(self, X: Any) -> Array:
-        """The class with the highest probability or the most votes. The smallest wins a tie.
+        """The class with the highest probability.
 
         Parameters
         ----------
@@ -299,19 +313,19 @@ class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: i
         >>> WeightedEnsembleClassifier([GaussianNB()]).fit(X, y).predict(X[[0, 149]])
         array([0, 2])
         """
-        chosen = winner(self._scores(X))
+        chosen = winner(self.predict_proba(X))
         return self.classes_[chosen]
 
 
 class WeightedEnsembleRegressor(RegressorMixin, _WeightedEnsemble):  # type: ignore[misc]
-    """Fit an ensemble of regressors, then weight and prune its members on held-out samples.
+    """Fit an ensemble of regressors, then combine them by ``ensemble.fit`` on held-out samples.
 
     Parameters
     ----------
     estimator, keep, cv, random_state
         As for ``WeightedEnsembleClassifier``.
     metric
-        What the weights of the mean minimise, such as ``"mae"``. By default, its squared loss.
+        What they are combined for, such as ``"mae"``. By default, the squared error.
 
     Attributes
     ----------
@@ -338,7 +352,7 @@ class WeightedEnsembleRegressor(RegressorMixin, _WeightedEnsemble):  # type: ign
         return "squared"
 
     def predict(self, X: Any) -> Array:
-        """The weighted mean of the members' predictions.
+        """The members' combined prediction.
 
         Parameters
         ----------
@@ -358,29 +372,40 @@ class WeightedEnsembleRegressor(RegressorMixin, _WeightedEnsemble):  # type: ign
         >>> WeightedEnsembleRegressor([LinearRegression()]).fit(X, y).predict([[20]]).round(3)
         array([40.])
         """
-        return np.tensordot(*self._outputs(X), 1)
+        predictor, outputs = self._outputs(X)
+        return predictor.predict(outputs)
 
 
 def _listed(source: Any) -> list[Any]:
     return source if isinstance(source, list) else [source]
 
 
-def _fitted(source: Any, x: Any, y: Array) -> tuple[Pool, Any]:
+def _checked_weights(sample_weight: Any, n: int) -> Array:
+    weights = _checks.amounts(np.asarray(sample_weight), "sample_weight")
+    if weights.shape != (n,) or not weights.any():
+        raise InputError(
+            f"sample_weight must be {n:,} weights, and not all zero. Pass one per sample."
+        )
+    return weights
+
+
+def _fitted(source: Any, x: Any, y: Array, sample_weight: Array) -> tuple[Pool, Any]:
     """Fit a copy of the source. Return its members, and the copy itself."""
     model = clone(source)
     for estimator in _listed(model):
-        estimator.fit(x, y)
+        last, name = estimator, "sample_weight"
+        if isinstance(estimator, Pipeline):
+            last, name = estimator[-1], f"{estimator.steps[-1][0]}__sample_weight"
+        takes_any = hasattr(last, "estimators")  # a voting ensemble, which checks its own members
+        if sample_weight is not None and not (
+            takes_any or has_fit_parameter(last, "sample_weight")
+        ):
+            raise InputError(
+                f"the member {type(last).__name__} takes no sample_weight. Drop one or the other."
+            )
+        estimator.fit(x, y, **({} if sample_weight is None else {name: sample_weight}))
     return _estimators.pool_of(model), model
 
 
 def _takes_probabilities(loss: str) -> bool:
     return losses.named(loss).combines == "probabilities"
-
-
-def _has_finer_probabilities(pool: Pool, x: Any, n: int) -> bool:
-    """Whether the members have more to say than their votes. Fully grown trees have not."""
-    if not all(hasattr(member.estimator, "predict_proba") for member in pool.members):
-        return False
-    rows = np.arange(0, n, math.ceil(n / 32))
-    p = pool.predict(_safe_indexing(x, rows), probabilities=True)
-    return bool(np.mean(p.max(axis=2) < 1) > 0.1)

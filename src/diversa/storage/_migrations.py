@@ -75,5 +75,29 @@ def estimator_state(state: dict[str, Any]) -> dict[str, Any]:
         state["_columns"] = [member.features for member in pool.members]
         state["_are_encoded"] = pool.members[0].encoded
         state["_member_classes"] = pool.classes
-        state.setdefault("_hides_probabilities", False)
+    state.pop("_hides_probabilities", None)
+    if "weights_" in state and "_fit" not in state:
+        state["_fit"] = _weighted_mean(state)
     return state
+
+
+def _weighted_mean(state: dict[str, Any]) -> dict[str, Any]:
+    """What a combiner of version 1 needs to predict, for an estimator that had just weights."""
+    classes = state["classes_"].tolist() if "classes_" in state else None
+    loss = state.get("loss", "squared")
+    if classes and state["metric"] in ("roc_auc", "log_loss", "brier"):
+        loss = "cross_entropy"
+    has_columns = loss == "cross_entropy"
+    return {
+        "loss": loss,
+        "members": list(range(len(state["weights_"]))),
+        "weights": state["weights_"].tolist(),
+        "blend": {},
+        "columns": classes if has_columns else None,
+        "shape": [len(classes or ())] if has_columns else [],
+        "headings": {"ids": [], "outputs": [], "labels": [], "classes": {}, "spellings": {}},
+        "is_named": False,
+        "allowed": None if has_columns else classes,
+        "abstain": None,
+        "gives_labels": False,
+    }

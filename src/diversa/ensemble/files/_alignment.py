@@ -8,23 +8,26 @@ import numpy as np
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError
 from diversa.data.tables._keys import Keyed, check_no_gaps, join, keyed, shortest_key
-from diversa.ensemble.files._columns import PREDICTED
+from diversa.ensemble.files._columns import FOLDS, PREDICTED
 from diversa.ensemble.files._frames import Frame
 
 _MEMBER_KEYS = re.compile(r"(model|member|estimator|seed|run)([ _]?(id|name))?", re.IGNORECASE)
+# An id with fewer values describes the rows, as a region does, and leaves too few for the folds.
+_FEWEST_GROUPS = 5
 
 
 def row_orders(
     frames: Sequence[Frame], targets: Sequence[str], known: Sequence[str], members: Collection[str]
 ) -> dict[Frame, Array]:
-    """The rows of each file whose order is not that of the first with ids. Sets ``Frame.ids``.
+    """The rows of each file whose order is not that of the first with ids.
 
-    Where these are like earlier predictions, ``known`` names the ids and ``members`` the members.
+    It sets each frame's ``ids`` and ``groups``. Where these are like earlier predictions, ``known``
+    names the ids and ``members`` the members.
     """
     keys = {frame: _keyed(frame, targets, known) for frame in frames}
     for frame, key in keys.items():
         frame.ids = [column.name for column in key.columns if column.is_named]
-        _refuse_long_format(frame, key)
+        frame.groups = _repeated_id(frame, key)
     first = max(frames, key=lambda frame: _sureness(keys[frame]))
     orders, unmatched = {}, []
     for frame in (frame for frame in frames if frame is not first):
@@ -107,16 +110,20 @@ def _own_key(
     return chosen if is_key else []
 
 
-def _refuse_long_format(frame: Frame, key: Keyed) -> None:
-    """A row per member and sample would be scored as one member on many times the samples."""
+def _repeated_id(frame: Frame, key: Keyed) -> str | None:
+    """The finest id that several rows share, such as a patient's. Their rows are not independent.
+
+    A row per member and sample is refused: it would be one member on many times the samples.
+    """
     ids = [
         c for c in key.columns if c.is_named and not (c.is_bare or _MEMBER_KEYS.fullmatch(c.name))
     ]
-    if not ids or shortest_key(ids):
-        return
-    if any(map(_MEMBER_KEYS.fullmatch, frame.cells)) or ids[0].name.lower() == "id":
+    is_long = any(map(_MEMBER_KEYS.fullmatch, frame.cells))
+    if ids and not shortest_key(ids) and (is_long or ids[0].name.lower() == "id"):
         raise InputError(
             f"{frame.reading.name}: the ids in {ids[0].name!r} repeat. If it has a row per member "
             "and sample, pivot it to a column per member. Otherwise give each row its own id."
         )
-    frame.reading.notes.append(f"{ids[0].name} repeats, so its rows may not be independent samples")
+    sizes = {c.name: len(set(c.whole)) for c in ids if not FOLDS.fullmatch(c.name.lower())}
+    shared = [name for name, size in sizes.items() if _FEWEST_GROUPS <= size < len(ids[0].whole)]
+    return max(shared, key=sizes.__getitem__, default=None)

@@ -5,6 +5,7 @@ Throughout, ``y`` is empty if there are no labels.
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -13,10 +14,10 @@ import numpy as np
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError, message
 from diversa._core._labels import plain_spelling
-from diversa.data import _cells
 from diversa.data._names import role
 from diversa.data._reading import Options, listing
 from diversa.ensemble.files._frames import Frame
+from diversa.ensemble.inputs._answers import OFTEN, agreement, are_missing, is_text, normal_form
 
 _TRUTH = re.compile(
     r"(y|labels?|targets?|class|truth|gt|gold|actual|observed)"
@@ -78,7 +79,7 @@ def prediction_columns(
     if options.columns:
         reasons |= dict.fromkeys(set(rest) - _matching(frame, options.columns), "not chosen")
     elif frame.named:
-        reasons |= _not_predictions(frame, rest, y, _spellings(vocabulary), targets)
+        reasons |= _not_predictions(frame, rest, y, _forms(vocabulary), targets)
     if len(reasons) == len(frame.cells):
         why = listing([f"{name} ({reason})" for name, reason in reasons.items()])
         raise refusal(frame, "it has no predictions, only {why}. Choose with {--column}.", why=why)
@@ -115,7 +116,7 @@ def _not_predictions(
     reasons = {}
     for name in names:
         kind = frame.kind(name)
-        if plain_spelling(name) in labels and frame.spells_fractions(name):
+        if normal_form(name) in labels and frame.spells_fractions(name):
             continue
         if name in frame.ids or (len(frame.cells) > 1 and _counts_rows(frame, name)):
             reasons[name] = "index" if name in frame.index else "id"
@@ -126,12 +127,7 @@ def _not_predictions(
             frame.ids.append(name)
         elif kind == "missing":
             reasons[name] = "empty"
-        elif (
-            kind == "text"
-            and frame.is_table
-            and len(y)
-            and not labels & _spellings(frame.words(name))
-        ):
+        elif kind == "text" and frame.is_table and len(y) and not labels & frame.forms(name):
             reasons[name] = "text that is no label"
     rest = [name for name in names if name not in reasons]
     # coarse_label describes the sample. resnet_label is a prediction, if nothing else can be.
@@ -151,14 +147,24 @@ def _names_the_rows(frame: Frame, name: str, labels: set[str]) -> bool:
     """Text that differs in every row. Without known labels, a few rows of it may be votes."""
     if frame.kind(name) != "text" or not frame.is_table or len(frame.cells) == 1:
         return False
-    words = frame.words(name)
-    is_only_text = sum(frame.kind(other) == "text" for other in frame.cells) == 1
-    is_distinct = len(set(words.tolist())) == len(words) and not labels & _spellings(words)
-    return is_distinct and (bool(labels) or is_only_text or len(words) >= 50)
+    cells, forms = frame.written[name], frame.forms(name)
+    if len(set(map(str, cells))) < len(cells) or labels & forms:
+        return False
+    others = [other for other in frame.cells if other != name and frame.kind(other) == "text"]
+    if any(agreement([_column(frame, name)], _column(frame, other)) >= OFTEN for other in others):
+        return False
+    return bool(labels) or not others or len(cells) >= 50
 
 
-def _spellings(labels: Array) -> set[str]:
-    return set(map(plain_spelling, set(labels.tolist()))) if labels.dtype.kind == "U" else set()
+def _column(frame: Frame, name: str) -> Array:
+    return np.fromiter(frame.written[name], object)
+
+
+def _forms(labels: Array) -> set[str]:
+    """The labels' normal forms. Fractions are taken for values, which no text repeats."""
+    if labels.ndim > 1 or (labels.dtype.kind == "f" and 2 * np.sum(labels % 1 > 0) > len(labels)):
+        return set()
+    return set(map(normal_form, set(labels.tolist())))
 
 
 def _is_confidence(frame: Frame, rest: list[str], label: str, y: Array) -> bool:
@@ -168,12 +174,13 @@ def _is_confidence(frame: Frame, rest: list[str], label: str, y: Array) -> bool:
 
 
 def _differs(frame: Frame, name: str, y: Array) -> bool:
-    column = frame.labels(name)
+    column = frame.answers(name)
     if column.shape != y.shape:
         return False  # a clearer message follows
-    if "U" in (column.dtype.kind, y.dtype.kind):
-        return column.dtype.kind == y.dtype.kind and bool((column != y).any())
-    return not np.allclose(column, y, rtol=1e-4)
+    both = ~(are_missing(column) | are_missing(y))
+    if is_text(column) or is_text(y):
+        return is_text(column) == is_text(y) and bool((column != y)[both].any())
+    return not np.allclose(column[both], y[both], rtol=1e-4)
 
 
 def _counts_rows(frame: Frame, name: str) -> bool:
@@ -203,20 +210,29 @@ class MemberColumns(NamedTuple):
 
 def spellings_of(labels: Array, cells: Any) -> Spellings:
     """How a column's cells spell its labels. An array's cells are the labels themselves."""
-    if isinstance(cells, np.ndarray) or labels.ndim > 1 or labels.dtype.kind == "f":
+    if isinstance(cells, np.ndarray) or labels.ndim > 1:
         return {}
     cell_of = dict(zip(labels.tolist(), cells, strict=True))
-    return {str(label): cell for label, cell in cell_of.items()}
+    if labels.dtype.kind != "f":
+        return {str(label): cell for label, cell in cell_of.items() if label != "nan"}
+    if len(cell_of) - np.isnan(labels).sum() > len(labels) / 2:
+        return {}  # they are values
+    are_whole = not (labels % 1 > 0).any()  # and floats only to hold NaN
+    return {str(int(x) if are_whole else x): cell for x, cell in cell_of.items() if x == x}
 
 
-def members_in(frame: Frame, names: list[str], stem: str, y: Array) -> list[MemberColumns]:
+def members_in(
+    frame: Frame, names: list[str], stem: str, y: Array, abstain: Any
+) -> list[MemberColumns]:
     """The members in the only file: a stacked array, or a column or group of columns each."""
     if frame.is_table and len(frame.cells[names[0]]) != len(y) == len(names):
         raise refusal(frame, "its axes look swapped. A table has a row per sample.")
-    if frame.is_table and (groups := _groups_of_probabilities(frame, names, stem)):
-        return groups
+    with suppress(InputError):  # a cell that is no number is named below, unless it is an answer
+        if frame.is_table and (groups := _groups_of_probabilities(frame, names, stem)):
+            return groups
     members = [
-        _member(frame, name, name if frame.named or names[1:] else stem, y) for name in names
+        _member(frame, name, name if frame.named or names[1:] else stem, y, abstain)
+        for name in names
     ]
     _, values, columns, _ = members[0]
     is_one = len(y) in (0, len(values)) and (sums_to_one(values) or values.shape == y.shape)
@@ -225,10 +241,10 @@ def members_in(frame: Frame, names: list[str], stem: str, y: Array) -> list[Memb
     return members
 
 
-def member_of(frame: Frame, names: list[str], stem: str, y: Array) -> MemberColumns:
+def member_of(frame: Frame, names: list[str], stem: str, y: Array, abstain: Any) -> MemberColumns:
     """The one member in one of several files: a column, or a column per class or output."""
     if len(names) == 1:
-        return _member(frame, names[0], stem, y, is_class=frame.named and frame.is_table)
+        return _member(frame, names[0], stem, y, abstain, is_class=frame.named and frame.is_table)
     vectors = [name for name in names if frame.kind(name) == "vector"]
     numbers = [name for name in names if frame.kind(name) == "number"]
     kept = vectors or [n for n in numbers if y.ndim > 1 or not _PREDICTED_LABEL.fullmatch(n)]
@@ -237,27 +253,39 @@ def member_of(frame: Frame, names: list[str], stem: str, y: Array) -> MemberColu
     frame.reading.use.left_out |= {n: "beside the probabilities" for n in names if n not in kept}
     frame.reading.use.used = kept if frame.named else []
     if vectors:
-        return _member(frame, vectors[0], stem, y)
+        return _member(frame, vectors[0], stem, y, abstain)
     return MemberColumns(stem, frame.matrix(kept), kept if frame.named else [])
 
 
 def sums_to_one(values: Array) -> bool:
-    if values.ndim != 2 or values.dtype.kind == "U" or values.shape[1] < 2:
+    if values.ndim != 2 or is_text(values) or values.shape[1] < 2:
         return False
     return bool((np.abs(values[:1000].sum(axis=1, dtype=float) - 1) < 0.02).all())
 
 
 def _member(
-    frame: Frame, column: str, name: str, y: Array, *, is_class: bool = False
+    frame: Frame, column: str, name: str, y: Array, abstain: Any, *, is_class: bool = False
 ) -> MemberColumns:
     """``is_class`` says that the column's name may be a class. An archive may list its classes."""
-    is_label = frame.kind(column) != "vector" and not frame.spells_fractions(column)
-    is_text = y.dtype.kind == "U" and frame.is_table and is_label
-    values = frame.texts(column) if is_text else frame.labels(column)
+    if abstain is None and _is_measured(frame, column, y):
+        values = frame.numbers(column)  # which names a cell that is empty, or no number
+    else:
+        is_probability = frame.spells_fractions(column) and not _agrees(frame, column, y)
+        values = frame.answers(column, abstain, as_text=is_text(y) and not is_probability)
     columns = [column] if is_class and values.ndim == 1 else []
     if "classes" in frame.cells and not frame.is_table:
         columns = frame.words("classes").tolist()
     return MemberColumns(name, values, columns, column)
+
+
+def _is_measured(frame: Frame, column: str, y: Array) -> bool:
+    """Whether it holds values or probabilities, and not answers such as 401.9."""
+    return frame.are_mostly_fractions(column) and not _agrees(frame, column, y)
+
+
+def _agrees(frame: Frame, column: str, y: Array) -> bool:
+    cells = _column(frame, column)
+    return y.shape == cells.shape and agreement([cells], y) >= OFTEN
 
 
 def _groups_of_probabilities(frame: Frame, names: list[str], stem: str) -> list[MemberColumns]:
@@ -293,12 +321,12 @@ def by_class(
     A class that only a heading spells is added to ``spellings``.
     """
     labels, positions = set(y.tolist()), [str(i) for i in range(len(given))]
-    is_text = y.dtype.kind == "U"
-    by_plain_form = {plain_spelling(label): label for label in labels} if is_text else {}
+    are_texts = is_text(y)
+    by_plain_form = {plain_spelling(label): label for label in labels} if are_texts else {}
 
     def class_of(column: str) -> Any:
         name = column if column in labels or column in given else _AFFIXES.sub("", column)
-        if is_text:
+        if are_texts:
             return (
                 name
                 if name in labels or name in given
@@ -314,7 +342,7 @@ def by_class(
         return number
 
     # pred_0 beside pred_1 may number the members, but p_spam names a class.
-    are_alike = is_text or all(member.columns == members[0].columns for member in members)
+    are_alike = are_texts or all(member.columns == members[0].columns for member in members)
     arrays, named = {}, {}
     for name, values, columns, _ in members:
         classes = [*map(class_of, given if columns == positions else columns)]
@@ -322,7 +350,10 @@ def by_class(
         if is_one_of_two and values.dtype.kind == "f" and are_alike and not columns[0].isdigit():
             classes, values = [*labels - {*classes}, *classes], np.stack([1 - values, values], 1)
         elif (
-            is_text and given and values.ndim == 1 and {*map(str, values)} <= {*positions} - labels
+            are_texts
+            and given
+            and values.ndim == 1
+            and {*map(str, values)} <= {*positions} - labels
         ):
             values = np.array(given)[values.astype(int)]
         arrays[name] = values
@@ -333,7 +364,7 @@ def by_class(
     classes = sorted(set().union(*named.values()), key=lambda c: (isinstance(c, str), c))
     for name, values in arrays.items():
         columns = named.get(name) or [*map(class_of, given or map(str, range(values[0].size)))]
-        are_labels = not labels or all(isinstance(c, str) == is_text for c in columns)
+        are_labels = not labels or all(isinstance(c, str) == are_texts for c in columns)
         is_whole = values.shape[1:] == (len(set(columns)),) and {*columns} <= {*classes}
         if not (are_labels and is_whole and labels <= {*classes}):
             raise InputError(
@@ -364,26 +395,3 @@ def by_output(
             values[:, [*map(columns.index, wanted)]] if columns[1:] and wanted else values
         )
     return arrays, targets or members[0].columns
-
-
-# While columns are told apart and parsed, an abstention is a label that suits text and numbers.
-_STAND_IN = -987_654_321
-
-
-def fill_abstentions(frame: Frame, mark: Any, spared: Sequence[str]) -> None:
-    marks = {str(mark), f"{mark}.0", "nan"}
-
-    def filled(cell: Any) -> Any:
-        return str(_STAND_IN) if _cells.is_blank(cell) or str(cell).strip() in marks else cell
-
-    for name, cells in frame.cells.items():
-        if name not in spared and not isinstance(cells, np.ndarray):
-            frame.replace(name, list(map(filled, cells)))
-
-
-def abstentions_as_nan(votes: Array, mark: Any) -> Array:
-    """Among text, NaN is "nan"."""
-    if votes.dtype.kind == "U":
-        return np.where(np.isin(votes, [str(_STAND_IN), str(mark)]), "nan", votes)
-    number = float(mark) if _cells.kind(str(mark)) == "number" else np.nan
-    return np.where((votes == _STAND_IN) | (votes == number), np.nan, votes)

@@ -2,7 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,15 @@ from diversa.data._files import Files
 from diversa.data._reading import NoRows, Options, Reading, naming
 from diversa.data.tables._shard import kind_of
 from diversa.data.tables._table import Table
+from diversa.ensemble.inputs._answers import (
+    are_missing,
+    as_texts,
+    is_mark,
+    is_missing,
+    is_text,
+    normal_form,
+    number_in,
+)
 from diversa.kinds._numbers import NUMBERS
 
 _SAMPLE = 1000
@@ -30,8 +42,24 @@ class Frame:
     named: bool = True
     index: list[str] = field(default_factory=list)
     ids: list[str] = field(default_factory=list)
-    decimal: str = "."
+    #: An id that several rows share.
+    groups: str | None = None
     _kinds: dict[str, _cells.Kind] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        #: The cells before any were parsed.
+        self.written = dict(self.cells)
+
+    @cached_property
+    def decimal(self) -> str:
+        """Found only once a number is needed, since a table of answers may have none."""
+        if self.table is None or not self.is_table:
+            return "."
+        numeric = [c for c in self.table.first.columns if kind_of(c.cells[:50]) == "number"]
+        cells = (cell for column in numeric for cell in column.cells)
+        with naming(self.reading.name):
+            given = self.reading.options.decimal
+            return given or _cells.decimal_mark(cells, self.reading.anatomy.separator)
 
     @property
     def is_table(self) -> bool:
@@ -40,14 +68,12 @@ class Frame:
     def kind(self, name: str) -> _cells.Kind:
         cells = self.cells[name]
         if isinstance(cells, np.ndarray):
-            return "text" if cells.dtype.kind == "U" else "vector" if cells.ndim > 1 else "number"
+            return "text" if is_text(cells) else "vector" if cells.ndim > 1 else "number"
         if name not in self._kinds:  # every rule on columns asks, and it parses each sampled cell
             self._kinds[name] = kind_of(cells[:_SAMPLE])
+            if self._kinds[name] == "missing":  # few rows may have a label
+                self._kinds[name] = kind_of([c for c in cells if not _cells.is_blank(c)][:_SAMPLE])
         return self._kinds[name]
-
-    def replace(self, name: str, cells: Any) -> None:
-        self.cells[name] = cells
-        self._kinds.pop(name, None)
 
     def spells_fractions(self, name: str) -> bool:
         """Whether it is a column of numbers that are not all whole."""
@@ -63,7 +89,7 @@ class Frame:
             try:
                 cells = self.cells[name] = _cells.numbers(cells, self.decimal, is_vector=is_vector)
             except RowError as error:
-                raise self._fault(name, error.row, error.problem) from None
+                raise self.fault(name, error.row, error.problem) from None
         if cells.dtype.kind == "f" and cells.ndim == 1 and (np.abs(cells) < 2**53).all():
             return cells.astype(np.int64) if (cells == np.round(cells)).all() else cells
         return cells
@@ -79,28 +105,51 @@ class Frame:
         _memory.require(size, job, "Shorten its longest cell, or drop the column.")
         return np.array(words, dtype=str)
 
-    def texts(self, name: str) -> Array:
-        """As words, with none missing."""
-        words = self.words(name)
-        if len(blank := np.flatnonzero((words == "") | (np.strings.lower(words) == "nan"))):
-            raise self._fault(name, int(blank[0]), "has no value. Fill it in, or remove the row")
-        return words
+    def forms(self, name: str) -> set[str]:
+        """The normal form of each answer."""
+        return {normal_form(_text(cell, None)) for cell in set(map(_hashable, self.written[name]))}
+
+    def are_mostly_fractions(self, name: str) -> bool:
+        if not self.spells_fractions(name):
+            return False
+        words = [word for word in map(_cells.word, self.written[name][:_SAMPLE]) if word.strip("0")]
+        return 2 * sum(map(_cells.is_fraction, words)) > len(words)
 
     def labels(self, name: str) -> Array:
-        """Numbers, unless some label is a word. A lone word among numbers is a mistake."""
-        cells, kind = self.cells[name], self.kind(name)
-        if isinstance(cells, np.ndarray):
-            return self.numbers(name)  # an array keeps its own type
-        if kind == "number":
-            counts = Counter(map(_cells.word, cells))
-            kind = (
-                "text"
-                if any(n > 1 and _cells.kind(w) == "text" for w, n in counts.items())
-                else kind
-            )
-        return self.texts(name) if kind == "text" else self.numbers(name)
+        """Numbers, unless some label is a word. None may be missing."""
+        labels = self.answers(name)
+        if len(blank := np.flatnonzero(are_missing(labels))):
+            raise self.fault(name, int(blank[0]), "has no value. Fill it in, or remove the row")
+        return labels
 
-    def _fault(self, name: str, row: int, problem: str) -> InputError:
+    def answers(self, name: str, abstain: Any = None, *, as_text: bool = False) -> Array:
+        """Numbers, unless some answer is a word. A gap is NaN, or among text "nan"."""
+        cells = self.written[name]
+        if isinstance(cells, np.ndarray):  # an array keeps its own type
+            return _with_nan(self.numbers(name), abstain)
+        if self.kind(name) == "vector":
+            return self.numbers(name)
+        if not as_text and self.kind(name) != "text":
+            with suppress(InputError, RowError):
+                return self._numbers_with_gaps(name, abstain)
+        texts = {cell: _text(cell, abstain) for cell in set(map(_hashable, cells))}
+        return as_texts([texts[_hashable(cell)] for cell in cells])
+
+    def _numbers_with_gaps(self, name: str, abstain: Any) -> Array:
+        # Where commas part the cells, those inside a cell list things or group thousands.
+        is_listed = self.reading.anatomy.separator == "," and not self.reading.options.decimal
+        if is_listed and not self.are_mostly_fractions(name) and self.decimal == ",":
+            raise InputError
+        with suppress(InputError):
+            return _with_nan(self.numbers(name), abstain)
+        cells = self.written[name]
+        gaps = {c for c in set(map(_hashable, cells)) if _is_gap_among_numbers(c, abstain)}
+        is_there = np.array([_hashable(cell) not in gaps for cell in cells])
+        numbers = np.full(len(cells), np.nan)
+        numbers[is_there] = _cells.numbers(list(compress(cells, is_there)), self.decimal)
+        return numbers
+
+    def fault(self, name: str, row: int, problem: str) -> InputError:
         place = self.reading.place(
             self.table.place(row)[1] if self.table and self.is_table else row
         )
@@ -131,7 +180,27 @@ def read_frame(files: Files, options: Options) -> Frame:
         if not shard.named and len(columns) == 1 and columns[0].cells[0] == "0":
             advice = message("If it is pandas' header, pass {--header:True}")
             reading.note("its first 0 is read as data. " + advice)
-        numeric = [c for c in columns if kind_of(c.cells[:50]) == "number"]
-        numbers = (cell for column in numeric for cell in column.cells)
-        decimal = options.decimal or _cells.decimal_mark(numbers, reading.anatomy.separator)
-    return Frame(reading, cells, table, shard.named, shard.index, decimal=decimal)
+    return Frame(reading, cells, table, shard.named, shard.index)
+
+
+def _hashable(cell: Any) -> Any:
+    return str(cell) if isinstance(cell, list | dict) else cell
+
+
+def _text(cell: Any, abstain: Any) -> str:
+    if is_missing(cell) or is_mark(cell, abstain):
+        return "nan"
+    return cell.strip() if isinstance(cell, str) and not cell.isascii() else _cells.word(cell)
+
+
+def _is_gap_among_numbers(cell: Any, abstain: Any) -> bool:
+    return is_missing(cell) or _cells.kind(cell) == "missing" or is_mark(cell, abstain)
+
+
+def _with_nan(votes: Array, abstain: Any) -> Array:
+    if abstain is None:
+        return votes
+    if is_text(votes):
+        return np.where(votes == str(abstain), "nan", votes)
+    is_gap = votes == number_in(abstain)
+    return np.where(is_gap, np.nan, votes) if is_gap.any() else votes

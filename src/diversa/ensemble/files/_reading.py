@@ -1,10 +1,11 @@
 """An ensemble's predictions and labels: stacked, in one table, or in a source per member."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,10 +19,8 @@ from diversa.ensemble.files._columns import (
     FOLDS,
     MemberColumns,
     Spellings,
-    abstentions_as_nan,
     by_class,
     by_output,
-    fill_abstentions,
     likely_targets,
     member_of,
     members_in,
@@ -32,8 +31,27 @@ from diversa.ensemble.files._columns import (
     target_columns,
 )
 from diversa.ensemble.files._frames import Frame, read_frame
-from diversa.ensemble.files._predictions import Headings, Predictions, counterparts
+from diversa.ensemble.files._matching import matched
+from diversa.ensemble.files._predictions import Headings, Layout, Predictions
+from diversa.ensemble.files._weights import counterparts
+from diversa.ensemble.inputs._answers import (
+    are_missing,
+    as_cells,
+    as_texts,
+    is_missing,
+    is_text,
+    normal_form,
+    number_in,
+)
 from diversa.ensemble.inputs._members import Members, as_array, check_row_order
+from diversa.ensemble.inputs._votes import has_fractions
+
+
+class Like(Protocol):
+    """``Predictions``, or a ``Combiner``."""
+
+    @property
+    def _layout(self) -> Layout: ...
 
 
 def read(
@@ -42,11 +60,12 @@ def read(
     labels: Any = None,
     label_column: str | Sequence[str] | None = None,
     classes: Sequence[Any] | None = None,
-    like: Predictions | None = None,
+    like: Like | None = None,
     mask: Any = None,
     sample_weight: str | None = None,
     groups: str | None = None,
     abstain: Any = None,
+    same: Callable[[Any], Hashable] | None = None,
     column: str | Sequence[str] | None = None,
     exclude: str | Sequence[str] | None = None,
     header: bool | None = None,
@@ -63,20 +82,22 @@ def read(
         A path, URL, pattern, data frame or array, or a list of them, or a dict that names them.
         One source holds all the members. Several hold one each.
     labels
-        The name of a column of the first source, or a source of its own.
+        The name of a column of the first source, or a source of its own. Rows may lack a label.
     label_column
         Which column of that source holds the labels. Several are several outputs.
     classes
         What the positions 0, 1, ... stand for, where the sources do not say.
     like
-        Predictions of the same members on other samples, such as those that weights were fitted
-        on. The members and classes are matched to those by name, and put in their order.
+        Predictions of the same members on other samples, or the ``Combiner`` that was fitted on
+        them. The members and classes are matched to those by name, and put in their order.
     mask
         A source that is true where the member did not train on the sample.
     sample_weight, groups
         The name of a column that holds them, beside the labels or the predictions.
     abstain
-        What stands for no vote, as an empty cell then does too. Both become NaN.
+        What stands for no vote, as an empty cell always does. Both become NaN.
+    same
+        A function that gives each answer its normal form, as for ``fit``.
     column, exclude
         Names or patterns of the columns to take as predictions, and of those to leave out.
     header, decimal, sheet, orient, encoding
@@ -126,14 +147,14 @@ def read(
     held_out = None if mask is None else _frame(mask, "mask", options)
     distinct = dict.fromkeys([*frames.values(), truth, held_out])
     all_frames = [frame for frame in distinct if frame is not None]
-    has_training_rows = any(map(_has_training_rows, all_frames))
     beside = {"sample_weight": sample_weight, "groups": groups}
     class_names = column_names(classes, "classes")
     settings = ReadSettings(options, label_columns, class_names, beside, abstain)
-    if like is not None:
-        is_a_member = bool(counterparts(named, like.members)) and _is_path(named[first])
+    layout = None if like is None else like._layout
+    if layout is not None:
+        is_a_member = bool(counterparts(named, layout.members)) and _is_path(named[first])
         settings = replace(
-            settings, like=like._headings, members=like.members, is_a_file_a_member=is_a_member
+            settings, like=layout.headings, members=layout.members, is_a_file_a_member=is_a_member
         )
     fields = interpret(frames, truth, held_out, settings)
     if not all(frame.ids for frame in all_frames):  # so some rows were matched by position
@@ -141,10 +162,12 @@ def read(
     notes = reading_notes([frame.reading for frame in all_frames])
     given = (*named.values(), labels, mask)
     paths = tuple(concealed(os.fspath(path)) for path in given if _is_path(path))
-    data = Predictions(**fields, has_training_rows=has_training_rows, notes=notes, _paths=paths)
-    if like is not None:
-        data = matched(data, like, is_one_source=len(frames) == 1)
+    data = Predictions(**fields, notes=notes, _paths=paths, _same=same)
+    if layout is not None:
+        data = replace(data, _same=same or layout.same)
+        data = matched(data, layout, is_one_source=len(frames) == 1)
     _check_alike(data.by_member, data.y)
+    data.notes.extend([*_on_answers(data), *_on_rows(data)])
     data.notes.extend(_copies_of_the_labels(data.by_member, data.y))
     return data
 
@@ -202,7 +225,7 @@ def _own_name(source: Any) -> str:
 def _frame(source: Any, name: str, options: Options) -> Frame:
     """Read one source. ``name`` names it in errors, unless it has a path."""
     if isinstance(source, np.ndarray | list | tuple) or is_tensor(source):
-        array = to_numpy(as_array(source, name))
+        array = _array(source, name)
         if not array.ndim or not array.size:
             raise InputError(f"{name} has no samples. Pass an entry per sample.")
         return Frame(Reading(name), {"": array}, named=False)
@@ -215,6 +238,17 @@ def _frame(source: Any, name: str, options: Options) -> Frame:
     return frame
 
 
+def _array(source: Any, name: str) -> Array:
+    """Numbers or text, with NaN for what is missing."""
+    is_flat = not isinstance(source, list | tuple) or not any(map(np.ndim, source[:1]))
+    if is_tensor(source) or not is_flat or (cells := as_cells(source)).dtype.kind != "O":
+        return to_numpy(as_array(source, name))
+    listed = [np.nan if is_missing(cell) else cell for cell in cells.flat]
+    if any(isinstance(cell, str) for cell in listed):
+        return as_texts(list(map(str, listed))).reshape(cells.shape)
+    return to_numpy(as_array(listed, name)).reshape(*cells.shape, *np.shape(listed[:1])[1:])
+
+
 def _column_named(name: str, frame: Frame) -> str:
     alike = [column for column in frame.cells if column.lower() == name.lower()]
     if not alike:
@@ -225,25 +259,59 @@ def _column_named(name: str, frame: Frame) -> str:
     return name if name in alike else alike[0]
 
 
-def _has_training_rows(frame: Frame) -> bool:
-    folds = [cells for name, cells in frame.cells.items() if FOLDS.fullmatch(name.lower())]
-    marks = {str(cell).strip().lower() for cells in folds for cell in cells}
-    return not marks.isdisjoint(("train", "training"))
+def _training_rows(frame: Frame, options: Options) -> Array:
+    """A mask of the rows that a column such as ``split`` marks as train, or None."""
+    for name, cells in frame.written.items():
+        if FOLDS.fullmatch(name.lower()) and name not in options.exclude:
+            marks = np.array([str(cell).strip().lower() in ("train", "training") for cell in cells])
+            if marks.any():
+                return marks
+    return None
 
 
 def _check_alike(by_member: dict[str, Array], y: Array) -> None:
-    """Check that the members can be stacked, without numbers turning into text."""
-    members = Members(by_member, None if y is None else len(y))
-    are_texts = [kind == "U" for kind in members.kinds()]
-    if any(are_texts) and not all(are_texts):
+    """Check that the members have one shape. Their cells are for the loss to judge."""
+    blanks = {name: np.broadcast_to(0, values.shape) for name, values in by_member.items()}
+    Members(blanks, None if y is None else len(y))
+
+
+def _on_answers(data: Predictions) -> list[str]:
+    votes = [values for values in data.by_member.values() if values.ndim == 1]
+    notes = []
+    if gaps := sum(int(are_missing(values).sum()) for values in votes):
+        notes.append(f"{gaps:,} of the members' {sum(map(len, votes)):,} cells are gaps")
+    cells = (cell for values in votes if is_text(values) for cell in values[:200].tolist())
+    dressed = (
+        cell for cell in cells if not np.isnan(number_in(cell)) and normal_form(cell) != cell
+    )
+    if data._same is None and (example := next(dressed, None)):
+        notes.append(f"answers go by their normal form, so {example!r} is {normal_form(example)}")
+    return notes
+
+
+def _on_rows(data: Predictions) -> list[str]:
+    if data.y is None:
+        return []
+    n, notes = len(data.y), []
+    is_labeled = ~are_missing(data.y).reshape(n, -1).all(axis=1)
+    if not is_labeled.all():
+        notes.append(
+            f"{is_labeled.sum():,} of the {n:,} rows have a label, and only those are judged"
+        )
+    if data._is_training is not None and data._is_training[is_labeled].all():
         raise InputError(
             message(
-                "{a} holds text, but {b} holds numbers. Write both the same way, or leave one "
-                "out with {--exclude}.",
-                a=members.names[are_texts.index(True)],
-                b=members.names[are_texts.index(False)],
+                "every labelled row is marked as train, and members look better than they are on "
+                "such rows. If these are out-of-fold predictions, leave that column out with "
+                "{--exclude}."
             )
         )
+    if data._is_training is not None:
+        notes.append(
+            f"{data._is_training.sum():,} rows are marked as train, so they are not fitted or "
+            + message("judged. To use them, leave that column out with {--exclude}")
+        )
+    return notes
 
 
 def _copies_of_the_labels(by_member: dict[str, Array], y: Array) -> list[str]:
@@ -290,26 +358,37 @@ def interpret(
         if name is not None:
             holder = _holder_of(name, field, [truth, *everyone] if truth else everyone)
             fields[field] = ordered(holder.labels(name), holder)
+    grouped = next((f for f in everyone if f.groups and f.groups not in options.exclude), None)
+    if fields["groups"] is None and truth and grouped and grouped.groups:
+        fields["groups"] = ordered(grouped.words(grouped.groups), grouped)
+        grouped.reading.notes.append(
+            f"{grouped.groups} repeats, so the rows that share one are taken as a group. "
+            + message("If they are independent, leave it out with {--exclude}")
+        )
+    marks = [(frame, _training_rows(frame, options)) for frame in everyone]
+    is_training = next((ordered(m, frame) for frame, m in marks if m is not None), None)
     targets = target_columns(truth, settings.label_columns, options) if truth else []
     # Without labels, those of the predictions that these are like still say what a class is.
     y, of_labels = _targets(truth, targets) if truth else (np.array(like.labels)[:0], {})
     y = ordered(y, truth) if truth else y
-    vocabulary, members = y if truth else np.array(like.labels), []
+    vocabulary = (
+        y[~are_missing(y)] if truth and y.ndim == 1 else y if truth else np.array(like.labels)
+    )
+    members: list[MemberColumns] = []
     spellings: Spellings = {}
     for stem, frame in frames.items():
-        if settings.abstain is not None:
-            fill_abstentions(frame, settings.abstain, [*frame.ids, *targets])
-        cells = dict(frame.cells)  # before they are parsed
         its_y = y[np.argsort(orders[frame])] if frame in orders and truth else y
         holds_labels = truth in frames.values()
         names = prediction_columns(
             frame, options, its_y, vocabulary, targets, holds_labels=holds_labels
         )
         is_alone = len(frames) == 1 and not settings.is_a_file_a_member
-        new = members_in(frame, names, stem, y) if is_alone else [member_of(frame, names, stem, y)]
+        given = frame, names, stem, its_y, settings.abstain
+        new = members_in(*given) if is_alone else [member_of(*given)]
+        _refuse_a_lone_word(frame, new, vocabulary)
         for member in new:
             if member.heading is not None:
-                spellings |= spellings_of(member.values, cells[member.heading])
+                spellings |= spellings_of(member.values, frame.written[member.heading])
         members += [member._replace(values=ordered(member.values, frame)) for member in new]
     spellings |= like.spellings | of_labels
     outputs = (targets if truth and truth.named else like.outputs) or _shared_columns(members)
@@ -318,10 +397,6 @@ def interpret(
         outputs = outputs if len(outputs) == 1 else []
     else:
         (arrays, outputs), known, columns = by_output(members, outputs), None, {}
-    if settings.abstain is not None:
-        arrays = {
-            name: abstentions_as_nan(votes, settings.abstain) for name, votes in arrays.items()
-        }
     with_ids = next((frame for frame in everyone if frame.ids), None)
     id_names, ids = _ids(with_ids) if with_ids else ([], None)
     return fields | {
@@ -330,9 +405,20 @@ def interpret(
         "classes": known,
         "ids": ordered(ids, with_ids) if with_ids else None,
         "mask": ordered(_mask(mask, list(arrays)), mask).T if mask else None,
-        "_abstain": None if settings.abstain is None else np.nan,
+        "has_training_rows": is_training is not None,
+        "_is_training": is_training if truth and not mask else None,
         "_headings": Headings(id_names, outputs, _distinct_labels(vocabulary), columns, spellings),
     }
+
+
+def _refuse_a_lone_word(frame: Frame, members: list[MemberColumns], labels: Array) -> None:
+    """Where classes are a few numbers, the only word in a file is a mistake."""
+    texts = [member for member in members if is_text(member.values) and member.values.ndim == 1]
+    if len(texts) != 1 or is_text(labels) or not 0 < len(np.unique(labels)) <= len(labels) / 4:
+        return
+    words = [c for c in texts[0].values.tolist() if c != "nan" and np.isnan(number_in(c))]
+    if len(words) == 1 and texts[0].heading:
+        frame.numbers(texts[0].heading)
 
 
 def _holder_of(name: str, option: str, frames: Sequence[Frame]) -> Frame:
@@ -348,18 +434,25 @@ def _shared_columns(members: list[MemberColumns]) -> list[str]:
 
 
 def _distinct_labels(y: Array) -> list[Any]:
-    return np.unique(y).tolist() if y.ndim == 1 and y.dtype.kind != "f" else []
+    if y.ndim > 1 or has_fractions(y):
+        return []
+    return list(np.unique(y.astype(np.int64) if y.dtype.kind == "f" else y).tolist())
 
 
 def _targets(frame: Frame, names: list[str]) -> tuple[Array, Spellings]:
-    cells = frame.cells[names[0]]  # before they are parsed
-    y = frame.matrix(names) if len(names) > 1 else frame.labels(names[0])
+    columns = [frame.answers(name) for name in names]
+    for name, column in zip(names, columns, strict=True):
+        words = Counter(column.tolist() if is_text(column) and frame.is_table else ())
+        is_repeated = any(n > 1 and np.isnan(number_in(w)) for w, n in words.items() if w != "nan")
+        if words and (names[1:] or (frame.are_mostly_fractions(name) and not is_repeated)):
+            frame.numbers(name)  # a lone word among values is a mistake, which this names
+    y, cells = np.stack(columns, axis=1) if names[1:] else columns[0], frame.written[names[0]]
     return y.ravel() if y.ndim == 2 and 1 in y.shape else y, spellings_of(y, cells)
 
 
 def _ids(frame: Frame) -> tuple[list[str], Array]:
     names = [name for name in frame.ids if name not in frame.index] or frame.ids
-    columns = [np.asarray(frame.cells[name]) for name in names]
+    columns = [np.asarray(frame.written[name]) for name in names]
     headings = ["" if name.startswith("(column ") else name for name in names]
     return headings, columns[0] if len(columns) == 1 else np.stack(columns, axis=1, dtype=object)
 
@@ -372,61 +465,3 @@ def _mask(frame: Frame, members: list[str]) -> Array:
         raise refusal(frame, "a mask needs a column for each of {a}.", a=listing(members))
     mask = frame.matrix(["mask"] if "mask" in frame.cells else list(frame.cells))
     return mask[:, 0].T if mask.ndim == 3 else mask
-
-
-def matched(data: Predictions, like: Predictions, *, is_one_source: bool) -> Predictions:
-    """The new predictions, with the members and classes of ``like`` in its order.
-
-    A single table may have further columns, which are left out. A further file is an error.
-    """
-    names = counterparts(like.members, data.members)
-    extra = [name for name in data.members if name not in names.values()]
-    if missing := [name for name in like.members if name not in names]:
-        rename = f", or give that name to one of {listing(extra)}" if extra else ""
-        raise InputError(f"the new predictions lack member {missing[0]!r}. Add it{rename}.")
-    if extra and not is_one_source:
-        raise InputError(
-            f"member {extra[0]!r} is only among the new predictions, so it has no weight. Drop it."
-        )
-    notes = [f"{new} is taken to be member {name}" for name, new in names.items() if new != name]
-    if extra:
-        notes.append(
-            f"left out of the new predictions, since they are not members: {listing(extra)}"
-        )
-    by_member = {name: _in_order(data, names[name], like, name) for name in like.members}
-    paths = data._paths + like._paths
-    return replace(
-        data, by_member=by_member, classes=like.classes, notes=data.notes + notes, _paths=paths
-    )
-
-
-def _in_order(data: Predictions, new_name: str, like: Predictions, name: str) -> Array:
-    """One member's new predictions, with its columns in the order of the earlier ones."""
-    values, earlier = data.by_member[new_name], like.by_member[name]
-    classes, wanted = _classes(data, values), _classes(like, earlier)
-    # A class that a member's file lacks was filled with zeros, so look at the files' own columns.
-    in_new_file = data._headings.classes.get(new_name, classes)
-    in_earlier_file = like._headings.classes.get(name, wanted)
-    if absent := [label for label in in_earlier_file if label not in in_new_file]:
-        fix = "Add it."
-        if data.classes is None:
-            fix = message("Add it, or list the columns' classes in order with {--classes}.")
-        raise InputError(
-            f"the new predictions of {new_name!r} have no column for {absent[0]!r}. " + fix
-        )
-    if unknown := [c for c in classes if c not in wanted]:
-        raise InputError(
-            f"the new predictions have a column for {unknown[0]!r}, which the earlier ones lack. "
-            "Give both the same columns."
-        )
-    if not classes:
-        return values.reshape(len(values), *earlier.shape[1:])
-    return values if classes == wanted else values[:, [classes.index(c) for c in wanted]]
-
-
-def _classes(data: Predictions, values: Array) -> list[Any]:
-    """The class of each column, or else its position. The list is empty for a single column."""
-    width = values[:1].size
-    if width == 1:
-        return []
-    return data.classes or list(range(width))

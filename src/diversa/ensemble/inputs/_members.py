@@ -1,8 +1,6 @@
-"""The members' outputs as the user holds them, checked for shape and for labels that mislead."""
+"""The members' outputs as the user holds them, checked for their shape and their order."""
 
 import math
-import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,17 +9,12 @@ import numpy as np
 
 from diversa._core import _checks
 from diversa._core._arrays import Array, first_true, is_sparse, is_tensor, slices, to_numpy
-from diversa._core._errors import InputError, argument, message, warn
-from diversa._core._labels import is_reordered, plain_spelling
+from diversa._core._errors import InputError, argument, message
+from diversa._core._labels import is_reordered
 from diversa.data.tables._keys import join_by_index, keyed_by_index
+from diversa.ensemble.inputs._answers import normal_form
 
 _LAYOUT = "members x samples, or members x samples x classes"
-# What a missing value becomes as text. The second kind may also be a class's name.
-_MISSING = {"", "nan", "<na>", "nat"}
-_MAYBE_MISSING = {"none", "null", "na", "n/a", "#n/a", "?"}
-_NUMBER = re.compile(r"\+?(-?)0*(\d+)(?:\.0*|(\.\d*[1-9])0*)?")
-# The check of how classes are numbered looks at about this many samples.
-_SAMPLES = 128
 
 
 class Members:
@@ -79,40 +72,9 @@ class Members:
         """NumPy's letter for each member's type."""
         return [to_numpy(a[:0]).dtype.kind for a in self.arrays]
 
-    def has_fractions(self) -> bool:
-        """Whether some member gives fractions, which cannot be labels as 3.0 can."""
-        with np.errstate(invalid="ignore"):
-            for array, kind in zip(self.arrays, self.kinds(), strict=True):
-                if kind == "f" and (np.abs(np.modf(to_numpy(array))[0]) > 0).any():
-                    return True
-        return False
-
     def weights(self, given: Any) -> Array:
         """One weight per member, scaled to sum to 1. None gives equal weights."""
-        count = self.count
-        if given is None:
-            return np.full(count, 1 / count)
-        if hasattr(given, "keys"):  # a dict or a Series goes by the members' names
-            keys, positions = self.keys, list(range(count))
-            if keys and set(given.keys()) == set(keys):
-                given = [given[key] for key in keys]
-            elif isinstance(given, Mapping) or (keys and list(given.keys()) != positions):
-                raise InputError(
-                    "weights has other names than the members. Pass predictions as a dict with "
-                    "the same keys, or weights as a list."
-                )
-            elif set(given.keys()) == set(positions) and list(given.keys()) != positions:
-                raise InputError(
-                    "weights is indexed by the members' positions, but in another order. Pass "
-                    "weights.sort_index(), or weights.to_numpy() if its order is the members'."
-                )
-        weights = to_numpy(_checks.amounts(given, "weights"))
-        if weights.shape != (count,):
-            raise InputError(
-                f"weights has shape {weights.shape}, but there are {count:,} members. "
-                "Pass one weight per member."
-            )
-        return _checks.proportions(weights, "weights")
+        return member_weights(given, self.keys, self.count)
 
     def error_at(self, bad: Array, block: Array, rows: slice, fix: str) -> InputError:
         """An error that names the first entry of the block where ``bad`` is true."""
@@ -152,6 +114,33 @@ class Members:
                 )
         if 0 in shapes[0]:
             raise InputError("predictions has no samples. Pass at least one.")
+
+
+def member_weights(given: Any, keys: list[Any] | None, count: int) -> Array:
+    """As ``Members.weights``, for members with these names, or with none."""
+    if given is None:
+        return np.full(count, 1 / count)
+    if hasattr(given, "keys"):  # a dict or a Series goes by the members' names
+        positions = list(range(count))
+        if keys and set(given.keys()) == set(keys):
+            given = [given[key] for key in keys]
+        elif isinstance(given, Mapping) or (keys and list(given.keys()) != positions):
+            raise InputError(
+                "weights has other names than the members. Pass predictions as a dict with "
+                "the same keys, or weights as a list."
+            )
+        elif set(given.keys()) == set(positions) and list(given.keys()) != positions:
+            raise InputError(
+                "weights is indexed by the members' positions, but in another order. Pass "
+                "weights.sort_index(), or weights.to_numpy() if its order is the members'."
+            )
+    weights = to_numpy(_checks.amounts(given, "weights"))
+    if weights.shape != (count,):
+        raise InputError(
+            f"weights has shape {weights.shape}, but there are {count:,} members. "
+            "Pass one weight per member."
+        )
+    return _checks.proportions(weights, "weights")
 
 
 def members_and_targets(predictions: Any, y: Any) -> tuple[Members, Array]:
@@ -286,46 +275,13 @@ def _by_column(frames: Any) -> tuple[list[Any], list[Any] | None]:
     return [frame.reindex(columns=columns, fill_value=0.0) for frame in frames], columns
 
 
-def check_text_labels(labels: dict[str, Array], declared: set[Any], *, has_truth: bool) -> None:
-    """Refuse labels that look missing, and labels that differ only in how they are written.
-
-    ``labels`` holds y first, if there is one, and then each member's votes, by name. A doubtful
-    label is accepted if it is declared, or if y and some member both use it. Without y, two members
-    must.
-    """
-    used = _distinct_labels(labels)
-    first = next(iter(used))
-
-    def are_accepted(doubtful: set[str]) -> bool:
-        users = [name for name, distinct in used.items() if doubtful <= distinct]
-        return len(users) > 1 and (first in users or not has_truth)
-
-    def user_of(label: str) -> str:
-        return next(name for name, distinct in used.items() if label in distinct)
-
-    for plain, spellings in _by_plain_form(set().union(*used.values())).items():
-        if spellings <= declared:
-            continue
-        for label in sorted(spellings):
-            if plain in _MISSING or (plain in _MAYBE_MISSING and not are_accepted({label})):
-                raise _missing(label, user_of(label), labels[user_of(label)])
-        if len(spellings) == 1:
-            continue
-        one, other = sorted(spellings)[:2]
-        both = f"{user_of(one)} has the label {one!r}, and {user_of(other)} has {other!r}"
-        if not are_accepted(spellings):
-            raise InputError(
-                f"{both}. They differ only in how they are written, and would count as two "
-                "classes. Spell them alike"
-                + message(", or if they are two, list the classes in {--classes}.")
-            )
-        warn(f"{both}. They count as two classes. If they are one, spell them alike.", UserWarning)
-
-
 def check_class_columns(columns: Sequence[Iterable[Any]]) -> None:
     """Refuse two spellings of one class among the members' columns, unless a member has both."""
     used = [set(names) for names in columns]
-    for spellings in _by_plain_form(set().union(*used)).values():
+    by_form: dict[str, set[Any]] = {}
+    for name in sorted(set().union(*used), key=str):
+        by_form.setdefault(normal_form(name), set()).add(name)
+    for spellings in by_form.values():
         if not any(spellings <= names for names in used):
             one, other = sorted(spellings, key=repr)[:2]
             raise InputError(
@@ -335,155 +291,4 @@ def check_class_columns(columns: Sequence[Iterable[Any]]) -> None:
 
 def other_spelling(label: Any, classes: Iterable[Any]) -> Any:
     """The class that differs from the label only in how it is written, or None."""
-    return next((name for name in classes if _plain_form(name) == _plain_form(label)), None)
-
-
-def _distinct_labels(labels: dict[str, Array]) -> dict[str, set[str]]:
-    """The set of labels in each array.
-
-    Most votes repeat the first array, so only those that differ from it are looked at one by one.
-    """
-    reference = next(iter(labels.values())).ravel()
-    known, codes = np.unique(reference, return_inverse=True)
-    used = {}
-    for name, array in labels.items():
-        votes = array.ravel()
-        agrees = votes == reference
-        is_used = np.bincount(codes[agrees], minlength=len(known)) > 0
-        used[name] = {*known[is_used].tolist(), *votes[~agrees].tolist()}
-    return used
-
-
-def _by_plain_form(labels: set[Any]) -> dict[str, set[Any]]:
-    spellings = defaultdict(set)
-    for label in sorted(labels, key=str):
-        spellings[_plain_form(label)].add(label)
-    return spellings
-
-
-def _plain_form(label: Any) -> str:
-    """The label without case, spacing, or the zeros that make 1 into 01 or 1.0."""
-    plain = plain_spelling(str(label))
-    number = _NUMBER.fullmatch(plain)
-    return "".join(number.groups("")) if number else plain
-
-
-def _missing(label: str, name: str, array: Array) -> InputError:
-    return InputError(
-        f"{name} has {label!r} at sample {first_true(array.ravel() == label)} (counting from 0), "
-        "which stands for a missing value. Fill it in, or remove the sample. "
-        + message("If it is a class, list the classes in {--classes}.")
-    )
-
-
-def check_numbering(members: Members, y: Array, declared: set[Any]) -> None:
-    """Refuse votes that are class indices, and warn of a member whose labels y often lacks.
-
-    Votes of -1 and 1 against 0 and 1, or of 0 to 9 against 1 to 10, give a plausible wrong loss.
-    """
-    rows = slice(0, None, max(1, members.n // _SAMPLES))
-    votes, truth = members.block(rows)[:, :, 0], y[rows]
-    if np.isin(votes, truth).all():
-        return  # as is usual, and known without a pass over all of y
-    known = np.unique(y)
-    is_unknown = ~np.isin(votes, known) & (votes == votes)  # NaN has an error of its own
-    if len(known) < 2 or not is_unknown.any():
-        return
-    are_numbers = votes.dtype.kind != "U"
-    if are_numbers and not declared.issuperset(votes[is_unknown].tolist()):
-        _refuse_indices(votes, truth, known)
-    if len(known) > members.n / 10:
-        return  # with so many classes, one that y lacks is ordinary
-    shares = is_unknown.mean(axis=1)
-    if are_numbers:  # 0 to 9 against 1 to 10 has few unknown labels, but most are off by one
-        offsets = votes.astype(float) - truth
-        off_by_one = np.maximum((offsets == 1).mean(axis=1), (offsets == -1).mean(axis=1))
-        shares[(shares > 0) & (off_by_one >= 0.5)] = 1
-    worst = int(shares.argmax())
-    if shares[worst] > 0.25:
-        warn(
-            f"{members.names[worst]} often predicts labels that y never has, such as "
-            f"{votes[worst][is_unknown[worst]][0].item()!r}. Check that both use the same labels.",
-            UserWarning,
-        )
-
-
-def _refuse_indices(votes: Array, truth: Array, classes: Array) -> None:
-    """scikit-learn's ensembles train their members on class indices, in place of the labels."""
-    if len(votes) < 2 or len(truth) < 20:
-        return  # too little to go by
-    right_as_indices = np.mean(votes == np.searchsorted(classes, truth))
-    if right_as_indices > np.mean(votes == truth) + 0.25:
-        raise InputError(
-            "the members seem to predict class indices 0, 1, ... in place of the labels of y, "
-            f"{classes[0].item()!r}, {classes[1].item()!r}, ... A forest's own trees do that. "
-            "Pass the fitted ensemble itself to ensemble.predictions, or look the indices up in "
-            "its classes_."
-        )
-
-
-def filled_in(predictions: Any, abstain: Any) -> tuple[Any, Array]:
-    """Replace each abstention by a real label, and also return a mask of the votes that were cast.
-
-    The checks on labels then see only labels that some member voted for.
-    """
-    if np.ndim(abstain):
-        raise InputError(argument("abstain") + f" must be one value, such as -1, not {abstain!r}.")
-    is_named = isinstance(predictions, Mapping)
-    members = [_as_votes(member) for member in (predictions.values() if is_named else predictions)]
-    if len({member.shape for member in members}) != 1 or members[0].ndim != 1:
-        raise InputError(
-            argument("abstain") + " is for votes. Give every member one label per sample."
-        )
-    voting = np.stack([~is_abstention(member, abstain) for member in members])
-    if not voting.any():
-        raise InputError(
-            f"every vote is {abstain!r}, which stands for an abstention. Check the votes, and "
-            + argument("abstain")
-            + "."
-        )
-    first = int(voting.any(axis=1).argmax())
-    stand_in = members[first][voting[first]][0]
-    filled = []
-    for member, is_cast in zip(members, voting, strict=True):
-        if is_cast.any():
-            labels = np.where(is_cast, member, stand_in)
-        else:
-            labels = np.full(len(is_cast), stand_in)
-        if labels.dtype.kind == "f" and (labels % 1 == 0).all():  # they were floats to hold NaN
-            labels = labels.astype(np.int64)
-        filled.append(labels.tolist() if labels.dtype.kind == "O" else labels)
-    if is_named:
-        return dict(zip(predictions, filled, strict=True)), voting
-    return filled, voting
-
-
-def marked(labels: Array, is_silent: Array, abstain: Any) -> Array:
-    """Put ``abstain`` in place of the label of each sample on which no member votes."""
-    if not is_silent.any():
-        return labels
-    if isinstance(abstain, str) != (labels.dtype.kind == "U"):
-        labels = labels.astype(object)  # or NumPy would turn the numbers into text
-    return np.where(is_silent, np.array(abstain), labels)
-
-
-def _as_votes(member: Any) -> Array:
-    if is_tensor(member):
-        return to_numpy(member)
-    # NumPy would turn a list with any text in it into text, -1 and NaN included.
-    return np.array(member, dtype=object if isinstance(member, list | tuple) else None)
-
-
-def is_abstention(labels: Array, abstain: Any) -> Array:
-    if _is_missing(abstain):
-        if labels.dtype.kind == "O":
-            return np.array([_is_missing(label) for label in labels], dtype=bool)
-        return labels == "nan" if labels.dtype.kind == "U" else labels != labels
-    if labels.dtype.kind == "O":
-        return np.array([not _is_missing(label) and label == abstain for label in labels], bool)
-    return labels == (str(abstain) if labels.dtype.kind == "U" else abstain)
-
-
-def _is_missing(value: Any) -> bool:
-    """Whether it is None, NaN, or pandas' NA, which compares to itself as NA."""
-    return value is None or str(value == value) != "True"
+    return next((name for name in classes if normal_form(name) == normal_form(label)), None)

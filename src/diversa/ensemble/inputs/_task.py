@@ -1,7 +1,4 @@
-"""The members beside the truth, checked for what a loss needs: values, votes or probabilities.
-
-Labels become codes that rise with them, so the smallest code is the smallest label.
-"""
+"""The members beside the truth, checked for what a loss needs: values or probabilities."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,19 +7,14 @@ import numpy as np
 
 from diversa._core import _checks
 from diversa._core._arrays import Array, first_true, precision_of, to_numpy
+from diversa._core._display import shortened
 from diversa._core._errors import InputError, argument, message
-from diversa.ensemble.inputs._members import (
-    Members,
-    as_array,
-    check_numbering,
-    check_text_labels,
-    other_spelling,
-)
+from diversa.ensemble.inputs._answers import number_in
+from diversa.ensemble.inputs._members import Members, as_array, other_spelling
 
 # Rounding to half precision, or to three decimals, leaves a sum this close to 1.
 _ROUGHLY = 0.02
 _NOT_PROBABILITIES = "If these are logits, apply a softmax first, or a sigmoid to one column."
-_HOLDS_TEXT = message(" holds text labels, and this loss needs numbers. Use {--loss:zero_one}.")
 
 
 class TaskBlock(NamedTuple):
@@ -51,9 +43,9 @@ class Task:
     def block(self, rows: slice) -> TaskBlock:
         raise NotImplementedError
 
-    def class_shares(self) -> Array:
+    def class_shares(self, counts: Array = None) -> Array:
         """The share of the samples in each class that y has."""
-        return np.unique_counts(self.y).counts / len(self.y)
+        return shares_of(self.y, counts)
 
     def mask(self, given: Any) -> Array:
         """The user's mask, checked: members x samples, true where a sample is held out."""
@@ -99,9 +91,10 @@ class Task:
         return whole
 
     def _require_numbers(self) -> None:
-        kinds = self.members.kinds()
-        if "U" in kinds:
-            raise InputError(self.members.names[kinds.index("U")] + _HOLDS_TEXT)
+        members = self.members
+        for name, array, kind in zip(members.names, members.arrays, members.kinds(), strict=True):
+            if kind == "U":
+                raise _holds_text(name, array)
 
 
 class Values(Task):
@@ -116,7 +109,7 @@ class Values(Task):
                 f"{members.columns}. Give each member a column for every output, named alike."
             )
         if y is not None and y.dtype.kind == "U":
-            raise InputError("y" + _HOLDS_TEXT)
+            raise _holds_text("y", y)
         if y is not None and y[0].size != members.width:
             raise InputError(
                 f"{members.names[0]} has {members.width:,} outputs per sample, but y has "
@@ -136,47 +129,6 @@ class Values(Task):
         return values.reshape(len(values), *self.members.arrays[0].shape[1:])
 
 
-class Votes(Task):
-    """Classification in which each member gives a label."""
-
-    cells = 2**21
-    #: members x samples, false where a member abstains. None if none may.
-    voting: Array = None
-
-    def __init__(self, members: Members, y: Array, classes: Any) -> None:
-        super().__init__(members, None if y is None else _labels(y))
-        labels = dict(zip(members.names, members.arrays, strict=True))
-        are_texts = [kind == "U" for kind in members.kinds()]
-        if y is not None:
-            labels = {"y": self.y} | labels
-            are_texts.insert(0, y.dtype.kind == "U")
-        if any(are_texts) and not all(are_texts):
-            names = list(labels)
-            with_numbers, with_text = names[are_texts.index(False)], names[are_texts.index(True)]
-            raise InputError(
-                f"{with_numbers} has numbers as labels, such as "
-                f"{labels[with_numbers].reshape(-1)[0].item()!r}, but {with_text} has text, such "
-                f"as {labels[with_text].flat[0].item()!r}. Write both the same way."
-            )
-        declared = set() if classes is None else set(as_array(list(classes), "classes").tolist())
-        if all(are_texts):
-            check_text_labels(labels, declared, has_truth=y is not None)
-        if y is not None:
-            check_numbering(members, self.y, declared)
-
-    def block(self, rows: slice) -> TaskBlock:
-        labels = self.labels(rows)
-        self.members.check_finite(labels, rows)
-        voting = None if self.voting is None else self.voting[:, rows]
-        if self.y is None:
-            return TaskBlock(_codes(labels, labels[0])[0], None, voting)
-        return TaskBlock(*_codes(labels, self.y[rows]), voting)
-
-    def labels(self, rows: slice) -> Array:
-        """The votes as they were given, members x samples."""
-        return self.members.block(rows)[:, :, 0]
-
-
 class Probabilities(Task):
     """Classification by probabilities. Each row is scaled to sum to 1, with its classes sorted."""
 
@@ -189,11 +141,21 @@ class Probabilities(Task):
                 "probabilities must be samples x classes. Flatten the other axes into samples."
             )
         self.n_classes = max(members.width, 2)
+        given = [to_numpy(array[:0]).dtype for array in members.arrays]
+        #: The resolution of the members' own type, at which scikit-learn clips a probability.
+        self.epsilon = float(np.finfo(np.result_type(*given, 0.0)).eps)
         classes = members.columns if classes is None else classes
-        y = None if y is None else _labels(y)
+        y = None if y is None else one_label_each(y)
+        if classes is None and y is not None and y.dtype.kind == "f" and (y % 1).any():
+            raise InputError(
+                f"y holds fractions, such as {y[first_true(y % 1 != 0)]:g}, so it is not labels. "
+                + message("For regression, use {--loss:squared}.")
+            )
         known = self._named_columns(y, classes)
         order = np.argsort(known)
         self._order = order if (np.diff(order) < 0).any() else None
+        #: The label of each of a member's columns.
+        self.columns = known
         #: The sorted labels, one for each column of a block.
         self.classes = known[order]
         #: Blocks are smoothed so that no probability is under this.
@@ -296,32 +258,26 @@ class Probabilities(Task):
             )
 
 
-def _labels(y: Array) -> Array:
-    if y[0].size != 1:
+def shares_of(labels: Array, counts: Array) -> Array:
+    if counts is None:
+        return np.unique_counts(labels).counts / len(labels)
+    totals = np.bincount(np.unique_inverse(labels).inverse_indices, counts)
+    return totals[totals > 0] / totals.sum()
+
+
+def one_label_each(y: Array) -> Array:
+    if y[:1].size != 1:
         raise InputError(
             f"y has shape {y.shape}, but must hold one label per sample. "
             "If it is one-hot, pass y.argmax(axis=1)."
         )
-    y = y.ravel()
-    if y.dtype.kind == "f" and (y != np.round(y)).any():
-        raise InputError(
-            f"y holds fractions, such as {y[first_true(y != np.round(y))]:g}, so it is not labels. "
-            + message("For regression, use {--loss:squared}.")
-        )
-    return y
+    return y.ravel()
 
 
-def _codes(labels: Array, truth: Array) -> tuple[Array, Array]:
-    """Code labels and truth as integers from 0, in the labels' order. Each block has its own."""
-    if labels.dtype.kind != "U":
-        low = min(labels.min().item(), truth.min().item())
-        high = max(labels.max().item(), truth.max().item())
-        if 0 <= low <= high < 2**15 or -(2**14) <= low <= high < 2**14:
-            offset = np.int16(low)
-            return labels.astype(np.int16) - offset, truth.astype(np.int16) - offset
-    known = np.unique(truth)
-    codes = np.searchsorted(known, labels)
-    if (new := known[np.minimum(codes, len(known) - 1)] != labels).any():
-        known = np.union1d(known, labels[new])
-        codes = np.searchsorted(known, labels)
-    return codes.astype(np.int32), np.searchsorted(known, truth).astype(np.int32)
+def _holds_text(name: str, texts: Array) -> InputError:
+    at = next((i for i, text in enumerate(texts.flat) if np.isnan(number_in(str(text)))), 0)
+    return InputError(
+        f"{name} holds text, such as {shortened(str(texts.flat[at]), 40)!r} at sample {at} "
+        "(counting from 0), and this loss needs numbers. "
+        + message("Correct it, or for labels use {--loss:zero_one}.")
+    )

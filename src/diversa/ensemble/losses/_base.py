@@ -16,17 +16,12 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from diversa._core._arrays import Array, namespace, slices
-from diversa._core._errors import InputError, argument, message
-from diversa.ensemble.inputs._members import Members, members_and_targets
+from diversa._core._errors import InputError, argument
 from diversa.ensemble.inputs._task import Task, TaskBlock
-from diversa.ensemble.weights._combination import (
-    Combination,
-    OutputKind,
-    gram,
-    mix_of_others,
-    total,
-)
+from diversa.ensemble.inputs._votes import VoteRules
+from diversa.ensemble.weights._combination import Combination, OutputKind
 from diversa.ensemble.weights._objectives import Objective
+from diversa.ensemble.weights._sums import gram, mix_of_others, total
 
 # About this many predictions are drawn for each size.
 _DRAWS = 2**24
@@ -77,25 +72,27 @@ class Loss(ABC):
     has_tight_form: ClassVar[bool] = False
     #: What the ensemble takes the weighted mean of.
     combines: ClassVar[OutputKind]
-    #: The metric that weights are fitted for by default. None stands for ``objective``.
-    default_metric: str | None = None
+    #: The metric that stands for this loss.
+    metric: ClassVar[str]
+    #: Whether ``fit_weights`` goes by that metric by default, and not by ``objective``.
+    fits_metric = False
     pairwise_measures: ClassVar[tuple[str, ...]] = ("covariance", "correlation")
 
-    def checked(self, predictions: Any, y: Any, classes: Any) -> Task:
-        """The user's arguments as this loss reads them. ``y`` is None without labels."""
-        return self.task(*members_and_targets(predictions, y), classes)
-
-    def with_vote_rules(self, ties: str, abstain: Any) -> "Loss":
-        """This loss under these rules for ties and abstentions, which only a vote takes."""
-        if ties != "smallest" or abstain is not None:
-            raise InputError(
-                message(
-                    "{option} is for votes, and {loss.name} loss takes {loss.combines}. Drop it.",
-                    option=argument("ties" if abstain is None else "abstain"),
-                    loss=self,
+    def checked(
+        self, predictions: Any, y: Any, classes: Any, rules: VoteRules
+    ) -> tuple["Loss", Task]:
+        """This loss as it applies to the user's arguments, and the task that they make."""
+        for option, usual in VoteRules._field_defaults.items():
+            if (given := getattr(rules, option)) is not usual and str(given) != usual:
+                raise InputError(
+                    argument(option)
+                    + f" is for votes, and {self.name} loss takes {self.combines}. Drop it."
                 )
-            )
-        return self
+        return self, self.task(predictions, y, classes)
+
+    def task(self, predictions: Any, y: Any, classes: Any) -> Task:
+        """``y`` is None without labels."""
+        raise NotImplementedError
 
     def smooth(self, task: Task, floor: Any) -> None:
         """Make the task's probabilities at least ``floor``."""
@@ -106,12 +103,11 @@ class Loss(ABC):
         """The ensemble's prediction for these samples, in the user's own terms."""
 
     @abstractmethod
-    def combination(self, task: Task) -> Combination:
-        """The combined prediction as a function of the weights, for a metric to judge."""
+    def combination(self, task: Task, *, is_dense: bool = False) -> Combination:
+        """The combined prediction as a function of the weights, for a metric to judge.
 
-    @abstractmethod
-    def task(self, members: Members, y: Array, classes: Any) -> Task:
-        """The kind of task that this loss works on."""
+        ``is_dense`` gives a vote a column for every class, which the others always have.
+        """
 
     @abstractmethod
     def evidence(self, block: TaskBlock) -> Array:
@@ -129,7 +125,7 @@ class Loss(ABC):
         """The ensemble's loss on each sample. Weights are one per member, or members x samples."""
 
     @abstractmethod
-    def of_best_constant(self, task: Task) -> float:
+    def of_best_constant(self, task: Task, counts: Array = None) -> float:
         """The lowest mean loss of one prediction that is made for every sample."""
 
     def ensemble_losses(self, evidence: Array, weights: Array, counts: Array) -> EnsembleLosses:
@@ -190,6 +186,10 @@ class Loss(ABC):
     def mean_and_variance(self, terms: Array, weights: Array) -> tuple[Array, Array]:
         """The mean of those terms over the members, and their variance on each sample."""
         return mean_and_variance(terms, weights)
+
+    def pool_diversity(self, block: TaskBlock, weights: Array) -> Array:
+        """On each sample, what the logarithmic pool gains on the mean member, if there is one."""
+        return None
 
     @abstractmethod
     def residual_products(self, block: TaskBlock, evidence: Array, counts: Array) -> Array:

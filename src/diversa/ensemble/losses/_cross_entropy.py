@@ -7,7 +7,7 @@ import numpy as np
 
 from diversa._core._arrays import Array
 from diversa._core._errors import message, warn
-from diversa.ensemble.inputs._members import Members
+from diversa.ensemble.inputs._members import members_and_targets
 from diversa.ensemble.inputs._task import Probabilities, Task, TaskBlock
 from diversa.ensemble.losses._base import (
     BoundedEvidence,
@@ -16,8 +16,9 @@ from diversa.ensemble.losses._base import (
     likelihood_scale,
     registered,
 )
-from diversa.ensemble.weights._combination import Combination, gram, mix
+from diversa.ensemble.weights._combination import Combination
 from diversa.ensemble.weights._objectives import Likelihood, Objective
+from diversa.ensemble.weights._sums import gram, mix
 
 
 @registered
@@ -29,6 +30,7 @@ class CrossEntropy(Loss):
     certified = "smoothed ensemble's cross-entropy"
     has_tight_form = True
     combines = "probabilities"
+    metric = "log_loss"
     limit = BoundingOption(
         "floor",
         message(
@@ -37,8 +39,8 @@ class CrossEntropy(Loss):
         ),
     )
 
-    def task(self, members: Members, y: Array, classes: Any) -> Task:
-        return Probabilities(members, y, classes)
+    def task(self, predictions: Any, y: Any, classes: Any) -> Task:
+        return Probabilities(*members_and_targets(predictions, y), classes)
 
     def smooth(self, task: Task, floor: Any) -> None:
         assert isinstance(task, Probabilities)
@@ -48,14 +50,19 @@ class CrossEntropy(Loss):
         assert isinstance(task, Probabilities)
         return task.as_given(np.minimum(mix(task.block(rows).outputs, weights), 1))
 
-    def combination(self, task: Task) -> Combination:
+    def combination(self, task: Task, *, is_dense: bool = False) -> Combination:
         assert isinstance(task, Probabilities)
 
-        def combined(scores: Array) -> Array:
-            return task.as_given(scores.T.clip(0, 1))
-
-        outputs, y = task.by_column(task.free_columns), task.classes[task.y]
-        return Combination("probabilities", outputs, task.y, task.n_classes, y, combined)
+        return Combination(
+            "probabilities",
+            task.by_column(task.free_columns),
+            task.y,
+            task.n_classes,
+            None if task.y is None else task.classes[task.y],
+            task.classes,
+            lambda p: task.as_given(p.clip(0, 1)),
+            epsilon=task.epsilon,
+        )
 
     def evidence(self, block: TaskBlock) -> Array:
         return block.outputs[:, np.arange(len(block.truth)), block.truth].astype(np.float64)
@@ -67,8 +74,8 @@ class CrossEntropy(Loss):
     def of_ensemble(self, evidence: Array, weights: Array) -> Array:
         return self.of_members(mix(evidence, weights))
 
-    def of_best_constant(self, task: Task) -> float:
-        shares = task.class_shares()
+    def of_best_constant(self, task: Task, counts: Array = None) -> float:
+        shares = task.class_shares(counts)
         return float(shares @ self.of_members(shares))
 
     def report_infinite(self, members: str) -> None:
@@ -90,6 +97,14 @@ class CrossEntropy(Loss):
         # Where every member gives 0 they are identical, as they are where all give the same.
         ratios = np.divide(present, largest, out=np.ones_like(present), where=largest > 0)
         return (ratios * likelihood_scale(weights @ ratios, tight))[:, :, None]
+
+    def pool_diversity(self, block: TaskBlock, weights: Array) -> Array:
+        """The members' mean KL divergence from the pool is minus the log of its normaliser."""
+        present = np.flatnonzero(weights)
+        p = block.outputs if len(present) == len(weights) else block.outputs[present]
+        with np.errstate(divide="ignore"):
+            means = np.exp(mix(np.log(p), weights[present].astype(p.dtype)))
+            return np.maximum(-np.log(means.sum(axis=1, dtype=np.float64)), 0)
 
     def residual_products(self, block: TaskBlock, evidence: Array, counts: Array) -> Array:
         true_class = (slice(None), np.arange(len(block.truth)), block.truth)

@@ -7,16 +7,17 @@ import numpy as np
 
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError, Message, argument, message
-from diversa.ensemble.inputs._members import Members
+from diversa.ensemble.inputs._members import members_and_targets
 from diversa.ensemble.inputs._task import Task, TaskBlock, Values
 from diversa.ensemble.losses._base import BoundedEvidence, BoundingOption, Loss, registered
-from diversa.ensemble.weights._combination import Combination, gram, mix
+from diversa.ensemble.weights._combination import Combination
 from diversa.ensemble.weights._objectives import (
     LeastSquares,
     Objective,
     pair_losses,
     residual_pair_sums,
 )
+from diversa.ensemble.weights._sums import gram, mix
 
 
 @registered
@@ -27,6 +28,7 @@ class Squared(Loss):
     title = "squared loss of the mean"
     certified = "ensemble's mean squared error"
     combines = "values"
+    metric = "rmse"
     limit = BoundingOption(
         "value_range",
         message(
@@ -36,23 +38,21 @@ class Squared(Loss):
         ),
     )
 
-    def task(self, members: Members, y: Array, classes: Any) -> Task:
-        return Values(members, y)
+    def task(self, predictions: Any, y: Any, classes: Any) -> Task:
+        return Values(*members_and_targets(predictions, y))
 
     def combined(self, task: Task, rows: slice, weights: Array) -> Array:
         assert isinstance(task, Values)
         return task.as_given(mix(task.block(rows).outputs, weights))
 
-    def combination(self, task: Task) -> Combination:
+    def combination(self, task: Task, *, is_dense: bool = False) -> Combination:
         assert isinstance(task, Values)
         outputs = task.by_column(lambda rows: task.block(rows).outputs)
-        targets = task.y.reshape(len(task.y), -1).astype(np.float64)
-        y = task.as_given(targets)  # a column against a row would broadcast in a user's metric
-
-        def combined(scores: Array) -> Array:
-            return task.as_given(scores.T)
-
-        return Combination("values", outputs, targets.T, targets.shape[1], y, combined)
+        truth = y = None
+        if task.y is not None:
+            truth = task.y.reshape(len(task.y), -1).astype(np.float64).T
+            y = task.as_given(truth.T)  # a column against a row would broadcast in a user's metric
+        return Combination("values", outputs, truth, task.members.width, y, None, task.as_given)
 
     def evidence(self, block: TaskBlock) -> Array:
         return block.outputs - block.truth
@@ -63,8 +63,9 @@ class Squared(Loss):
     def of_ensemble(self, evidence: Array, weights: Array) -> Array:
         return np.mean(mix(evidence, weights) ** 2, axis=1)
 
-    def of_best_constant(self, task: Task) -> float:
-        return float(np.var(task.y, axis=0, dtype=np.float64).mean())
+    def of_best_constant(self, task: Task, counts: Array = None) -> float:
+        y = task.y.astype(np.float64)
+        return float(np.average((y - np.average(y, 0, counts)) ** 2, 0, counts).mean())
 
     def by_size(self, evidence: Array, sizes: Array) -> tuple[Array, bool]:
         """The closed form: the loss falls as 1/m, at the rate of the unbiased diversity."""

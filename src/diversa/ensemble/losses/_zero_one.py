@@ -1,21 +1,22 @@
-"""Zero-one loss, of the members' weighted vote, and a model of it for more voters."""
+"""Zero-one loss, of the members' weighted vote."""
 
-import math
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from diversa._core import _checks
 from diversa._core._arrays import Array
-from diversa._core._errors import InputError, argument
-from diversa.ensemble.inputs._members import Members, filled_in, is_abstention, marked
-from diversa.ensemble.inputs._task import Probabilities, Task, TaskBlock, Votes
+from diversa._core._errors import argument
+from diversa.ensemble.inputs._answers import Answers, marked
+from diversa.ensemble.inputs._task import Probabilities, Task, TaskBlock
+from diversa.ensemble.inputs._votes import VoteRules, Votes, voting_task
 from diversa.ensemble.losses._base import BoundedEvidence, EnsembleLosses, Loss, registered
-from diversa.ensemble.weights._combination import (
+from diversa.ensemble.losses._more_voters import errors_by_size
+from diversa.ensemble.weights._combination import Combination
+from diversa.ensemble.weights._objectives import Objective, TandemBound, pair_losses
+from diversa.ensemble.weights._sums import (
     TIE,
-    Combination,
     agreements,
     ballots,
     gram,
@@ -23,19 +24,10 @@ from diversa.ensemble.weights._combination import (
     mix,
     total,
     winner,
-    winners,
 )
-from diversa.ensemble.weights._objectives import Objective, TandemBound, pair_losses
 
 # The evidence of an abstention.
 _ABSTAINS = np.iinfo(np.int32).min
-# The urns' concentrations: from wrong votes that all go to one rival, to ones that scatter.
-_SCATTERS = np.array([0.02, 0.1, 0.4, 2])
-_MOST_VOTERS = 512
-_MOST_SAMPLES = 20_000
-_URNS = 1000
-# Stopping early keeps the mixture smooth.
-_EM_STEPS = 100
 
 
 def _ratio(top: Array, bottom: Array, b: Array, c: Array) -> Array:
@@ -65,22 +57,22 @@ class ZeroOne(Loss):
 
     name = "zero_one"
     title = "zero-one loss of the vote"
-    certified = "vote's error rate"
+    certified = "error rate"
     alpha = 4
     first_order_factor = 2
     combines = "votes"
+    metric = "accuracy"
     pairwise_measures = tuple(_MEASURES)
 
-    def task(self, members: Members, y: Array, classes: Any) -> Task:
-        if members.width > 1 or members.has_fractions():
-            return Probabilities(members, y, classes)
-        return Votes(members, y, classes)
-
-    def with_vote_rules(self, ties: str, abstain: Any) -> Loss:
-        splits_ties = _checks.one_of(ties, argument("ties"), ("smallest", "split")) == "split"
-        if splits_ties or abstain is not None:
-            return GeneralVote(splits_ties, abstain)
-        return self
+    def checked(
+        self, predictions: Any, y: Any, classes: Any, rules: VoteRules
+    ) -> tuple[Loss, Task]:
+        splits_ties = _checks.one_of(rules.ties, argument("ties"), ("smallest", "split")) == "split"
+        task = voting_task(predictions, y, classes, rules)
+        has_gaps = isinstance(task, Votes) and task.has_gaps
+        if splits_ties or has_gaps:
+            return GeneralVote(splits_ties, has_gaps, rules.abstain), task
+        return self, task
 
     def combined(self, task: Task, rows: slice, weights: Array) -> Array:
         """The weights are one per member, or members x samples."""
@@ -91,23 +83,10 @@ class ZeroOne(Loss):
         voters = np.concatenate(by_run)
         return task.labels(rows)[voters, np.arange(len(voters))]
 
-    def combination(self, task: Task) -> Combination:
-        assert isinstance(task, Votes | Probabilities)
-        y = task.y if isinstance(task, Votes) else task.classes[task.y]
-        classes, votes = np.unique(y), np.empty((task.members.count, len(y)), np.int32)
-        for rows in task.parts():
-            labels = task.labels(rows)
-            task.members.check_finite(labels, rows)
-            classes = np.union1d(classes, labels[labels != y[rows]])
-        for rows in task.parts():
-            votes[:, rows] = np.searchsorted(classes, task.labels(rows))
-        truth = np.searchsorted(classes, y)
-        return Combination(
-            "votes", votes, truth, len(classes), y, lambda s: self._winning_labels(classes, s)
-        )
-
-    def _winning_labels(self, classes: Array, scores: Array) -> Array:
-        return classes[winners(scores)]
+    def combination(self, task: Task, *, is_dense: bool = False) -> Combination:
+        votes, truth, classes = answers_of(task)
+        is_dense |= len(classes) <= len(votes)  # which takes no more room
+        return Combination.of_votes(np.stack(votes), truth, classes, is_dense=is_dense)
 
     def evidence(self, block: TaskBlock) -> Array:
         codes = _labels(block)
@@ -122,14 +101,17 @@ class ZeroOne(Loss):
             errs[samples] = winner(votes) != truth
         return errs
 
-    def of_best_constant(self, task: Task) -> float:
-        return 1 - float(task.class_shares().max())
+    def of_best_constant(self, task: Task, counts: Array = None) -> float:
+        return 1 - float(task.class_shares(counts).max())
 
     def extrapolated(self, task: Task, evidence: Array, sizes: Array) -> Array:
         """The measured error plus the modelled change. Ties are split, as more voters tie less."""
         n_members, classes = len(evidence), len(task.class_shares())
-        modeled = _errors_by_size(evidence, classes, np.append(float(n_members), sizes))
-        (measured,), _ = GeneralVote(True, None).by_size(evidence, np.array([n_members]))
+        # To the model, a gap is a wrong answer that nobody shares.
+        own_codes = _ABSTAINS + np.arange(n_members)[:, None]
+        votes = np.where(evidence.astype(np.int32) == _ABSTAINS, own_codes, evidence)
+        modeled = errors_by_size(votes, classes, np.append(float(n_members), sizes))
+        (measured,), _ = GeneralVote(splits_ties=True).by_size(evidence, np.array([n_members]))
         return measured + modeled[1:] - modeled[0]
 
     def ensemble_losses(self, evidence: Array, weights: Array, counts: Array) -> EnsembleLosses:
@@ -206,41 +188,14 @@ class GeneralVote(ZeroOne):
     ensemble errs, and so does its mean member.
     """
 
-    def __init__(self, splits_ties: bool, abstain: Any) -> None:
+    def __init__(self, splits_ties: bool, has_gaps: bool = False, abstain: Any = None) -> None:
         self._splits_ties, self._abstain = splits_ties, abstain
-        if abstain is not None:  # the tandem bound knows nothing of abstentions
-            self.default_metric = "accuracy"
-
-    def checked(self, predictions: Any, y: Any, classes: Any) -> Task:
-        if self._abstain is None:
-            return super().checked(predictions, y, classes)
-        filled, voting = filled_in(predictions, self._abstain)
-        task = super().checked(filled, y, classes)
-        if not isinstance(task, Votes):
-            raise InputError(argument("abstain") + " is for votes, but the members give fractions.")
-        task.voting = voting
-        if y is not None and is_abstention(task.y, self._abstain).any():
-            raise InputError(
-                f"y has the label {self._abstain!r}, which stands for an abstention. Remove the "
-                "samples without a label, or mark abstentions otherwise."
-            )
-        return task
+        self.fits_metric = has_gaps  # to the tandem bound, a gap is as bad as an error
 
     def combined(self, task: Task, rows: slice, weights: Array) -> Array:
-        assert isinstance(task, Votes)
-        shares, is_silent = _shares(task.voting[:, rows], weights)
+        shares, is_silent = _shares(task.block(rows).voting, weights)
         labels = super().combined(task, rows, shares + is_silent)
         return marked(labels, is_silent, self._abstain)
-
-    def combination(self, task: Task) -> Combination:
-        assert isinstance(task, Votes)
-        combination = super().combination(task)
-        combination.outputs[~task.voting] = -1
-        return combination
-
-    def _winning_labels(self, classes: Array, scores: Array) -> Array:
-        chosen = winners(scores)
-        return marked(classes[chosen], chosen < 0, self._abstain)
 
     def evidence(self, block: TaskBlock) -> Array:
         evidence = super().evidence(block).astype(np.int32)
@@ -302,8 +257,14 @@ class GeneralVote(ZeroOne):
             weights = block.voting * weights[:, None]
         return super().disagreement(block, weights)
 
-    def residual_products(self, block: TaskBlock, evidence: Array, counts: Array) -> Array:
-        return super().residual_products(block, _without_abstentions(evidence), counts)
+
+def answers_of(task: Task) -> Answers:
+    """All the votes, as positions in one list of labels."""
+    if isinstance(task, Votes):
+        return task.answers()
+    assert isinstance(task, Probabilities)
+    votes = np.concatenate([_labels(task.block(rows)) for rows in task.parts()], axis=1)
+    return Answers(list(votes), task.y, task.classes)
 
 
 def _without_abstentions(evidence: Array) -> Array:
@@ -337,98 +298,3 @@ def _contested(evidence: Array, weights: Array, share: Array) -> Iterator[tuple[
 
 def _with_zeros_below(x: Array) -> Array:
     return np.concatenate([x, np.zeros_like(x[:1])])
-
-
-def _errors_by_size(evidence: Array, classes: int, sizes: Array) -> Array:
-    """The modelled error of the vote at each size, with ties split.
-
-    A curve a + b/m fitted to few voters misses how much weak ones still gain, so the votes are
-    modelled by empirical Bayes. On each sample the true class has some chance of a vote, drawn from
-    a beta distribution, and the wrong votes gather on rivals as in Pólya's urn. A mixture of such
-    kinds of sample is fitted to the votes, and its error follows for any number of members.
-
-    The evidence is 0 where a member is right, and equal where two members agree.
-    """
-    from scipy.stats import betabinom
-
-    stride = math.ceil(evidence.shape[1] / _MOST_SAMPLES)
-    tallies = _rival_tallies(evidence[:, ::stride])
-    rivals = max(min(classes - 1, 20), int(tallies.sum(axis=1).max()), 1)
-    right, wrong = _betas(len(evidence))
-    mixture = _fitted_mixture(tallies, rivals, right, wrong)
-
-    def error(m: int) -> float:
-        votes = np.arange(m + 1)
-        chances = betabinom.pmf(votes, m, right[:, None], wrong[:, None])
-        return 1 - float(np.sum(mixture * (chances @ _wins(rivals)[:, m - votes, votes].T)))
-
-    # Beyond _MOST_VOTERS, the error follows a + b/m.
-    half, most = error(_MOST_VOTERS // 2), error(_MOST_VOTERS)
-    beyond = most + (half - most) * (_MOST_VOTERS / sizes - 1)
-    near = sizes <= _MOST_VOTERS
-    beyond[near] = [error(int(m)) for m in sizes[near]]
-    return beyond
-
-
-def _betas(members: int) -> tuple[Array, Array]:
-    """The two parameters of each beta distribution in the mixture.
-
-    They are Bernstein's basis, as fine as so many votes can tell apart, and spikes at 0 and at 1.
-    """
-    degree = min(max(3 * members // 4, 3), 24)
-    steps, spikes = np.arange(1, degree + 1), [0.25, 0.01]
-    right = np.concatenate([steps, spikes, [degree] * 2])
-    return right, np.concatenate([steps[::-1], [degree] * 2, spikes])
-
-
-def _rival_tallies(evidence: Array) -> Array:
-    """For each sample, how many wrong classes have 1, 2, ... votes."""
-    m, n = evidence.shape
-    ordered = np.sort(evidence.T, axis=1)
-    is_first = np.ones((n, m), bool)
-    is_first[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
-    starts = np.flatnonzero(is_first)
-    lengths, is_wrong = np.diff(starts, append=m * n), ordered.ravel()[starts] != 0
-    cells = (starts // m * m + lengths - 1)[is_wrong]
-    return np.bincount(cells, minlength=n * m).reshape(n, m)
-
-
-def _fitted_mixture(tallies: Array, rivals: int, right: Array, wrong: Array) -> Array:
-    """betas x scatters: the share of the samples of each kind."""
-    from scipy.special import betaln, gammaln
-
-    m = tallies.shape[1]
-    patterns, counts = np.unique(tallies, axis=0, return_counts=True)
-    votes = np.arange(1, m + 1)[:, None]
-    errors = patterns @ votes
-    of_errors = betaln(right + m - errors, wrong + errors) - betaln(right, wrong)
-    of_rivals = patterns @ (gammaln(votes + _SCATTERS) - gammaln(_SCATTERS))
-    of_rivals += gammaln(rivals * _SCATTERS) - gammaln(rivals * _SCATTERS + errors)
-    logs = (of_errors[:, :, None] + of_rivals[:, None, :]).reshape(len(patterns), -1)
-    likelihoods = np.exp(logs - logs.max(axis=1, keepdims=True))
-    mixture = np.full(logs.shape[1], 1 / logs.shape[1])
-    for _ in range(_EM_STEPS):
-        mixture *= (counts / counts.sum() / (likelihoods @ mixture)) @ likelihoods
-    return mixture.reshape(len(right), len(_SCATTERS))
-
-
-@lru_cache(maxsize=2)
-def _wins(rivals: int) -> Array:
-    """scatters x wrong votes x right votes: the true class's chance to win, from simulated urns."""
-    rng, size = np.random.default_rng(0), _MOST_VOTERS + 1
-    wins, urns = np.ones((len(_SCATTERS), size, size)), np.arange(_URNS)
-    for table, scatter in zip(wins, _SCATTERS, strict=True):
-        # The urn after any number of draws is the same as independent draws from one Dirichlet.
-        chances = rng.dirichlet(np.full(rivals, scatter), _URNS)
-        edges = (chances.cumsum(axis=1) + urns[:, None]).ravel()  # urn i spans i to i + 1
-        votes, top, leaders = np.zeros(len(edges), int), np.zeros(_URNS, int), np.zeros(_URNS)
-        for drawn in range(1, size):
-            chosen = np.searchsorted(edges, rng.random(_URNS) + urns)
-            votes[chosen] += 1
-            leaders = np.where(votes[chosen] > top, 1, leaders + (votes[chosen] == top))
-            top = np.maximum(top, votes[chosen])
-            tops = np.bincount(top, minlength=size)
-            outright = tops.cumsum() - tops
-            by_lot = np.bincount(top, 1 / (leaders + 1), size)
-            table[drawn] = (outright + by_lot) / _URNS
-    return wins

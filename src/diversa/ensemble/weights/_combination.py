@@ -1,9 +1,5 @@
-"""Weighted sums over members: means, votes, and the combined prediction with its calibration.
+"""The combined prediction as a function of the weights, and its calibration."""
 
-Members are on the first axis and samples on the second. Votes are integer codes.
-"""
-
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,135 +7,13 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from diversa._core._arrays import Array, slices
+from diversa._core._arrays import Array
+from diversa.ensemble.weights._sums import compact, vote_sizes, winners
 
 OutputKind = Literal["values", "probabilities", "votes"]
-# Weights that are equal on paper, such as 0.1 + 0.2 and 0.3, must tie.
-TIE = 1e-12
 # With a mask, this much weight goes to a stand-in, which predicts where no weighted member may.
 _STAND_IN = 1e-3
 _BINS = 10
-
-
-def gram(x: Array, counts: Array = None) -> Array:
-    """The inner products between members, in float64. Counts in one block are exact in float32."""
-    if counts is not None:
-        x = x * np.sqrt(counts).reshape(-1, *[1] * (x.ndim - 2))
-    flat = x.reshape(len(x), -1)
-    if flat.dtype == bool:
-        flat = flat.astype(np.float32)
-    return (flat @ flat.T).astype(np.float64)
-
-
-def total(x: Array, counts: Array) -> Array:
-    """The weighted sum over samples, on the last axis. A weight of 0 hides even an infinity."""
-    if counts is None:
-        return x.sum(axis=-1)
-    return x[..., counts > 0] @ counts[counts > 0]
-
-
-def mix(x: Array, weights: Array) -> Array:
-    """The weighted sum over members. The weights are one per member, or members x samples."""
-    return np.einsum("m,ms...->s..." if weights.ndim == 1 else "ms,ms...->s...", weights, x)
-
-
-def mix_of_others(x: Array, weights: Array) -> Array:
-    """For each member, the weighted mean of the rest.
-
-    It adds up the members before and after it. Subtracting it from the total would lose digits.
-    """
-
-    def others(terms: Array) -> Array:
-        sums = np.zeros_like(terms)
-        np.cumsum(terms[:-1], axis=0, out=sums[1:])
-        sums[:-1] += np.cumsum(terms[:0:-1], axis=0)[::-1]
-        return sums
-
-    weights = weights.reshape(-1, *[1] * (x.ndim - 1))
-    return others(weights * x) / others(weights)
-
-
-def tally(codes: Array, weights: Array, classes: int) -> Array:
-    """The weight behind each class, as samples x classes. Weights may differ by sample."""
-    n = codes.shape[1]
-    cells = (codes + classes * np.arange(n)).ravel()
-    spread = np.repeat(weights, n) if weights.ndim == 1 else weights.ravel()
-    return np.bincount(cells, spread, n * classes).reshape(n, classes)
-
-
-def leaders(votes: Array) -> Array:
-    """A mask of samples x classes, true for the classes with the most weight."""
-    most = votes[np.arange(len(votes)), votes.argmax(axis=1)]  # on short rows, max takes longer
-    return votes >= most[:, None] - TIE
-
-
-def winner(votes: Array) -> Array:
-    """The class with the most weight, and the smallest of those that tie."""
-    return np.argmax(leaders(votes), axis=1)
-
-
-def winners(scores: Array) -> Array:
-    """Each sample's class: the smallest of those that tie, and -1 where nobody votes."""
-    top = scores.max(axis=0)
-    chosen = np.zeros(scores.shape[1], np.int32)
-    is_open = np.ones(scores.shape[1], bool)
-    for row in scores[:-1]:  # far faster than argmax, which works across the long axis
-        is_open &= row < top - TIE
-        chosen += is_open
-    chosen[top <= TIE] = -1
-    return chosen
-
-
-def ballots(codes: Array, weights: Array) -> Iterator[tuple[slice, Array, Array]]:
-    """Count the votes in short runs of samples, which stay in cache even with many classes.
-
-    Each run is a slice, its codes renumbered from 0 in the same order, and their ``tally``.
-    """
-    m, n = codes.shape
-    # With still shorter runs, threads would wait for the interpreter's lock.
-    for rows in slices(n, max(16, 2**17 // m)):
-        part, classes = _compact(codes[:, rows])
-        yield rows, part, tally(part, weights if weights.ndim == 1 else weights[:, rows], classes)
-
-
-def _compact(codes: Array) -> tuple[Array, int]:
-    """Renumber each sample's codes from 0, in the same order. Also return how many there are."""
-    m, n = codes.shape
-    low, high = int(codes.min()), int(codes.max())
-    if high - low < 2 * m:
-        return codes.astype(np.int32) - low, high - low + 1
-    # Each code carries its member in its low bits, since sorting is far faster than argsort.
-    bits = m.bit_length()
-    fits_in_32_bits = high - low < 2 ** (31 - bits)
-    keys = codes.T.astype(np.int32 if fits_in_32_bits else np.int64, order="C")
-    keys -= low
-    keys <<= bits
-    keys |= np.arange(m, dtype=keys.dtype)
-    keys.sort(axis=1)
-    ranks, ascending = np.zeros((n, m), np.int32), keys >> bits
-    np.cumsum(ascending[:, 1:] != ascending[:, :-1], axis=1, dtype=np.int32, out=ranks[:, 1:])
-    dense = np.empty(m * n, np.int32)
-    dense[(keys & (2**bits - 1)) * n + np.arange(n)[:, None]] = ranks
-    return dense.reshape(m, n), int(ranks[:, -1].max()) + 1
-
-
-def agreements(codes: Array, counts: Array = None) -> Array:
-    """For each pair of members, the number of samples on which they give the same label.
-
-    A product of one-hot matrices would cost as much again for every class.
-    """
-    m, n = codes.shape
-    if codes.size and int(codes.max()) - int(codes.min()) < 256:
-        codes = codes.astype(np.uint8)  # wraps, but keeps equal and unequal apart
-    if counts is not None:
-        return np.stack([(codes == row) @ counts for row in codes])
-    agreed = np.zeros((m, m))
-    same = np.zeros((m, 64 * math.ceil(n / 64)), bool)  # whole 64-bit words, to count their bits
-    for i in range(m - 1):
-        np.equal(codes[i + 1 :], codes[i], out=same[i + 1 :, :n])
-        words = np.packbits(same[i + 1 :]).view(np.uint64).reshape(m - i - 1, -1)
-        agreed[i, i + 1 :] = np.bitwise_count(words).sum(axis=1)
-    return agreed + agreed.T + n * np.eye(m)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,32 +21,57 @@ class Combination:
     """The combined prediction as a function of the weights, for metrics to judge.
 
     Its *scores* are the mean values, the mean probabilities, or the shares of the vote. They are
-    laid out as columns x samples, so that work across a few classes runs along long rows.
+    laid out as columns x samples, so that work across a few classes runs along long rows. Where
+    classes are many, each sample has columns of its own, for just those that can win it.
     """
 
     kind: OutputKind
     #: members x columns x samples. Of two classes' probabilities, only the second's are kept.
-    #: Votes are members x samples, as the classes' positions, with -1 for an abstention.
+    #: Votes are members x samples, as their columns, with -1 for a gap.
     outputs: Array
-    #: columns x samples of values, or each sample's class as its position.
+    #: columns x samples of values, or each sample's true column. None without labels.
     truth: Array
-    #: The number of classes, or of outputs.
+    #: The number of columns of the scores.
     width: int
     #: The labels as the user gave them.
     y: Array
-    #: A function from scores to the result of ``combine``.
-    combined: Callable[[Array], Array]
+    #: The sorted classes. None for values.
+    classes: Array = None
+    #: A function from samples x columns to the shape and order of a member's predictions.
+    as_given: Callable[[Array], Array] = np.asarray
+    #: columns x samples: each column's position in ``classes``, if samples have their own columns.
+    slots: Array = None
+    #: The least probability that the members' own type tells from 0, beside 1.
+    epsilon: float = 2.0**-52
+    #: What each member's vote counts for, a hair under 1, if ties go to the better members.
+    vote_sizes: Array = None
     #: The samples' weights, if they differ.
     counts: Array = None
     #: members x samples, true where the member did not train on the sample.
     mask: Array = None
+
+    @classmethod
+    def of_votes(cls, votes: Array, truth: Array, classes: Array, *, is_dense: bool) -> Self:
+        """From positions in the classes, members x samples. Dense is a column per class."""
+        y = None if truth is None else classes[truth]
+        if is_dense:
+            return cls("votes", votes, truth, len(classes), y, classes)
+        codes = votes if truth is None else np.vstack([votes, truth])
+        # A gap borrows the sample's last answer, so that it takes no column.
+        answered = np.where(codes < 0, codes.max(axis=0).clip(0), codes)
+        columns, width = compact(answered)
+        slots = np.zeros((width, codes.shape[1]), np.int32)
+        slots[columns, np.arange(codes.shape[1])] = answered
+        outputs = np.where(votes < 0, -1, columns[: len(votes)])
+        truth = None if truth is None else columns[-1]
+        return cls("votes", outputs, truth, width, y, classes, slots=slots)
 
     def __len__(self) -> int:
         return len(self.outputs)
 
     @property
     def n(self) -> int:
-        return len(self.y)
+        return int(self.outputs.shape[-1])
 
     @cached_property
     def shares(self) -> Array:
@@ -188,17 +87,28 @@ class Combination:
             return self.truth
         return (np.arange(self.width)[:, None] == self.truth).astype(self._precision)
 
+    @cached_property
+    def true_cells(self) -> Array:
+        """Where each sample's true class is in the flattened scores."""
+        return self.truth.astype(np.intp) * self.n + np.arange(self.n)
+
     def of_samples(self, rows: Array) -> Self:
-        arrays = {name: getattr(self, name) for name in ("outputs", "truth", "counts", "mask")}
+        names = ("outputs", "truth", "slots", "counts", "mask")
+        arrays = {name: getattr(self, name) for name in names}
         parts = {name: np.take(x, rows, axis=-1) for name, x in arrays.items() if x is not None}
         return replace(self, y=self.y[rows], **parts)
+
+    def thinned(self, most: int) -> Self:
+        """At most this many of the samples, evenly spread."""
+        return self if self.n <= most else self.of_samples(np.arange(most) * self.n // most)
 
     def of_members(self, members: tuple[int, ...]) -> Self:
         if members == tuple(range(len(self))):
             return self
         kept = list(members)
         mask = None if self.mask is None else self.mask[kept]
-        part = replace(self, outputs=self.outputs[kept], mask=mask)
+        sizes = None if self.vote_sizes is None else self.vote_sizes[kept]
+        part = replace(self, outputs=self.outputs[kept], mask=mask, vote_sizes=sizes)
         if mask is not None:  # subsets compare fairly only if they share one stand-in
             vars(part)["_stand_in"] = self._stand_in
         return part
@@ -206,6 +116,56 @@ class Combination:
     def without_outputs(self) -> Self:
         """A copy without members. It can still judge scores, and is quick to take samples of."""
         return replace(self, outputs=self.outputs[:0], mask=None)
+
+    def of_contenders(self) -> Self:
+        """Of many classes' probabilities, only each sample's truth and those that may win it."""
+        kept = min(len(self), 64) + 8
+        if self.kind != "probabilities" or self.width <= 2 * kept:
+            return self
+        closeness = np.zeros(self.outputs.shape[1:], self.outputs.dtype)
+        for p in self.outputs:
+            np.maximum(closeness, p / p.max(axis=0), out=closeness)
+        closeness[self.truth, np.arange(self.n)] = 2
+        slots = np.sort(np.argpartition(closeness.T, -kept)[:, -kept:]).T.copy()
+        outputs = np.take_along_axis(self.outputs, slots[None], axis=1)
+        truth = (slots == self.truth).argmax(axis=0)
+        return replace(self, outputs=outputs, truth=truth, width=kept, slots=slots)
+
+    def codes(self, columns: Array) -> Array:
+        """The position in ``classes`` of a column of each sample. -1 stays."""
+        if self.slots is None:
+            return columns
+        return np.where(columns < 0, -1, self.slots[columns, np.arange(self.n)])
+
+    def class_totals(self, x: Array) -> Array:
+        """For each class, the sum of these numbers, which are laid out as scores are."""
+        if self.slots is None:
+            return x.sum(axis=1)
+        return np.bincount(self.slots.ravel(), x.ravel(), len(self.classes))
+
+    def by_column(self, per_class: Array) -> Array:
+        """A number per class, laid out as scores are."""
+        return per_class[:, None] if self.slots is None else per_class[self.slots]
+
+    def errors(self) -> Array:
+        """members x samples: whether a vote fails, how much the truth lacks, or the residuals.
+
+        Several outputs lie end to end.
+        """
+        if self.kind == "votes":
+            return self.outputs != self.truth
+        if self.kind == "values":
+            return (self.outputs - self.truth).reshape(len(self), -1)
+        if self.is_binary:
+            return np.abs(self.outputs[:, 0] - self.truth.astype(self.outputs.dtype))
+        return 1 - self.outputs[:, self.truth, np.arange(self.n)]
+
+    def with_ties_broken(self) -> Self:
+        """The same, but that a tied vote goes to the better members."""
+        if self.kind != "votes":
+            return self
+        rates = np.array([(votes != self.truth) @ self.shares for votes in self.outputs])
+        return replace(self, vote_sizes=vote_sizes(rates))
 
     def scores(self, weights: Array) -> Array:
         return self._scores(self._sums(weights), self._totals(weights))
@@ -222,37 +182,44 @@ class Combination:
 
     def gradient(self, weights: Array, scores: Array, slope: Array) -> Array:
         """The gradient in the weights of a function whose gradient in the scores is ``slope``."""
-        if self._is_binary:
+        if self.is_binary:
             scores, slope = scores[1:], slope[1:] - slope[:1]
         if self.mask is None:
-            return self._matrix @ slope.ravel().astype(self._precision, copy=False)
+            return self.matrix @ slope.ravel().astype(self._precision, copy=False)
         slope = slope / (self._totals(weights) + _STAND_IN)
-        return self._matrix @ slope.ravel() - self._held_out @ np.sum(slope * scores, axis=0)
+        return self.matrix @ slope.ravel() - self._held_out @ np.sum(slope * scores, axis=0)
 
     def moves(self, weights: Array, steps: Array) -> Iterator[Array]:
         """For each member, the scores after that member's step from these weights towards it."""
         sums, totals = self._sums(weights), self._totals(weights)
         for member, step in enumerate(steps.tolist()):
-            row = self._matrix[[member]].toarray() if self.kind == "votes" else self._matrix[member]
-            moved = row.reshape(sums.shape)
+            moved = self._row(member).reshape(sums.shape)
             if step != 1:
                 moved = (1 - step) * sums + step * moved
             shifted = None if totals is None else (1 - step) * totals + step * self.mask[member]
             yield self._scores(moved, shifted)
 
+    def _row(self, member: int) -> Array:
+        if self.kind != "votes":
+            return self.matrix[member]
+        row, starts = np.zeros(self.width * self.n), self.matrix.indptr
+        cells = slice(starts[member], starts[member + 1])
+        row[self.matrix.indices[cells]] = self.matrix.data[cells]
+        return row
+
     def _scores(self, sums: Array, totals: Array) -> Array:
         if totals is not None:
             sums = (sums + _STAND_IN * self._stand_in) / (totals + _STAND_IN)
-        return np.concatenate([1 - sums, sums]) if self._is_binary else sums
+        return np.concatenate([1 - sums, sums]) if self.is_binary else sums
 
     def _sums(self, weights: Array) -> Array:
-        return (weights.astype(self._precision) @ self._matrix).reshape(-1, self.n)
+        return (weights.astype(self._precision) @ self.matrix).reshape(-1, self.n)
 
     def _totals(self, weights: Array) -> Array:
         return None if self.mask is None else weights @ self._held_out
 
     @property
-    def _is_binary(self) -> bool:
+    def is_binary(self) -> bool:
         return self.kind == "probabilities" and self.width == 2
 
     @property
@@ -264,7 +231,7 @@ class Combination:
         return self.mask.astype(np.float64)
 
     @cached_property
-    def _matrix(self) -> Array:
+    def matrix(self) -> Array:
         """What each member adds to the scores, in a row. It adds nothing where it is masked."""
         if self.kind != "votes":
             outputs = self.outputs if self.mask is None else self.outputs * self.mask[:, None]
@@ -274,7 +241,8 @@ class Combination:
         is_cast = self.outputs >= 0 if self.mask is None else (self.outputs >= 0) & self.mask
         columns = (self.outputs.astype(np.int64) * self.n + np.arange(self.n))[is_cast]
         starts = np.append(0, np.cumsum(is_cast.sum(axis=1)))
-        return csr_array((np.ones(len(columns)), columns, starts), (len(self), self.width * self.n))
+        sizes = np.ones(len(self)) if self.vote_sizes is None else self.vote_sizes
+        return csr_array((sizes.repeat(np.diff(starts)), columns, starts), (len(self), self.width * self.n))
 
     @cached_property
     def _stand_in(self) -> Array:

@@ -1,42 +1,31 @@
-"""The metrics that weights can be fitted for, and the searches for those that are not convex."""
+"""The metrics that weights can be fitted for."""
 
 import inspect
 import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from diversa._core._arrays import Array
-from diversa._core._errors import InputError, argument, warn
-from diversa.ensemble.weights._combination import Combination, OutputKind, winners
-from diversa.ensemble.weights._objectives import (
-    LeastAbsolute,
-    LeastSquares,
-    Likelihood,
-    Objective,
-    Solution,
-    minimize_over_softmax,
-    pair_losses,
-    residual_pair_sums,
+from diversa._core._errors import InputError, argument
+from diversa.ensemble.weights._combination import Combination, OutputKind
+from diversa.ensemble.weights._objectives import LeastAbsolute, Likelihood, Objective
+from diversa.ensemble.weights._searches import (
+    GreedySearch,
+    SmoothedSearch,
+    Surrogate,
+    least_squares,
 )
+from diversa.ensemble.weights._sums import winners
 
-#: A function of a combination and its scores that gives the number to minimise.
-Cost = Callable[[Combination, Array], float]
-#: A function of the scores that gives a smooth surrogate of that number, and its gradient.
-Surrogate = Callable[[Array], tuple[float, Array]]
+#: A metric's value on fixed scores, from the samples' shares, which sum to 1 and may be 0.
+Judge = Callable[[Array], float]
 
-_ITERATIONS = 30
-# As in a certificate, the weights' KL divergence from equal ones costs this over the sample size.
-_KL_PENALTY = 2
-# The gradient in the softmax's logits is tiny. Without this factor, so would the first step be.
-_SCALE = 1000
-_GREEDY_SAMPLES = 5000
-_GREEDY_STEPS = 25
-_FINE_STEPS = 40
 # Accuracy and F1 are smoothed by a softmax at this temperature. A class that leads by this much
 # in probability, or in its share of the vote, counts as 73% won.
 _TEMPERATURE = 0.03
@@ -51,9 +40,14 @@ class Metric(ABC):
     #: The kinds of prediction that it can judge, the most usual first.
     kinds: tuple[OutputKind, ...]
     is_higher_better = False
+    #: What it looks at: the numbers, only their order, or only the labels that they give.
+    reads: Literal["numbers", "ranks", "labels"] = "numbers"
 
     @abstractmethod
-    def value(self, combination: Combination, scores: Array) -> float: ...
+    def judge(self, combination: Combination, scores: Array) -> Judge: ...
+
+    def value(self, combination: Combination, scores: Array) -> float:
+        return self.judge(combination, scores)(combination.shares)
 
     @abstractmethod
     def objective(self, combination: Combination) -> Objective: ...
@@ -65,16 +59,21 @@ class Metric(ABC):
             return math.inf
         return -value if self.is_higher_better else value
 
-    def check(self, combination: Combination) -> None:  # noqa: B027
-        """Refuse data on which the metric means nothing."""
+    def suited_to(self, combination: Combination) -> "Metric":
+        """The metric as it applies to these data. Refuses those on which it means nothing."""
+        return self
+
+
+def _mean_of(terms: Array) -> Judge:
+    return lambda shares: float(terms @ shares)
 
 
 class MeanAbsoluteError(Metric):
     name = "mae"
     kinds = ("values",)
 
-    def value(self, combination: Combination, scores: Array) -> float:
-        return float(np.abs(scores - combination.truth).mean(axis=0) @ combination.shares)
+    def judge(self, combination: Combination, scores: Array) -> Judge:
+        return _mean_of(np.abs(scores - combination.truth).mean(axis=0))
 
     def objective(self, combination: Combination) -> Objective:
         if combination.mask is None:
@@ -97,11 +96,12 @@ class RootMeanSquaredError(Metric):
     name = "rmse"
     kinds = ("values",)
 
-    def value(self, combination: Combination, scores: Array) -> float:
-        return math.sqrt(np.mean((scores - combination.truth) ** 2, axis=0) @ combination.shares)
+    def judge(self, combination: Combination, scores: Array) -> Judge:
+        squares = np.mean((scores - combination.truth) ** 2, axis=0)
+        return lambda shares: math.sqrt(squares @ shares)
 
     def objective(self, combination: Combination) -> Objective:
-        return _least_squares(combination)
+        return least_squares(combination)
 
 
 class Brier(Metric):
@@ -110,23 +110,23 @@ class Brier(Metric):
     name = "brier"
     kinds = ("probabilities",)
 
-    def value(self, combination: Combination, scores: Array) -> float:
-        total = float(np.sum((scores - combination.targets) ** 2, axis=0) @ combination.shares)
-        return total / 2 if combination.width == 2 else total
+    def judge(self, combination: Combination, scores: Array) -> Judge:
+        squares = np.sum((scores - combination.targets) ** 2, axis=0, dtype=np.float64)
+        return _mean_of(squares / 2 if combination.width == 2 else squares)
 
     def objective(self, combination: Combination) -> Objective:
-        return _least_squares(combination)
+        return least_squares(combination)
 
 
 class LogLoss(Metric):
-    """Cross-entropy, with probabilities clipped at 2.2e-16 as in scikit-learn."""
+    """Cross-entropy, with probabilities clipped at their own precision as in scikit-learn."""
 
     name = "log_loss"
     kinds = ("probabilities",)
 
-    def value(self, combination: Combination, scores: Array) -> float:
+    def judge(self, combination: Combination, scores: Array) -> Judge:
         p = scores[combination.truth, np.arange(combination.n)].astype(np.float64)
-        return float(-np.log(p.clip(np.finfo(float).eps, 1)) @ combination.shares)
+        return _mean_of(-np.log(p.clip(combination.epsilon, 1 - combination.epsilon)))
 
     def objective(self, combination: Combination) -> Objective:
         if combination.width == 2:
@@ -143,11 +143,13 @@ class Accuracy(Metric):
     name = "accuracy"
     kinds = ("probabilities", "votes")
     is_higher_better = True
+    reads = "labels"
 
-    def value(self, combination: Combination, scores: Array) -> float:
-        return float((winners(scores) == combination.truth) @ combination.shares)
+    def judge(self, combination: Combination, scores: Array) -> Judge:
+        return _mean_of((winners(scores) == combination.truth).astype(np.float64))
 
     def objective(self, combination: Combination) -> Objective:
+        combination = combination.of_contenders()
         slope = -combination.targets * combination.shares
 
         def soft_error(wins: Array) -> tuple[float, Array]:
@@ -162,24 +164,32 @@ class MacroF1(Metric):
     name = "f1_macro"
     kinds = ("probabilities", "votes")
     is_higher_better = True
+    reads = "labels"
 
-    def value(self, combination: Combination, scores: Array) -> float:
-        truth, shares, width = combination.truth, combination.shares, combination.width
-        chosen = winners(scores)
-        hits = np.bincount(truth, shares * (chosen == truth), width)
-        sizes = np.bincount(chosen + 1, shares, width + 1)[1:] + np.bincount(truth, shares, width)
-        return float(np.mean(2 * hits[sizes > 0] / sizes[sizes > 0]))
+    def judge(self, combination: Combination, scores: Array) -> Judge:
+        truth, chosen = combination.codes(combination.truth), combination.codes(winners(scores))
+        count = len(combination.classes)
+
+        def f1(shares: Array) -> float:
+            hits = np.bincount(truth, shares * (chosen == truth), count)
+            sizes = np.bincount(chosen + 1, shares, count + 1)[1:]
+            sizes += np.bincount(truth, shares, count)
+            return float(np.mean(2 * hits[sizes > 0] / sizes[sizes > 0]))
+
+        return f1
 
     def objective(self, combination: Combination) -> Objective:
+        combination = combination.of_contenders()
+        totals, by_column = combination.class_totals, combination.by_column
         hit_shares = combination.targets * combination.shares
-        actual = hit_shares.sum(axis=1)
+        actual = totals(hit_shares)
         classes = np.count_nonzero(actual)
 
         def soft_shortfall(wins: Array) -> tuple[float, Array]:
-            sizes = (wins @ combination.shares + actual + 1e-100)[:, None]
-            f1 = 2 * np.einsum("cs,cs->c", wins, hit_shares)[:, None] / sizes
-            slope = (f1 * combination.shares - 2 * hit_shares) / (sizes * classes)
-            return 1 - float(f1.sum()) / classes, slope
+            sizes = totals(wins * combination.shares) + actual + 1e-100
+            f1 = 2 * totals(wins * hit_shares) / sizes
+            slope = by_column(f1) * combination.shares - 2 * hit_shares
+            return 1 - float(f1.sum()) / classes, slope / by_column(sizes * classes)
 
         return SmoothedSearch(combination, self.cost, partial(_through_soft_wins, soft_shortfall))
 
@@ -190,30 +200,39 @@ class RocAuc(Metric):
     name = "roc_auc"
     kinds = ("probabilities", "values")
     is_higher_better = True
+    reads = "ranks"
 
-    def check(self, combination: Combination) -> None:
+    def suited_to(self, combination: Combination) -> Metric:
         classes = len(np.unique(combination.truth))
         if classes < 2 or (combination.kind == "values" and (classes > 2 or combination.width > 1)):
             raise InputError(
                 f"roc_auc ranks one class above another, but y has {classes:,} different values. "
                 "Pass two classes and a score per sample, or a probability per class."
             )
+        return self
 
-    def value(self, combination: Combination, scores: Array) -> float:
-        areas = []
-        for column, positive, negative in self._one_against_rest(combination):
+    def judge(self, combination: Combination, scores: Array) -> Judge:
+        sides, ranks = self._sides(combination), {}
+        for column in sides:
             # Sums that are equal on paper must tie.
             rounded = np.round(scores[column] / (np.abs(scores[column]).max() or 1), 14)
-            ranks = np.unique_inverse(rounded).inverse_indices
-            negatives = np.bincount(ranks, negative)
-            areas.append(np.bincount(ranks, positive) @ (np.cumsum(negatives) - negatives / 2))
-        return float(np.mean(areas)) if areas else math.nan
+            ranks[column] = np.unique_inverse(rounded).inverse_indices
+
+        def area(shares: Array) -> float:
+            areas = []
+            for column, positive, negative in _rankings(sides, shares):
+                negatives = np.bincount(ranks[column], negative)
+                below = np.cumsum(negatives) - negatives / 2
+                areas.append(np.bincount(ranks[column], positive) @ below)
+            return float(np.mean(areas)) if areas else math.nan
+
+        return area
 
     def objective(self, combination: Combination) -> Objective:
         """All pairs are compared through histograms, on a grid that spans the members' scores."""
         from scipy.special import expit
 
-        rankings = self._one_against_rest(combination)
+        rankings = _rankings(self._sides(combination), combination.shares)
         low = combination.outputs.min()
         spacing = float(combination.outputs.max() - low) / (_BINS - 1) or 1
         equal = combination.equal_scores()
@@ -236,57 +255,118 @@ class RocAuc(Metric):
 
         return SmoothedSearch(combination, self.cost, soft_misorder)
 
-    def _one_against_rest(self, combination: Combination) -> list[tuple[int, Array, Array]]:
-        """For each class: its column, and the weights of its positives and of its negatives."""
+    def _sides(self, combination: Combination) -> dict[int, Array]:
+        """For each column that is ranked, which samples are its positives."""
         if combination.kind == "values":
-            sides = {0: combination.truth[0] == combination.truth.max()}
-        else:
-            columns = [1] if combination.width == 2 else range(combination.width)
-            sides = {column: combination.truth == column for column in columns}
-        rankings = []
-        for column, is_positive in sides.items():
-            positive, negative = combination.shares * is_positive, combination.shares * ~is_positive
-            if positive.any() and negative.any():
-                rankings.append((column, positive / positive.sum(), negative / negative.sum()))
-        return rankings
+            return {0: combination.truth[0] == combination.truth.max()}
+        columns = [1] if combination.width == 2 else range(combination.width)
+        return {column: combination.truth == column for column in columns}
 
 
+def _rankings(sides: dict[int, Array], shares: Array) -> list[tuple[int, Array, Array]]:
+    """For each class: its column, and the weights of its positives and of its negatives."""
+    rankings = []
+    for column, is_positive in sides.items():
+        positive, negative = shares * is_positive, shares * ~is_positive
+        if positive.any() and negative.any():
+            rankings.append((column, positive / positive.sum(), negative / negative.sum()))
+    return rankings
+
+
+#: A way to hand scores to a user's function.
+Form = Callable[[Combination, Array], Array]
+
+
+def _as_numbers(combination: Combination, scores: Array) -> Array:
+    return combination.as_given(scores.T)
+
+
+def _as_second_class(combination: Combination, scores: Array) -> Array:
+    return scores[1]
+
+
+def _as_labels(combination: Combination, scores: Array) -> Array:
+    """Values become whole numbers. A sample without a vote gets a label that is no class."""
+    classes = combination.classes
+    if classes is None:
+        return combination.as_given(scores.T.round())
+    codes = combination.codes(winners(scores))
+    if codes.min() < 0:
+        classes = np.append(classes, "" if classes.dtype.kind in "UO" else int(classes[0]) - 1)
+    return classes[codes]
+
+
+@dataclass(frozen=True)
 class FunctionMetric(Metric):
-    """A user's function of the labels and of what ``combine`` gives."""
+    """A user's function of the labels and the prediction. Trials show what it takes and wants."""
 
+    function: Callable[..., Any]
+    name: str
+    form: Form = _as_numbers
+    is_higher_better: bool = False
+    reads: Literal["numbers", "ranks", "labels"] = "numbers"
     kinds = ("values", "probabilities", "votes")
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        self.name = getattr(function, "__name__", "metric").replace("<lambda>", "metric")
-
-    def check(self, combination: Combination) -> None:
-        if combination.counts is not None and not _takes_sample_weight(self._function):
+    def suited_to(self, combination: Combination) -> Metric:
+        if combination.counts is not None and not _takes_sample_weight(self.function):
             raise InputError(
                 f"the metric {self.name} would ignore the samples' weights. Give it a parameter "
                 "sample_weight, or drop them."
             )
-        usual = self.value(combination, combination.equal_scores())
-        if math.isnan(usual):
-            raise InputError(f"the metric {self.name} gives NaN at equal weights. Correct it.")
-        with warnings.catch_warnings(action="ignore"):  # such as for the logarithm of 0
-            perfect = self.value(combination, combination.targets)
-        if usual < perfect < math.inf:
-            warn(
-                f"the metric {self.name} is higher for a perfect prediction ({perfect:.4g}) than "
-                f"for the ensemble ({usual:.4g}), but it is minimised. Return its negative.",
-                UserWarning,
-            )
+        forms = [] if combination.kind == "votes" else [_as_numbers]
+        forms += [_as_second_class] if combination.is_binary else []
+        are_whole = combination.kind != "values" or not (combination.truth % 1).any()
+        forms += [_as_labels] if are_whole else []
+        taken, errors = [], []
+        for form in forms:
+            trial = replace(self, form=form, reads="labels" if form is _as_labels else "numbers")
+            try:
+                good, bad = trial._on_good_and_bad(combination)
+            except InputError:
+                raise
+            except (ValueError, TypeError, IndexError) as error:
+                errors.append(error)
+                continue
+            if good != bad:  # a comparison with == runs on probabilities, and is blind to them
+                return replace(trial, is_higher_better=good > bad)
+            taken.append(trial)
+        if taken:
+            return taken[0]
+        raise InputError(
+            f"the metric {self.name} fails on these predictions: {errors[0]} Make it a function of "
+            f"the labels and of the combined {combination.kind}."
+        ) from errors[0]
 
-    def value(self, combination: Combination, scores: Array) -> float:
-        weighted = {} if combination.counts is None else {"sample_weight": combination.counts}
-        value = self._function(combination.y, combination.combined(scores), **weighted)
-        if np.ndim(value) or not hasattr(value, "__float__"):
-            raise InputError(
-                f"the metric {self.name} returns a {type(value).__name__}. Make it return one "
-                "number, such as the mean over the samples."
-            )
-        return float(value)
+    def _on_good_and_bad(self, combination: Combination) -> tuple[float, float]:
+        """Its value on nearly perfect scores and on wrong ones. Neither is a bare label."""
+        equal, perfect = combination.equal_scores(), combination.targets.astype(np.float64)
+        if math.isnan(self.value(combination, equal)):
+            raise InputError(f"the metric {self.name} gives NaN at equal weights. Correct it.")
+        if combination.kind == "values":
+            usual = perfect.mean() + perfect.std() / math.pi
+            by_rank = np.argsort(np.argsort(perfect))
+            wrong = np.take_along_axis(np.sort(perfect)[:, ::-1], by_rank, axis=1) + perfect.std()
+        else:
+            usual, wrong = 1 / combination.width, np.roll(perfect, 1, axis=0)
+        with warnings.catch_warnings(action="ignore"):
+            good, bad = (self.value(combination, x + (usual - x) / 1000) for x in (perfect, wrong))
+        return good, bad
+
+    def judge(self, combination: Combination, scores: Array) -> Judge:
+        predicted, counts = self.form(combination, scores), combination.counts
+
+        def value(shares: Array) -> float:
+            rows = slice(None) if shares.all() else np.flatnonzero(shares)
+            weighted = {} if counts is None else {"sample_weight": counts[rows]}
+            value = self.function(combination.y[rows], predicted[rows], **weighted)
+            if np.ndim(value) or not hasattr(value, "__float__"):
+                raise InputError(
+                    f"the metric {self.name} returns a {type(value).__name__}. Make it return one "
+                    "number, such as the mean over the samples."
+                )
+            return float(value)
+
+        return value
 
     def objective(self, combination: Combination) -> Objective:
         return GreedySearch(combination, self.cost)
@@ -298,19 +378,19 @@ METRICS: dict[str, Metric] = {metric.name: metric() for metric in _KNOWN}
 
 def named(metric: Any) -> Metric:
     if callable(metric):
-        return FunctionMetric(metric)
+        if type(metric).__name__.endswith("Scorer"):
+            raise InputError(
+                "metric is a scorer, which takes an estimator. Pass the function that it wraps, "
+                "such as f1_score: whether higher is better is read from the function itself."
+            )
+        name = getattr(getattr(metric, "func", metric), "__name__", "metric")
+        return FunctionMetric(metric, name.replace("<lambda>", "metric"))
     if not isinstance(metric, str) or metric not in METRICS:
         raise InputError(
             argument("metric") + f" must be one of {', '.join(METRICS)}, or a function of "
             f"(y, combined), not {metric!r}."
         )
     return METRICS[metric]
-
-
-def _least_squares(combination: Combination) -> Objective:
-    residuals = combination.outputs - combination.targets[-combination.outputs.shape[1] :]
-    by_sample, mask = residuals.transpose(0, 2, 1), combination.mask
-    return LeastSquares(pair_losses(residual_pair_sums, by_sample, mask, combination.counts))
 
 
 def _through_soft_wins(function: Surrogate, scores: Array) -> tuple[float, Array]:
@@ -333,123 +413,3 @@ def _histogram(bins: Array, above: Array, shares: Array) -> Array:
 def _takes_sample_weight(function: Callable[..., Any]) -> bool:
     parameters = inspect.signature(function).parameters.values()
     return any(p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in parameters)
-
-
-class _Candidate(NamedTuple):
-    cost: float
-    weights: Array
-
-
-class _MetricSearch(Objective):
-    """Weights for a metric that is not convex. No search can prove that it found the best."""
-
-    def __init__(self, combination: Combination, cost: Cost) -> None:
-        self.pool_size, self._combination, self._cost = len(combination), combination, cost
-
-    def screening_costs(self, fit: Solution, share: float) -> Array:
-        weights = np.zeros(self.pool_size)
-        weights[list(fit.members)] = fit.weights
-        return self._costs(self._combination, weights, np.full(self.pool_size, share))
-
-    def _costs(self, combination: Combination, weights: Array, steps: Array) -> Array:
-        """For each member, the cost after its step from these weights towards it."""
-        return np.array(
-            [self._cost(combination, scores) for scores in combination.moves(weights, steps)]
-        )
-
-    def _judged(self, combination: Combination, weights: Array) -> _Candidate:
-        return _Candidate(self._cost(combination, combination.scores(weights)), weights)
-
-    def _selected(self, combination: Combination) -> Array:
-        """The best stage of greedy selection with replacement (Caruana et al. 2004)."""
-        m, stages = len(combination), []
-        weights = np.full(m, 1 / m)
-        for size in range(1, _GREEDY_STEPS + 1):
-            costs = self._costs(combination, weights, np.full(m, 1 / size))
-            weights = (1 - 1 / size) * weights + np.eye(m)[costs.argmin()] / size
-            stages.append(_Candidate(costs.min(), weights))
-        return _best(stages).weights
-
-
-class SmoothedSearch(_MetricSearch):
-    """Descend a smooth surrogate of the metric, and keep the result unless a simpler one is better.
-
-    The simpler ones are equal weights, the best member and greedy selection. The last can win on
-    few samples, or among a few voters, where small changes move no vote and the surrogate is flat.
-    """
-
-    def __init__(self, combination: Combination, cost: Cost, surrogate: Surrogate) -> None:
-        super().__init__(combination, cost)
-        self._surrogate = surrogate
-
-    def fit(self, members: tuple[int, ...]) -> Solution:
-        combination, m = self._combination.of_members(members), len(members)
-        equal = self._judged(combination, np.full(m, 1 / m))
-        if m == 1:
-            return Solution(equal.cost, members, equal.weights)
-        smooth = self._judged(combination, self._descended(combination, equal.weights))
-        rows = np.arange(0, combination.n, math.ceil(combination.n / _GREEDY_SAMPLES))
-        greedy = self._judged(combination, self._selected(combination.of_samples(rows)))
-        best_member = self._costs(combination, equal.weights, np.ones(m)).argmin()
-        candidates = [smooth, equal, greedy, self._judged(combination, np.eye(m)[best_member])]
-        if greedy.cost < smooth.cost:
-            start = 0.8 * greedy.weights + 0.2 * equal.weights
-            candidates.insert(1, self._judged(combination, self._descended(combination, start)))
-        best = _best(candidates)
-        return Solution(best.cost, members, best.weights)
-
-    def _descended(self, combination: Combination, start: Array) -> Array:
-        penalty = _KL_PENALTY * (combination.shares @ combination.shares)
-
-        def smooth(weights: Array) -> tuple[float, Array]:
-            scores, logs = combination.scores(weights), np.log(weights * len(weights))
-            value, slope = self._surrogate(scores)
-            gradient = combination.gradient(weights, scores, slope)
-            value += penalty * weights @ logs
-            return _SCALE * value, _SCALE * (gradient + penalty * logs)
-
-        _, weights = minimize_over_softmax(smooth, start, maxiter=_ITERATIONS, ftol=1e-5)
-        weights[weights < 1e-4 * weights.max()] = 0  # a softmax never quite drops a member
-        return weights / weights.sum()
-
-
-class GreedySearch(_MetricSearch):
-    """Greedy selection, and then ever smaller steps towards members and away from them."""
-
-    def fit(self, members: tuple[int, ...]) -> Solution:
-        combination, m = self._combination.of_members(members), len(members)
-        best, step = self._judged(combination, np.full(m, 1 / m)), 1 / 16
-        if m == 1:
-            return Solution(best.cost, members, best.weights)
-        best = _best([best, self._judged(combination, self._selected(combination))])
-        for _ in range(_FINE_STEPS):
-            moved = _best(self._neighbors(combination, best, step))
-            if moved.cost < best.cost - 1e-12 * abs(best.cost):
-                best = moved
-            elif (step := step / 2) < 1 / 512:
-                break
-        return Solution(best.cost, members, best.weights)
-
-    def _neighbors(
-        self, combination: Combination, start: _Candidate, step: float
-    ) -> list[_Candidate]:
-        """The weights after the single best step, and after all helpful steps at three lengths."""
-        weights, m = start.weights, len(combination)
-        # A step away from a member ends where its weight is 0.
-        room = np.divide(weights, 1 - weights, out=np.zeros(m), where=weights < 1 - 1e-9)
-        both_ways = np.stack([np.full(m, step), -np.minimum(room, step)])
-        costs = np.stack([self._costs(combination, weights, steps) for steps in both_ways])
-        steps = both_ways[costs.argmin(axis=0), np.arange(m)]
-        gains = start.cost - costs.min(axis=0)
-        single, together = steps * np.eye(m)[gains.argmax()], steps * (gains > 0)
-        neighbors = []
-        for taken in (single, together, together / 2, together / 4):
-            moved = (1 - taken.sum()) * weights + taken
-            moved[moved < 1e-12] = 0
-            neighbors.append(self._judged(combination, moved / moved.sum()))
-        return neighbors
-
-
-def _best(candidates: list[_Candidate]) -> _Candidate:
-    """The candidate of the lowest cost. The first wins a tie."""
-    return min(candidates, key=lambda candidate: candidate.cost)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diversa._core._arrays import Array, slices
-from diversa.ensemble.weights._combination import gram
+from diversa.ensemble.weights._sums import gram
 
 # The weights of a vote minimise its certificate at this chance of failure.
 _DELTA = 0.05
@@ -90,10 +90,16 @@ class Solution(NamedTuple):
 class Objective(ABC):
     #: The number of members to choose from.
     pool_size: int
+    #: How many of the best sketches are worth a fit.
+    finalists = 1
 
     @abstractmethod
     def fit(self, members: tuple[int, ...]) -> Solution:
         """The best weights for these members."""
+
+    def sketch(self, members: tuple[int, ...]) -> Solution:
+        """Weights that are good enough to compare subsets by, where ``fit`` would be slow."""
+        return self.fit(members)
 
     @abstractmethod
     def screening_costs(self, fit: Solution, share: float) -> Array:

@@ -34,6 +34,13 @@ class Checkpoint:
         self._path = None if path is None else os.path.abspath(os.path.expanduser(path))
         self._settings = settings
 
+    def weights(self) -> list[float]:
+        """The diversity weights of the saved run. There are none without a file."""
+        if self._path is None or not os.path.exists(self._path):
+            return []
+        with FORMAT.open(self._path) as (header, _):
+            return list(header["settings"]["weight"])
+
     def save(self, state: dict[str, Any]) -> None:
         if self._path is None:
             return

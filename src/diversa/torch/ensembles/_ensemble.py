@@ -14,6 +14,7 @@ from diversa._core._arrays import no_autocast
 from diversa._core._errors import InputError, warn
 from diversa.torch._passes import InputAdapter, Unpack, undisturbed, unpacked, with_new_workers
 from diversa.torch.ensembles import _members
+from diversa.torch.ensembles._checkpoint import Checkpoint
 from diversa.torch.ensembles._fit import Fit, search
 from diversa.torch.ensembles._members import Stack, prediction
 from diversa.torch.ensembles._p2b import P2BLoss, checked_outputs, loss_named
@@ -275,10 +276,11 @@ class Ensemble(nn.Module):
             ``"squared"``, ``"cross_entropy"``, ``"gaussian"``, or a function of a member's output
             and y that gives a loss per sample. Or a ``P2BLoss``, for its further options.
         weight
-            The diversity weight; by default that of the loss. Given several, it trains once at
-            each and at 0, from the same start, and keeps the best on the validation data.
-            ``"auto"`` tries 0, 0.5, 0.9 and 1, and keeps the smallest that is within a standard
-            error of the best.
+            The diversity weight. Given several, it trains once at each and at 0, from the same
+            start, and keeps the best on the validation data. ``"auto"`` tries 0, 0.5, 0.9 and 1,
+            and keeps the smallest that is within a standard error of the best. The default is
+            ``"auto"`` with validation data, and 0 without. A ``P2BLoss`` brings its own, and so
+            does a checkpoint.
         optimizer, scheduler
             Functions that build them, from the parameters and from the optimiser. The default is
             AdamW. ``ReduceLROnPlateau`` gets the ensemble's validation loss.
@@ -323,6 +325,9 @@ class Ensemble(nn.Module):
         >>> list(fit.losses)  # an ordinary ensemble, at weight 0, is always tried too
         [0.0, 0.5]
         """
+        if weight is None and not isinstance(loss, P2BLoss):
+            saved = Checkpoint(checkpoint, {}).weights()
+            weight = saved[0] if len(saved) == 1 else 0 if validation_loader is None else "auto"
         plan = TrainingPlan(
             train=train_loader,
             validation=validation_loader,

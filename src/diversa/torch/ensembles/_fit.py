@@ -230,7 +230,7 @@ def summary(runs: list[RunResult], kept: RunResult, *, in_shares: bool) -> Fit:
     if len(runs) == 1:
         verdict = (
             f"At weight {kept['weight']:g}, the {'validation' if validated else 'training'} loss "
-            f'is {kept["loss"]:.4g}. To compare with an ordinary ensemble, pass weight="auto".'
+            f'is {kept["loss"]:.4g}. To compare weights, pass validation data and weight="auto".'
         )
     else:
         best = min(runs[1:], key=lambda run: run["loss"])

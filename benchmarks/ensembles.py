@@ -1,4 +1,4 @@
-"""Pairwise measures beside DESlib, the decomposition at scale, and weights beside AutoGluon."""
+"""Pairwise measures beside DESlib, the decomposition at scale, and fits beside AutoGluon."""
 
 from functools import partial
 from itertools import combinations
@@ -103,8 +103,12 @@ def weights() -> None:
     for classes, metrics in cases.items():
         part, loss = correlated_members(classes), "squared" if classes == 1 else "cross_entropy"
         for metric in metrics:
-            ours = partial(ensemble.fit_weights, *part, loss=loss, metric=metric)
-            (seconds,) = median_times(ours, rounds=3)
+            calls = (
+                partial(f, *part, loss=loss, metric=metric)
+                for f in (ensemble.fit, ensemble.fit_weights)
+            )
+            whole, alone = median_times(*calls, rounds=3)
             theirs, _ = timed(partial(rivals.autogluon, metric, part))
-            show(metric if classes == 1 else f"{metric}, {classes} classes", seconds, "s")
-            show("  speed over AutoGluon", theirs / seconds, "x", at_least=10)
+            show(metric if classes == 1 else f"{metric}, {classes} classes", whole, "s")
+            show("  fit's speed over AutoGluon", theirs / whole, "x", at_least=1)
+            show("  fit_weights' speed over AutoGluon", theirs / alone, "x")

@@ -48,20 +48,17 @@ def main(wines: Path, folder: Path) -> None:
     write_predictions(train, test, folder)
 
     seen = ensemble.read(folder / "oof_*.csv", labels=folder / "labels.csv")
-    print(ensemble.cross_validate(seen, loss="squared", metric="mae"))
-    weights = ensemble.fit_weights(seen, loss="squared", metric="mae")
-    new = ensemble.read(folder / "test_*.csv", like=seen)
-    combined = ensemble.combine(new, loss="squared", weights=weights)
-    new.write(combined, folder / "submission.csv")
-    dv.report(seen, folder / "ensemble.html")
+    combiner = ensemble.fit(seen, metric="mae")
+    print(combiner)
+    new = ensemble.read(folder / "test_*.csv", like=combiner)
+    new.write(combiner.predict(new), folder / "submission.csv")
+    dv.report(combiner, folder / "ensemble.html")
 
     # The organiser's part.
     equal = ensemble.combine(new, loss="squared")
     submitted = pd.read_csv(folder / "submission.csv", index_col="id").loc[test.index]
-    for name, predicted in (("equal", equal), ("fitted", submitted)):
-        print(
-            f"test MAE with {name} weights: {mean_absolute_error(test['quality'], predicted):.4f}"
-        )
+    for name, predicted in (("equal weights", equal), ("the fit", submitted)):
+        print(f"test MAE with {name}: {mean_absolute_error(test['quality'], predicted):.4f}")
 
 
 if __name__ == "__main__":

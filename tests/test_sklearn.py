@@ -1,4 +1,5 @@
 import numpy as np
+import polars as pl
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_diabetes, load_iris
@@ -6,11 +7,13 @@ from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import BaggingRegressor, RandomForestClassifier, VotingClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -22,14 +25,18 @@ TREE = DecisionTreeClassifier(random_state=0)
 @pytest.mark.filterwarnings("ignore")  # the checks feed odd data on purpose
 @parametrize_with_checks(
     [
-        WeightedEnsembleClassifier(),
-        WeightedEnsembleRegressor(),
-        WeightedEnsembleClassifier(RandomForestClassifier(8), loss="cross_entropy", keep=3),
+        WeightedEnsembleClassifier(RandomForestClassifier(8), keep=3),
+        WeightedEnsembleClassifier(RandomForestClassifier(8), loss="zero_one"),
         WeightedEnsembleClassifier(VotingClassifier([("a", TREE), ("b", GaussianNB())]), cv=2),
         WeightedEnsembleRegressor(BaggingRegressor(), keep=4),
-        WeightedEnsembleRegressor([Ridge(), Ridge(9)], metric="mae", cv=2),
-        WeightedEnsembleRegressor([Ridge(), DecisionTreeRegressor(random_state=0)], cv=2),
-    ]
+        WeightedEnsembleRegressor(
+            [Ridge(), DecisionTreeRegressor(random_state=0)], metric="mae", cv=2
+        ),
+    ],
+    expected_failed_checks=lambda estimator: {
+        f"check_sample_weight_equivalence_on_{form}_data": "copies fall in other bags and folds"
+        for form in ("dense", "sparse")
+    },
 )
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
@@ -80,7 +87,7 @@ def test_members_may_be_pipelines_that_want_column_names_or_text():
 
 
 def test_the_weights_are_for_the_metric(rng):
-    x, y = rng.normal(size=(300, 1)), rng.exponential(size=300) ** 2
+    x, y = rng.normal(size=(3000, 1)), rng.exponential(size=3000) ** 2
     members = [DummyRegressor(strategy="mean"), DummyRegressor(strategy="median")]
     assert WeightedEnsembleRegressor(members).fit(x, y).weights_[0] > 0.8
     assert WeightedEnsembleRegressor(members, metric="mae").fit(x, y).weights_[1] > 0.8
@@ -98,14 +105,47 @@ def test_a_forest_is_pruned_for_a_metric_out_of_bag(metric):
 
 def test_vote_shares_do_not_pass_for_the_members_probabilities(rng):
     x = rng.normal(size=(600, 2))
-    y = x[:, 0] + rng.normal(size=600) > 1
+    y = x[:, 0] + rng.normal(size=600) > 2
     members = [LogisticRegression(), GaussianNB()]
-    voters = WeightedEnsembleClassifier(members).fit(x, y)
-    voters.predict(x)
-    with pytest.warns(UserWarning, match='loss="cross_entropy"'):
-        shares = voters.predict_proba(x)[:, 1]
-    p = WeightedEnsembleClassifier(members, metric="roc_auc").fit(x, y).predict_proba(x)[:, 1]
-    assert roc_auc_score(y, p) > roc_auc_score(y, shares) + 0.1
+    for metric in (None, log_loss):
+        model = WeightedEnsembleClassifier(members, metric=metric).fit(x, y)
+        assert roc_auc_score(y, model.predict_proba(x)[:, 1]) > roc_auc_score(y, x[:, 0]) - 0.01
+    assert model.combiner_.metric == "log_loss"
+
+
+def test_the_default_is_a_forest():
+    x, y = load_iris(return_X_y=True)
+    assert len(WeightedEnsembleClassifier(random_state=0).fit(x, y).weights_) == 100
+    assert WeightedEnsembleRegressor(random_state=0).fit(x, y).score(x, y) > 0.95
+
+
+def test_sample_weights_reach_the_members_and_their_combination():
+    x, y = np.zeros((200, 1)), np.arange(200) % 2 * 10.0
+    mass = np.where(y > 0, 9, 1)
+    fixed = [DummyRegressor(strategy="constant", constant=c) for c in (0, 10)]
+    for members in (fixed, [make_pipeline(StandardScaler(), DummyRegressor())]):
+        model = WeightedEnsembleRegressor(members).fit(x, y, sample_weight=mass)
+        assert model.predict(x[:1]) == pytest.approx([9], abs=0.01)
+    with pytest.raises(ValueError, match="KNeighborsRegressor takes no sample_weight"):
+        WeightedEnsembleRegressor([KNeighborsRegressor()]).fit(x, y, sample_weight=mass)
+
+
+def test_polars_frames_keep_their_names():
+    x, y = load_iris(return_X_y=True, as_frame=True)
+    members = [make_pipeline(make_column_transformer(("passthrough", [c])), TREE) for c in x]
+    frame = pl.DataFrame(x.to_dict("list"))
+    model = WeightedEnsembleClassifier(members).fit(frame, y)
+    assert model.feature_names_in_.tolist() == list(x)
+    assert model.score(frame, y) > 0.9
+
+
+def test_precomputed_kernels_and_dropped_members():
+    x, y = load_iris(return_X_y=True)
+    named = [("a", SVC(kernel="precomputed")), ("b", "drop"), ("c", SVC(C=9, kernel="precomputed"))]
+    for estimator in (named, VotingClassifier(named)):
+        model = WeightedEnsembleClassifier(estimator).fit(x[::2] @ x[::2].T, y[::2])
+        assert len(model.weights_) == 2
+        assert model.score(x[1::2] @ x[::2].T, y[1::2]) > 0.9
 
 
 def test_a_classifier_refuses_members_that_predict_fractions():

@@ -1,5 +1,6 @@
 """Each way to combine the members is fitted on the validation rows, and judged on the test rows."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,15 +27,18 @@ class Weights(Run):
         parts = validation_and_test(task, self.seed, data, folder.parents[1] / "predictions")
         validation, test = (rivals.as_scores(part, self.loss) for part in parts)
         weights = {
-            OURS: ensemble.fit_weights(*parts[0], loss=self.loss, metric=self.metric),
             "equal": np.full(len(test.predictions), 1 / len(test.predictions)),
             "best member": rivals.best_member(self.metric, validation),
         }
         if self.with_autogluon:
             weights["AutoGluon"] = rivals.autogluon(self.metric, validation)
-        combined = {name: np.tensordot(w, test.predictions, 1) for name, w in weights.items()}
+        combiner = ensemble.fit(*parts[0], loss=self.loss, metric=self.metric)
+        predict = combiner.predict if self.loss == "squared" else combiner.predict_proba
+        combined = {OURS: predict(parts[1].predictions)}
+        combined |= {name: np.tensordot(w, test.predictions, 1) for name, w in weights.items()}
         combined["stacked"] = rivals.stacked(validation, test)
-        return {"test": {k: rivals.score(self.metric, test.y, x) for k, x in combined.items()}}
+        scores = {name: rivals.score(self.metric, test.y, x) for name, x in combined.items()}
+        return {"test": scores, "choice": combiner.choice}
 
 
 def rival_cell(metric: str, ours: np.ndarray, theirs: np.ndarray) -> str:
@@ -47,18 +51,17 @@ def rival_cell(metric: str, ours: np.ndarray, theirs: np.ndarray) -> str:
 
 def main(lab: Lab) -> None:
     tasks, seeds = (TASKS[1:4:2], 1) if lab.size == "quick" else (TASKS, 10)
-    means, by_seed = [], []
+    means = []
     for task in tasks:
         runs = [Weights(*task, seed, rivals.HAS_AUTOGLUON) for seed in range(seeds)]
-        results = [result["test"] for result in lab.results(runs).values()]
+        done = lab.results(runs).values()
+        results = [result["test"] for result in done]
+        usual, times = Counter(result["choice"] for result in done).most_common(1)[0]
         scores = {name: np.array([result[name] for result in results]) for name in results[0]}
         ours = scores.pop(OURS)
         cells = [rival_cell(task.metric, ours, theirs) for theirs in scores.values()]
-        means.append([task.dataset, task.metric, f"{ours.mean():.4f}", *cells])
-        for seed, result in enumerate(results):
-            by_seed.append([task.dataset, seed, *(f"{score:.4f}" for score in result.values())])
-    tables = [
-        table("Means over the seeds", ["Task", "Metric", OURS, *scores], means),
-        table("Each seed", ["Task", "Seed", OURS, *scores], by_seed),
-    ]
-    publish(lab, "weights", tables)
+        means.append(
+            [task.dataset, task.metric, f"{ours.mean():.4f}", *cells, f"`{usual}` ({times})"]
+        )
+    headings = ["Task", "Metric", OURS, *scores, "Usual choice"]
+    publish(lab, "weights", [table("Means over the seeds", headings, means)])

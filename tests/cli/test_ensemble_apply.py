@@ -70,7 +70,9 @@ def numbers(rows):
 )
 def test_weights_for_a_metric_are_applied_by_name_and_id(cli, patterns):
     command, new = regression(*patterns)
-    result = cli.run(*command, "--metric", "mae", "--apply", *new[::-1], "-o", "out.csv")
+    result = cli.run(
+        *command, "--metric", "mae", "--fit-weights", "--apply", *new[::-1], "-o", "out.csv"
+    )
     assert "Fitted weights are better than equal weights: the held-out mae" in result.stdout
     weights = ensemble.fit_weights(VALUES, TARGETS, loss="squared", metric="mae")
     header, rows = written()
@@ -92,13 +94,13 @@ def test_saved_weights_are_applied_later(cli, suffix):
 def test_probabilities_get_a_column_per_class_or_a_label(cli):
     command, new = classification()
     command = *command, "--apply", *new, "-o", "out.csv"
-    weights = cli.json(*command, "--metric", "log_loss")["weights"]
+    weights = cli.json(*command, "--metric", "log_loss", "--fit-weights")["weights"]
     header, rows = written()
     expected = np.tensordot(weights, P[:, NEW], 1)
     assert (header, numbers(rows)) == (["Id", *WORDS], pytest.approx(expected))
     votes = ensemble.combine(WORDS[P[:, NEW].argmax(axis=2)], loss="zero_one")
     for options, labels in (
-        (["--metric", "log_loss", "--as-labels"], WORDS[expected.argmax(axis=1)]),
+        (["--metric", "log_loss", "--fit-weights", "--as-labels"], WORDS[expected.argmax(axis=1)]),
         (["--loss", "zero_one"], votes),
     ):
         cli.json(*command, *options)
@@ -235,7 +237,9 @@ def test_columns_of_groups_and_of_sample_weights(cli):
     expected = ensemble.cross_validate(
         VALUES, TARGETS, loss="squared", metric="rmse", sample_weight=mass, groups=clinic
     )
-    assert result["cross_validation"] == pytest.approx(expected.scores)
+    assert {key: result["cross_validation"][key] for key in expected.scores} == pytest.approx(
+        expected.scores
+    )
     assert result["ensemble_loss"] == pytest.approx(expected.scores["equal_weights"] ** 2)
     assert "certificate" not in result
 

@@ -342,10 +342,9 @@ def test_weights_are_saved_and_names_stay_text(cli):
         (lambda: (each("npy", lambda i: P[i] - i), "y.npy"), "member 'm1'"),
         (lambda: (each("npy", lambda i: VOTES[i][i:]), "y.npy"), "member 'm1' has length 59"),
         (lambda: ([save("p.npy", VALUES - 3)], save("t.npy", Y == 0)), "sigmoid"),
-        (lambda: ([save("p.csv", TABLE.assign(b=[None, *Y[1:]]))], "y.npy"), "line 2, column 'b'"),
         (
-            lambda: ([save("p.csv", TEXT.assign(b=[*WORDS[Y[1:]], None]))], words()),
-            "line 61, column 'b'",
+            lambda: ([save("p.csv", TABLE.assign(b=[None, *P[0, 1:, 0]]))], "y.npy"),
+            "line 2, column 'b'",
         ),
         (lambda: ([save("p.csv", TABLE.assign(b=["oops", *Y[1:]]))], "y.npy"), "holds 'oops'"),
         (lambda: ([save("p.csv", shuffled(TABLE, 1)[1:])], with_ids(Y)), "lacks 1 of the ids"),
@@ -383,8 +382,8 @@ def test_the_thirty_published_models(cli, shared):
     assert (len(result["members"]), result["diversity"]) == (30, pytest.approx(0.039042))
 
 
-def test_labels_spelled_two_ways_are_named(cli):
+def test_labels_spelled_two_ways_are_one_unless_they_are_listed(cli):
     table = pd.DataFrame({"a": ["cat", "dog"], "b": ["cat", "Dog"], "label": ["cat", "dog"]})
     command = ("ensemble", save("p.csv", table), "--labels", "label")
-    assert "member 'b' has the label 'Dog', and y has 'dog'" in cli.error(*command)
+    assert cli.json(*command)["member_losses"] == [0, 0]
     assert cli.json(*command, "--classes", "cat,dog,Dog")["member_losses"] == [0, 0.5]

@@ -69,6 +69,7 @@ SAME = {
     "a total": CSV + "Total,1,2,,,\n",
     "a footnote": CSV + "\nSource: a survey\n",
     "two files joined": HEADER + "".join([*LINES[:5], "\ufeff", HEADER, *LINES[5:]]),
+    "some old Mac line ends": CSV.replace("\n", "\r", 2),
     "old Mac line ends": CSV.replace("\n", "\r"),
     "typographic minus": CSV.replace("-", "\N{MINUS SIGN}"),
     "lists": vectors(np.ndarray.tolist),

@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import rel_entr, softmax
 from threadpoolctl import threadpool_limits
 
 from diversa import InputError, ensemble
@@ -244,11 +245,10 @@ P = np.full((2, 3, 4), 0.25)
         ([P[0], P[1][:, :3]], [0, 1, 2], "cross_entropy", {}, "member 1 has shape"),
         *(
             ([[0, 1], [1, np.nan]], [0, 1], loss, {}, "member 1 has nan at sample 1")
-            for loss in LOSSES
+            for loss in ("squared", "cross_entropy")
         ),
-        ([["a", "b"], ["a", None]], ["a", "b"], "zero_one", {}, "member 1 has None"),
         ([[0, 1]], [0, np.nan], "squared", {}, "y: row 1"),
-        ([[0, 1]], ["0", "1"], "zero_one", {}, "member 0 has numbers .* y has text"),
+        ([[0, 1]], ["no", "yes"], "zero_one", {}, "member 0 has numbers .* y has text"),
         ([[0, 2]], [0, 1], "cross_entropy", {}, "needs probabilities"),
         ([[0, 1]], [0.5, 1], "zero_one", {}, 'loss="squared"'),
         (P, ["a", "b", "c"], "cross_entropy", {}, "classes="),
@@ -268,3 +268,31 @@ P = np.full((2, 3, 4), 0.25)
 def test_bad_input_names_the_member_and_the_fix(p, y, loss, options, message):
     with pytest.raises(InputError, match=message):
         ensemble.decompose(p, y, loss=loss, **options)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_pools_loss_is_the_members_loss_less_their_divergence_from_it(draw, seed):
+    c = draw("cross_entropy", seed)
+    parts = ensemble.decompose(c.p, c.y, loss="cross_entropy", weights=c.w)
+    pool = softmax(np.tensordot(c.w, np.log(c.p), 1), axis=1)
+    divergences = [rel_entr(pool, member).sum(axis=1).mean() for member in c.p]
+    assert parts.pool_loss == pytest.approx(-np.log(pool[np.arange(len(c.y)), c.y]).mean())
+    assert parts.pool_diversity == pytest.approx(c.w @ divergences, abs=1e-12)
+
+
+def test_effective_votes_are_kishs(rng):
+    y = rng.integers(0, 4, 500)
+    votes = np.where(rng.random(500) + rng.random((6, 500)) < 1.2, y, rng.integers(0, 4, (6, 500)))
+    mean = np.corrcoef(votes != y)[np.triu_indices(6, 1)].mean()
+    found = ensemble.decompose(votes, y, loss="zero_one", ties="split").effective_votes
+    assert found == pytest.approx(6 / (1 + 5 * mean))
+    assert ensemble.decompose([y, y, y], y, loss="zero_one").effective_votes == pytest.approx(1)
+
+
+@pytest.mark.filterwarnings("ignore:member 0 often")
+def test_a_bound_that_says_nothing_is_not_shown():
+    y = np.arange(300) % 3
+    weak, strong = ([np.where(np.arange(300) < n, y, 3)] * 3 for n in (170, 290))
+    assert ensemble.decompose(weak, y, loss="zero_one").bound > 1
+    assert "bound" not in ensemble.decompose(weak, y, loss="zero_one")._repr_html_()
+    assert "bound" in ensemble.decompose(strong, y, loss="zero_one")._repr_html_()

@@ -114,9 +114,9 @@ def test_a_target_encoder_in_each_member_learns_nothing_from_noise(rng):
     assert np.mean(votes != y, where=mask) == pytest.approx(0.5, abs=0.07)
 
 
-def test_another_step_that_saw_the_labels_is_pointed_out():
+def test_so_does_any_step_that_saw_the_labels():
     model = make_pipeline(SelectKBest(k=2), clone(FOREST)).fit(X, Y)
-    with pytest.warns(UserWarning, match="SelectKBest learned from the labels"):
+    with pytest.raises(InputError, match="SelectKBest learned from the labels"):
         ensemble.predictions(model, X, oob=True)
     ensemble.predictions(make_pipeline(StandardScaler(), clone(FOREST)).fit(X, Y), X, oob=True)
 
@@ -132,6 +132,14 @@ def test_an_ensembles_own_list_of_members_is_not_scored_against_its_labels(label
         with pytest.raises(InputError, match="class indices"):
             ensemble.decompose(votes, y, loss="zero_one")
         assert ensemble.decompose(votes, CODES, loss="zero_one").ensemble_loss < 0.1
+
+
+@pytest.mark.parametrize("probabilities", [False, True])
+def test_a_forests_trees_are_refused_beside_a_model_of_the_labels(probabilities):
+    x, y = X.to_numpy(), CODES + 1
+    members = [*clone(FOREST).fit(x, y).estimators_[:2], GaussianNB().fit(x, y)]
+    with pytest.raises(InputError, match="member 0 predicts the class indices"):
+        ensemble.predictions(members, x, probabilities=probabilities)
 
 
 def test_a_bags_members_need_their_subsets_of_features():

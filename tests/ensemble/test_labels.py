@@ -1,4 +1,6 @@
-"""What is missing, or is one label in two spellings, never counts as a class of its own."""
+"""A gap, or another spelling of an answer, never counts as a class of its own."""
+
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -26,11 +28,11 @@ def error(predictions, y, **options):
 
 
 @pytest.mark.parametrize("labels", WITH_A_GAP)
-def test_a_missing_text_label_is_refused(labels):
-    assert error({"full": GOOD, "gappy": labels}, GOOD).startswith("member 'gappy' has")
+def test_a_missing_text_is_a_gap_in_a_vote_and_an_error_in_y(labels):
+    parts = ensemble.decompose({"gappy": labels, "full": GOOD}, GOOD, loss="zero_one")
+    assert (parts.coverage.tolist(), parts.best_member) == ([pytest.approx(2 / 3), 1], 1)
+    assert ensemble.disagreement([GOOD, labels], loss="zero_one") == 0
     assert error([GOOD, GOOD], labels).startswith("y has")
-    with pytest.raises(InputError, match="member 1 has"):
-        ensemble.disagreement([GOOD, labels], loss="zero_one")
 
 
 @pytest.mark.parametrize(
@@ -43,9 +45,13 @@ def test_a_missing_text_label_is_refused(labels):
     ],
 )
 @pytest.mark.parametrize("loss", ["zero_one", "squared", "cross_entropy"])
-def test_a_missing_number_is_refused(labels, loss):
-    with pytest.raises(InputError, match="member 1"):
-        ensemble.decompose([[0, 1, 1], labels], [0, 1, 1], loss=loss)
+def test_a_missing_number_is_refused_but_in_a_vote(labels, loss):
+    if loss == "zero_one":
+        parts = ensemble.decompose([[0, 1, 1], labels], [0, 1, 1], loss=loss)
+        assert parts.coverage == pytest.approx([1, 2 / 3])
+    else:
+        with pytest.raises(InputError, match="member 1"):
+            ensemble.decompose([[0, 1, 1], labels], [0, 1, 1], loss=loss)
     with pytest.raises(InputError, match=r"\by\b"):
         ensemble.decompose([[0, 1, 1]], labels, loss=loss)
 
@@ -66,15 +72,55 @@ def test_nan_is_no_class_even_where_both_sides_have_it():
         ("07", "7"),
         ("1", 1),
         ("True", True),
+        *(("18", other) for other in ("$18", "18.00", "18.", "**18**", r"\boxed{18}", "18 eggs")),
+        ("70000", "$70,000.00"),
+        ("70,000", 70000.0),
+        ("-5", "\N{MINUS SIGN}$5"),
+        ("0.5", ".50"),
+        ("A", "(A)"),
+        ("3 + 2x", "$3+2x$"),
     ],
 )
-def test_two_spellings_are_an_error_that_names_both(one, other):
+def test_two_spellings_are_one_answer(one, other):
     usual, odd = ["cat", one, one], ["cat", other, one]
-    for text in (error([usual, odd], usual), error([usual], odd)):
-        assert repr(one) in text
-        assert repr(other) in text
-    with pytest.raises(InputError):
-        ensemble.disagreement([usual, odd], loss="zero_one")
+    assert ensemble.decompose([usual, odd], usual, loss="zero_one").member_loss == 0
+    assert ensemble.disagreement([usual, odd], loss="zero_one") == 0
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        *(("18", other) for other in ("-18", "180", "1.8", "1,8", "18%", "18 million", "18 or 19")),
+        ("5 hours", "5 minutes"),
+        ("5 hours", "5"),
+        ("1 1/2", "11/2"),
+        ("106", "10\N{SUPERSCRIPT SIX}"),
+        ("12345678901234567890", "12345678901234567891"),
+        ("1,234", "1.234"),
+    ],
+)
+def test_different_answers_stay_apart(one, other):
+    assert ensemble.decompose([[other, "x"]], [one, "x"], loss="zero_one").member_loss == 0.5
+
+
+def test_labels_may_be_fractions():
+    codes = [401.9, 250.01, 401.1, 401.9]
+    votes = [codes, [401.9, 250.01, 401.9, 401.1], codes]
+    assert ensemble.decompose(votes, codes, loss="zero_one").member_losses.tolist() == [0, 0.5, 0]
+    assert ensemble.combine(votes, loss="zero_one").tolist() == codes
+
+
+def test_every_function_counts_a_gap_as_a_members_error(rng):
+    y = rng.integers(0, 3, 600)
+    is_gap = rng.random((4, 600)) < 0.1
+    votes = np.where(rng.random((4, 600)) < 0.9, y, rng.integers(0, 3, (4, 600)))
+    gappy, wrong = np.where(is_gap, np.nan, votes), np.where(is_gap, 7, votes)
+    for function in (partial(ensemble.pairwise, measure="kappa"), ensemble.certify):
+        found, expected = (function(p, y, loss="zero_one") for p in (gappy, wrong))
+        assert getattr(found, "bound", found) == pytest.approx(getattr(expected, "bound", expected))
+    curve = ensemble.size_curve(gappy, y, loss="zero_one")
+    assert curve.losses[0] == pytest.approx(np.mean(wrong != y))
+    assert 0 <= curve.predict(16) <= curve.losses[-1]
 
 
 def test_numbers_are_one_label_whatever_their_type():
@@ -96,7 +142,7 @@ def test_real_classes_that_look_like_mistakes_still_count():
     def loss(votes, y, **options):
         return ensemble.decompose([votes], y, loss="zero_one", **options).ensemble_loss
 
-    with pytest.warns(UserWarning, match="count as two classes"):
+    with pytest.warns(UserWarning, match="count as two"):
         assert loss(["a", "A", "a", "b"], ["a", "A", "A", "b"]) == 0.25
     assert loss(["a", "a"], ["a", "A"], classes=["a", "A"]) == 0.5
     assert loss(["None", "mild"], ["None", "None"]) == 0.5

@@ -184,10 +184,42 @@ def test_a_function_gets_what_combine_gives():
         assert calls[0][1] == pytest.approx(ensemble.combine(**given))
 
 
-def test_a_function_that_should_be_maximized_is_pointed_out():
-    p, y, loss = case("votes", m=2, n=40)
-    with pytest.warns(UserWarning, match="Return its negative"):
-        ensemble.fit_weights(p, y, loss=loss, metric=lambda y, votes: np.mean(y == votes))
+@pytest.mark.parametrize(
+    ("form", "function"),
+    [
+        ("values", metrics.r2_score),
+        ("values", lambda y, values: -np.abs(y - values).mean()),
+        ("votes", lambda y, votes: np.mean(y == votes)),
+        ("columns", metrics.log_loss),
+        ("columns", metrics.matthews_corrcoef),
+        ("one column", lambda y, labels: np.mean(y != labels)),
+        ("one column", metrics.roc_auc_score),
+    ],
+)
+def test_a_functions_direction_and_input_are_found(form, function):
+    p, y, loss = case(form, m=2, n=100)
+    p[1] = p[1, ::-1].copy()
+    assert ensemble.fit_weights(p, y, loss=loss, metric=function)[0] > 0.5
+
+
+def test_a_ranking_function_gets_the_second_of_two_columns():
+    p, y, loss = case("one column", m=1)
+    result = ensemble.cross_validate(
+        np.stack([1 - p, p], axis=2), y, loss=loss, metric=metrics.roc_auc_score
+    )
+    assert result.higher_is_better
+    assert result.scores["equal_weights"] == pytest.approx(metrics.roc_auc_score(y, p[0]))
+
+
+def test_many_classes_are_judged_whole_and_searched_among_their_contenders(rng):
+    y = rng.integers(0, 60, 400)
+    noise = np.array([1, 1.2, 3])[:, None, None] * rng.normal(size=(3, 400, 60))
+    p = softmax(2.5 * np.eye(60)[y] + noise, axis=2)
+    for members, loss in ((p, "cross_entropy"), (p.argmax(axis=2), "zero_one")):
+        equal = cost("f1_macro", members, y, loss, None)
+        assert at_equal_weights("f1_macro", members, y, loss) == pytest.approx(-equal)
+        weights = ensemble.fit_weights(members, y, loss=loss, metric="f1_macro")
+        assert cost("f1_macro", members, y, loss, weights) < equal - 0.05
 
 
 @pytest.mark.parametrize(
@@ -201,6 +233,8 @@ def test_a_function_that_should_be_maximized_is_pointed_out():
         ("values", {"metric": lambda y, c: y - c}, "return one number"),
         ("values", {"metric": lambda y, c: np.nan}, "NaN"),
         ("values", {"metric": lambda y, c: 0, "sample_weight": [1] * 300}, "would ignore"),
+        ("votes", {"metric": metrics.get_scorer("accuracy")}, "metric is a scorer"),
+        ("values", {"metric": metrics.f1_score}, "f1_score fails on these predictions"),
         ("values", {"sample_weight": [1, 2]}, "one weight per sample"),
         ("values", {"sample_weight": [-1] * 300}, "negative"),
     ],
@@ -240,6 +274,7 @@ def test_macro_f1_leaves_out_a_class_that_neither_occurs_nor_is_predicted():
     assert at_equal_weights("f1_macro", p, y) == pytest.approx(expected)
 
 
-def test_log_loss_clips_a_probability_of_0_as_scikit_learn_does():
-    p, y = np.array([0, 1e-10, 0.5, 0.25, 0.75, 1]), [1, 1, 0, 0, 1, 1]
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_log_loss_clips_a_probability_of_0_as_scikit_learn_does(dtype):
+    p, y = np.array([0, 1e-10, 0.5, 0.25, 0.75, 1], dtype), [1, 1, 0, 0, 1, 1]
     assert at_equal_weights("log_loss", [p, p], y) == pytest.approx(metrics.log_loss(y, p))

@@ -84,13 +84,12 @@ def test_the_number_to_keep_may_follow_it():
     assert plain(ensemble.prune(data, 2, loss="zero_one")) == plain(prune(data, loss="zero_one"))
 
 
-@pytest.mark.parametrize("option", [{"sample_weight": "mass"}, {"abstain": "?"}])
 @pytest.mark.parametrize(
     "function", [ensemble.certify, ensemble.size_curve, partial(ensemble.pairwise, measure="kappa")]
 )
-def test_what_a_function_cannot_allow_for_is_refused(function, option):
-    with pytest.raises(InputError, match=f"read with {next(iter(option))}="):
-        function(ensemble.read(VOTES, labels=TRUTH, **option), loss="zero_one")
+def test_what_a_function_cannot_allow_for_is_refused(function):
+    with pytest.raises(InputError, match="read with sample_weight="):
+        function(ensemble.read(VOTES, labels=TRUTH, sample_weight="mass"), loss="zero_one")
 
 
 def test_grouped_samples_get_no_certificate():

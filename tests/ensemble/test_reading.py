@@ -59,18 +59,16 @@ def test_an_error_names_pythons_options(source):
 @pytest.mark.parametrize("spell", [str.upper, lambda word: word.replace("dog", "Dog")])
 def test_a_member_that_spells_its_labels_otherwise_is_not_left_out(source, spell):
     data = ensemble.read(source(VOTES.assign(net=VOTES.net.map(spell))), labels=source(TRUTH, "y"))
-    with pytest.raises(InputError, match="member 'net' has the label '(CAT|Dog)', and y has"):
-        ensemble.decompose(data.by_member, data.y, loss="zero_one")
+    plain = ensemble.read(source(VOTES), labels=source(TRUTH, "y"))
+    found, expected = (ensemble.decompose(x, loss="zero_one", ties="split") for x in (data, plain))
+    assert found.to_dict() == expected.to_dict()
 
 
 @pytest.mark.parametrize("gap", [None, "NA", "null", "?"])
-def test_a_missing_vote_is_refused(source, gap):
-    def decompose(votes):
-        data = ensemble.read(source(votes), labels=source(TRUTH, "y"))
-        ensemble.decompose(data.by_member, data.y, loss="zero_one")
-
-    with pytest.raises(InputError, match="'net'.* Fill it in"):
-        decompose(VOTES.assign(net=["cat", gap, "dog"]))
+def test_a_missing_vote_is_a_gap(source, gap):
+    data = ensemble.read(source(VOTES.assign(net=["cat", gap, "dog"])), labels=source(TRUTH, "y"))
+    coverage = ensemble.decompose(data, loss="zero_one", ties="split").coverage
+    assert coverage[data.members.index("net")] == pytest.approx(2 / 3)
 
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "json", "npy"])

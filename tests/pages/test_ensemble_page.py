@@ -12,7 +12,8 @@ VOTES = {"predictions": {"a": [0, 1, 1] * 9, "b": [0, 1, 0] * 9, "c": [0] * 27},
     ("tool", "finding"),
     [
         (ensemble.decompose, "loss is 0.333"),
-        (ensemble.certify, "With probability 95%"),
+        (ensemble.certify, "is vacuous"),
+        (ensemble.fit, "The held-out accuracy is 1.0000"),
         (ensemble.cross_validate, "held-out"),
     ],
 )
@@ -45,3 +46,13 @@ def test_too_sure_and_too_unsure_do_not_cancel_in_the_calibration_error():
     sections = {s.title: s for s in dv.report(ensemble.read([p, p], labels=y))._page.sections}
     errors = [float(error) for _, error in sections["Calibration"].tables[0].rows]
     assert errors == pytest.approx([0.3] * 3)
+
+
+def test_the_page_shows_which_members_err_together(rng):
+    y, errors = rng.normal(size=200), rng.normal(size=(3, 200))
+    members = {"a": y + errors[0], "<b>": y + errors[1], "twin": y + errors[1] + errors[2] / 3}
+    for subject in (ensemble.read(members, labels=y), ensemble.fit(members, y, metric="mae")):
+        sections = {s.title: s for s in dv.report(subject)._page.sections}
+        pair, correlation = sections["Which members err together"].tables[0].rows[0]
+        expected = np.corrcoef(errors[1], errors[1] + errors[2] / 3)[0, 1]
+        assert (pair, float(correlation)) == ("<b> and twin", pytest.approx(expected, abs=0.005))

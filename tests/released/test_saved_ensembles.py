@@ -10,7 +10,6 @@ import pickle
 import pickletools
 import subprocess
 import sys
-import warnings
 import zipfile
 from functools import partial
 from importlib.util import find_spec
@@ -65,9 +64,7 @@ def estimators():
 
 
 def estimator_outputs(model):
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "predict_proba gives the shares of the vote")
-        return getattr(model, "predict_proba", model.predict)(X[:6])
+    return getattr(model, "predict_proba", model.predict)(X[:6])
 
 
 def network_outputs(model):

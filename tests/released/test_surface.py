@@ -32,6 +32,8 @@ from diversa.kernels import Kernel
 RELEASES = ["0bb3854"]
 # None leaves the tolerance to the solver, and a test below holds the released solvers to theirs.
 BY_SOLVER = ("rtol", "0.01", "None")
+# The shares of a vote passed for the classifier's probabilities. The changelog has the step.
+BY_PROBABILITIES = ("loss", "'zero_one'", "'cross_entropy'")
 MODULES = [
     "diversa",
     "diversa.kernels",
@@ -219,6 +221,7 @@ def test_every_released_name_takes_its_released_arguments(release):
             assert parameter in defaults, name
             now = defaults.pop(parameter)
             is_same = default in ("required", now) or (parameter, default, now) == BY_SOLVER
+            is_same |= "Classifier" in name and (parameter, default, now) == BY_PROBABILITIES
             assert is_same, (name, parameter)
         added = [p for p in today[name] if p[0] in defaults and not p[1].startswith("VAR")]
         assert all(default != "required" for _, _, default in added), name

@@ -94,8 +94,7 @@ class Explained(NamedTuple):
         _output.say()
         tables, lines = tables_of(self.parts, self.weights), []
         if self.combiner is not None:
-            gains, each, *others = tables_of(self.combiner)
-            tables, lines = [tables[0], each, gains, *others], [self.combiner.verdict]
+            tables, lines = [tables[0], *tables_of(self.combiner)], [self.combiner.verdict]
             lines += [cheapest_sentence(self.combiner)] if self.combiner.panels else []
         elif self.validation is not None:
             tables, lines = tables + tables_of(self.validation), [self.validation.verdict]
@@ -376,6 +375,8 @@ def _decomposed(
     with warnings.catch_warnings():
         if floor is not None:
             warnings.simplefilter("ignore", RuntimeWarning)
+        if settings.fits_combiner:  # whose ties go to the better members
+            warnings.filterwarnings("ignore", "the vote is tied")
         parts = decompose()
     if floor is None or math.inf not in parts.member_losses:
         return parts, None

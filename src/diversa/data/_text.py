@@ -25,6 +25,7 @@ class Decoded:
     ) -> None:
         self._opener, self._told = opener, encoding
         self.encoding: str | None = None
+        self._has_mixed_ends = False
 
     @property
     def is_guessed(self) -> bool:
@@ -53,6 +54,7 @@ class Decoded:
         ends = io.IncrementalNewlineDecoder(None, translate=True)
         unfinished, length = list[str](), 0
         for piece in map(ends.decode, self.pieces(size)):
+            self._has_mixed_ends |= isinstance(ends.newlines, tuple) and "\r" in ends.newlines
             if cut := piece.rfind("\n") + 1:
                 yield "".join([*unfinished, piece[:cut]])
                 unfinished, length = [], 0
@@ -61,6 +63,15 @@ class Decoded:
                 raise InputError(f"it has a line of over {LONGEST_LINE:,} characters. Split it.")
         if last := "".join([*unfinished, ends.decode("", final=True)]):
             yield last if last.endswith("\n") else last + "\n"
+
+    def ends_in_stray_return(self, number: int) -> bool:
+        """Whether a line that has been read ends in a bare carriage return, unlike others."""
+        return self._has_mixed_ends and number in self._bare_returns
+
+    @cached_property
+    def _bare_returns(self) -> set[int]:
+        lines = Decoded(self._opener, self._told).utf8_lines(self.encoding)
+        return {number for number, line in enumerate(lines, 1) if line.endswith(b"\r")}
 
     def utf8_lines(self, encoding: str | None) -> Iterator[bytes]:
         """Each line with its own end, to be copied. ``encoding`` is what an earlier pass found."""

@@ -100,10 +100,11 @@ class Trials:
     """Each choice is fitted on four folds and predicts the fifth."""
 
     def __init__(self, criterion: MetricCriterion, units: Array, budget: Budget | None) -> None:
-        split, (m, n) = Folds.of(units), criterion.shape
+        split, m = Folds.of(units), criterion.shape[0]
         self.n_folds, self._metric = split.n_folds, criterion.metric
         # A user's function may not be safe in threads, and small folds gain nothing from them.
-        self._is_threaded = m * n > 100_000 and not isinstance(self._metric, FunctionMetric)
+        is_large = criterion.combination.outputs.size > 100_000
+        self._is_threaded = is_large and not isinstance(self._metric, FunctionMetric)
         held_out = [np.flatnonzero(split.folds == fold) for fold in range(self.n_folds)]
 
         def parts(fold: int) -> tuple[Fitter, Combination]:

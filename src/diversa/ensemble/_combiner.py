@@ -71,8 +71,8 @@ class Combiner(Tabular):
     effective_votes
         How many independent members all these voters are worth. None unless they vote.
     panels
-        With ``costs``, the best panel at each of several costs, from the cheapest. Each has a
-        ``cost``, ``members``, a held-out ``score``, and ``low`` and ``high``, which are a 95%
+        With ``costs``, the best panel at each cost that buys a better one, from the cheapest. Each
+        has a ``cost``, ``members``, a held-out ``score``, and ``low`` and ``high``, which are a 95%
         interval on that score less the best panel's.
 
     Examples
@@ -143,14 +143,15 @@ class Combiner(Tabular):
         }
         for rival, (name, interval) in rivals.items():
             if rival != self.choice and interval is not None:
-                sentences.append(
-                    f"That is {self._beside(*interval)} {name}, at {figure(scores[rival])}."
-                )
+                sentences.append(self._beside(name, scores[rival], *interval))
         top = (max if self.validation.higher_is_better else min)(scores, key=scores.__getitem__)
         if top not in rivals and figure(scores[top]) != figure(self._score):
             sentences.append(
                 f"With {in_words(top)} it is {figure(scores[top])}, which is no clear gain."
             )
+        if self.effective_votes is not None:
+            worth = f"{self.effective_votes:.1f} independent ones"
+            sentences.append(f"The {len(self.members):,} members' votes are worth {worth}.")
         return " ".join(sentences)
 
     def predict(self, predictions: Any) -> Array:
@@ -254,11 +255,14 @@ class Combiner(Tabular):
     def _score(self) -> float:
         return self.validation.scores[self.choice]
 
-    def _beside(self, low: float, high: float) -> str:
-        if not (low > 0 or high < 0):
-            return "not clearly different from"
-        is_better = (low > 0) == self.validation.higher_is_better
-        return "clearly better than" if is_better else "clearly worse than"
+    def _beside(self, rival: str, score: float, low: float, high: float) -> str:
+        is_better = (self._score > score) == self.validation.higher_is_better
+        how = "better than" if is_better else "worse than"
+        if low > 0 or high < 0:
+            return f"That is clearly {how} {rival}, at {figure(score)}."
+        if figure(score) == figure(self._score):
+            return f"That is level with {rival}."
+        return f"That is {how} {rival}, at {figure(score)}, but within the noise."
 
     def _member_columns(self) -> dict[str, Any]:
         columns = {self.metric: self._findings.member_scores, "coverage": self.coverage}
@@ -266,54 +270,48 @@ class Combiner(Tabular):
         return columns | costs | {"weight": self.weights}
 
     def _tables(self) -> list[TextTable]:
+        tables = [self._members_table(), self._gain_table(), *self._pool_tables()]
+        tables.append(self.validation._tables()[0]._replace(caption="Choices"))
+        return [*tables, self._panels_table()] if self.panels else tables
+
+    def _members_table(self) -> TextTable:
         columns = self._member_columns()
         if self.coverage.min() == 1:
             del columns["coverage"]
-        cells = [
-            [*map("{:g}".format if name == "cost" else figure, x)] for name, x in columns.items()
-        ]
-        members = TextTable(
-            "Members", ["member", *columns], list(zip(self.members, *cells, strict=True))
-        )
-        choices = self.validation._tables()[0]._replace(caption="Choices")
-        return [
-            self._gain_table(),
-            members,
-            choices,
-            *([self._panels_table()] if self.panels else []),
-        ]
+        cells = {k: [*map("{:g}".format if k == "cost" else figure, x)] for k, x in columns.items()}
+        numbers = {"number": [str(i + 1) for i in range(len(self.members))]} if self.panels else {}
+        cells = {"member": self.members} | numbers | cells
+        return TextTable("Members", list(cells), list(zip(*cells.values(), strict=True)))
 
     def _gain_table(self) -> TextTable:
         """From the mean member to the choice, in the user's metric."""
         each, scores = np.array(self._findings.member_scores), self.validation.scores
         best = int(np.nanargmax(each if self.validation.higher_is_better else -each))
+        ties = "; the better ones win a tie" if self.loss == "zero_one" else ""
         way, _, decision = self.choice.partition("+")
         entries = [
             ("mean member", np.nanmean(each), ""),
             ("best member", each[best], f"{self.members[best]}, on all these samples"),
-            ("equal weights", scores[BASELINE], "what the members' diversity gives"),
+            ("equal weights", scores[BASELINE], "what the members' diversity gives" + ties),
         ]
         if way != BASELINE:
             entries.append((in_words(way).removeprefix("the "), scores[way], "held out"))
         if decision:
             entries.append((f"with {in_words(decision)}", self._score, self._decision(decision)))
-        if self.effective_votes is not None:
-            words = f"the {len(each):,} are worth this many independent members"
-            entries.append(("effective votes", self.effective_votes, words))
-        if self._findings.pool_split is not None:
-            member_loss, diversity = self._findings.pool_split
-            rows = min(self._findings.fitted, MOST_EXPLAINED)
-            entries += [
-                (
-                    "pool's member loss",
-                    member_loss,
-                    f"cross-entropy, as it scales them, on {rows:,} samples",
-                ),
-                ("pool's diversity", diversity, "the members' mean KL divergence from it"),
-                ("pool's loss", member_loss - diversity, "the first less the second"),
-            ]
         cells = [[name, figure(value), words] for name, value, words in entries]
         return TextTable("From the members to the choice", [self.metric, "value", ""], cells)
+
+    def _pool_tables(self) -> list[TextTable]:
+        if self._findings.pool_split is None:
+            return []
+        member_loss, diversity = self._findings.pool_split
+        samples = min(self._findings.fitted, MOST_EXPLAINED)
+        rows = [
+            ["member loss", figure(member_loss), "their mean, as the pool scales them"],
+            ["diversity", figure(diversity), "their mean KL divergence from the pool"],
+            ["pool's loss", figure(member_loss - diversity), f"on {samples:,} of its own samples"],
+        ]
+        return [TextTable("The pool's cross-entropy", ["cross-entropy", "value", ""], rows)]
 
     def _decision(self, decision: str) -> str:
         blend = self._predictor.blend
@@ -327,17 +325,21 @@ class Combiner(Tabular):
         return f"from {blend.offsets.min():+.2f} to {blend.offsets.max():+.2f} on the logits"
 
     def _panels_table(self) -> TextTable:
-        everyone = f"all {len(self.members):,}"
+        numbers = {name: str(i) for i, name in enumerate(self.members, 1)}
         rows = [
             [
                 f"{panel.cost:g}",
                 figure(panel.score),
                 span(panel.low, panel.high) if panel.low < panel.high else "",
-                everyone if panel.members == self.members else ", ".join(panel.members),
+                "all"
+                if panel.members == self.members
+                else " ".join(map(numbers.__getitem__, panel.members)),
             ]
             for panel in self.panels
         ]
-        return TextTable("Panels", ["cost", self.metric, "less the best, 95%", ""], rows)
+        return TextTable(
+            "Panels", ["cost", self.metric, "less the best: 95% interval", "members"], rows
+        )
 
 
 def cheapest_good_panel(combiner: Combiner) -> Panel:

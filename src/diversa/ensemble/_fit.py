@@ -18,15 +18,15 @@ from diversa.ensemble._choice import (
     Choice,
     Fitter,
     Trials,
-    best_of,
     chosen,
     has_clear_leader,
+    shortfall,
 )
 from diversa.ensemble._combiner import MOST_EXPLAINED, Combiner, Findings, Panel
 from diversa.ensemble._criteria import MetricCriterion, metric_criterion
 from diversa.ensemble._decomposition import correlations, effective_votes
 from diversa.ensemble._predictor import Predictor
-from diversa.ensemble._validation import compared, shuffled_units
+from diversa.ensemble._validation import Scored, compared, shuffled_units
 from diversa.ensemble.files._arguments import (
     Arguments,
     gathered,
@@ -275,12 +275,13 @@ def _panels(trials: Trials, fitter: Fitter, choice: Choice, names: list[str]) ->
     budgets = [costs.min(), *(np.geomspace(lowest, top, _BUDGETS) if top else ())]
     panels = {fitter.panel(most, choice.way) for most in budgets}
     priced = sorted((float(costs[list(members)].sum()), members) for members in panels)
-    scored = [trials.score(choice, cost) for cost, _ in priced]
-    best = best_of(scored, fitter.criterion.metric.is_higher_better)
-    return [
-        Panel(cost, [names[i] for i in members], score.value, *score.interval(best))
-        for (cost, members), score in zip(priced, scored, strict=True)
-    ]
+    is_higher_better = fitter.criterion.metric.is_higher_better
+    front: list[tuple[float, list[str], Scored]] = []
+    for cost, members in priced:
+        score = trials.score(choice, cost)
+        if not front or shortfall(front[-1][2], score, is_higher_better) > 0:
+            front.append((cost, [names[i] for i in members], score))
+    return [Panel(cost, listed, x.value, *x.interval(front[-1][2])) for cost, listed, x in front]
 
 
 def _kept_back(holdout: float | None, units: Array, combination: Combination) -> Array:

@@ -180,7 +180,9 @@ class Predictor:
                 f"each member gives {width:,} numbers per sample, but gave {expected:,} in the "
                 "fit. Give them the same columns."
             )
-        if isinstance(task, Probabilities) and {*map(str, task.columns)} != {*map(str, np.array(self.layout.classes))}:
+        if isinstance(task, Probabilities) and {*map(str, task.columns)} != {
+            *map(str, np.array(self.layout.classes))
+        }:
             raise InputError(
                 f"the columns are for the classes {listing([*map(str, task.columns)])}, but the "
                 f"fit had {listing([*map(str, self.layout.classes or ())])}. Give them the same."

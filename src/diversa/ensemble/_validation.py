@@ -11,7 +11,13 @@ from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, data_frame, figure, for_json, span
 from diversa._core._errors import InputError, argument
 from diversa._core._labels import group_rows
-from diversa.ensemble._criteria import Criterion, Tally, best_weights, checked_criterion, with_ties_broken
+from diversa.ensemble._criteria import (
+    Criterion,
+    Tally,
+    best_weights,
+    checked_criterion,
+    with_ties_broken,
+)
 from diversa.ensemble.files._arguments import unpacked
 
 _FOLDS = 5

@@ -126,18 +126,21 @@ def combiner_page(combiner: Combiner) -> Page:
     facts = (
         f"These are the {losses.named(combiner.loss).combines} of "
         f"{count(len(combiner.members), 'member')}. Every choice is judged on samples that it was "
-        "not fitted on, and the simplest that is within the noise of the best is kept."
+        "not fitted on, and a simple one is kept unless another gains on it."
     )
-    gains, members, choices, *panels = tables_of(combiner)
-    sections = [Section("What was chosen", combiner.verdict, tables=[gains, choices])]
+    members, *tables = tables_of(combiner)
+    panels = [tables.pop()] if combiner.panels else []
+    sections = [Section("What was chosen", combiner.verdict, tables=tables)]
     if panels:
         plots = drawn(lambda ax: plot.costs(combiner, ax=ax), f"{combiner.metric} by cost")
-        sections.append(Section("What it costs", cheapest_sentence(combiner), plots, panels))
-    if (certificate := combiner.certificate) is not None:
-        sections.append(Section("Certificate", tables=tables_of(certificate)))
-    sections.append(Section("Members", tables=[members]))
+        text = cheapest_sentence(combiner)
+        sections.append(Section("What it costs", text, plots, [*panels, members]))
     if combiner._correlations is not None and len(combiner.members) > 1:
         sections.append(_together_section(combiner._correlations, combiner.members))
+    if not panels:
+        sections.append(Section("Members", tables=[members]))
+    if (certificate := combiner.certificate) is not None:
+        sections.append(Section("Certificate", tables=tables_of(certificate)))
     return Page(_TITLE, finding, facts, sections)
 
 

@@ -236,15 +236,13 @@ def error_map(correlations: Array, names: Sequence[str], *, ax: Axes) -> None:
     order = leaves_list(linkage(distances, "average", optimal_ordering=True))
     shown = np.ma.masked_where(np.eye(len(order), dtype=bool), correlations[np.ix_(order, order)])
     mesh = ax.pcolormesh(shown, cmap="viridis")
-    places = np.arange(len(order)) + 0.5
-    labels = [f"{literal(names[member], 22)}  {i}" for i, member in enumerate(order, 1)]
-    size = min(9, 150 / len(order) + 1)
-    ax.set_yticks(places, labels, fontsize=size)
-    step = 1 + len(order) // 16
-    ax.set_xticks(places[::step], map(str, range(1, len(order) + 1, step)), fontsize=size)
+    labels, size = [literal(names[member], 32) for member in order], min(8, 150 / len(order) + 1)
+    ax.set_yticks(np.arange(len(order)) + 0.5, labels, fontsize=size)
+    ax.set_xticks([])
+    ax.set_xlabel("the same, in this order", fontsize="small")
     ax.invert_yaxis()
     ax.tick_params(length=0)
-    bar = ax.figure.colorbar(mesh, ax=ax, location="bottom", label="correlation of the errors")
+    bar = ax.figure.colorbar(mesh, ax=ax, location="bottom", label="correlation")
     if bar.solids is not None:
         bar.solids.set_rasterized(False)
 

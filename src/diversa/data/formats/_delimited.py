@@ -34,6 +34,8 @@ _STRETCH = 2**22
 _THREADS = 8
 # The last lines are always read row by row, since totals and footnotes stand there.
 _TAIL = 20
+# More carriage returns in a row than this end lines, and are not within one row's cells.
+_MOST_RETURNS = 20
 
 
 def _is_table(source: Source, options: Options) -> bool:
@@ -157,6 +159,8 @@ class _Parser:
             yield from in_order(pool, convert, stretches, ahead=threads + 1)
 
     def _row(self, line: str) -> Row:
+        if self._source.text.ends_in_stray_return(self._count) and (row := self._rejoined(line)):
+            return row
         place, spanned = self._count, [line]
         try:
             cells = self._dialect.split(line, self._further(spanned) if '"' in line else ())
@@ -173,6 +177,27 @@ class _Parser:
                     f'{self._count}. Close it, or put the cell in quotes and write its own as "". '
                     "If those lines are one cell, save the table as JSON Lines or Parquet."
                 )
+        return Row(place, cells)
+
+    def _rejoined(self, line: str) -> Row | None:
+        """A row that carriage returns in its cells cut up. Writers often leave those unquoted."""
+        text, place, pieces = self._source.text, self._count, [line]
+        for number, piece in enumerate(self._pending, place):
+            if not text.ends_in_stray_return(number) or len(pieces) > _MOST_RETURNS:
+                break
+            pieces.append(piece)
+        if line.count('"') % 2 or not pieces[-1].strip():
+            return None
+        try:
+            cells = self._dialect.split(" ".join(pieces))
+            width = len(self._dialect.split(text.first_lines[0]))
+        except csv.Error:
+            return None
+        if not len(cells) == width > 1:
+            return None
+        for _ in pieces[1:]:
+            self._pending.popleft()
+        self._count = self._reading.anatomy.ends[place] = place + len(pieces) - 1
         return Row(place, cells)
 
     def _further(self, spanned: list[str]) -> Iterator[str]:

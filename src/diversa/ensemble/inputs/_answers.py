@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import repeat
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -113,6 +114,8 @@ def number_in(answer: Any) -> float:
 def _undressed(answer: Any) -> str:
     if isinstance(answer, float):
         return np.format_float_positional(answer, trim="-")
+    if str(answer).isalnum():  # as most are
+        return str(answer)
     text = " ".join(str(answer).replace("\N{MINUS SIGN}", "-").split())
     while len(text) <= _SHORT and (marked := _MARKUP.fullmatch(text)):
         text = marked[marked.lastindex or 0].strip()
@@ -125,7 +128,7 @@ def _undressed(answer: Any) -> str:
 
 def _without_unit(answer: Any) -> str | None:
     """The number in an answer such as "20 cups"."""
-    parts = _WITH_UNIT.fullmatch(_undressed(answer).lower())
+    parts = " " in str(answer) and _WITH_UNIT.fullmatch(_undressed(answer).lower())
     if parts and not _NO_UNITS.search(parts[2]) and _NUMBER.fullmatch(normal_form(parts[1])):
         return normal_form(parts[1])
     return None
@@ -172,8 +175,7 @@ def coded(
     spellings, code_of = _spellings(forms, users, declared | (labels or set()))
 
     def codes(distinct: list[Any], positions: Array) -> Array:
-        known = [code_of[forms[cell]] if cell in forms else GAP for cell in distinct]
-        return np.array(known, np.int32)[positions]
+        return np.fromiter(map(code_of.get, distinct, repeat(GAP)), np.int32)[positions]
 
     return Answers([codes(*c) for c in columns.values()], truth and codes(*truth), spellings)
 
@@ -266,16 +268,14 @@ def _check_labels(
 
 def _check_comparable(used: dict[str, set[Any]], forms: dict[Any, Hashable]) -> None:
     """Refuse a column of numbers beside one of words that shares no answer with it."""
-    cast = {name: [cell for cell in cells if cell in forms] for name, cells in used.items()}
-    (first, reference), *others = [(name, cells) for name, cells in cast.items() if cells]
-    known = {forms[cell] for cell in reference}
+    cast = {name: cells for name, cells in used.items() if not forms.keys().isdisjoint(cells)}
+    (first, reference), *others = cast.items()
+    known = set(map(forms.get, reference)) - {None}
     for name, cells in others:
-        if not known.isdisjoint(forms[cell] for cell in cells):
+        if not known.isdisjoint(map(forms.get, cells)):
             continue
-        for (a, numbers), (b, words) in (
-            ((first, reference), (name, cells)),
-            ((name, cells), (first, reference)),
-        ):
+        pair = [(first, reference & forms.keys()), (name, cells & forms.keys())]
+        for (a, numbers), (b, words) in (pair, pair[::-1]):
             if _are_numbers(numbers) and np.isnan([*map(number_in, words)]).all():
                 raise InputError(
                     f"{a} has numbers as labels, such as {min(numbers)!r}, but {b} has text, such "
@@ -289,15 +289,15 @@ def _are_numbers(cells: Iterable[Any]) -> bool:
 
 def _spellings(
     forms: dict[Any, Hashable], users: Counter[Any], classes: set[Any]
-) -> tuple[Array, dict[Hashable, int]]:
-    """One spelling of each form, sorted, and each form's position. A class's own is preferred."""
+) -> tuple[Array, dict[Any, int]]:
+    """One spelling of each form, sorted, and each answer's position. A class's own is preferred."""
 
     def preference(cell: Any) -> tuple[Any, ...]:
         return cell not in classes, isinstance(cell, str), len(str(cell)), -users[cell], str(cell)
 
     spelling: dict[Hashable, Any] = {}
-    for cell in sorted(forms, key=preference):
-        spelling.setdefault(forms[cell], cell)
+    for cell, form in forms.items():
+        spelling[form] = min(spelling[form], cell, key=preference) if form in spelling else cell
     are_numbers = _are_numbers(spelling.values())
     # A column with a gap holds floats, so that it can hold NaN.
     whole = {f: int(x) for f, x in spelling.items() if isinstance(x, float) and x.is_integer()}
@@ -307,7 +307,8 @@ def _spellings(
     order = sorted(spelling, key=spelling.__getitem__)
     listed = [spelling[form] for form in order]
     labels = np.array(listed) if are_numbers else as_texts(listed)
-    return labels, {form: code for code, form in enumerate(order)}
+    position = {form: code for code, form in enumerate(order)}
+    return labels, {cell: position[form] for cell, form in forms.items()}
 
 
 def marked(labels: Array, is_silent: Array, abstain: Any) -> Array:

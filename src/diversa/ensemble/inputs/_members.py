@@ -140,7 +140,8 @@ def member_weights(given: Any, keys: list[Any] | None, count: int) -> Array:
             f"weights has shape {weights.shape}, but there are {count:,} members. "
             "Pass one weight per member."
         )
-    return _checks.proportions(weights, "weights")
+    # Saved weights must give the same digits again.
+    return weights if abs(weights.sum() - 1) < 1e-14 else _checks.proportions(weights, "weights")
 
 
 def members_and_targets(predictions: Any, y: Any) -> tuple[Members, Array]:

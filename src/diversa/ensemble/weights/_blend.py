@@ -17,6 +17,7 @@ _STRETCHES = np.array([1.0, 1.1, 1.2, 1.35, 1.5, 1.75])
 # Offsets are these multiples of minus the log of the classes' shares. 1 makes them equally likely.
 _TILTS = np.linspace(-0.5, 1.5, 17)
 _THRESHOLDS = 41
+_FEWEST_PER_CLASS = 8
 # With this many samples of each, up to this many classes also get offsets of their own.
 _PER_CLASS, _FEW_CLASSES = 200, 10
 _OWN_STEPS = np.linspace(-1.5, 1.5, 13)
@@ -87,7 +88,7 @@ def decision_for(combination: Combination, metric: Metric) -> str | None:
         return "rounding" if 1 < len(np.unique(combination.truth)) <= most else None
     if metric.reads == "numbers":
         return "temperature"
-    if combination.slots is not None:
+    if combination.slots is not None or combination.n < _FEWEST_PER_CLASS * combination.width:
         return None
     return "threshold" if combination.width == 2 else "offsets"
 
@@ -112,9 +113,12 @@ def decided(blend: Blend, combination: Combination, metric: Metric, decision: st
         choices = [replace(blend, levels=levels, stretch=s, center=center) for s in _STRETCHES]
         return min(choices, key=lambda choice: metric.cost(combination, choice.rounded(logits)))
 
+    raised = logits - logits.min() + 1  # only the winners count, and a score of 0 is no vote
+
     def cost(offsets: Array) -> float:
-        shifted = logits + offsets[:, None]
-        return metric.cost(combination, shifted - shifted.min() + 1)  # only the winners count
+        return metric.cost(
+            combination, raised + (offsets - offsets.min()).astype(raised.dtype)[:, None]
+        )
 
     return replace(blend, offsets=_offsets(combination, logits, cost))
 

@@ -242,7 +242,9 @@ class Combination:
         columns = (self.outputs.astype(np.int64) * self.n + np.arange(self.n))[is_cast]
         starts = np.append(0, np.cumsum(is_cast.sum(axis=1)))
         sizes = np.ones(len(self)) if self.vote_sizes is None else self.vote_sizes
-        return csr_array((sizes.repeat(np.diff(starts)), columns, starts), (len(self), self.width * self.n))
+        return csr_array(
+            (sizes.repeat(np.diff(starts)), columns, starts), (len(self), self.width * self.n)
+        )
 
     @cached_property
     def _stand_in(self) -> Array:

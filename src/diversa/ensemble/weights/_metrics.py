@@ -146,7 +146,8 @@ class Accuracy(Metric):
     reads = "labels"
 
     def judge(self, combination: Combination, scores: Array) -> Judge:
-        return _mean_of((winners(scores) == combination.truth).astype(np.float64))
+        error = _mean_of((winners(scores) != combination.truth).astype(np.float64))
+        return lambda shares: max(1 - error(shares), 0.0)
 
     def objective(self, combination: Combination) -> Objective:
         combination = combination.of_contenders()

@@ -20,7 +20,7 @@ _RIDGE = 6.0
 _ALONG_MERIT = 0.01
 # A member's merit falls by e^this with each standard deviation of a sample's loss.
 _SELECTIVITY = 3.5
-# The curvature that scales the descent is taken from this many numbers, or from 4,000 samples.
+# The curvature that scales the descent is taken from this many numbers, or 40 samples a member.
 _CURVATURE_CELLS = 2**19
 # With more samples than this, the penalty hardly matters.
 _MERIT_SAMPLES = 2000
@@ -219,10 +219,13 @@ def _descended(
 def _curvature(combination: Combination, evidence: Array, p: Array, counts: Array) -> Array:
     """About the Hessian in the weights: the covariance of the members' s under the pool."""
     (m, cells), n = evidence.shape, combination.n
-    step = max(1, min(m * cells // _CURVATURE_CELLS, n // 4000))
+    step = max(1, min(m * cells // _CURVATURE_CELLS, n // (40 * m)))
     p, counts = p[:, ::step], counts[::step] * step
-    some = evidence[:, np.arange(cells).reshape(-1, n)[:, ::step].ravel()]
-    some = (some if isinstance(some, np.ndarray) else some.toarray()).reshape(m, -1, len(counts))
+    if isinstance(evidence, np.ndarray):
+        some = evidence.reshape(m, -1, n)[:, :, ::step]
+    else:
+        columns = np.arange(cells).reshape(-1, n)[:, ::step]
+        some = evidence[:, columns.ravel()].toarray().reshape(m, *columns.shape)
     if combination.is_binary:
         return gram(some * np.sqrt(p[0] * p[1] * counts))
     return gram((some - np.einsum("mcs,cs->ms", some, p)[:, None]) * np.sqrt(p * counts))

@@ -1,5 +1,6 @@
 """The ways to combine members, their cross-validation, and the choice among them."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -20,9 +21,8 @@ from diversa.ensemble.weights._subsets import Subset, fits, good_subsets
 MEANS = (BASELINE, "best_member", "fitted_weights")
 # A fold's fit takes at most this many predictions, or this many rows for each member.
 _MOST_PREDICTIONS, _ROWS_PER_MEMBER = 2_000_000, 200
-# In standard errors: the most by which a simpler way may trail, the least that a decision must
-# gain, and a clear difference. At 1 for the first, small sets lose what weights would gain.
-_NOISE, _WORTHWHILE, _CLEAR = 0.5, 1.0, 2.0
+# In standard errors: a difference that is noise, and one that is clear.
+_NOISE, _CLEAR = 1.0, 2.0
 
 
 class Choice(NamedTuple):
@@ -157,24 +157,36 @@ def best_of(scored: Sequence[Scored], higher_is_better: bool) -> Scored:
     return min(scored, key=lambda score: np.nan_to_num(sign * score.value, nan=np.inf))
 
 
-def has_clear_leader(criterion: MetricCriterion, member_values: Array, units: Array) -> bool:
-    """Whether the best member is clearly ahead of the next. If not, it was picked by luck."""
+def simple_ways(criterion: MetricCriterion, member_values: Array, units: Array) -> list[str]:
+    """Equal weights suit members that are alike, and the best member one that is clearly ahead.
+
+    Otherwise, either would keep up with a fit only by luck.
+    """
+    from scipy.special import ndtri
+
     is_higher_better, blocks = criterion.metric.is_higher_better, Folds.of(units).blocks
-    order = np.argsort(-member_values if is_higher_better else member_values)[:2].tolist()
-    scored = []
-    for member in order:
+    order = np.argsort(-member_values if is_higher_better else member_values).tolist()
+    if len(order) == 1:
+        return [BASELINE]
+
+    def alone(member: int) -> Scored:
         scores, is_judged = criterion.combination.of_members((member,)).held_out_scores(np.ones(1))
-        scored.append(Scored.of(criterion.judge(scores), blocks, is_judged))
-    return shortfall(scored[-1], scored[0], is_higher_better) > _CLEAR
+        return Scored.of(criterion.judge(scores), blocks, is_judged)
+
+    best, second, worst = (alone(order[place]) for place in (0, 1, -1))
+    by_chance = -ndtri(0.025 / math.comb(len(order), 2))  # over all pairs, by Bonferroni
+    are_alike = shortfall(worst, best, is_higher_better) <= by_chance
+    has_leader = shortfall(second, best, is_higher_better) > _CLEAR
+    return [way for way, suits in ((BASELINE, are_alike), ("best_member", has_leader)) if suits]
 
 
 def chosen(
     scored: dict[Choice, Scored],
     log_loss: dict[str, Scored],
     higher_is_better: bool,
-    has_leader: bool,
+    simple: list[str],
 ) -> Choice:
-    """The simplest choice that is within the noise of the best.
+    """The first of the ``simple`` ways that is within the noise of the best, or else the best.
 
     On few samples the top score is mostly luck. So the best is taken to be the pool, or else the
     fitted weights, unless another is clearly better. And a metric that counts labels tells little,
@@ -197,8 +209,7 @@ def chosen(
     by_way = {}
     for way in dict.fromkeys(choice.way for choice in scored):
         own = [choice for choice in scored if choice.way == way]
-        by_way[way] = next(choice for choice in own if behind(choice, top(own)) <= _WORTHWHILE)
+        by_way[way] = next(choice for choice in own if behind(choice, top(own)) <= _NOISE)
     best, leader = by_way.get("log_pool", by_way["fitted_weights"]), top(list(by_way.values()))
     best = leader if behind(best, leader) > _CLEAR else best
-    simpler = [by_way[BASELINE], *([by_way["best_member"]] if has_leader else [])]
-    return next((choice for choice in simpler if keeps_up(choice, best)), best)
+    return next((by_way[way] for way in simple if keeps_up(by_way[way], best)), best)

@@ -19,8 +19,8 @@ from diversa.ensemble._choice import (
     Fitter,
     Trials,
     chosen,
-    has_clear_leader,
     shortfall,
+    simple_ways,
 )
 from diversa.ensemble._combiner import MOST_EXPLAINED, Combiner, Findings, Panel
 from diversa.ensemble._criteria import MetricCriterion, metric_criterion
@@ -158,8 +158,8 @@ def fitted(
     ways = dict.fromkeys(choice.way for choice in choices)
     log_loss = {way: trials.log_loss(way, most) for way in ways} if counts_labels else {}
     member_scores = criterion.member_values()
-    has_leader = has_clear_leader(criterion, member_scores, units)
-    choice = chosen(scored, log_loss, criterion.metric.is_higher_better, has_leader)
+    simple = simple_ways(criterion, member_scores, units)
+    choice = chosen(scored, log_loss, criterion.metric.is_higher_better, simple)
     fitter = Fitter(criterion, limit)
     blend = fitter.blend(choice, most)
 

@@ -39,6 +39,7 @@ nav:
       - guides/compare-generators.md
       - guides/watch-training.md
       - guides/combine-models.md
+      - guides/choose-a-panel.md
       - guides/survey-species.md
   - Concepts:
       - concepts/scores.md
@@ -76,7 +77,6 @@ nav:
       - evidence/collapse.md
       - evidence/coarse-to-fine.md
       - evidence/cifar10-ensemble.md
-      - evidence/weights-by-seed.md
       - evidence/p2b.md
   - changes.md
   - architecture.md

@@ -63,7 +63,7 @@ def against_torchensemble() -> None:
             peer.fit(loader, epochs=5, save_model=False)
 
     def ours() -> None:
-        Ensemble(mlp50, 16).fit(loader, loss="squared", epochs=5, progress=False)
+        Ensemble(mlp50, 16).fit(loader, loss="squared", epochs=5, weight=1, progress=False)
 
     kinds = VotingRegressor, FusionRegressor
     own, *others = median_times(ours, *(partial(theirs, kind) for kind in kinds))

@@ -12,7 +12,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 GUIDES = [DOCS / "index.md", *sorted(DOCS.glob("guides/*.md"))]
 FILES = [
     *("banking77/train.csv", "banking77/test.csv", "bci.csv", "nci-5k.smi"),
-    *("gsm8k/train.jsonl", "gsm8k/test.jsonl"),
+    *("gsm8k/train.jsonl", "gsm8k/test.jsonl", "gsm8k/llm-answers.csv"),
     *("winequality-white.csv", "cifar10-predictions/labels.csv"),
     *("cifar10-predictions/predictions.csv", "fashion-mnist/train-images-idx3-ubyte.gz"),
 ]

@@ -68,6 +68,14 @@ def test_a_table_of_numbers_is_copied_verbatim_without_titles_and_totals(codec, 
     assert got("out.csv") == expected.encode(codec)
 
 
+@pytest.mark.parametrize("end", [b"\n", b"\r\n"])
+def test_a_carriage_return_in_an_unquoted_cell_stays_in_its_row(end):
+    rows = [b"id,text,note", b"1,one thing,a", b"2,left(x\right),b\rb", b"3,another thing,c"]
+    put("in.csv", end.join([*rows, b""]))
+    assert select("in.csv", "out.csv", [2, 1]) == []
+    assert got("out.csv") == end.join([rows[0], rows[3], rows[2], b""])
+
+
 def test_rows_from_the_fast_path_are_the_right_lines():
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 3)), columns=list("abc"))
     frame.to_csv("in.tsv.gz", sep="\t", index=False)

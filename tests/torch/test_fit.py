@@ -26,9 +26,9 @@ def members(outputs=3, p=0.2, **options):
 
 
 def fit(ensemble, *loaders, **options):
-    return ensemble.fit(
-        *loaders, **{"loss": "cross_entropy", "epochs": 3, "progress": False} | options
-    )
+    usual = {"loss": "cross_entropy", "epochs": 3, "progress": False}
+    weight = {} if isinstance(options.get("loss"), P2BLoss) else {"weight": 1}
+    return ensemble.fit(*loaders, **usual | weight | options)
 
 
 def assert_identical(a, b):
@@ -344,3 +344,17 @@ def test_targets_far_from_zero_are_no_perfect_fit():
     ).history[-1]
     assert last["train"]["blind_loss"] == pytest.approx(y.var(correction=0).item(), rel=1e-4)
     assert (last["train"]["ensemble_loss"] < 0.4, last["warning"]) == (True, None)
+
+
+def test_by_default_diversity_is_trained_for_only_where_validation_data_can_judge_it(tmp_path):
+    batches = [(torch.eye(8), torch.arange(8) % 3)]
+    assert fit(members(), batches, weight=None).weight == 0
+    assert list(fit(members(), batches, batches, weight=None).losses) == [0, 0.5, 0.9, 1]
+    assert fit(members(), batches, batches, loss=P2BLoss("cross_entropy")).weight == 1
+    with pytest.raises(dv.InputError, match="unlabeled_loader would do nothing"):
+        fit(members(), batches, weight=None, unlabeled_loader=batches)
+    fit(members(), batches, batches, checkpoint=tmp_path / "run.npz")
+    resumed = fit(
+        members(), batches, batches, checkpoint=tmp_path / "run.npz", weight=None, epochs=4
+    )
+    assert (resumed.weight, len(resumed.history)) == (1, 4)

@@ -27,7 +27,7 @@ from diversa.ensemble import (
     losses,
 )
 from diversa.ensemble._choice import MEANS
-from diversa.ensemble._combiner import cheapest_sentence
+from diversa.ensemble._combiner import findings_in_words
 from diversa.ensemble._fit import fitted, of_weights, score_on
 from diversa.ensemble._predictor import Predictor
 from diversa.ensemble.files._arguments import gathered
@@ -94,8 +94,7 @@ class Explained(NamedTuple):
         _output.say()
         tables, lines = tables_of(self.parts, self.weights), []
         if self.combiner is not None:
-            tables, lines = [tables[0], *tables_of(self.combiner)], [self.combiner.verdict]
-            lines += [cheapest_sentence(self.combiner)] if self.combiner.panels else []
+            tables, lines = [tables[0], *tables_of(self.combiner)], findings_in_words(self.combiner)
         elif self.validation is not None:
             tables, lines = tables + tables_of(self.validation), [self.validation.verdict]
         if self.saved is not None:

@@ -176,7 +176,7 @@ def simple_ways(criterion: MetricCriterion, member_values: Array, units: Array) 
     best, second, worst = (alone(order[place]) for place in (0, 1, -1))
     by_chance = -ndtri(0.025 / math.comb(len(order), 2))  # over all pairs, by Bonferroni
     are_alike = shortfall(worst, best, is_higher_better) <= by_chance
-    has_leader = shortfall(second, best, is_higher_better) > _CLEAR
+    has_leader = shortfall(second, best, is_higher_better) > by_chance
     return [way for way, suits in ((BASELINE, are_alike), ("best_member", has_leader)) if suits]
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diversa._core._arrays import Array
-from diversa._core._display import Tabular, TextTable, data_frame, figure, for_json, span
+from diversa._core._display import Tabular, TextTable, count, data_frame, figure, for_json, span
 from diversa._core._errors import InputError
 from diversa.ensemble import losses
 from diversa.ensemble._certificate import Certificate, statement
@@ -100,7 +100,7 @@ class Combiner(Tabular):
         return f"Combiner({self.choice!r}, {self.metric} {figure(self._score)})"
 
     def __str__(self) -> str:
-        sentences = [self.verdict, *([cheapest_sentence(self)] if self.panels else [])]
+        sentences = findings_in_words(self)
         if self.certificate is not None:
             sentences.append(statement(self.certificate))
         return "\n".join(sentences)
@@ -129,30 +129,7 @@ class Combiner(Tabular):
     @property
     def verdict(self) -> str:
         """In words, what it chose, and what that gains on equal weights and the best member."""
-        scores, findings = self.validation.scores, self._findings
-        rows = f"{findings.fitted:,}" + f" of {findings.samples:,}" * (
-            findings.fitted < findings.samples
-        )
-        sentences = [
-            f"The choice is {in_words(self.choice)}, fitted on {rows} samples.",
-            f"Its held-out {self.metric} is {figure(self._score)}.",
-        ]
-        rivals = {
-            BASELINE: ("equal weights", self.validation.intervals.get(self.choice)),
-            "best_member": ("the best member", findings.beside_best),
-        }
-        for rival, (name, interval) in rivals.items():
-            if rival != self.choice and interval is not None:
-                sentences.append(self._beside(name, scores[rival], *interval))
-        top = (max if self.validation.higher_is_better else min)(scores, key=scores.__getitem__)
-        if top not in rivals and figure(scores[top]) != figure(self._score):
-            sentences.append(
-                f"With {in_words(top)} it is {figure(scores[top])}, which is no clear gain."
-            )
-        if self.effective_votes is not None:
-            worth = f"{self.effective_votes:.1f} independent ones"
-            sentences.append(f"The {len(self.members):,} members' votes are worth {worth}.")
-        return " ".join(sentences)
+        return " ".join(self._sentences())
 
     def predict(self, predictions: Any) -> Array:
         """Combine the same members' predictions on new samples.
@@ -255,6 +232,36 @@ class Combiner(Tabular):
     def _score(self) -> float:
         return self.validation.scores[self.choice]
 
+    def _sentences(self) -> list[str]:
+        scores, findings = self.validation.scores, self._findings
+        rows = f"{findings.fitted:,}" + f" of {findings.samples:,}" * (
+            findings.fitted < findings.samples
+        )
+        sentences = [
+            f"The choice is {in_words(self.choice)}, fitted on {rows} samples.",
+            f"Its held-out {self.metric} is {figure(self._score)}.",
+        ]
+        if findings.costs is not None:
+            used = np.flatnonzero(self.weights)
+            cost = sum(findings.costs[i] for i in used)
+            sentences.insert(1, f"It uses {count(len(used), 'member')}, at a cost of {cost:g}.")
+        rivals = {
+            BASELINE: ("equal weights", self.validation.intervals.get(self.choice)),
+            "best_member": ("the best member", findings.beside_best),
+        }
+        for rival, (name, interval) in rivals.items():
+            if rival != self.choice and interval is not None:
+                sentences.append(self._beside(name, scores[rival], *interval))
+        top = (max if self.validation.higher_is_better else min)(scores, key=scores.__getitem__)
+        if top not in rivals and figure(scores[top]) != figure(self._score):
+            sentences.append(
+                f"With {in_words(top)} it is {figure(scores[top])}, which is no clear gain."
+            )
+        if self.effective_votes is not None:
+            worth = f"{self.effective_votes:.1f} independent ones"
+            sentences.append(f"The {len(self.members):,} members' votes are worth {worth}.")
+        return sentences
+
     def _beside(self, rival: str, score: float, low: float, high: float) -> str:
         is_better = (self._score > score) == self.validation.higher_is_better
         how = "better than" if is_better else "worse than"
@@ -340,6 +347,10 @@ class Combiner(Tabular):
         return TextTable(
             "Panels", ["cost", self.metric, "less the best: 95% interval", "members"], rows
         )
+
+
+def findings_in_words(combiner: Combiner) -> list[str]:
+    return [*combiner._sentences(), *([cheapest_sentence(combiner)] if combiner.panels else [])]
 
 
 def cheapest_good_panel(combiner: Combiner) -> Panel:

@@ -326,8 +326,7 @@ class Ensemble(nn.Module):
         [0.0, 0.5]
         """
         if weight is None and not isinstance(loss, P2BLoss):
-            saved = Checkpoint(checkpoint, {}).weights()
-            weight = saved[0] if len(saved) == 1 else 0 if validation_loader is None else "auto"
+            weight = _default_weight(validation_loader, unlabeled_loader, checkpoint)
         plan = TrainingPlan(
             train=train_loader,
             validation=validation_loader,
@@ -350,6 +349,18 @@ class Ensemble(nn.Module):
     def _input_adapter(self) -> InputAdapter:
         member = self.models.stacked if isinstance(self.models, Stack) else self.models[0]
         return InputAdapter(member)
+
+
+def _default_weight(validation: Any, unlabeled: Any, checkpoint: Any) -> float | Literal["auto"]:
+    """Diversity can hide shifted inputs, so it is trained for only where it is seen to help."""
+    if len(saved := Checkpoint(checkpoint, {}).weights()) == 1:
+        return saved[0]
+    if validation is None and unlabeled is not None:
+        raise InputError(
+            "without validation data the weight is 0, so unlabeled_loader would do nothing. "
+            "Pass a weight, or a validation_loader."
+        )
+    return 0 if validation is None else "auto"
 
 
 def _is_loader(inputs: Any) -> bool:

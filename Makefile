@@ -3,7 +3,7 @@ PYTHON ?= python3
 DEV := .venv/bin
 DEMO := .venv-demo/bin
 
-.PHONY: demo test lint docs bench gpu figures installs fuzz
+.PHONY: demo test lint docs bench studies gpu figures installs fuzz
 
 demo: .venv-demo/installed
 	$(DEMO)/diversa demo
@@ -25,6 +25,10 @@ docs: .venv/installed
 # For some cases only: make bench CASES="cosine rbf"
 bench: .venv/installed
 	$(DEV)/python -m benchmarks $(CASES)
+
+# Runs each study under experiments/ in its quick mode.
+studies: .venv/installed
+	$(DEV)/pytest -q experiments/test_studies.py
 
 # Checks a GPU against the CPU, and times it. For another than cuda: make gpu DEVICE=mps
 gpu: .venv/installed

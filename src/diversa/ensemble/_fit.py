@@ -1,32 +1,30 @@
 """One fit for the user's metric: the way to combine the members, and the decision at its end."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from diversa._core import _checks, _threads
-from diversa._core._arrays import Array, to_numpy
+from diversa._core._arrays import Array
 from diversa._core._errors import InputError, argument, message
-from diversa.data._reading import listing
+from diversa.ensemble._budget import checked_budget, panels
 from diversa.ensemble._certificate import Certificate, binomial_certificate
 from diversa.ensemble._choice import (
     MEANS,
-    Budget,
     Choice,
     Fitter,
     Trials,
     chosen,
-    shortfall,
     simple_ways,
 )
-from diversa.ensemble._combiner import MOST_EXPLAINED, Combiner, Findings, Panel
+from diversa.ensemble._combiner import MOST_EXPLAINED, Combiner, Findings
 from diversa.ensemble._criteria import MetricCriterion, metric_criterion
 from diversa.ensemble._decomposition import correlations, effective_votes
 from diversa.ensemble._predictor import Predictor
-from diversa.ensemble._validation import Scored, compared, shuffled_units
+from diversa.ensemble._validation import compared, shuffled_units
 from diversa.ensemble.files._arguments import (
     Arguments,
     gathered,
@@ -36,8 +34,6 @@ from diversa.ensemble.files._arguments import (
 )
 from diversa.ensemble.files._inference import inferred_loss
 from diversa.ensemble.files._predictions import Predictions
-from diversa.ensemble.files._weights import counterparts
-from diversa.ensemble.inputs._members import Members
 from diversa.ensemble.inputs._task import Task
 from diversa.ensemble.losses import Loss
 from diversa.ensemble.losses._zero_one import answers_of
@@ -45,11 +41,8 @@ from diversa.ensemble.weights._blend import Blend, decision_for
 from diversa.ensemble.weights._combination import Combination
 from diversa.ensemble.weights._metrics import METRICS
 from diversa.ensemble.weights._pool import split_loss
-from diversa.ensemble.weights._subsets import fits
 from diversa.ensemble.weights._sums import winners
 
-# The budgets at which a panel is chosen, for the curve of the metric against the cost.
-_BUDGETS = 14
 _FEW_CLASSES = 16
 
 
@@ -149,7 +142,7 @@ def fitted(
         )
     seen = combination if is_fitted.all() else combination.of_samples(np.flatnonzero(is_fitted))
     criterion = MetricCriterion(criterion.metric, seen)
-    limit = _checked_budget(costs, budget, task.members)
+    limit = checked_budget(costs, budget, task.members)
     most = math.inf if limit is None else limit.most
 
     trials, choices = Trials(criterion, units, limit), _choices(criterion, only_weights)
@@ -175,7 +168,7 @@ def fitted(
         certificate=_certificate(blend, combination, kept_back, labeled, delta),
         coverage=_coverage(seen),
         effective_votes=effective_votes(alike, weights) if seen.kind == "votes" else None,
-        panels=[] if costs is None else _panels(trials, fitter, richest, equal.layout.members),
+        panels=[] if costs is None else panels(trials, fitter, richest, equal.layout.members),
         _predictor=replace(equal, blend=blend, gives_labels=criterion.metric.reads == "labels"),
         _findings=Findings(
             samples=len(is_labeled),
@@ -235,53 +228,6 @@ def _choices(criterion: MetricCriterion, only_weights: bool) -> list[Choice]:
         lasts = [None, None if decision == "temperature" else decision]
         choices += [Choice(pool, last) for last in dict.fromkeys(lasts)]
     return choices
-
-
-def _checked_budget(costs: Any, budget: float | None, members: Members) -> Budget | None:
-    if costs is None and budget is None:
-        return None
-    name = argument("costs")
-    if hasattr(costs, "keys") and (members.keys or isinstance(costs, Mapping)):
-        keys = [str(key) for key in members.keys or range(members.count)]
-        by_name = {str(key): costs[key] for key in costs.keys()}  # noqa: SIM118
-        names = counterparts(keys, by_name)
-        if missing := [key for key in keys if key not in names]:
-            raise InputError(
-                name + f" has none for {listing(missing)}. Give every member a cost, by its name."
-            )
-        costs = [by_name[names[key]] for key in keys]
-    if costs is None:
-        costs = np.ones(members.count)
-    costs = to_numpy(_checks.amounts(costs, name, "Use prices or times"))
-    if costs.shape != (members.count,):
-        raise InputError(
-            name + f" has shape {costs.shape}, but there are {members.count:,} members. "
-            "Pass one cost per member."
-        )
-    most = math.inf if budget in (None, math.inf) else _checks.positive(budget, argument("budget"))
-    if not fits(costs.min(), most):
-        raise InputError(
-            argument("budget") + f" is {most:g}, but the cheapest member costs {costs.min():g}. "
-            "Raise it."
-        )
-    return Budget(costs, most)
-
-
-def _panels(trials: Trials, fitter: Fitter, choice: Choice, names: list[str]) -> list[Panel]:
-    """The best panel at each of several budgets, from the cheapest."""
-    assert fitter.budget is not None
-    costs, top = fitter.budget.costs, min(fitter.budget.most, fitter.budget.costs.sum())
-    lowest = min(costs[costs > 0].min(initial=top), top)
-    budgets = [costs.min(), *(np.geomspace(lowest, top, _BUDGETS) if top else ())]
-    panels = {fitter.panel(most, choice.way) for most in budgets}
-    priced = sorted((float(costs[list(members)].sum()), members) for members in panels)
-    is_higher_better = fitter.criterion.metric.is_higher_better
-    front: list[tuple[float, list[str], Scored]] = []
-    for cost, members in priced:
-        score = trials.score(choice, cost)
-        if not front or shortfall(front[-1][2], score, is_higher_better) > 0:
-            front.append((cost, [names[i] for i in members], score))
-    return [Panel(cost, listed, x.value, *x.interval(front[-1][2])) for cost, listed, x in front]
 
 
 def _kept_back(holdout: float | None, units: Array, combination: Combination) -> Array:

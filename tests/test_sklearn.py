@@ -58,8 +58,9 @@ def test_groups_keep_copies_of_a_sample_out_of_its_training_folds():
         np.arange(len(y)) % 442,
     )
     assert WeightedEnsembleRegressor(members, cv=3).fit(x, y).weights_.argmax() == 0
-    model = WeightedEnsembleRegressor(members, cv=GroupKFold(3)).fit(x, y, groups=groups)
-    assert model.weights_.argmax() == 1
+    for cv in (GroupKFold(3), 3):
+        model = WeightedEnsembleRegressor(members, cv=cv).fit(x, y, groups=groups)
+        assert model.weights_.argmax() == 1
 
 
 def test_in_a_pipeline_and_a_grid_search():

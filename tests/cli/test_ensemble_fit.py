@@ -66,6 +66,36 @@ def test_a_saved_fit_gives_later_what_it_would_give_now(cli, members, y, metric,
         )
 
 
+def test_one_row_at_a_time_gets_the_answers_of_the_whole_table(cli):
+    gold = 1000 * np.arange(N)
+    answers = np.char.mod("%d", gold + (VOTES != Y) * [[1], [2], [3]]).astype(object)
+    odd = [
+        ["70,000", "70,000", "1.5"],
+        ["", "160 minutes", "160"],
+        ["SKIP", "SKIP", "2.5"],
+        [""] * 3,
+    ]
+    answers[:, :4] = np.transpose(odd)
+    fit = *command(answers, gold), "--abstain", "SKIP", "--metric", "accuracy"
+    cli.json(*fit, "-o", "fit.json")
+    for row, expected in zip(odd, ["70,000", "160", "2.5", ""], strict=True):
+        new = table("new.csv", [[cell] for cell in row], id=["q"])
+        for given in ((*fit, "--apply", new), ("ensemble", new, "--weights", "fit.json")):
+            cli.json(*given, "-o", "out.csv")
+            found = pd.read_csv("out.csv", dtype=str, keep_default_na=False).target[0]
+            assert found.replace(",", "") == expected.replace(",", "")
+
+
+@pytest.mark.parametrize("labels", [WORDS, np.arange(3)])
+def test_a_file_of_labels_may_have_just_some_of_the_ids(cli, labels):
+    some = RNG.permutation(N)[:50]
+    table("y.csv", [], id=some + 7, target=labels[Y[some]])
+    given = "ensemble", table("p.csv", labels[VOTES], id=np.arange(N) + 7), "--labels", "y.csv"
+    result = cli.json(*given, "--ties", "split")
+    assert result["member_losses"] == pytest.approx(np.mean((VOTES != Y)[:, some], axis=1))
+    assert "50 of the 200 rows have a label" in cli.run(*given).stderr
+
+
 def test_a_saved_fit_is_judged_on_other_labels(cli):
     cli.json(*command(GRADES[:, :100], Y[:100]), "--metric", "mae", "-o", "fit.json")
     result = cli.json(*command(GRADES[:, 100:], Y[100:]), "--weights", "fit.json")

@@ -59,7 +59,7 @@ def test_version_1_opens(case):
 def test_columns_go_by_their_classes():
     combiner = fitted("probabilities")
     frames = [pd.DataFrame(p, columns=WORDS).iloc[:, ::-1] for p in P]
-    assert combiner.predict(frames)[:, ::-1] == pytest.approx(combiner.predict(P))
+    assert combiner.predict(frames) == pytest.approx(combiner.predict(P))
     assert combiner.predict(ensemble.read(named(frames))) == pytest.approx(combiner.predict(P))
     with pytest.raises(InputError, match="the columns are for the classes"):
         combiner.predict([frame.rename(columns={"owl": "fox"}) for frame in frames])
@@ -71,12 +71,25 @@ def test_columns_go_by_their_classes():
         (P[:2], "has 2 members, but the fit had 3"),
         ({"forest": P[0], "svm": P[2]}, "lack member 'net'"),
         (P[:, :, 0], "classes must name|columns"),
-        (pd.DataFrame(P[0]), "like=combiner"),
+        (pd.DataFrame(P[0]), "lack member"),
     ],
 )
 def test_other_predictions_are_refused(predictions, text):
     with pytest.raises(InputError, match=text):
         fitted("probabilities").predict(predictions)
+
+
+def test_a_table_has_a_column_per_member():
+    votes, y, _ = CASES["votes"]
+    table = pd.DataFrame(named(votes))
+    expected = ensemble.fit(votes, y).predict(votes).tolist()
+    assert ensemble.fit(table, y).predict(table.iloc[:, ::-1]).tolist() == expected
+
+
+@pytest.mark.parametrize("case", ["votes", "answers"])
+def test_a_batch_without_any_vote_gets_no_answer(case):
+    (predicted,) = fitted(case).predict([[None]] * 3)
+    assert str(predicted) == {"votes": "nan", "answers": "-1"}[case]
 
 
 def test_a_rule_for_answers_must_be_given_again(tmp_path):

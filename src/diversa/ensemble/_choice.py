@@ -13,7 +13,7 @@ from diversa.ensemble._criteria import MetricCriterion, best_weights, counting
 from diversa.ensemble._validation import BASELINE, Folds, Scored
 from diversa.ensemble.weights._blend import Blend, calibrated, decided
 from diversa.ensemble.weights._combination import Combination
-from diversa.ensemble.weights._metrics import FunctionMetric, Judge
+from diversa.ensemble.weights._metrics import FunctionMetric, Judge, Metric
 from diversa.ensemble.weights._pool import fit_pool, log_losses
 from diversa.ensemble.weights._subsets import Subset, fits, good_subsets
 
@@ -183,7 +183,7 @@ def simple_ways(criterion: MetricCriterion, member_values: Array, units: Array) 
 def chosen(
     scored: dict[Choice, Scored],
     log_loss: dict[str, Scored],
-    higher_is_better: bool,
+    metric: Metric,
     simple: list[str],
 ) -> Choice:
     """The first of the ``simple`` ways that is within the noise of the best, or else the best.
@@ -192,6 +192,9 @@ def chosen(
     fitted weights, unless another is clearly better. And a metric that counts labels tells little,
     so a simpler way must also keep up in ``log_loss``, where that has each way's.
     """
+    higher_is_better = metric.is_higher_better
+    # A user's function may well price one error above another, so any gain earns it its decision.
+    too_little = 0 if isinstance(metric, FunctionMetric) and metric.reads == "labels" else _NOISE
 
     def behind(choice: Choice, other: Choice) -> float:
         return shortfall(scored[choice], scored[other], higher_is_better)
@@ -209,7 +212,7 @@ def chosen(
     by_way = {}
     for way in dict.fromkeys(choice.way for choice in scored):
         own = [choice for choice in scored if choice.way == way]
-        by_way[way] = next(choice for choice in own if behind(choice, top(own)) <= _NOISE)
+        by_way[way] = next(choice for choice in own if behind(choice, top(own)) <= too_little)
     best, leader = by_way.get("log_pool", by_way["fitted_weights"]), top(list(by_way.values()))
     best = leader if behind(best, leader) > _CLEAR else best
     return next((by_way[way] for way in simple if keeps_up(by_way[way], best)), best)

@@ -47,6 +47,7 @@ class Findings(NamedTuple):
     beside_best: list[float]
     #: A logarithmic pool's member loss and diversity.
     pool_split: list[float] | None
+    budget: float | None
     costs: list[float] | None
 
 
@@ -245,6 +246,8 @@ class Combiner(Tabular):
             used = np.flatnonzero(self.weights)
             cost = sum(findings.costs[i] for i in used)
             sentences.insert(1, f"It uses {count(len(used), 'member')}, at a cost of {cost:g}.")
+        if findings.budget is not None:
+            sentences.append(f"Every rival, too, stays within the budget of {findings.budget:g}.")
         rivals = {
             BASELINE: ("equal weights", self.validation.intervals.get(self.choice)),
             "best_member": ("the best member", findings.beside_best),

@@ -217,7 +217,8 @@ def _check_suited(metric: Metric, loss: Loss) -> None:
             f"{metric.name} judges {' or '.join(metric.kinds)}, but {loss.name} loss combines "
             f"{loss.combines}. Make "
             + argument("loss")
-            + f" {losses.combining(metric.kinds[0]).name}, or choose another metric."
+            + f" {losses.combining(metric.kinds[0]).name} if the members give those, "
+            "or choose another metric."
         )
 
 

@@ -152,7 +152,7 @@ def fitted(
     log_loss = {way: trials.log_loss(way, most) for way in ways} if counts_labels else {}
     member_scores = criterion.member_values()
     simple = simple_ways(criterion, member_scores, units)
-    choice = chosen(scored, log_loss, criterion.metric.is_higher_better, simple)
+    choice = chosen(scored, log_loss, criterion.metric, simple)
     fitter = Fitter(criterion, limit)
     blend = fitter.blend(choice, most)
 
@@ -176,6 +176,7 @@ def fitted(
             member_scores=member_scores.tolist(),
             beside_best=list(scored[choice].interval(by_name["best_member"])),
             pool_split=_pool_split(blend, seen),
+            budget=None if math.isinf(most) else most,
             costs=None if limit is None or costs is None else limit.costs.tolist(),
         ),
         _correlations=alike,

@@ -18,14 +18,16 @@ from diversa.ensemble.inputs._answers import (
     Answers,
     are_classes,
     as_cells,
+    as_texts,
     coded,
     first_stray,
     is_missing,
+    is_text,
     marked,
+    normal_form,
 )
 from diversa.ensemble.inputs._task import Probabilities, Task
-from diversa.ensemble.inputs._votes import single_columns
-from diversa.ensemble.losses._zero_one import answers_of
+from diversa.ensemble.inputs._votes import Votes, single_columns
 from diversa.ensemble.weights._blend import Blend
 from diversa.ensemble.weights._combination import Combination
 from diversa.ensemble.weights._sums import winners
@@ -42,9 +44,12 @@ class Predictor:
     is_named: bool = False
     #: The labels that votes may have. None if each question has its own answers, or without votes.
     allowed: list[Any] | None = None
+    #: What a sample without a vote gets, if not NaN.
     abstain: Any = None
     #: Whether the metric judges labels, so that probabilities and values become those.
     gives_labels: bool = False
+    #: Whether the votes were text, which a few new ones may not show.
+    gives_text: bool = False
 
     @classmethod
     def of(
@@ -62,9 +67,15 @@ class Predictor:
         )
         abstain = None if is_missing(given.abstain) else for_json(given.abstain)
         predictor = cls(loss, blend, layout, members.keys is not None, None, abstain)
-        if loss != "zero_one" or isinstance(task, Probabilities) or task.y is None:
+        if not isinstance(task, Votes):
             return predictor
-        return replace(predictor, allowed=predictor._fixed_labels(answers_of(task), given))
+        mark = data._abstain if abstain is None and data is not None else abstain
+        layout = layout._replace(abstain=np.nan if mark is None else mark)
+        answers = task.answers()
+        predictor = replace(predictor, layout=layout, gives_text=is_text(answers.labels))
+        if task.y is None:
+            return predictor
+        return replace(predictor, allowed=predictor._fixed_labels(answers, given))
 
     def _fixed_labels(self, answers: Answers, given: Arguments) -> list[Any] | None:
         votes, truth, labels = answers
@@ -77,7 +88,7 @@ class Predictor:
         columns = single_columns(given.predictions) or []
         if len(columns[0]) > len(truth):
             named = {str(i): cells for i, cells in enumerate(columns)}
-            if first_stray(coded(named, labels, labels.tolist(), self.abstain, given.same)):
+            if first_stray(self._coded(named, labels.tolist())):
                 return None
         return list(labels.tolist())
 
@@ -91,7 +102,7 @@ class Predictor:
         if combination.kind == "values":
             return combination.as_given(scores.T.round() if self.gives_labels else scores.T)
         if combination.kind == "probabilities" and not self.gives_labels:
-            return combination.as_given(scores.T)
+            return self._as_in_the_fit(combination, scores)
         codes = combination.codes(winners(scores))
         return marked(combination.classes[codes], codes < 0, self.abstain)
 
@@ -104,7 +115,7 @@ class Predictor:
         combination, scores = self.scores(predictions, is_dense=True)
         if combination.kind == "votes":
             scores = scores / scores.sum(axis=0).clip(1e-300)
-        return combination.as_given(scores.T)
+        return self._as_in_the_fit(combination, scores)
 
     def scores(self, predictions: Any, *, is_dense: bool = False) -> tuple[Combination, Array]:
         """The members that have weight, without labels, and their blend's scores."""
@@ -125,6 +136,8 @@ class Predictor:
     def _arguments(self, predictions: Any, used: Array) -> Arguments:
         """Just the members in use: by name where both sides have names, and else by position."""
         like, names = self.like(), [self.layout.members[i] for i in used]
+        if hasattr(predictions, "columns") and self.is_named:  # a table with a column per member
+            predictions = {name: predictions[name] for name in predictions.columns}
         if isinstance(predictions, Predictions):
             if self.is_named:
                 predictions = matched(predictions, like, is_one_source=True)
@@ -157,21 +170,33 @@ class Predictor:
         if columns is None or len({*map(len, columns)}) > 1:
             raise InputError("the fit was on votes. Give every member one label per sample.")
         named = dict(zip(map("member {!r}".format, given.predictions), columns, strict=True))
-        allowed = None if self.allowed is None else as_cells(self.allowed)
-        answers = coded(named, allowed, self.allowed or (), self.abstain, self.layout.same)
+        answers = self._coded(named, self.allowed)
         if self.allowed is None:
-            return answers
+            labels = answers.labels if len(answers.labels) else np.zeros(1, int)
+            if self.gives_text and not is_text(labels):
+                labels = as_texts([*map(normal_form, labels.tolist())])
+            return answers._replace(labels=labels)
         if stray := first_stray(answers):
             member, sample = stray
             raise InputError(
                 f"{[*named][member]} has the label {columns[member][[sample]].tolist()[0]!r} at "
                 f"sample {sample} (counting from 0), but the fit saw only "
                 f"{listing([*map(str, self.allowed)])}. Correct it, or empty it if it is no vote. "
-                + message("If it is a class, fit again with all the classes in {--classes}.")
+                + message("Or fit again, with all the classes in {--classes} or it as {--abstain}.")
             )
         positions = np.full(len(answers.labels) + 1, GAP, np.int32)  # the last is a gap's
         positions[answers.truth] = np.arange(len(self.allowed))
         return Answers([positions[votes] for votes in answers.votes], None, np.array(self.allowed))
+
+    def _coded(self, members: dict[str, Array], labels: list[Any] | None) -> Answers:
+        y, layout = None if labels is None else as_cells(labels), self.layout
+        return coded(members, y, labels or (), layout.abstain, layout.same, are_known_votes=True)
+
+    def _as_in_the_fit(self, combination: Combination, scores: Array) -> Array:
+        """Probabilities as samples x classes, in the order of the fit's."""
+        if self.layout.classes is None or np.prod(self.layout.shape) == 1:
+            return combination.as_given(scores.T)
+        return scores.T.clip(0, 1)[:, np.argsort(np.argsort(np.array(self.layout.classes)))]
 
     def _check_columns(self, task: Task) -> None:
         width, expected = task.members.width, int(np.prod(self.layout.shape))
@@ -206,6 +231,7 @@ class Predictor:
             "columns": layout.classes,
             "shape": list(layout.shape),
             "headings": headings._asdict(),
+            "no_vote": for_json(layout.abstain),
             "needs_same": layout.same is not None,
         } | {name: getattr(self, name) for name in _PLAIN}
 
@@ -218,6 +244,7 @@ class Predictor:
         if blend["weights"].shape != (len(members),) or not np.isfinite(blend["weights"]).all():
             raise ValueError
         layout = Layout(members, saved["columns"], tuple(saved["shape"]), headings, (), same)
+        layout = layout._replace(abstain=saved["no_vote"])
         return cls(saved["loss"], Blend(**blend), layout, *(saved[name] for name in _PLAIN))
 
 

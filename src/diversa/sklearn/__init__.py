@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_random_state, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
@@ -64,7 +64,7 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
         X, y
             The training samples, as the members take them, and a label or a target for each.
         groups
-            A group per sample, for a ``cv`` such as ``GroupKFold``. Forests and bagging take none.
+            A group per sample, which stays in one fold. Forests and bagging take none.
         sample_weight
             A weight per sample, for the members and for their combination.
 
@@ -162,7 +162,10 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
         """Each member's predictions on the folds that it left out, and which rows those are."""
         outputs, rows, probabilities = [], [], _takes_probabilities(self._loss())
         is_pairwise = get_tags(self).input_tags.pairwise
-        for train, test in check_cv(self.cv, y, classifier=is_classifier(self)).split(x, y, groups):
+        cv = check_cv(self.cv, y, classifier=is_classifier(self))
+        if groups is not None and not hasattr(self.cv, "split") and hasattr(cv, "n_splits"):
+            cv = (StratifiedGroupKFold if is_classifier(self) else GroupKFold)(cv.n_splits)
+        for train, test in cv.split(x, y, groups):
             known = _safe_indexing(x, train, axis=1) if is_pairwise else x
             weights = None if sample_weight is None else sample_weight[train]
             pool, _ = _fitted(source, _safe_indexing(known, train), y[train], weights)

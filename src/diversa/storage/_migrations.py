@@ -99,5 +99,7 @@ def _weighted_mean(state: dict[str, Any]) -> dict[str, Any]:
         "is_named": False,
         "allowed": None if has_columns else classes,
         "abstain": None,
+        "no_vote": None,
         "gives_labels": False,
+        "gives_text": False,
     }

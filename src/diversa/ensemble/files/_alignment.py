@@ -7,7 +7,7 @@ import numpy as np
 
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError
-from diversa.data.tables._keys import Keyed, check_no_gaps, join, keyed, shortest_key
+from diversa.data.tables._keys import Join, Keyed, check_no_gaps, join, keyed, shortest_key
 from diversa.ensemble.files._columns import FOLDS, PREDICTED
 from diversa.ensemble.files._frames import Frame
 
@@ -17,26 +17,35 @@ _FEWEST_GROUPS = 5
 
 
 def row_orders(
-    frames: Sequence[Frame], targets: Sequence[str], known: Sequence[str], members: Collection[str]
+    frames: Sequence[Frame],
+    targets: Sequence[str],
+    known: Sequence[str],
+    members: Collection[str],
+    labels: Frame | None,
 ) -> dict[Frame, Array]:
     """The rows of each file whose order is not that of the first with ids.
 
     It sets each frame's ``ids`` and ``groups``. Where these are like earlier predictions, ``known``
-    names the ids and ``members`` the members.
+    names the ids and ``members`` the members. A file of ``labels`` may lack rows, which get -1.
     """
     keys = {frame: _keyed(frame, targets, known) for frame in frames}
     for frame, key in keys.items():
         frame.ids = [column.name for column in key.columns if column.is_named]
         frame.groups = _repeated_id(frame, key)
-    first = max(frames, key=lambda frame: _sureness(keys[frame]))
+    is_partial = labels is not None and 0 < _size(labels) < _size(frames[0])
+    whole = [frame for frame in frames if not (is_partial and frame is labels)]
+    first = max(whole, key=lambda frame: _sureness(keys[frame]))
     orders, unmatched = {}, []
     for frame in (frame for frame in frames if frame is not first):
-        if (found := join(keys[first], keys[frame])) is None:
+        if (
+            found := (join if frame in whole else _partly_joined)(keys[first], keys[frame])
+        ) is None:
             unmatched.append(frame)
             continue
         first.ids += [name for name in found.ours if name not in first.ids]
         frame.ids += [name for name in found.theirs if name not in frame.ids]
-        _check_same_rows(first, frame, found.theirs, found.rows, keys)
+        if frame in whole:
+            _check_same_rows(first, frame, found.theirs, found.rows, keys)
         if not found.is_in_order:
             orders[frame] = found.rows
             frame.reading.notes.append(f"rows are matched by id to {first.reading.name}")
@@ -54,6 +63,21 @@ def row_orders(
         if frame.table:
             check_no_gaps(frame.table)
     return orders
+
+
+def _size(frame: Frame) -> int:
+    return max(map(len, frame.cells.values())) if frame.is_table else 0
+
+
+def _partly_joined(ours: Keyed, theirs: Keyed) -> Join | None:
+    """As ``join``, where they have only some of our rows, each once."""
+    if (back := join(theirs, ours)) is None:
+        return None
+    rows = np.full(len(ours.columns[0].whole), -1)
+    rows[back.rows] = np.arange(len(back.rows))
+    if np.count_nonzero(rows >= 0) < len(back.rows):
+        raise InputError(f"{theirs.name} has an id twice. Give each row one label.")
+    return Join(rows, back.theirs, back.ours)
 
 
 def _keyed(frame: Frame, targets: Sequence[str], known: Sequence[str]) -> Keyed:

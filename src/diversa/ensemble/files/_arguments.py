@@ -73,10 +73,20 @@ def gathered(predictions: Any, y: Any, **options: Any) -> Arguments:
         held |= {"groups": data.groups, "same": data._same}
         left_out = {name: value for name, value in held.items() if getattr(given, name) is None}
         given = given._replace(predictions=data.by_member, **left_out)
+    if _has_a_row_per_label(predictions, y):
+        given = given._replace(
+            predictions={name: predictions[name] for name in predictions.columns}
+        )
     names = ("predictions", "y", "sample_weight", "groups")
     ordered = dict(zip(names, in_one_order(*(getattr(given, n) for n in names)), strict=True))
     check_row_order(**ordered, mask=given.mask)
     return given._replace(**ordered)
+
+
+def _has_a_row_per_label(predictions: Any, y: Any) -> bool:
+    """Whether it is a data frame whose columns must be the members."""
+    is_table = hasattr(predictions, "columns") and hasattr(y, "__len__")
+    return is_table and predictions.shape[0] == len(y) != predictions.shape[1]
 
 
 def labeled_rows(predictions: Any, y: Any) -> Array:

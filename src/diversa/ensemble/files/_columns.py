@@ -62,12 +62,14 @@ def prediction_columns(
     y: Array,
     vocabulary: Array,
     targets: Sequence[str],
+    members: Sequence[str],
     *,
     holds_labels: bool,
 ) -> list[str]:
     """``y`` is in this file's order of rows, and empty if there are no labels.
 
-    ``vocabulary`` has the labels that are known, even then.
+    ``vocabulary`` has the labels that are known, even then. ``members`` are those of earlier
+    predictions, whose columns are members whatever they hold.
     """
     reasons = dict.fromkeys(_matching(frame, options.exclude), "excluded")
     if holds_labels:
@@ -79,7 +81,7 @@ def prediction_columns(
     if options.columns:
         reasons |= dict.fromkeys(set(rest) - _matching(frame, options.columns), "not chosen")
     elif frame.named:
-        reasons |= _not_predictions(frame, rest, y, _forms(vocabulary), targets)
+        reasons |= _not_predictions(frame, rest, y, _forms(vocabulary), targets, members)
     if len(reasons) == len(frame.cells):
         why = listing([f"{name} ({reason})" for name, reason in reasons.items()])
         raise refusal(frame, "it has no predictions, only {why}. Choose with {--column}.", why=why)
@@ -108,7 +110,12 @@ def _matching(frame: Frame, patterns: Sequence[str]) -> set[str]:
 
 
 def _not_predictions(
-    frame: Frame, names: list[str], y: Array, labels: set[str], targets: Sequence[str]
+    frame: Frame,
+    names: list[str],
+    y: Array,
+    labels: set[str],
+    targets: Sequence[str],
+    members: Sequence[str],
 ) -> dict[str, str]:
     # Predictions of several outputs take the outputs' names, and probabilities the classes'.
     outputs = set(targets) if len(targets) > 1 else set()
@@ -116,7 +123,7 @@ def _not_predictions(
     reasons = {}
     for name in names:
         kind = frame.kind(name)
-        if normal_form(name) in labels and frame.spells_fractions(name):
+        if name in members or (normal_form(name) in labels and frame.spells_fractions(name)):
             continue
         if name in frame.ids or (len(frame.cells) > 1 and _counts_rows(frame, name)):
             reasons[name] = "index" if name in frame.index else "id"
@@ -132,6 +139,7 @@ def _not_predictions(
     rest = [name for name in names if name not in reasons]
     # coarse_label describes the sample. resnet_label is a prediction, if nothing else can be.
     doubtful = [n for n in rest if role(n) == "label" and not PREDICTED.search(n)]
+    doubtful = [name for name in doubtful if name not in members]
     if len(doubtful) < len(rest):
         reasons |= {name: "not a prediction" for name in doubtful if name.lower() != "text"}
     # A submission names its one column for the target, and a classifier's reply is a label with

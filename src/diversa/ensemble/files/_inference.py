@@ -117,7 +117,7 @@ def _of_several_columns(predictions: Any, y: Any) -> tuple[str, str]:
 def _of_two_classes(members: dict[Any, Array], kinds: Sequence[OutputKind]) -> tuple[str, str]:
     for name, member in members.items():
         if member.dtype.kind == "f" and ((member < 0) | (member > 1)).any():
-            if list(kinds) == ["probabilities", "values"]:
+            if "values" in kinds:
                 return "squared", "the members give scores that are not probabilities"
             raise InputError(
                 message(

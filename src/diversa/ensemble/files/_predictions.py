@@ -16,7 +16,7 @@ from diversa.data._reading import listing
 from diversa.ensemble.files._columns import Spellings
 from diversa.ensemble.files._inference import inferred_loss
 from diversa.ensemble.files._weights import WEIGHTS_SUFFIXES, by_member, load_weights, save_weights
-from diversa.ensemble.inputs._answers import are_missing
+from diversa.ensemble.inputs._answers import are_missing, is_text
 from diversa.ensemble.inputs._members import member_weights
 from diversa.ensemble.inputs._votes import has_fractions
 from diversa.ensemble.weights._sums import winner
@@ -53,6 +53,8 @@ class Layout(NamedTuple):
     optional: tuple[str, ...] = ()
     same: Callable[[Any], Hashable] | None = None
     paths: tuple[str, ...] = ()
+    #: What stands for no vote. NaN if only a missing value does, and None without votes.
+    abstain: Any = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,6 +106,7 @@ class Predictions:
     #: The rows that are left out as the members' training data, or None.
     _is_training: Array
     _same: Callable[[Any], Hashable] | None
+    _abstain: Any
     #: The files that it was read from, which no output may replace.
     _paths: tuple[str, ...]
 
@@ -119,9 +122,15 @@ class Predictions:
     @property
     def _layout(self) -> Layout:
         shape = self.by_member[self.members[0]].shape[1:]
-        return Layout(
-            self.members, self.classes, shape, self._headings, (), self._same, self._paths
-        )
+        abstain, members = self._abstain, self.by_member.values()
+        if (
+            abstain is None
+            and not shape
+            and any(is_text(x) or are_missing(x).any() for x in members)
+        ):
+            abstain = np.nan
+        layout = Layout(self.members, self.classes, shape, self._headings)
+        return layout._replace(same=self._same, paths=self._paths, abstain=abstain)
 
     @cached_property
     def predictions(self) -> Array:

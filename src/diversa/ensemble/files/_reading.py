@@ -149,8 +149,9 @@ def read(
     all_frames = [frame for frame in distinct if frame is not None]
     beside = {"sample_weight": sample_weight, "groups": groups}
     class_names = column_names(classes, "classes")
-    settings = ReadSettings(options, label_columns, class_names, beside, abstain)
     layout = None if like is None else like._layout
+    abstain = layout.abstain if abstain is None and layout is not None else abstain
+    settings = ReadSettings(options, label_columns, class_names, beside, abstain)
     if layout is not None:
         is_a_member = bool(counterparts(named, layout.members)) and _is_path(named[first])
         settings = replace(
@@ -162,7 +163,7 @@ def read(
     notes = reading_notes([frame.reading for frame in all_frames])
     given = (*named.values(), labels, mask)
     paths = tuple(concealed(os.fspath(path)) for path in given if _is_path(path))
-    data = Predictions(**fields, notes=notes, _paths=paths, _same=same)
+    data = Predictions(**fields, notes=notes, _paths=paths, _same=same, _abstain=abstain)
     if layout is not None:
         data = replace(data, _same=same or layout.same)
         data = matched(data, layout, is_one_source=len(frames) == 1)
@@ -348,7 +349,8 @@ def interpret(
     everyone = [frame for frame in dict.fromkeys([*frames.values(), truth, mask]) if frame]
     like, options = settings.like or Headings([], [], [], {}, {}), settings.options
     likely = settings.label_columns or (likely_targets(truth) if truth else ())
-    orders = row_orders(everyone, likely, like.ids, settings.members)
+    partial = None if truth in frames.values() else truth
+    orders = row_orders(everyone, likely, like.ids, settings.members, partial)
 
     def ordered(values: Array, frame: Frame) -> Array:
         return values[orders[frame]] if frame in orders else values
@@ -371,6 +373,8 @@ def interpret(
     # Without labels, those of the predictions that these are like still say what a class is.
     y, of_labels = _targets(truth, targets) if truth else (np.array(like.labels)[:0], {})
     y = ordered(y, truth) if truth else y
+    if truth and truth in orders and (is_absent := orders[truth] < 0).any():
+        y = np.where(is_absent, "nan" if is_text(y) else np.nan, y.T).T
     vocabulary = (
         y[~are_missing(y)] if truth and y.ndim == 1 else y if truth else np.array(like.labels)
     )
@@ -380,7 +384,7 @@ def interpret(
         its_y = y[np.argsort(orders[frame])] if frame in orders and truth else y
         holds_labels = truth in frames.values()
         names = prediction_columns(
-            frame, options, its_y, vocabulary, targets, holds_labels=holds_labels
+            frame, options, its_y, vocabulary, targets, settings.members, holds_labels=holds_labels
         )
         is_alone = len(frames) == 1 and not settings.is_a_file_a_member
         given = frame, names, stem, its_y, settings.abstain

@@ -140,8 +140,13 @@ def coded(
     classes: Iterable[Any],
     abstain: Any,
     same: Callable[[Any], Hashable] | None,
+    *,
+    are_known_votes: bool = False,
 ) -> Answers:
-    """Number the answers of these named columns, and of y, which may be None."""
+    """Number the answers of these named columns, and of y, which may be None.
+
+    Columns that are known to hold votes may all be empty, and may mix numbers and words.
+    """
     if np.ndim(abstain):
         raise InputError(argument("abstain") + f" must be one value, such as -1, not {abstain!r}.")
     columns = {name: _distinct(cells) for name, cells in members.items()}
@@ -167,11 +172,8 @@ def coded(
         forms = {a: form for a in answers if not is_missing(form := _form_by(same, a))}
     if truth:
         _check_labels(*truth, forms, abstain)
-    if forms.keys().isdisjoint(users):
-        raise InputError(
-            "every vote is a gap. Check the votes, and " + argument("abstain") + " if you gave it."
-        )
-    _check_comparable(used if labels is None else {"y": labels} | used, forms)
+    if not are_known_votes:
+        _check_comparable(used, labels, forms)
     spellings, code_of = _spellings(forms, users, declared | (labels or set()))
 
     def codes(distinct: list[Any], positions: Array) -> Array:
@@ -266,8 +268,15 @@ def _check_labels(
         )
 
 
-def _check_comparable(used: dict[str, set[Any]], forms: dict[Any, Hashable]) -> None:
+def _check_comparable(
+    members: dict[str, set[Any]], labels: set[Any] | None, forms: dict[Any, Hashable]
+) -> None:
     """Refuse a column of numbers beside one of words that shares no answer with it."""
+    if all(map(forms.keys().isdisjoint, members.values())):
+        raise InputError(
+            "every vote is a gap. Check the votes, and " + argument("abstain") + " if you gave it."
+        )
+    used = members if labels is None else {"y": labels} | members
     cast = {name: cells for name, cells in used.items() if not forms.keys().isdisjoint(cells)}
     (first, reference), *others = cast.items()
     known = set(map(forms.get, reference)) - {None}
@@ -316,8 +325,8 @@ def marked(labels: Array, is_silent: Array, abstain: Any) -> Array:
     if not is_silent.any():
         return labels
     abstain = np.nan if abstain is None else abstain
-    if isinstance(abstain, str) != (labels.dtype.kind == "U"):
-        labels = labels.astype(object)  # or NumPy would turn the numbers into text
+    if isinstance(abstain, str) != (labels.dtype.kind == "U") or labels.dtype.kind == "b":
+        labels = labels.astype(object)  # or NumPy would change their type
     return np.where(is_silent, np.array(abstain), labels)
 
 

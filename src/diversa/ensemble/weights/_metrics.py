@@ -297,6 +297,9 @@ def _as_labels(combination: Combination, scores: Array) -> Array:
     return classes[codes]
 
 
+_FORM_NAMES = {_as_numbers: "numbers", _as_second_class: "one column", _as_labels: "labels"}
+
+
 @dataclass(frozen=True)
 class FunctionMetric(Metric):
     """A user's function of the labels and the prediction. Trials show what it takes and wants."""
@@ -311,7 +314,7 @@ class FunctionMetric(Metric):
     def suited_to(self, combination: Combination) -> Metric:
         if combination.counts is not None and not _takes_sample_weight(self.function):
             raise InputError(
-                f"the metric {self.name} would ignore the samples' weights. Give it a parameter "
+                f"{self._subject} would ignore the samples' weights. Give it a parameter "
                 "sample_weight, or drop them."
             )
         forms = [] if combination.kind == "votes" else [_as_numbers]
@@ -326,7 +329,7 @@ class FunctionMetric(Metric):
             except InputError:
                 raise
             except (ValueError, TypeError, IndexError) as error:
-                errors.append(error)
+                errors.append(f"As {_FORM_NAMES[form]}: {str(error).strip().rstrip('.')}.")
                 continue
             if good != bad:  # a comparison with == runs on probabilities, and is blind to them
                 return replace(trial, is_higher_better=good > bad)
@@ -334,15 +337,19 @@ class FunctionMetric(Metric):
         if taken:
             return taken[0]
         raise InputError(
-            f"the metric {self.name} fails on these predictions: {errors[0]} Make it a function of "
-            f"the labels and of the combined {combination.kind}."
-        ) from errors[0]
+            f"{self._subject} fails on these predictions. {' '.join(errors)} Make it a function of "
+            "the labels and of one of those."
+        )
+
+    @property
+    def _subject(self) -> str:
+        return "the metric" if self.name == "metric" else f"the metric {self.name}"
 
     def _on_good_and_bad(self, combination: Combination) -> tuple[float, float]:
         """Its value on nearly perfect scores and on wrong ones. Neither is a bare label."""
         equal, perfect = combination.equal_scores(), combination.targets.astype(np.float64)
         if math.isnan(self.value(combination, equal)):
-            raise InputError(f"the metric {self.name} gives NaN at equal weights. Correct it.")
+            raise InputError(f"{self._subject} gives NaN at equal weights. Correct it.")
         if combination.kind == "values":
             usual = perfect.mean() + perfect.std() / math.pi
             by_rank = np.argsort(np.argsort(perfect))
@@ -362,7 +369,7 @@ class FunctionMetric(Metric):
             value = self.function(combination.y[rows], predicted[rows], **weighted)
             if np.ndim(value) or not hasattr(value, "__float__"):
                 raise InputError(
-                    f"the metric {self.name} returns a {type(value).__name__}. Make it return one "
+                    f"{self._subject} returns a {type(value).__name__}. Make it return one "
                     "number, such as the mean over the samples."
                 )
             return float(value)

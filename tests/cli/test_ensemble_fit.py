@@ -135,6 +135,12 @@ def test_labels_that_look_like_amounts(cli, labels):
     assert pd.read_csv("out.csv", dtype=str).target.tolist() == labels.tolist()
 
 
+def test_targets_that_group_their_thousands_are_numbers(cli):
+    prices = RNG.integers(100, 1300, N)
+    result = cli.json(*command(prices + GRADES, [f"{price:,}" for price in prices]))
+    assert result["ensemble_loss"] == pytest.approx(np.mean(GRADES.mean(axis=0) ** 2))
+
+
 def test_whole_number_prices_are_averaged(cli):
     prices = RNG.integers(100, 900, N)
     guesses = prices + RNG.integers(-20, 20, (3, N))
@@ -171,7 +177,7 @@ def test_log_loss_is_finite_where_scikit_learns_is(cli):
     assert score == pytest.approx(log_loss(Y, p.mean(axis=0)), rel=1e-5)
 
 
-@pytest.mark.parametrize("costs", ["model,cost\nc,1\nb,1\na,5\n", "a;b;c\n5;1;1\n"])
+@pytest.mark.parametrize("costs", ["model,cost\nc,$1\nb,$1.00\na,$5\n", "a;b;c\n5;1;1\n"])
 def test_costs_and_a_budget(cli, costs):
     Path("costs.csv").write_text(costs)
     given = *command(VOTES, Y), "--costs", "costs.csv"

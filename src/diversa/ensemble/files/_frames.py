@@ -127,19 +127,23 @@ class Frame:
         cells = self.written[name]
         if isinstance(cells, np.ndarray):  # an array keeps its own type
             return _with_nan(self.numbers(name), abstain)
-        if self.kind(name) == "vector":
+        if self.kind(name) == "vector" and abstain is None:  # a vote such as (2, 1) is text
             return self.numbers(name)
-        if not as_text and self.kind(name) != "text":
-            with suppress(InputError, RowError):
+        if not as_text and self.kind(name) not in ("text", "vector") and self._may_be_numbers():
+            with suppress(InputError):
                 return self._numbers_with_gaps(name, abstain)
         texts = {cell: _text(cell, abstain) for cell in set(map(_hashable, cells))}
         return as_texts([texts[_hashable(cell)] for cell in cells])
 
+    def _may_be_numbers(self) -> bool:
+        """Where commas part the cells, those in an answer may list things or group thousands."""
+        if self.reading.anatomy.separator == ";" or self.reading.options.decimal:
+            return bool(self.decimal)  # which asks, if the mark is in doubt
+        with suppress(InputError):
+            return self.decimal == "." or any(map(self.are_mostly_fractions, self.cells))
+        return False
+
     def _numbers_with_gaps(self, name: str, abstain: Any) -> Array:
-        # Where commas part the cells, those inside a cell list things or group thousands.
-        is_listed = self.reading.anatomy.separator == "," and not self.reading.options.decimal
-        if is_listed and not self.are_mostly_fractions(name) and self.decimal == ",":
-            raise InputError
         with suppress(InputError):
             return _with_nan(self.numbers(name), abstain)
         cells = self.written[name]

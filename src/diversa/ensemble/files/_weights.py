@@ -15,7 +15,8 @@ from diversa._core._errors import InputError
 from diversa.data._files import Files
 from diversa.data._locations import sources_of
 from diversa.data._reading import Options, listing
-from diversa.ensemble.files._frames import read_frame
+from diversa.ensemble.files._frames import Frame, read_frame
+from diversa.ensemble.inputs._answers import number_in
 from diversa.storage._archives import SavedFormat
 from diversa.storage._atomic import replacing
 from diversa.storage._records import DELIMITERS, inert, save_rows
@@ -136,11 +137,11 @@ def by_member(saved: dict[str, float] | list[float], members: list[str], path: s
 
 def load_costs(path: str) -> dict[str, float]:
     """From a table with a row per member, or with one row and a column per member."""
-    frame = read_frame(Files(sources_of(path)), Options(header=None))
+    frame = read_frame(Files(sources_of(path)), Options())
     names = [name for name in frame.cells if frame.kind(name) == "text"]
     numbers = [name for name in frame.cells if frame.kind(name) == "number"]
     if not names and all(len(cells) == 1 for cells in frame.cells.values()):
-        return {name: float(frame.numbers(name)[0]) for name in numbers}
+        return {name: _amounts(frame, name)[0] for name in numbers}
     numbers = [name for name in numbers if name.lower() in ("cost", "costs")] or numbers
     if not names or len(numbers) != 1:
         raise InputError(
@@ -150,7 +151,13 @@ def load_costs(path: str) -> dict[str, float]:
     members = frame.words(names[0]).tolist()
     if len(set(members)) < len(members):
         raise InputError(f"{path} names a member twice in {names[0]!r}. Give each one cost.")
-    return dict(zip(members, frame.numbers(numbers[0]).tolist(), strict=True))
+    return dict(zip(members, _amounts(frame, numbers[0]), strict=True))
+
+
+def _amounts(frame: Frame, name: str) -> list[float]:
+    """A price may have its currency's sign."""
+    amounts = [number_in(cell) for cell in frame.answers(name).tolist()]
+    return frame.numbers(name).tolist() if np.isnan(amounts).any() else amounts
 
 
 def counterparts(names: Iterable[str], others: Iterable[str]) -> dict[str, str]:

@@ -111,8 +111,9 @@ class Brier(Metric):
     kinds = ("probabilities",)
 
     def judge(self, combination: Combination, scores: Array) -> Judge:
-        squares = np.sum((scores - combination.targets) ** 2, axis=0, dtype=np.float64)
-        return _mean_of(squares / 2 if combination.width == 2 else squares)
+        columns = slice(1, None) if combination.is_binary else slice(None)
+        errors = scores[columns] - combination.targets[columns]
+        return _mean_of(np.einsum("cs,cs->s", errors, errors, dtype=np.float64))
 
     def objective(self, combination: Combination) -> Objective:
         return least_squares(combination)

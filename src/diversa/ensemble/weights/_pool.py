@@ -49,7 +49,7 @@ def fit_pool(combination: Combination) -> PoolFit:
 
 def fit_temperature(combination: Combination, scores: Array) -> float:
     """The temperature at which the mean's scores are best calibrated."""
-    evidence = _logarithms(combination, scores[None, 1:] if combination.is_binary else scores[None])
+    evidence = _evidence_of_mean(combination, scores)
     penalty, start = np.full((1, 1), _RIDGE * _ALONG_MERIT), np.ones(1)
     return 1 / max(float(_descended(combination, evidence, penalty, start, False).weights[0]), 0.05)
 
@@ -62,8 +62,7 @@ def pooled(combination: Combination, weights: Array) -> Array:
 
 
 def logits_of_mean(combination: Combination, scores: Array) -> Array:
-    evidence = _logarithms(combination, scores[None, 1:] if combination.is_binary else scores[None])
-    return _logits(combination, evidence, np.ones(1))
+    return _logits(combination, _evidence_of_mean(combination, scores), np.ones(1))
 
 
 def split_loss(combination: Combination, weights: Array, intercepts: Array) -> tuple[float, float]:
@@ -100,16 +99,23 @@ def _logarithms(combination: Combination, outputs: Array) -> Array:
     if combination.kind == "votes":
         return outputs.reshape(len(outputs), -1)
     floor = _FLOOR / combination.width
-    raised = np.add(outputs, floor, dtype=np.float32)
-    if combination.is_binary:
-        raised /= 1 + 2 * floor - raised
-    return np.log(raised, out=raised).reshape(len(outputs), -1)
+    logs = np.empty(outputs.shape, np.float32)
+    for p, raised in zip(outputs, logs, strict=True):  # one member's stay in cache
+        np.add(p, floor, out=raised, casting="same_kind")
+        if combination.is_binary:
+            raised /= 1 + 2 * floor - raised
+        np.log(raised, out=raised)
+    return logs.reshape(len(outputs), -1)
 
 
 def _evidence(combination: Combination) -> Array:
     if combination.kind == "votes":
         return combination.matrix
     return _logarithms(combination, combination.outputs)
+
+
+def _evidence_of_mean(combination: Combination, scores: Array) -> Array:
+    return _logarithms(combination, scores[None, 1:] if combination.is_binary else scores[None])
 
 
 def _logits(combination: Combination, evidence: Array, weights: Array) -> Array:

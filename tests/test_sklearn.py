@@ -36,6 +36,7 @@ TREE = DecisionTreeClassifier(random_state=0)
     expected_failed_checks=lambda estimator: {
         f"check_sample_weight_equivalence_on_{form}_data": "copies fall in other bags and folds"
         for form in ("dense", "sparse")
+        if isinstance(estimator, WeightedEnsembleClassifier)
     },
 )
 def test_scikit_learns_own_checks(estimator, check):

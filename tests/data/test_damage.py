@@ -13,6 +13,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import diversa as dv
+
 X = np.random.default_rng(0).integers(1, 200, (5, 3)) / 8
 WORDS = ["".join(letters) for letters in itertools.product("bcdfghjkmpq", repeat=4)]
 
@@ -131,7 +133,9 @@ def test_a_small_file_that_would_fill_the_memory_is_refused_first(cli, file, nam
 @pytest.mark.usefixtures("one_gigabyte")
 def test_one_long_label_does_not_fill_the_memory(cli, file):
     path = file("a,b,y\n" + "cat,dog,cat\n" * 5000 + "c" * 30_000 + ",dog,cat\n")
-    assert "its column 'a' needs" in cli.error("ensemble", path, "--labels", "y")
+    assert dv.ensemble.read(path, labels="y").by_member["a"].nbytes < 100_000
+    grouped = "ensemble", path, "--labels", "y", "--column", "b", "--groups", "a", "--fit-weights"
+    assert cli.json(*grouped)["n_samples"] == 5001
 
 
 def test_error_cells_are_found_whatever_the_sheet_file_is_called(cli, file):

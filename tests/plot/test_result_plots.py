@@ -62,7 +62,7 @@ def test_a_plot_says_what_it_takes(name):
         (lambda: dv.compare({"<a>": np.eye(8), "b": np.ones((8, 8))}), "&lt;a&gt;"),
         (lambda: dv.partition(pd.DataFrame(np.eye(2))), "2.0000"),
         (lambda: ensemble.decompose([[1, 3], [3, 5]], [2, 3], loss="squared"), "1.5000"),
-        (lambda: ensemble.certify([[0, 1] * 9] * 2, [0, 1] * 9, loss="zero_one"), "tandem"),
+        (lambda: ensemble.certify([[0, 1] * 90] * 2, [0, 1] * 90, loss="zero_one"), "tandem"),
     ],
 )
 def test_a_notebook_shows_a_result_as_a_table(make, cell):

@@ -27,7 +27,7 @@ from diversa.ensemble import (
     losses,
 )
 from diversa.ensemble._choice import MEANS
-from diversa.ensemble._combiner import findings_in_words
+from diversa.ensemble._combiner import findings_in_words, predictor_of
 from diversa.ensemble._fit import fitted, of_weights, score_on
 from diversa.ensemble._predictor import Predictor
 from diversa.ensemble.files._arguments import gathered
@@ -299,7 +299,9 @@ def _saved(found: Explained, settings: EnsembleOptions, output: str, is_table: b
     """Write -o, and give the note on it."""
     loss, combiner = found.parts.loss, found.saved[0] if found.saved else found.combiner
     if found.new is not None:
-        predictor = combiner._predictor if combiner else of_weights(found.data, loss, found.weights)
+        predictor = (
+            predictor_of(combiner) if combiner else of_weights(found.data, loss, found.weights)
+        )
         return _written(found.new, predictor, settings, output)
     if combiner is None or is_table:
         found.data.write_weights(found.weights, output, loss=loss)
@@ -316,7 +318,7 @@ def _only_combined(
     notes, members = list(data.notes), saved.members if saved else data.members
     loss = _loss(data, settings, saved, notes)
     if saved is not None:
-        predictor = saved._predictor
+        predictor = predictor_of(saved)
     else:
         weights = data.read_weights(settings.weights) if settings.weights else None
         if settings.weights and (heading := load_weights(settings.weights).about.get("output")):

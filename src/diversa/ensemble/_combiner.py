@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -94,8 +94,7 @@ class Combiner(Tabular):
     panels: list[Panel]
     _predictor: Predictor
     _findings: Findings
-    #: Between the members' errors. They are not saved.
-    _correlations: Array = field(default=None)
+    _correlations: Array = None
 
     def __repr__(self) -> str:
         return f"Combiner({self.choice!r}, {self.metric} {figure(self._score)})"
@@ -223,7 +222,7 @@ class Combiner(Tabular):
 
     def to_frame(self) -> Any:
         """A pandas DataFrame with a row per member: its metric, coverage, weight and any cost."""
-        return data_frame({"member": self.members} | self._member_columns())
+        return data_frame({"member": self.members} | member_columns(self))
 
     @property
     def _layout(self) -> Layout:
@@ -274,18 +273,13 @@ class Combiner(Tabular):
             return f"That is level with {rival}."
         return f"That is {how} {rival}, at {figure(score)}, but within the noise."
 
-    def _member_columns(self) -> dict[str, Any]:
-        columns = {self.metric: self._findings.member_scores, "coverage": self.coverage}
-        costs = {} if self._findings.costs is None else {"cost": self._findings.costs}
-        return columns | costs | {"weight": self.weights}
-
     def _tables(self) -> list[TextTable]:
         tables = [self._members_table(), self._gain_table(), *self._pool_tables()]
         tables.append(self.validation._tables()[0]._replace(caption="Choices"))
         return [*tables, self._panels_table()] if self.panels else tables
 
     def _members_table(self) -> TextTable:
-        columns = self._member_columns()
+        columns = member_columns(self)
         if self.coverage.min() == 1:
             del columns["coverage"]
         cells = {k: [*map("{:g}".format if k == "cost" else figure, x)] for k, x in columns.items()}
@@ -350,6 +344,22 @@ class Combiner(Tabular):
         return TextTable(
             "Panels", ["cost", self.metric, "less the best: 95% interval", "members"], rows
         )
+
+
+def member_columns(combiner: Combiner) -> dict[str, Any]:
+    findings = combiner._findings
+    costs = {} if findings.costs is None else {"cost": findings.costs}
+    columns = {combiner.metric: findings.member_scores, "coverage": combiner.coverage}
+    return columns | costs | {"weight": combiner.weights}
+
+
+def predictor_of(combiner: Combiner) -> Predictor:
+    return combiner._predictor
+
+
+def error_correlations(combiner: Combiner) -> Array:
+    """Between each two members. None once it has been saved."""
+    return combiner._correlations
 
 
 def findings_in_words(combiner: Combiner) -> list[str]:

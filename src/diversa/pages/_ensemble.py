@@ -20,7 +20,7 @@ from diversa.ensemble import (
     losses,
 )
 from diversa.ensemble._certificate import statement
-from diversa.ensemble._combiner import cheapest_sentence
+from diversa.ensemble._combiner import cheapest_sentence, error_correlations
 from diversa.ensemble._decomposition import correlations, member_names, overall_losses
 from diversa.ensemble._sizes import finding_and_advice
 from diversa.ensemble._validation import BASELINE, in_words
@@ -135,8 +135,8 @@ def combiner_page(combiner: Combiner) -> Page:
         plots = drawn(lambda ax: plot.costs(combiner, ax=ax), f"{combiner.metric} by cost")
         text = cheapest_sentence(combiner)
         sections.append(Section("What it costs", text, plots, [*panels, members]))
-    if combiner._correlations is not None and len(combiner.members) > 1:
-        sections.append(_together_section(combiner._correlations, combiner.members))
+    if (alike := error_correlations(combiner)) is not None and len(combiner.members) > 1:
+        sections.append(_together_section(alike, combiner.members))
     if not panels:
         sections.append(Section("Members", tables=[members]))
     if (certificate := combiner.certificate) is not None:

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError
 from diversa.ensemble import Combiner, Decomposition, SizeCurve
-from diversa.ensemble._combiner import cheapest_good_panel
+from diversa.ensemble._combiner import cheapest_good_panel, member_columns
 from diversa.ensemble._decomposition import overall_losses
 from diversa.ensemble.weights._combination import Reliability
 from diversa.plot._canvas import expect, legend, literal, log_axis, panel, panels, ranked_bars
@@ -216,7 +216,7 @@ def costs(combiner: Combiner, *, ax: Axes | None = None) -> Axes:
     expect(combiner, Combiner, "ensemble.fit")
     if not combiner.panels:
         raise InputError("the combiner has no panels. Pass costs= to ensemble.fit.")
-    ax, members, good = panel(ax), combiner._member_columns(), cheapest_good_panel(combiner)
+    ax, members, good = panel(ax), member_columns(combiner), cheapest_good_panel(combiner)
     prices, scores = zip(*((p.cost, p.score) for p in combiner.panels), strict=True)
     lines = ax.plot(prices, scores, "o-", ms=4, label="best panel, held out")
     lines += ax.plot(members["cost"], members[combiner.metric], ".", c="0.55", label="one member")

@@ -86,7 +86,7 @@ def decision_for(combination: Combination, metric: Metric) -> str | None:
     if combination.kind == "values":
         most = min(combination.truth.size / 5, _MOST_LEVELS)
         return "rounding" if 1 < len(np.unique(combination.truth)) <= most else None
-    if metric.reads == "numbers":
+    if metric.reads == "scores":
         return "temperature"
     if combination.slots is not None or combination.n < _FEWEST_PER_CLASS * combination.width:
         return None

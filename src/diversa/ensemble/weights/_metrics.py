@@ -40,8 +40,8 @@ class Metric(ABC):
     #: The kinds of prediction that it can judge, the most usual first.
     kinds: tuple[OutputKind, ...]
     is_higher_better = False
-    #: What it looks at: the numbers, only their order, or only the labels that they give.
-    reads: Literal["numbers", "ranks", "labels"] = "numbers"
+    #: What it looks at: the scores, only their order, or only the labels that they give.
+    reads: Literal["scores", "ranks", "labels"] = "scores"
 
     @abstractmethod
     def judge(self, combination: Combination, scores: Array) -> Judge: ...
@@ -309,7 +309,7 @@ class FunctionMetric(Metric):
     name: str
     form: Form = _as_numbers
     is_higher_better: bool = False
-    reads: Literal["numbers", "ranks", "labels"] = "numbers"
+    reads: Literal["scores", "ranks", "labels"] = "scores"
     kinds = ("values", "probabilities", "votes")
 
     def suited_to(self, combination: Combination) -> Metric:
@@ -324,7 +324,7 @@ class FunctionMetric(Metric):
         forms += [_as_labels] if are_whole else []
         taken, errors = [], []
         for form in forms:
-            trial = replace(self, form=form, reads="labels" if form is _as_labels else "numbers")
+            trial = replace(self, form=form, reads="labels" if form is _as_labels else "scores")
             try:
                 good, bad = trial._on_good_and_bad(combination)
             except InputError:

@@ -187,6 +187,13 @@ def test_costs_and_a_budget(cli, costs):
     assert "Drop --fit-weights" in cli.error(*given, "--prune", 2)
 
 
+@pytest.mark.parametrize("options", [["--metric", "mae", "--prune", 2], ["--weights", "fit.json"]])
+def test_every_page_of_a_fit_leads_with_its_metric(cli, options):
+    ensemble.fit(dict(zip(NAMES, GRADES, strict=True)), Y, metric="mae").save("fit.json")
+    cli.json(*command(GRADES, Y), *options, "--report", "page.html")
+    assert " mae is 0." in Path("page.html").read_text().split("h1>")[1]
+
+
 def test_held_out_samples_certify_the_fit(cli):
     result = cli.json(*command(VOTES, Y), "--metric", "accuracy", "--held-out")
     assert result["certificate"]["bound"] == ensemble.fit(VOTES, Y, holdout=0.5).certificate.bound

@@ -98,9 +98,7 @@ class Explained(NamedTuple):
         elif self.validation is not None:
             tables, lines = tables + tables_of(self.validation), [self.validation.verdict]
         if self.saved is not None:
-            lines = [
-                f"On these samples, the saved fit's {self.saved[1]} is {figure(self.saved[2])}."
-            ]
+            lines = [_score_sentence(*self.saved[1:])]
         if self.certificate is not None:
             lines += [""] if lines else []
             lines += [] if self.weights is None else ["For the weights above:"]
@@ -112,7 +110,7 @@ class Explained(NamedTuple):
     def page(self) -> "Page":
         from diversa.pages._ensemble import decomposition_page
 
-        return decomposition_page(
+        page = decomposition_page(
             self.parts,
             self.name,
             data=self.data,
@@ -123,6 +121,11 @@ class Explained(NamedTuple):
             combiner=self.combiner,
             notes=self.notes,
         )
+        return page._replace(finding=_score_sentence(*self.saved[1:])) if self.saved else page
+
+
+def _score_sentence(metric: str, score: float) -> str:
+    return f"On these samples, the saved fit's {metric} is {figure(score)}."
 
 
 def ensemble(

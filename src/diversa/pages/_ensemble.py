@@ -107,7 +107,8 @@ def decomposition_page(
             )
         )
     if validation is not None:
-        sections.append(Section("Did it help?", validation.verdict, tables=tables_of(validation)))
+        finding = validation.verdict
+        sections.insert(0, Section("Did it help?", tables=tables_of(validation)))
     if data is not None:
         sections += _sample_sections(data, parts, floor)
     if certificate is not None:

@@ -244,7 +244,7 @@ def error_map(correlations: Array, names: Sequence[str], *, ax: Axes) -> None:
     ax.tick_params(length=0)
     bar = ax.figure.colorbar(mesh, ax=ax, location="bottom", label="correlation")
     if bar.solids is not None:
-        bar.solids.set_rasterized(False)
+        bar.solids.set(rasterized=False, edgecolor="face")
 
 
 def reliability(

@@ -378,7 +378,8 @@ class FunctionMetric(Metric):
         return value
 
     def objective(self, combination: Combination) -> Objective:
-        return GreedySearch(combination, self.cost)
+        # Small steps flip single labels, which takes most of the time and fits only noise.
+        return GreedySearch(combination, self.cost, refines=self.reads != "labels")
 
 
 _KNOWN = (MeanAbsoluteError, RootMeanSquaredError, Accuracy, RocAuc, LogLoss, MacroF1, Brier)

@@ -152,13 +152,17 @@ class SmoothedSearch(_MetricSearch):
 class GreedySearch(_MetricSearch):
     """Greedy selection, and then ever smaller steps towards members and away from them."""
 
+    def __init__(self, combination: Combination, cost: Cost, *, refines: bool) -> None:
+        super().__init__(combination, cost)
+        self._fine_steps = _FINE_STEPS if refines else 0
+
     def fit(self, members: tuple[int, ...]) -> Solution:
         combination, m = self._combination.of_members(members), len(members)
         best, step = self._judged(combination, np.full(m, 1 / m)), 1 / 16
         if m == 1:
             return Solution(best.cost, members, best.weights)
         best = _best([best, self._judged(combination, self._selected(combination))])
-        for _ in range(_FINE_STEPS):
+        for _ in range(self._fine_steps):
             moved = _best(self._neighbors(combination, best, step))
             if moved.cost < best.cost - 1e-12 * abs(best.cost):
                 best = moved

@@ -258,9 +258,9 @@ def explained(
     name = os.path.basename(predictions[0])
     if len(predictions) > 1:
         name += f" and {len(predictions) - 1:,} more"
-    found = Explained(name, data, new, parts, floor, weights, validation, certificate, notes)
-    return found._replace(
-        combiner=combiner, saved=(saved, *score_on(saved, data)) if saved else None
+    scored = (saved, *score_on(saved, data)) if saved else None
+    return Explained(
+        name, data, new, parts, floor, weights, validation, certificate, notes, combiner, scored
     )
 
 

@@ -152,11 +152,6 @@ def shortfall(one: Scored, other: Scored, higher_is_better: bool) -> float:
     return difference / error if error > 0 else np.inf
 
 
-def best_of(scored: Sequence[Scored], higher_is_better: bool) -> Scored:
-    sign = -1 if higher_is_better else 1
-    return min(scored, key=lambda score: np.nan_to_num(sign * score.value, nan=np.inf))
-
-
 def simple_ways(criterion: MetricCriterion, member_values: Array, units: Array) -> list[str]:
     """Equal weights suit members that are alike, and the best member one that is clearly ahead.
 
@@ -200,8 +195,8 @@ def chosen(
         return shortfall(scored[choice], scored[other], higher_is_better)
 
     def top(choices: list[Choice]) -> Choice:
-        best = best_of([scored[choice] for choice in choices], higher_is_better)
-        return next(choice for choice in choices if scored[choice] is best)
+        sign = -1 if higher_is_better else 1
+        return min(choices, key=lambda c: np.nan_to_num(sign * scored[c].value, nan=np.inf))
 
     def keeps_up(choice: Choice, best: Choice) -> bool:
         if not log_loss or np.array_equal(scored[choice].left_out, scored[best].left_out):

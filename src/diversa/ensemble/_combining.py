@@ -8,7 +8,7 @@ import numpy as np
 
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError
-from diversa.ensemble._criteria import best_weights, checked_criterion, with_ties_broken
+from diversa.ensemble._criteria import checked_criterion, tie_breaking_weights
 from diversa.ensemble.files._arguments import unpacked, without_labels
 
 
@@ -94,7 +94,7 @@ def fit_weights(
         predictions, y, classes=classes, sample_weight=sample_weight, mask=mask, abstain=abstain
     )
     criterion, _ = checked_criterion(given, loss, metric)
-    return with_ties_broken(criterion, best_weights(criterion, None))
+    return tie_breaking_weights(criterion, None)
 
 
 def prune(
@@ -140,4 +140,4 @@ def prune(
         predictions, y, classes=classes, sample_weight=sample_weight, mask=mask, abstain=abstain
     )
     criterion, _ = checked_criterion(given, loss, metric)
-    return with_ties_broken(criterion, best_weights(criterion, k))
+    return tie_breaking_weights(criterion, k)

@@ -240,8 +240,9 @@ def best_weights(criterion: Criterion, k: int | None) -> Array:
     return weights
 
 
-def with_ties_broken(criterion: Criterion, weights: Array) -> Array:
-    """A vote's weights that give a tie to the better members, unless that does worse here."""
+def tie_breaking_weights(criterion: Criterion, k: int | None) -> Array:
+    """The best weights. A vote's give a tie to the better members, unless that does worse here."""
+    weights = best_weights(criterion, k)
     if (error_rates := criterion.error_rates()) is None:
         return weights
     nudged = weights * vote_sizes(error_rates)

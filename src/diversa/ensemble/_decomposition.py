@@ -205,9 +205,9 @@ def _with_gaps(member_losses: Array, coverage: Array) -> Array:
 def correlations(combination: Combination) -> Array:
     """Between each two members' errors."""
     errors, n = combination.errors(), combination.n
-    shares = np.resize(combination.shares, errors.shape[1]) * n / errors.shape[1]
     if combination.counts is None:
         return _correlations(gram(errors) / errors.shape[1], errors.mean(axis=1, dtype=float))
+    shares = np.resize(combination.shares, errors.shape[1]) * n / errors.shape[1]
     return _correlations(gram(errors, shares), errors @ shares)
 
 

@@ -1,7 +1,7 @@
 """A fitted blend with what it must remember to be applied: its loss, members and classes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from diversa._core._errors import InputError, message
 from diversa.data._reading import listing
 from diversa.ensemble.files._arguments import Arguments, without_labels
 from diversa.ensemble.files._matching import matched, matched_names
-from diversa.ensemble.files._predictions import Headings, Layout, Predictions
+from diversa.ensemble.files._predictions import NO_HEADINGS, Headings, Layout, Predictions
 from diversa.ensemble.inputs._answers import (
     GAP,
     Answers,
@@ -32,7 +32,8 @@ from diversa.ensemble.weights._blend import Blend
 from diversa.ensemble.weights._combination import Combination
 from diversa.ensemble.weights._sums import winners
 
-_NO_HEADINGS = Headings([], [], [], {}, {})
+# The fields that are saved as they are.
+_PLAIN = ("is_named", "allowed", "abstain", "gives_labels", "gives_text")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,7 @@ class Predictor:
         columns = task.columns.tolist() if isinstance(task, Probabilities) else members.columns
         if data is not None and isinstance(task, Probabilities):
             columns = data.classes or columns
-        headings = _NO_HEADINGS if data is None else data._headings
+        headings = NO_HEADINGS if data is None else data._headings
         layout = Layout(
             names, columns, tuple(members.arrays[0].shape[1:]), headings, (), given.same
         )
@@ -245,10 +246,7 @@ class Predictor:
             raise ValueError
         layout = Layout(members, saved["columns"], tuple(saved["shape"]), headings, (), same)
         layout = layout._replace(abstain=saved["no_vote"])
-        return cls(saved["loss"], Blend(**blend), layout, *(saved[name] for name in _PLAIN))
-
-
-_PLAIN = [field.name for field in fields(Predictor)[3:]]
+        return cls(saved["loss"], Blend(**blend), layout, **{name: saved[name] for name in _PLAIN})
 
 
 def _listed(predictions: Any) -> list[Any]:

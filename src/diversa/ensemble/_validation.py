@@ -11,13 +11,7 @@ from diversa._core._arrays import Array
 from diversa._core._display import Tabular, TextTable, data_frame, figure, for_json, span
 from diversa._core._errors import InputError, argument
 from diversa._core._labels import group_rows
-from diversa.ensemble._criteria import (
-    Criterion,
-    Tally,
-    best_weights,
-    checked_criterion,
-    with_ties_broken,
-)
+from diversa.ensemble._criteria import Criterion, Tally, checked_criterion, tie_breaking_weights
 from diversa.ensemble.files._arguments import unpacked
 
 _FOLDS = 5
@@ -252,9 +246,9 @@ def cross_validate(
         "best_member": lambda seen: np.eye(m)[seen.best_member()],
     }
     if fit_weights:
-        choices["fitted_weights"] = lambda seen: with_ties_broken(seen, best_weights(seen, None))
+        choices["fitted_weights"] = lambda seen: tie_breaking_weights(seen, None)
     if k is not None:
-        choices["pruned"] = lambda seen: with_ties_broken(seen, best_weights(seen, k))
+        choices["pruned"] = lambda seen: tie_breaking_weights(seen, k)
     outcomes = _held_out_outcomes(criterion, split.folds, choices)
     scored = {
         choice: Scored.of(criterion.judge(x), split.blocks, is_judged)

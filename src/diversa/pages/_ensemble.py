@@ -100,17 +100,14 @@ def decomposition_page(
         lead = combiner_page(combiner)
         finding, facts = lead.finding, lead.facts
         sections = [*lead.sections, sections[0]._replace(title="The loss at equal weights")]
-    elif data is not None and len(members) > 1:
-        sections.append(
-            _together_section(
-                correlations(_combination_of_a_sample(unpacked(data), parts.loss)[0]), members
-            )
-        )
     if validation is not None:
         finding = validation.verdict
         sections.insert(0, Section("Did it help?", tables=tables_of(validation)))
     if data is not None:
-        sections += _sample_sections(data, parts, floor)
+        sample, remark = _combination_of_a_sample(unpacked(data), parts.loss)
+        if combiner is None and len(members) > 1:
+            sections.append(_together_section(correlations(sample), members))
+        sections += _sample_sections(data, parts, floor, sample, remark)
     if certificate is not None:
         text = "" if weights is None else "For the weights above."
         sections.append(Section("Certificate", text, tables=tables_of(certificate)))
@@ -155,10 +152,9 @@ def _together_section(matrix: Array, names: list[str]) -> Section:
         f"Two members' errors have a mean correlation of {pairs.mean():.2f}. Members that err "
         "together add little to each other."
     )
-    drawn_members = np.arange(min(len(names), MOST_BARS))
     if len(names) > MOST_BARS:
         text += f" The map has the first {MOST_BARS} members."
-    some = matrix[np.ix_(drawn_members, drawn_members)]
+    some = matrix[:MOST_BARS, :MOST_BARS]
     plots = drawn(
         lambda ax: error_map(some, names[:MOST_BARS], ax=ax), "Correlation of errors", height=4.2
     )
@@ -191,9 +187,11 @@ def cross_validation_page(validation: CrossValidation) -> Page:
     return Page(_TITLE, finding, facts, [Section("Weights", tables=tables_of(validation))])
 
 
-def _sample_sections(data: Predictions, parts: Decomposition, floor: float | None) -> list[Section]:
+def _sample_sections(
+    data: Predictions, parts: Decomposition, floor: float | None, sample: Combination, remark: str
+) -> list[Section]:
     """All are for equal weights. ``floor`` is that of the decomposition, if it has one."""
-    result = [_calibration_section(data, parts.loss)]
+    result = [_calibration_section(sample, data.members, remark)]
     if len(data.members) > 1:
         result.insert(0, _size_section(data, parts, floor))
         result.append(_disputed_section(data, parts.loss))
@@ -219,8 +217,7 @@ def _size_section(data: Predictions, parts: Decomposition, floor: float | None) 
     return _curve_section(curve, f"{curve}{smoothed}")
 
 
-def _calibration_section(data: Predictions, loss: str) -> Section:
-    combination, remark = _combination_of_a_sample(unpacked(data), loss)
+def _calibration_section(combination: Combination, names: list[str], remark: str) -> Section:
     whole = reliability_of_ensemble(combination, np.full(len(combination), 1 / len(combination)))
     members = reliability_of_members(combination)
     text, axes = {
@@ -244,7 +241,7 @@ def _calibration_section(data: Predictions, loss: str) -> Section:
         text += f" The mean member's is {rounded(float(np.mean([m.error for m in members])))}."
     plots = drawn(lambda ax: reliability(whole, members, axes, ax=ax), "Calibration")
     rows = [["the ensemble", figure(whole.error)]]
-    rows += [[name, figure(m.error)] for name, m in zip(data.members, members, strict=False)]
+    rows += [[name, figure(m.error)] for name, m in zip(names, members, strict=False)]
     tables = [TextTable("Calibration error", ["of", "error"], rows)] if members else []
     return Section("Calibration", text + remark, plots, tables)
 

@@ -37,9 +37,8 @@ def row_orders(
     first = max(whole, key=lambda frame: _sureness(keys[frame]))
     orders, unmatched = {}, []
     for frame in (frame for frame in frames if frame is not first):
-        if (
-            found := (join if frame in whole else _partly_joined)(keys[first], keys[frame])
-        ) is None:
+        joined = join if frame in whole else _partly_joined
+        if (found := joined(keys[first], keys[frame])) is None:
             unmatched.append(frame)
             continue
         first.ids += [name for name in found.ours if name not in first.ids]

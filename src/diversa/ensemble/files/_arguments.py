@@ -7,7 +7,7 @@ from diversa._core._arrays import Array
 from diversa._core._errors import InputError
 from diversa.ensemble import losses
 from diversa.ensemble.files._predictions import Predictions
-from diversa.ensemble.inputs._answers import are_missing, as_cells
+from diversa.ensemble.inputs._answers import are_labeled, as_cells
 from diversa.ensemble.inputs._members import check_row_order, in_one_order
 from diversa.ensemble.inputs._task import Task
 from diversa.ensemble.inputs._votes import VoteRules
@@ -96,7 +96,7 @@ def labeled_rows(predictions: Any, y: Any) -> Array:
     cells = as_cells(y)
     if not cells.ndim or not cells.size:
         raise InputError("y has no samples. Pass one label or target per sample.")
-    is_labeled = ~are_missing(cells).reshape(len(cells), -1).all(axis=1)
+    is_labeled = are_labeled(cells)
     if not is_labeled.any():
         raise InputError("no row has a label. Fill in some, or leave the labels out.")
     is_training = predictions._is_training if isinstance(predictions, Predictions) else None

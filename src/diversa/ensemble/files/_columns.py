@@ -138,8 +138,11 @@ def _not_predictions(
             reasons[name] = "text that is no label"
     rest = [name for name in names if name not in reasons]
     # coarse_label describes the sample. resnet_label is a prediction, if nothing else can be.
-    doubtful = [n for n in rest if role(n) == "label" and not PREDICTED.search(n)]
-    doubtful = [name for name in doubtful if name not in members]
+    doubtful = [
+        name
+        for name in rest
+        if role(name) == "label" and not PREDICTED.search(name) and name not in members
+    ]
     if len(doubtful) < len(rest):
         reasons |= {name: "not a prediction" for name in doubtful if name.lower() != "text"}
     # A submission names its one column for the target, and a classifier's reply is a label with

@@ -89,7 +89,7 @@ class Frame:
             try:
                 cells = self.cells[name] = _cells.numbers(cells, self.decimal, is_vector=is_vector)
             except RowError as error:
-                raise self.fault(name, error.row, error.problem) from None
+                raise self._fault(name, error.row, error.problem) from None
         if cells.dtype.kind == "f" and cells.ndim == 1 and (np.abs(cells) < 2**53).all():
             return cells.astype(np.int64) if (cells == np.round(cells)).all() else cells
         return cells
@@ -119,7 +119,7 @@ class Frame:
         """Numbers, unless some label is a word. None may be missing."""
         labels = self.answers(name)
         if len(blank := np.flatnonzero(are_missing(labels))):
-            raise self.fault(name, int(blank[0]), "has no value. Fill it in, or remove the row")
+            raise self._fault(name, int(blank[0]), "has no value. Fill it in, or remove the row")
         return labels
 
     def answers(self, name: str, abstain: Any = None, *, as_text: bool = False) -> Array:
@@ -153,7 +153,7 @@ class Frame:
         numbers[is_there] = _cells.numbers(list(compress(cells, is_there)), self.decimal)
         return numbers
 
-    def fault(self, name: str, row: int, problem: str) -> InputError:
+    def _fault(self, name: str, row: int, problem: str) -> InputError:
         place = self.reading.place(
             self.table.place(row)[1] if self.table and self.is_table else row
         )

@@ -16,7 +16,7 @@ from diversa.data._reading import listing
 from diversa.ensemble.files._columns import Spellings
 from diversa.ensemble.files._inference import inferred_loss
 from diversa.ensemble.files._weights import WEIGHTS_SUFFIXES, by_member, load_weights, save_weights
-from diversa.ensemble.inputs._answers import are_missing, is_text
+from diversa.ensemble.inputs._answers import are_labeled, are_missing, is_text
 from diversa.ensemble.inputs._members import member_weights
 from diversa.ensemble.inputs._votes import has_fractions
 from diversa.ensemble.weights._sums import winner
@@ -38,6 +38,9 @@ class Headings(NamedTuple):
     classes: dict[str, list[Any]]
     #: How the labels were written: as in y, or else as in a member.
     spellings: Spellings
+
+
+NO_HEADINGS = Headings([], [], [], {}, {})
 
 
 class Layout(NamedTuple):
@@ -160,7 +163,7 @@ class Predictions:
         """
         y = self.y
         if y is not None and y.ndim > 1:
-            y = y[~are_missing(y).all(axis=1)]
+            y = y[are_labeled(y)]
             return inferred_loss([x[: len(y)] for x in self.by_member.values()], y, metric)
         return inferred_loss(self.by_member, y, metric)
 

@@ -32,9 +32,10 @@ from diversa.ensemble.files._columns import (
 )
 from diversa.ensemble.files._frames import Frame, read_frame
 from diversa.ensemble.files._matching import matched
-from diversa.ensemble.files._predictions import Headings, Layout, Predictions
+from diversa.ensemble.files._predictions import NO_HEADINGS, Headings, Layout, Predictions
 from diversa.ensemble.files._weights import counterparts
 from diversa.ensemble.inputs._answers import (
+    are_labeled,
     are_missing,
     as_cells,
     as_texts,
@@ -294,7 +295,7 @@ def _on_rows(data: Predictions) -> list[str]:
     if data.y is None:
         return []
     n, notes = len(data.y), []
-    is_labeled = ~are_missing(data.y).reshape(n, -1).all(axis=1)
+    is_labeled = are_labeled(data.y)
     if not is_labeled.all():
         notes.append(
             f"{is_labeled.sum():,} of the {n:,} rows have a label, and only those are judged"
@@ -347,7 +348,7 @@ def interpret(
 ) -> dict[str, Any]:
     """Fields of ``Predictions``. ``frames`` go by members' names, and ``truth`` may be one."""
     everyone = [frame for frame in dict.fromkeys([*frames.values(), truth, mask]) if frame]
-    like, options = settings.like or Headings([], [], [], {}, {}), settings.options
+    like, options = settings.like or NO_HEADINGS, settings.options
     likely = settings.label_columns or (likely_targets(truth) if truth else ())
     partial = None if truth in frames.values() else truth
     orders = row_orders(everyone, likely, like.ids, settings.members, partial)

@@ -68,6 +68,11 @@ def are_missing(cells: Array) -> Array:
     return np.array([is_missing(cell) for cell in distinct], bool)[positions].reshape(cells.shape)
 
 
+def are_labeled(y: Array) -> Array:
+    """A mask of the rows that have a label, or at least one of several targets."""
+    return ~are_missing(y).reshape(len(y), -1).all(axis=1)
+
+
 def as_cells(column: Any) -> Array:
     """A column as an array, without turning its numbers and gaps into text."""
     if is_tensor(column):
@@ -365,7 +370,7 @@ def are_classes(votes: Array, truth: Array, count: int) -> bool:
     n = votes.shape[1]
     if count > n / 4:
         return False
-    columns = votes if truth is None else [truth, *votes]
+    columns = [truth, *votes]
     samples, somewhere = np.arange(n, dtype=np.int32), np.zeros(count + 1, np.int32)
     is_seen, is_shared = np.zeros((2, count + 1), bool)  # the last entry takes the gaps
     for codes in columns:

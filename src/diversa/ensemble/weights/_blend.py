@@ -95,7 +95,7 @@ def decision_for(combination: Combination, metric: Metric) -> str | None:
 
 def calibrated(blend: Blend, combination: Combination) -> Blend:
     """With the temperature that makes its probabilities right. A pool has that already."""
-    if blend.is_pool or blend.temperature or combination.kind == "values":
+    if blend.is_pool or combination.kind == "values":
         return blend
     return replace(
         blend, temperature=fit_temperature(combination, combination.scores(blend.weights))
@@ -103,8 +103,7 @@ def calibrated(blend: Blend, combination: Combination) -> Blend:
 
 
 def decided(blend: Blend, combination: Combination, metric: Metric, decision: str) -> Blend:
-    """With its decision fitted for the metric."""
-    blend = calibrated(blend, combination)
+    """A calibrated blend, with its decision fitted for the metric."""
     if decision == "temperature":
         return blend
     logits = blend.logits(combination)

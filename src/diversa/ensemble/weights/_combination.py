@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from diversa._core._arrays import Array
+from diversa._core._arrays import EPSILON, Array
 from diversa.ensemble.weights._sums import compact, vote_sizes, winners
 
 OutputKind = Literal["values", "probabilities", "votes"]
@@ -42,7 +42,7 @@ class Combination:
     #: columns x samples: each column's position in ``classes``, if samples have their own columns.
     slots: Array = None
     #: The least probability that the members' own type tells from 0, beside 1.
-    epsilon: float = 2.0**-52
+    epsilon: float = EPSILON["float64"]
     #: What each member's vote counts for, a hair under 1, if ties go to the better members.
     vote_sizes: Array = None
     #: The samples' weights, if they differ.

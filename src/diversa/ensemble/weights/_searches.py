@@ -42,8 +42,9 @@ def least_squares(combination: Combination) -> LeastSquares:
             pair_losses(residual_pair_sums, residuals.transpose(0, 2, 1), mask, counts)
         )
     # Two residuals share the true class if neither has it, and one more if they err alike.
-    neither = pair_losses(_both, combination.errors(), mask, counts)
-    is_wrong = combination.errors() & (combination.outputs >= 0) & (True if mask is None else mask)
+    errors = combination.errors()
+    neither = pair_losses(_both, errors, mask, counts)
+    is_wrong = errors & (combination.outputs >= 0) & (True if mask is None else mask)
     own_codes = -1 - np.arange(len(combination), dtype=np.int32)[:, None]
     alike = agreements(np.where(is_wrong, combination.outputs, own_codes), counts)
     np.fill_diagonal(alike, gram(is_wrong, counts).diagonal())

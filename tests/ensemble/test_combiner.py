@@ -114,3 +114,15 @@ def test_a_file_that_cannot_be_used_says_so(tmp_path, change, text):
     (tmp_path / "fit.json").write_text(json.dumps(change(saved)))
     with pytest.raises(InputError, match=text):
         ensemble.load(tmp_path / "fit.json")
+
+
+def test_saving_never_replaces_a_file_that_it_was_fitted_on(tmp_path):
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=60)
+    rows = [{"label": t, "forest": t + rng.normal(), "net": t + rng.normal()} for t in y]
+    path = tmp_path / "predictions.json"
+    path.write_text(text := json.dumps(rows))
+    combiner = ensemble.fit(ensemble.read(path, labels="label"), metric="rmse")
+    with pytest.raises(InputError, match="is one of the inputs"):
+        combiner.save(path)
+    assert path.read_text() == text

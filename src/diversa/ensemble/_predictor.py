@@ -62,9 +62,9 @@ class Predictor:
         columns = task.columns.tolist() if isinstance(task, Probabilities) else members.columns
         if data is not None and isinstance(task, Probabilities):
             columns = data.classes or columns
-        headings = NO_HEADINGS if data is None else data._headings
+        headings, paths = (NO_HEADINGS, ()) if data is None else (data._headings, data._paths)
         layout = Layout(
-            names, columns, tuple(members.arrays[0].shape[1:]), headings, (), given.same
+            names, columns, tuple(members.arrays[0].shape[1:]), headings, (), given.same, paths
         )
         abstain = None if is_missing(given.abstain) else for_json(given.abstain)
         predictor = cls(loss, blend, layout, members.keys is not None, None, abstain)

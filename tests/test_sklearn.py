@@ -154,3 +154,9 @@ def test_a_classifier_refuses_members_that_predict_fractions():
     X, y = load_iris(return_X_y=True)
     with pytest.raises(ValueError, match="the members are regressors"):
         WeightedEnsembleClassifier([Ridge(1e4), Ridge(1e5)]).fit(X, y == 0)
+
+
+def test_sample_weights_that_leave_one_class_are_refused():
+    x, y = np.arange(80.0).reshape(40, 2), np.arange(40) % 2
+    with pytest.raises(ValueError, match="sample_weight leaves only 1 class"):
+        WeightedEnsembleClassifier(random_state=0).fit(x, y, sample_weight=y)

@@ -89,6 +89,10 @@ class _WeightedEnsemble(BaseEstimator):  # type: ignore[misc]
         x, y = indexable(self._prepared(X, reset=True), y)
         if sample_weight is not None:
             sample_weight = _checked_weights(sample_weight, len(y))
+            if classes is not None and len(np.unique(y[sample_weight > 0])) < 2:
+                raise InputError(
+                    "sample_weight leaves only 1 class. Give weight to samples of at least two."
+                )
         pool, model = _fitted(source, x, y, sample_weight)
         if classes is not None and pool.classes is None:
             raise InputError(

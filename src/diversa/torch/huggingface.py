@@ -6,7 +6,8 @@ from typing import Any
 from diversa._core._errors import InputError, needing
 from diversa.torch._passes import check_reusable
 from diversa.torch.monitoring._hooks import unwrapped
-from diversa.torch.monitoring._monitor import Monitor, Recorder, checked_interval
+from diversa.torch.monitoring._monitor import Monitor
+from diversa.torch.monitoring._recorder import Recorder, checked_interval
 
 with needing("transformers", 'pip install "transformers[torch]"'):
     from transformers import Trainer, TrainerCallback

@@ -7,7 +7,8 @@ from typing import Any
 
 from diversa._core._errors import InputError, needing
 from diversa.torch._passes import check_reusable, unpacked
-from diversa.torch.monitoring._monitor import Monitor, Recorder, checked_interval
+from diversa.torch.monitoring._monitor import Monitor
+from diversa.torch.monitoring._recorder import Recorder, checked_interval
 
 with needing("lightning", "pip install lightning"):
     from lightning.pytorch import Callback, LightningModule, Trainer

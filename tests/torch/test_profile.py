@@ -93,3 +93,18 @@ def test_no_rows_are_held_during_the_pass():
         assert sum(type(o) is torch.Tensor and o.shape == (777, 6) for o in gc.get_objects()) <= 2
 
     assert profile(stack(), loader(), "embed").layers["embed"]["n_samples"] == 30 * 777
+
+
+@pytest.mark.parametrize("offset", [1e9, 1e12])
+def test_float64_rows_far_from_the_origin_keep_their_standardized_score(offset):
+    x, model = torch.randn(300, 16, dtype=torch.float64), nn.Sequential(nn.Identity())
+    near, far = (profile(model, rows.split(100)).layers["0"] for rows in (x, x + offset))
+    assert far["standardized"] == pytest.approx(near["standardized"], rel=1e-4)
+    assert far["constant"] == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_rows_that_differ_in_their_last_digit_are_constant(dtype):
+    x = 1024 * (1 + torch.finfo(dtype).eps * torch.randint(3, (300, 16), dtype=dtype))
+    scores = profile(nn.Sequential(nn.Identity()), x.split(100)).layers["0"]
+    assert (scores["constant"], scores["standardized"]) == (1, pytest.approx(1))

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from diversa._core._arrays import Precision
+from diversa._core._arrays import EPSILON, Precision, precision_of
 from diversa._core._errors import InputError
 from diversa._core._threads import borrow_blas_threads
 from diversa.kernels._cosine import Directions
@@ -181,6 +181,8 @@ class FeatureMoments:
     n: int = 0
     mean: Any = None
     squares: Any = None
+    #: The relative spacing of the numbers that the rows came in.
+    epsilon: float = 0.0
 
     @classmethod
     def of(cls, rows: Tensor) -> "FeatureMoments":
@@ -188,14 +190,16 @@ class FeatureMoments:
         anchor = rows[0].double()
         offsets = rows - anchor
         shift = offsets.mean(0)
-        return cls(len(rows), anchor + shift, (offsets - shift).square().sum(0))
+        squares = (offsets - shift).square().sum(0)
+        return cls(len(rows), anchor + shift, squares, EPSILON[precision_of(rows)])
 
     def __add__(self, other: "FeatureMoments") -> "FeatureMoments":
         if not self.n or not other.n:
             return self if self.n else other
         n, gap = self.n + other.n, other.mean - self.mean
         squares = self.squares + other.squares + gap.square() * (self.n * other.n / n)
-        return FeatureMoments(n, self.mean + gap * (other.n / n), squares)
+        mean = self.mean + gap * (other.n / n)
+        return FeatureMoments(n, mean, squares, max(self.epsilon, other.epsilon))
 
     @property
     def deviation(self) -> Tensor:
@@ -205,7 +209,7 @@ class FeatureMoments:
     @property
     def varies(self) -> Tensor:
         """Which features differ between rows by more than round-off."""
-        varies: Tensor = self.deviation > 4 * torch.finfo(torch.float32).eps * self.mean.abs()
+        varies: Tensor = self.deviation > 4 * self.epsilon * self.mean.abs()
         return varies
 
 

@@ -18,7 +18,8 @@ __all__ = ["MonitorCallback"]
 class MonitorCallback(TrainerCallback):
     """Watches layers during ``Trainer.train``, and logs their scores as ``diversa/LAYER/NAME``.
 
-    Add it with ``trainer.add_callback(MonitorCallback(trainer, layers))``.
+    Add it with ``trainer.add_callback(MonitorCallback(trainer, layers))``. Each evaluation gets the
+    scores too, so ``metric_for_best_model`` and early stopping can follow one.
 
     Parameters
     ----------
@@ -27,7 +28,7 @@ class MonitorCallback(TrainerCallback):
     layers
         Names from the model's ``named_modules()``, or patterns.
     loader
-        Data to measure before training and for each record, such as
+        Data to measure before training, for each record and at each evaluation, such as
         ``trainer.get_eval_dataloader()``.
     every_n_steps
         Also add a record after each so many steps of the optimizer.
@@ -79,8 +80,11 @@ class MonitorCallback(TrainerCallback):
         self._every = checked_interval(every_n_steps)
         self._metrics: dict[str, Any] = {}
         self._scores: dict[str, float] = {}
+        #: The step at which those scores were logged.
+        self._logged_at: int | None = None
         self._recorder = self._new_recorder()  # so that a wrong name fails here
         self.monitor.close()
+        trainer.callback_handler.callbacks.insert(0, _FirstToEvaluate(self))
 
     @property
     def monitor(self) -> Monitor:
@@ -91,7 +95,7 @@ class MonitorCallback(TrainerCallback):
         self.monitor.close()
         # The trainer may have built a new model, or loaded a checkpoint.
         self._recorder = self._new_recorder()
-        self._metrics = {}
+        self._metrics, self._logged_at = {}, None
         self._recorder.start(state.global_step)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -108,9 +112,7 @@ class MonitorCallback(TrainerCallback):
         self._metrics |= {k: v for k, v in kwargs["logs"].items() if isinstance(v, int | float)}
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        # This lets metric_for_best_model name a score. The trainer puts "eval_" before any name.
-        if self._recorder.is_watching and self._recorder.has_taken(state.global_step):
-            kwargs["metrics"].update({f"eval_{name}": v for name, v in self._scores.items()})
+        kwargs["metrics"].update({f"eval_{name}": v for name, v in self._scores.items()})
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._write()
@@ -130,10 +132,27 @@ class MonitorCallback(TrainerCallback):
         return Recorder(monitor, self._loader, self._every)
 
     def _take(self, state: Any, control: Any, *, ends_epoch: bool) -> None:
-        is_logged = self._recorder.has_taken(state.global_step)
         epoch = math.ceil(state.epoch - 1e-9)
         self._scores = self._recorder.take(epoch, state.global_step, ends_epoch=ends_epoch)
-        if not is_logged:
+        self._log(state, control)
+
+    def _score_evaluation(self, args: Any, state: Any, control: Any, metrics: Any) -> None:
+        """Bring the scores up to date, and add the one that the best model is chosen by."""
+        if self not in self._trainer.callback_handler.callbacks:
+            return
+        if not self._recorder.is_watching:
+            self._scores = self._recorder.preview()
+        elif self._logged_at != state.global_step:
+            self._scores = self._recorder.preview()
+            self._log(state, control)
+        # The others wait for on_evaluate, or a notebook's table would get a column for each.
+        name = (args.metric_for_best_model or "").removeprefix("eval_")
+        if name in self._scores:
+            metrics[f"eval_{name}"] = self._scores[name]
+
+    def _log(self, state: Any, control: Any) -> None:
+        if self._scores and self._logged_at != state.global_step:
+            self._logged_at = state.global_step
             # Logging clears this flag, which would cost the trainer its own entry.
             should_log = control.should_log
             self._trainer.log(dict(self._scores))
@@ -143,3 +162,16 @@ class MonitorCallback(TrainerCallback):
         if self._recorder.waiting:
             metrics, self._metrics = self._metrics, {}
             self._recorder.write(metrics)
+
+
+class _FirstToEvaluate(TrainerCallback):
+    """Scores an evaluation before any other callback, such as early stopping, reads its metrics.
+
+    The monitor's callback keeps its own place, since others may change the model or add to a log.
+    """
+
+    def __init__(self, callback: MonitorCallback) -> None:
+        self._callback = callback
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._callback._score_evaluation(args, state, control, kwargs["metrics"])

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from torch.nn.parallel import DistributedDataParallel
+
 from diversa._core._errors import InputError, needing
 from diversa.torch._passes import check_reusable, unpacked
 from diversa.torch.monitoring._monitor import Monitor
@@ -28,7 +30,8 @@ class MonitorCallback(Callback):
         Data to measure through the module's ``forward``: before training, for each record, and at
         each validation.
     every_n_steps
-        Also add a record after each so many steps of the optimizer.
+        Also add a record after each so many steps. Like ``max_steps``, this and the history count
+        the steps of all optimizers. The loggers get the scores at their own step, which does not.
     **options
         The other options of ``Monitor``, such as ``history`` and ``probe``.
 
@@ -102,7 +105,7 @@ class MonitorCallback(Callback):
         step = trainer.global_step
         if self._recorder is None or not self._recorder.is_due(step):
             return
-        is_last = trainer.is_last_batch or step == trainer.max_steps
+        is_last = trainer.is_last_batch or 0 <= trainer.max_steps <= step
         with _validating(trainer):
             values = self._recorder.take(trainer.current_epoch + 1, step, ends_epoch=is_last)
         self._log(pl_module, values, is_new=True)
@@ -110,7 +113,8 @@ class MonitorCallback(Callback):
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Checkpoints and early stopping may be decided now, and must not see an old score."""
         if self._recorder is not None and self._recorder.is_watching and self._loader is not None:
-            values = self._recorder.measure()
+            with _validating(trainer):
+                values = self._recorder.measure()
             self._measured = trainer.global_step, list(values)
             self._log(pl_module, values, is_new=not self._recorder.has_taken(trainer.global_step))
 
@@ -124,7 +128,7 @@ class MonitorCallback(Callback):
         with _validating(trainer):
             values = self._recorder.take(epoch, step, ends_epoch=True, is_measured=bool(logged))
         rest = {name: value for name, value in values.items() if name not in logged}
-        self._log(pl_module, rest, is_new=is_new)
+        self._log(pl_module, rest, is_new=is_new, is_counted=True)
         self._measured = -1, []
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -139,7 +143,15 @@ class MonitorCallback(Callback):
     def on_exception(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         self._stop(trainer)
 
-    def _log(self, pl_module: LightningModule, values: dict[str, float], *, is_new: bool) -> None:
+    def _log(
+        self,
+        pl_module: LightningModule,
+        values: dict[str, float],
+        *,
+        is_new: bool,
+        is_counted: bool = False,
+    ) -> None:
+        """``is_counted`` says that the loggers' count has moved past the latest batch."""
         # Every process holds the same numbers, so their mean changes nothing.
         sync = self._options.get("sync", True)
         if self._every is None:
@@ -148,8 +160,10 @@ class MonitorCallback(Callback):
         # Lightning would hand a step's values to the loggers only at its own interval.
         pl_module.log_dict(values, sync_dist=sync, logger=False)
         if is_new:
+            # The loggers count batches, and global_step counts each optimizer's steps.
+            step = pl_module.trainer.fit_loop.epoch_loop._batches_that_stepped - is_counted
             for logger in pl_module.loggers:
-                logger.log_metrics(values, pl_module.global_step - 1)
+                logger.log_metrics(values, step)
 
     def _write(self, trainer: Trainer) -> None:
         if self._recorder is not None and self._recorder.waiting:
@@ -171,9 +185,32 @@ class MonitorCallback(Callback):
 
 @contextmanager
 def _validating(trainer: Trainer) -> Iterator[None]:
-    """Make the trainer seem to validate, since transfer hooks augment batches while it trains."""
-    stage, trainer.state.stage = trainer.state.stage, RunningStage.VALIDATING
+    """Make each call of the module run as a validation step does: in its precision and wrapper.
+
+    Only the calls do, since the scores must not be computed in half precision.
+    """
+    module, wrapper = trainer.lightning_module, trainer.strategy.model
+    # DDP holds no weights. A call through it would wait for all processes, and disturb its buffers.
+    model = module if wrapper is None or isinstance(wrapper, DistributedDataParallel) else wrapper
+    # If this is set, a module runs it in place of its forward and its hooks.
+    own_call = module._compiled_call_impl
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        precision = trainer.precision_plugin.val_step_context()
+        with _replaced(module, "_compiled_call_impl", own_call), precision:
+            return model(*args, **kwargs)
+
+    # Transfer hooks augment batches while the trainer says that it trains.
+    stage = _replaced(trainer.state, "stage", RunningStage.VALIDATING)
+    with stage, _replaced(module, "_compiled_call_impl", call):
+        yield
+
+
+@contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
     try:
         yield
     finally:
-        trainer.state.stage = stage
+        setattr(owner, name, before)

@@ -1,10 +1,12 @@
 """A monitor inside a trainer, which counts steps and logs metrics in its own way."""
 
+import copy
 import math
 from typing import Any, NamedTuple
 
 from diversa._core import _checks
 from diversa.torch.monitoring._monitor import Monitor, checked_metrics
+from diversa.torch.monitoring._tracker import LayerTracker
 
 # For each part of a layer's entry: the keys that a trainer logs, and the names that they get.
 _LOGGED = {
@@ -19,7 +21,12 @@ _LOGGED = {
         "between": "between",
         "dead": "dead",
     },
-    "probe": {"train_accuracy": "probe_train_accuracy", "test_accuracy": "probe_test_accuracy"},
+    "probe": {
+        "train_accuracy": "probe_train_accuracy",
+        "test_accuracy": "probe_test_accuracy",
+        "train_r2": "probe_train_r2",
+        "test_r2": "probe_test_r2",
+    },
 }
 
 
@@ -88,6 +95,23 @@ class Recorder:
     def measure(self) -> dict[str, float]:
         self.monitor.measure(self._loader)
         return _scalars({name: each.measured for name, each in self.monitor._trackers.items()})
+
+    def preview(self) -> dict[str, float]:
+        """The scores that a record would have now. The next record is as it would have been.
+
+        After training the weights may be another step's, so the rows of training are left out.
+        """
+        monitor, trackers = self.monitor, self.monitor._trackers
+        monitor._trackers = {
+            name: copy.deepcopy(tracker) if self.is_watching else LayerTracker()
+            for name, tracker in trackers.items()
+        }
+        try:
+            if self._loader is not None:
+                monitor.measure(self._loader)
+            return _scalars(monitor._take_layers(ends_epoch=False))
+        finally:
+            monitor._trackers = trackers
 
     def take(
         self, epoch: int, step: int, *, ends_epoch: bool, is_measured: bool = False

@@ -245,10 +245,21 @@ class Directions(Features):
             )
 
 
+class FiniteDirections(Directions):
+    """For dense rows that are known to be finite, with the zeros together.
+
+    No row can then be refused, so none is looked at, and a device is never waited for.
+    """
+
+    def rows(self, rows: slice, precision: Precision) -> Array:
+        unit, zero = _unit_any(self._widened(rows, precision))
+        return _with_column(cast(unit, precision), zero)
+
+
 def _are_safe(squares: Array) -> bool:
     """NaN and infinity fail this test too, so good data needs no pass to look for them."""
     xp = namespace(squares)
-    return bool(xp.min(squares) > _SAFE[0] and xp.max(squares) < _SAFE[1])
+    return bool((xp.min(squares) > _SAFE[0]) & (xp.max(squares) < _SAFE[1]))
 
 
 def _scaled(x: Array, squares: Array) -> Array:

@@ -19,13 +19,12 @@ from diversa._core._arrays import (
     has_device,
     on_host,
     safe_sqrt,
-    scalar,
     slices,
     squared_lengths,
 )
 from diversa._core._errors import message
 from diversa.kernels._similarity import Features, Similarity
-from diversa.spectral._scores import Eigenvalues, ascending_eigenvalues, check_semidefinite, cutoff
+from diversa.spectral._scores import Ascending, Eigenvalues, check_semidefinite, cutoff
 
 # Enough rows to hide the cost of adding a d x d result; few enough that float32 sums stay tight.
 BLOCK_ROWS = 2048
@@ -108,8 +107,8 @@ def decompose(
 ) -> Eigenvalues:
     """The spectrum of a sum of ``terms`` products, each taken in ``precision``."""
     _progress.report("Finding eigenvalues")
-    values = ascending_eigenvalues(matrix)
-    largest, size = scalar(values[-1]), matrix.shape[0]
+    values = Ascending.of(matrix)
+    largest, size = values.largest, matrix.shape[0]
     # With repeated rows, the errors of a sum do not cancel: within a product, or between them.
     sums = cutoff("float64", _SUM_IN_PRODUCT + terms, largest)
     level = max(cutoff(precision, size, largest), sums) + noise
@@ -122,10 +121,10 @@ def solve_dense(similarity: Similarity) -> Eigenvalues:
         job = f"the dense solver on {n:,} samples"
         _memory.require_square(n, dense_bytes(similarity), job, "samples", _FEWER_SAMPLES)
     values = _eigenvalues(_weighted_matrix(similarity))
-    largest = scalar(values[-1])
+    largest = values.largest
     level = cutoff("float64", n, largest) + similarity.storage_noise(similarity.ceiling, largest)
     if similarity.from_user:
-        check_semidefinite(-scalar(values[values < 0].sum()), n, similarity.epsilon)
+        check_semidefinite(-float(values.on_host[values.on_host < 0].sum()), n, similarity.epsilon)
     coarse = similarity.from_user and similarity.precision == "float32"
     return Eigenvalues.cut(values, level, similarity.ceiling, coarse=coarse)
 
@@ -157,15 +156,16 @@ def _weighted_matrix(similarity: Similarity) -> Array:
     return matrix
 
 
-def _eigenvalues(matrix: Array) -> Array:
+def _eigenvalues(matrix: Array) -> Ascending:
     _progress.report("Finding eigenvalues")
     if has_device(matrix):
-        return ascending_eigenvalues(matrix)
+        return Ascending.of(matrix)
     if len(matrix) <= 2048:
-        return np.linalg.eigvalsh(matrix.T)
+        return Ascending.of(matrix.T)
     import scipy.linalg  # unlike NumPy, it can work in the matrix's own memory
 
-    return scipy.linalg.eigvalsh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
+    values = scipy.linalg.eigvalsh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
+    return Ascending(values, values)
 
 
 # Multiplications that take about a second.

@@ -6,7 +6,16 @@ from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from diversa._core._arrays import EPSILON, Array, Precision, is_tensor, namespace, scalar, to_numpy
+from diversa._core._arrays import (
+    EPSILON,
+    Array,
+    Precision,
+    detached,
+    is_tensor,
+    namespace,
+    scalar,
+    to_numpy,
+)
 from diversa._core._errors import InputError, Message, PrecisionWarning, warn
 
 # From here on the score equals its limit to the last digit, and q * log(p) could overflow.
@@ -69,10 +78,23 @@ def cutoff(precision: Precision, size: int, largest: float) -> float:
     return 8 * EPSILON[precision] * math.sqrt(largest / size)
 
 
-def ascending_eigenvalues(matrix: Array) -> Array:
-    """They are found on the matrix's device. Only a tensor's stay there, for their gradients."""
-    values = namespace(matrix).linalg.eigvalsh(matrix)
-    return values if is_tensor(values) else to_numpy(values)
+class Ascending(NamedTuple):
+    """A matrix's eigenvalues, from the smallest up."""
+
+    #: Only a tensor's stay on the matrix's device, for their gradients.
+    values: Array
+    #: The same in NumPy. Decisions are made on these, so that a device is waited for only once.
+    on_host: Array
+
+    @classmethod
+    def of(cls, matrix: Array) -> "Ascending":
+        values = namespace(matrix).linalg.eigvalsh(matrix)
+        on_host = to_numpy(values)
+        return cls(values if is_tensor(values) else on_host, on_host)
+
+    @property
+    def largest(self) -> float:
+        return float(self.on_host[-1])
 
 
 class Doubt(NamedTuple):
@@ -81,6 +103,8 @@ class Doubt(NamedTuple):
     level: float
     count_cut: int
     lost: float
+    #: The spectrum that is left, in NumPy.
+    kept: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,36 +116,43 @@ class Eigenvalues:
     exact: ClassVar[bool] = True
 
     @classmethod
-    def cut(cls, ascending: Array, level: float, ceiling: int, *, coarse: bool) -> "Eigenvalues":
+    def cut(
+        cls, ascending: Ascending, level: float, ceiling: int, *, coarse: bool
+    ) -> "Eigenvalues":
         """Keep what is above ``level``. ``coarse`` says that low precision set that level."""
-        xp = namespace(ascending)
+        values, on_host = ascending
+        xp = namespace(values)
         # Noise reaches as far above zero as below, so negative eigenvalues show its true size.
-        noise = -2 * scalar(ascending[0])
+        noise = -2 * float(on_host[0])
         level, coarse = max(level, noise), coarse or noise > 100 * level
-        # Masked before any logarithm, so that zero eigenvalues leave gradients finite.
-        kept = xp.flip(ascending[ascending > level], axis=0)[:ceiling]
-        trace = xp.sum(ascending)
-        lost = scalar(trace - xp.sum(kept))
+        top = on_host[on_host > level][::-1][:ceiling]
+        # Cut before any logarithm, so that zero eigenvalues leave gradients finite.
+        kept, trace = xp.flip(values, axis=0)[: len(top)], xp.sum(values)
         # The sum of those kept, but with the whole trace's gradient: a weight of 0 needs it.
-        total = trace - lost
-        doubt = Doubt(level, ceiling - kept.shape[0], max(lost, 0.0)) if coarse else None
-        return cls(kept / total, doubt)
+        total = trace - detached(trace - xp.sum(kept))
+        if not coarse:
+            return cls(kept / total)
+        lost = max(float(on_host.sum() - top.sum()), 0.0)
+        return cls(kept / total, Doubt(level, ceiling - len(top), lost, top / top.sum()))
 
     def truncated(self, count: int) -> "Eigenvalues":
         """The top eigenvalues, with the mass of the rest shared equally among them."""
         top, doubt = self.eigenvalues[:count], self.doubt
+        top = top + (1 - namespace(top).sum(top)) / top.shape[0]
         if doubt:
-            doubt = doubt._replace(count_cut=min(doubt.count_cut, count - top.shape[0]))
-        return Eigenvalues(top + (1 - namespace(top).sum(top)) / top.shape[0], doubt)
+            count_cut = min(doubt.count_cut, count - top.shape[0])
+            doubt = doubt._replace(count_cut=count_cut, kept=to_numpy(top))
+        return Eigenvalues(top, doubt)
 
     def at(self, q: float) -> Score:
         value = effective_number(self.eigenvalues, self.eigenvalues, q)
         if self.doubt and (self.doubt.count_cut or q < 1):
-            _warn_if_unsupported(to_numpy(self.eigenvalues), self.doubt, q)
+            _warn_if_unsupported(self.doubt, q)
         return Score.known(value)
 
 
-def _warn_if_unsupported(kept: Array, doubt: Doubt, q: float) -> None:
+def _warn_if_unsupported(doubt: Doubt, q: float) -> None:
+    kept = doubt.kept
     if q < 1:
         # Eigenvalues too small to show in the trace count here. Those cut may be real, and those
         # just above the cut may be noise, which repeated rows pile up.

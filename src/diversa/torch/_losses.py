@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from diversa._core import _checks
 from diversa._core._arrays import no_autocast, precision_of
 from diversa._core._errors import InputError, RowError
-from diversa.kernels._cosine import Cosine, Directions
+from diversa.kernels._cosine import Cosine, Directions, FiniteDirections
 from diversa.kernels._resolve import KernelLike, resolve, similarity_of
+from diversa.kernels._similarity import Similarity
 from diversa.spectral._choice import Request, solve
 
 #: Dead ReLUs make rows of zeros an ordinary thing in a network.
@@ -67,14 +68,23 @@ class VendiLoss(nn.Module):
         tensor(-0.6931)
         """
         _check_batch(embeddings, "embeddings")
+        if self.kernel == COSINE:
+            # A search for NaN would wait for the device. So the solver gets none, and a term that
+            # is otherwise 0 carries it to the loss and to every gradient.
+            rows = _checks.rows(embeddings).nan_to_num(0, 0, 0)
+            zero_or_nan = (embeddings.detach() * 0).sum()
+            loss = self._loss(FiniteDirections(COSINE, rows, None), embeddings)
+            return loss + (embeddings * zero_or_nan).sum()
         try:
-            similarity = similarity_of(self.kernel, embeddings, None)
-            request = Request.exactly(self.q)
-            score: Tensor = solve(similarity, request, embeddings, only_qs=True).vendi(self.q)
+            return self._loss(similarity_of(self.kernel, embeddings, None), embeddings)
         except RowError as error:
             if embeddings.isfinite().all():
                 raise InputError(error.message) from None
             return _undefined(embeddings)
+
+    def _loss(self, similarity: Similarity, embeddings: Tensor) -> Tensor:
+        request = Request.exactly(self.q)
+        score: Tensor = solve(similarity, request, embeddings, only_qs=True).vendi(self.q)
         return -score.log()
 
 

@@ -4,6 +4,7 @@ With the device ``cpu`` everything is small, and tensors are checked against Num
 """
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -14,7 +15,9 @@ from torch import nn
 
 import diversa as dv
 from benchmarks.measure import show, timed
-from diversa.torch import Ensemble, Monitor
+from diversa._core import _checks
+from diversa.torch import Ensemble, Monitor, P2BLoss, VendiLoss
+from diversa.torch.torchmetrics import VendiScore
 
 RBF = dv.kernels.RBF(8.0)
 
@@ -49,12 +52,82 @@ def monitored(x: torch.Tensor) -> float:
 
 
 def fitted(x: torch.Tensor) -> torch.Tensor:
-    """The batches stay on the host, as a loader's do."""
+    """The batches stay on the host, as a loader's do. Their targets are float64, as NumPy's are."""
     model = Ensemble(network, 3, seed=0).to(x.device)
-    batches = [(batch, batch[:, :1]) for batch in x.cpu().split(100)]
+    batches = [(batch, batch[:, :1].double()) for batch in x.cpu().split(100)]
     optimizer = partial(torch.optim.SGD, lr=0.01)
     model.fit(batches, loss="squared", epochs=2, weight=0.5, optimizer=optimizer, progress=False)
     return model.predict(x[:20], loss="squared").mean
+
+
+def metric_scores(x: torch.Tensor) -> torch.Tensor:
+    metric = VendiScore().to(x.device)
+    return torch.stack([*map(metric, x.chunk(3)), metric.compute()])
+
+
+def gradient(loss: Callable[[torch.Tensor], torch.Tensor], x: Any) -> torch.Tensor:
+    x = torch.as_tensor(x)[:100].clone().requires_grad_()
+    return torch.autograd.grad(loss(x), x)[0]
+
+
+def cross_entropy(x: torch.Tensor, labels_on: Any = "cpu") -> torch.Tensor:
+    """Takes the rows as the logits of 4 members, for 25 samples."""
+    return P2BLoss("cross_entropy")(x.view(4, 25, -1), torch.arange(25, device=labels_on))
+
+
+def keeps_the_seed(device: str) -> bool:
+    """This must come before CUDA starts, while its seed only waits."""
+    torch.manual_seed(123)
+    Ensemble(network, 2, seed=0)
+    Ensemble(lambda: network().to(device), 2, seed=0)
+    drawn = torch.rand(8, device=device)
+    torch.manual_seed(123)
+    return drawn.equal(torch.rand(8, device=device))
+
+
+def waits(function: Callable[[], Any]) -> int:
+    """How often the host waits for CUDA."""
+    function()  # the first call loads libraries
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        function()
+        torch.cuda.set_sync_debug_mode("default")
+    return sum("called a synchronizing" in str(warning.message) for warning in caught)
+
+
+def raises_when_out_of_memory() -> bool:
+    """One member's features take 0.4 of the free memory: a loop would fit, and a stack does not."""
+    width = int(0.4 * torch.cuda.mem_get_info()[0]) // 4
+
+    class Wide(nn.Linear):
+        def forward(self, x: torch.Tensor) -> torch.Tensor:
+            return super().forward(x).expand(-1, width).exp().amax(1)
+
+    model = Ensemble(lambda: Wide(1, 1), 4, vectorize=True).cuda().requires_grad_(False)
+    try:
+        model(torch.ones(1, 1, device="cuda"))
+    except torch.OutOfMemoryError:
+        return True
+    return False
+
+
+def facts(device: str) -> Iterator[tuple[str, bool]]:
+    """What must hold on the device, and whether it does."""
+    yield "an ensemble's seed leaves the device's alone", keeps_the_seed(device)
+    x = torch.randn(100, 64, device=device)
+    if x.is_cuda or x.is_mps:
+        yield "it is the default device", _checks.device(None).type == x.device.type
+    if not x.is_cuda:
+        return
+    for labels_on in ("cpu", device):
+        count = waits(partial(gradient, partial(cross_entropy, labels_on=labels_on), x))
+        yield f"cross-entropy never waits, with labels on {labels_on}", count == 0
+    yield "VendiLoss never waits at order 2", waits(partial(gradient, VendiLoss(2), x)) == 0
+    matrix = (x.T @ x).double().requires_grad_()
+    least = waits(lambda: torch.linalg.eigvalsh(matrix).cpu())
+    yield "VendiLoss waits only for eigenvalues", waits(partial(gradient, VendiLoss(), x)) <= least
+    yield "stacked members raise when out of memory", raises_when_out_of_memory()
 
 
 def checks() -> Iterator[tuple[str, Callable[[Any], Any], float]]:
@@ -70,12 +143,18 @@ def checks() -> Iterator[tuple[str, Callable[[Any], Any], float]]:
         yield f"select, {name}", lambda x, name=name: dv.select(x, 20, objective=name).scores, 2e-2
     yield "monitor", lambda x: monitored(torch.as_tensor(x)), 1e-3
     yield "fit", lambda x: fitted(torch.as_tensor(x)), 1e-2
+    yield "VendiScore", lambda x: metric_scores(torch.as_tensor(x)), 1e-4
+    yield "VendiLoss", partial(gradient, VendiLoss()), 1e-3
+    yield "cross-entropy", partial(gradient, cross_entropy), 1e-4
 
 
 def main(device: str = "cuda") -> bool:
     """Whether any check failed."""
     is_small = device == "cpu"
     x, failures = clustered(600 if is_small else 6000), 0
+    for fact, holds in facts(device):
+        failures += not holds
+        print(f"  {fact}: {'yes' if holds else 'NO'}", flush=True)
     for name, function, allowed in checks():
         expected, found = (on_host(function(rows)) for rows in (x, torch.tensor(x, device=device)))
         difference = np.abs(found - expected).max() / np.abs(expected).max()

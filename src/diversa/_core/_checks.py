@@ -93,7 +93,9 @@ def device(name: Any) -> Any:
     with needing("torch", "pip install torch"):
         import torch
 
-    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    if not name:
+        gpus = {"cuda": torch.cuda, "mps": torch.backends.mps}
+        name = next((gpu for gpu, backend in gpus.items() if backend.is_available()), "cpu")
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError, TypeError):

@@ -5,6 +5,7 @@ Diversity compares texts with their like, so it takes the prefix for similarity 
 
 import json
 import os
+import platform
 import re
 import shutil
 from collections.abc import Iterable, Mapping
@@ -106,9 +107,10 @@ def _is_cpu(device: Any) -> bool:
     """No device stands for a GPU, if there is one that sentence-transformers can use."""
     if device:
         return str(device).partition(":")[0] == "cpu"
-    # Asking PyTorch takes seconds, so it is asked only where NVIDIA's or AMD's driver shows.
+    # Asking PyTorch takes seconds, so it is asked only on a Mac, or where a GPU's driver shows.
     has_driver = shutil.which("nvidia-smi") or any(map(os.path.exists, _GPU_DRIVERS))
-    return not (has_driver and _has_sentence_transformers()) or _checks.device(None).type == "cpu"
+    may_have_gpu = has_driver or platform.system() == "Darwin"
+    return not (may_have_gpu and _has_sentence_transformers()) or _checks.device(None).type == "cpu"
 
 
 class TextModel(TextEncoder):

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -74,7 +74,7 @@ class VendiScore(Metric):
         self.q = _checks.order(q)
         super().__init__(**{"dist_sync_fn": _gather, **kwargs})
         # The width is unknown until the first batch. One zero adds to a matrix of any size.
-        self.add_state("matrix", torch.zeros(1, 1), "sum")
+        self.add_state("matrix", torch.zeros(1, 1, device=_with_float64(self.device)), "sum")
         self.add_state("n_samples", torch.tensor(0), "sum")
         self.add_state("n_updates", torch.tensor(0), "sum")
         self.add_state("epsilon", torch.tensor(EPSILON["float64"]), "max")
@@ -84,6 +84,13 @@ class VendiScore(Metric):
 
     def _wrap_compute(self, compute: Callable[..., Any]) -> Callable[..., Any]:
         return _locked(super()._wrap_compute(compute))
+
+    def _apply(self, fn: Callable[..., Any], exclude_state: Sequence[str] = ()) -> Any:
+        """Move the state, but for a sum that the new device could not hold."""
+        device = fn(torch.zeros(1, device=self.device)).device
+        if _with_float64(device) != device:
+            exclude_state = [*exclude_state, "matrix"]
+        return super()._apply(fn, exclude_state)
 
     def __getstate__(self) -> dict[str, Any]:
         with _state_lock:
@@ -143,8 +150,8 @@ class VendiScore(Metric):
             with no_autocast(x):
                 added = _exact.covariance(features, "float64") * len(x)
         except RowError:
-            added = torch.full((features.dim, features.dim), math.nan, dtype=torch.float64)
-        device = "cpu" if self.device.type == "mps" else self.device  # MPS has no float64
+            added = x.new_full((features.dim, features.dim), math.nan, dtype=torch.float64)
+        device = _with_float64(self.device)
         self.matrix = self.matrix.to(device) + added.to(device)
         # Not in place: a copy that is being made holds the old tensors.
         self.n_samples = self.n_samples + len(x)
@@ -169,6 +176,11 @@ class VendiScore(Metric):
         if len(self.matrix) not in (1, features.dim):
             raise _other_width(features.dim, len(self.matrix))
         return features
+
+
+def _with_float64(device: torch.device) -> torch.device:
+    """The device, or the CPU in place of Apple's MPS, which has no float64."""
+    return torch.device("cpu") if device.type == "mps" else device
 
 
 def _gather(local: Tensor, group: Any = None) -> list[Tensor]:

@@ -10,8 +10,10 @@ import copy
 import inspect
 import math
 import random
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,8 @@ _BATCHABLE = (nn.Linear, nn.BatchNorm1d, nn.LayerNorm, nn.PReLU)
 _ELEMENTWISE = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Identity)
 # Dropout's probability is rounded to this many levels, so that 16 random bits decide a unit.
 _LEVELS = 2**16
+# Only CUDA's allocator has a class of error for this. The CPU's, MPS and cuBLAS have their words.
+_OUT_OF_MEMORY = re.compile("out of memory|not enough memory|can't allocate memory|ALLOC_FAILED")
 
 
 def built(factory: Callable[[], nn.Module], count: Any, seed: Any) -> list[nn.Module]:
@@ -40,16 +44,14 @@ def built(factory: Callable[[], nn.Module], count: Any, seed: Any) -> list[nn.Mo
         raise InputError("n_members is missing. With a factory, say how many members to make.")
     count = _checks.whole(count, "n_members")
     seed = int(torch.randint(2**62, ())) if seed is None else _checks.whole(seed, "seed", 0)
-    before, members = random_state([]), []
-    try:
+    members = []
+    with _generators_kept():
         for stream in np.random.SeedSequence(seed).spawn(count):
             member_seed = int(stream.generate_state(1)[0])
             random.seed(member_seed)
             np.random.seed(member_seed)  # noqa: NPY002
             torch.manual_seed(member_seed)
             members.append(factory())
-    finally:
-        restore_random(before, [])
     members = checked(members)
     first, last = (list(member.parameters()) for member in (members[0], members[-1]))
     has_weights = bool(first) and not any(map(nn.parameter.is_lazy, first))
@@ -60,6 +62,22 @@ def built(factory: Callable[[], nn.Module], count: Any, seed: Any) -> list[nn.Mo
             UserWarning,
         )
     return members
+
+
+@contextmanager
+def _generators_kept() -> Iterator[None]:
+    """Put back every generator. Until CUDA starts it has none, and only the seeds that wait."""
+    before, waiting = random_state([]), copy.copy(torch.cuda._lazy_seed_tracker)
+    try:
+        yield
+    finally:
+        restore_random(before, [])
+        if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            vars(torch.cuda._lazy_seed_tracker).update(vars(waiting))
+        elif "cuda" not in before:  # it has just started, so seed it as its start would have
+            torch.cuda.seed_all()
+            for set_seed, _ in filter(None, waiting.get_calls()):
+                set_seed()
 
 
 def checked(models: Iterable[Any]) -> list[nn.Module]:
@@ -252,9 +270,11 @@ class Stack(nn.Module):
         buffers = [(buffer, buffer.clone()) for buffer in self.buffers() if self.training]
         try:
             outputs: Tensor = vmap(run, randomness="different")(tensors)
-        except RuntimeError:  # the model branches on its data, say
+        except RuntimeError as error:  # the model branches on its data, say
             for buffer, before in buffers:
                 buffer.copy_(before)
+            if isinstance(error, torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error)):
+                raise  # a smaller batch is the cure, and a loop would stay for good
         else:
             return outputs
         outputs = self._looped(run, tensors)  # if the input is at fault, this raises too

@@ -92,7 +92,8 @@ class P2BLoss(nn.Module):
         outputs
             The members' outputs: members x batch, or members x batch x classes.
         y
-            A target or a class index per sample.
+            A target or a class index per sample, on any device. An index that is no class is an
+            error on the CPU. On a GPU it makes the loss NaN, since a check would wait for the GPU.
         unlabeled
             The members' outputs on unlabelled inputs, where their disagreement is rewarded too.
             That is the variance of the predictions, or for cross-entropy the mutual information
@@ -113,7 +114,7 @@ class P2BLoss(nn.Module):
         """
         outputs = checked_outputs(outputs, "outputs")
         with no_autocast(outputs):
-            terms = self._rule.terms(outputs, torch.as_tensor(y, device=outputs.device), self.tight)
+            terms = self._rule.terms(outputs, torch.as_tensor(y), self.tight)
             total = terms.members.mean()
             if self.weight:
                 total = total - self.weight * terms.diversity.mean()
@@ -169,7 +170,10 @@ class TrainingLoss(ABC):
 
     @abstractmethod
     def terms(self, outputs: Tensor, y: Tensor, tight: bool) -> Terms:
-        """The members' losses, their diversity and the ensemble's loss, on each sample."""
+        """The members' losses, their diversity and the ensemble's loss, on each sample.
+
+        ``y`` may be on another device.
+        """
 
     def combined(self, outputs: Tensor) -> Tensor:
         """The ensemble's prediction."""
@@ -209,6 +213,13 @@ def _flat(outputs: Tensor) -> Tensor:
     return outputs.reshape(*outputs.shape[:2], -1)
 
 
+def _beside(y: Tensor, outputs: Tensor) -> Tensor:
+    """y on the outputs' device. Real numbers take their type first, since MPS has no float64."""
+    y = y.to(outputs.dtype) if y.is_floating_point() else y
+    # A blocking copy would wait for the members' forward pass.
+    return y.to(outputs.device, non_blocking=outputs.is_cuda)
+
+
 def _variance(f: Tensor) -> Tensor:
     """The variance over equally weighted members, of f as members x batch x outputs."""
     spread: Tensor = mean_and_variance(f, f.new_full((len(f),), 1 / len(f)))[1]
@@ -239,7 +250,7 @@ class SquaredLoss(TrainingLoss):
         # Broadcasting a column against a row is the classic silent mistake.
         if y.shape[:1] != outputs.shape[1:2] or _squeezed(y.shape) != _squeezed(outputs.shape[1:]):
             raise _mismatch(outputs, y, "members x batch, with any further axes of y")
-        residuals = _flat(outputs) - y.reshape(len(y), -1).to(outputs)
+        residuals = _flat(outputs) - _beside(y, outputs).reshape(len(y), -1).to(outputs)
         ensemble = residuals.detach().mean(0).square().mean(1)
         return Terms(residuals.square().mean(2), self.disagreement(outputs), ensemble)
 
@@ -257,8 +268,9 @@ class CrossEntropyLoss(TrainingLoss):
 
     def terms(self, outputs: Tensor, y: Tensor, tight: bool) -> Terms:
         logs = _log_probabilities(outputs)
-        logs = logs.gather(2, _classes_of(y, logs).expand(len(logs), -1)[:, :, None])[:, :, 0]
-        return _likelihood_terms(logs, tight)
+        classes, is_class = _classes_of(y, logs)
+        logs = logs.gather(2, classes.expand(len(logs), -1)[:, :, None])[:, :, 0]
+        return _likelihood_terms(logs.where(is_class, math.nan), tight)
 
     def combined(self, outputs: Tensor) -> Tensor:
         return _log_probabilities(outputs).exp().mean(0)
@@ -286,23 +298,25 @@ class CrossEntropyLoss(TrainingLoss):
 
     def vote(self, outputs: Tensor, y: Tensor) -> Terms:
         """The terms of zero-one loss, where a tie goes to the smallest label."""
-        labels, truth = outputs.argmax(2), _classes_of(y, outputs)
+        labels, truth = outputs.argmax(2), _classes_of(y, outputs)[0]
         wrong = (labels != truth).double()
         counts = torch.zeros_like(outputs[0]).scatter_add_(1, labels.T, torch.ones_like(wrong.T))
         return Terms(wrong, _variance(wrong[:, :, None]), (counts.argmax(1) != truth).double())
 
 
-def _classes_of(y: Tensor, logits: Tensor) -> Tensor:
+def _classes_of(y: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+    """Indices that are safe to look up, on the logits' device, and which of them y truly holds."""
     y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
     if y.shape != logits.shape[1:2]:
         raise _mismatch(logits, y, "members x batch x classes, with one class index per sample")
-    classes = y.long()
-    if (bad := (classes != y) | (classes < 0) | (classes >= logits.shape[2])).any():
+    classes = y.long().clamp(0, logits.shape[2] - 1)
+    is_class = classes == y
+    if y.is_cpu and not is_class.all():  # a look at any other device would wait for it
         raise InputError(
-            f"y holds {y[bad][0].item()}, but the outputs have {logits.shape[2]} classes. "
+            f"y holds {y[~is_class][0].item()}, but the outputs have {logits.shape[2]} classes. "
             f"Pass class indices from 0 to {logits.shape[2] - 1}, and drop unlabelled samples."
         )
-    return classes
+    return _beside(classes, logits), _beside(is_class, logits)
 
 
 def _log_probabilities(outputs: Tensor) -> Tensor:
@@ -327,7 +341,7 @@ class GaussianLoss(TrainingLoss):
         means, log_variances = _means_and_log_variances(outputs)
         if y.shape[:1] != means.shape[1:2] or y.numel() != means[0].numel():
             raise _mismatch(outputs, y, "members x batch x 2, for a mean and a log variance")
-        squares = (means - y.reshape(means.shape[1:]).to(means)).square()
+        squares = (means - _beside(y, means).reshape(means.shape[1:]).to(means)).square()
         logs = -(squares * (-log_variances).exp() + log_variances + math.log(2 * math.pi)) / 2
         return _likelihood_terms(logs.sum(2), tight)
 
@@ -369,6 +383,7 @@ class FunctionLoss(TrainingLoss):
         self.name = getattr(function, "__name__", type(function).__name__)
 
     def terms(self, outputs: Tensor, y: Tensor, tight: bool) -> Terms:
+        y = _beside(y, outputs)
         members = torch.stack([self._by_sample(output, y) for output in outputs])
         ensemble = self._by_sample(outputs.mean(0), y)
         return Terms(members, members.mean(0) - ensemble, ensemble.detach())
@@ -384,7 +399,7 @@ class FunctionLoss(TrainingLoss):
         return None
 
     def _by_sample(self, output: Tensor, y: Tensor) -> Tensor:
-        losses = self._function(output, y.to(output.dtype) if y.is_floating_point() else y)
+        losses = self._function(output, y)
         if not isinstance(losses, Tensor) or losses.shape[:1] != output.shape[:1]:
             raise InputError(
                 f"the loss {self.name} must give a value per sample. For one of PyTorch's, pass "

@@ -117,7 +117,7 @@ class TrainingPlan:
             raise InputError("a batch has no labels. Give pairs of inputs and labels, or unpack=.")
         outputs = self._outputs(model, inputs)
         try:
-            return outputs, torch.as_tensor(y, device=outputs.device)
+            return outputs, torch.as_tensor(y)
         except (TypeError, ValueError, RuntimeError):
             raise InputError("the labels are not numbers. Encode classes as 0, 1, 2, ...") from None
 

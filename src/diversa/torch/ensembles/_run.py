@@ -204,6 +204,8 @@ class TrainingRun:
         if not self.history:
             self._refuse_nan(self.plan.train, "train_loader")
         self.model.load_state_dict(self.weights)
+        if not self.history:
+            self._evaluate("train")  # this names a bad label, which on a GPU only made the loss NaN
         done = len(self.history)
         cure = "the weight" if self.loss.weight > 1 else "the learning rate"
         if self.plan.unlabeled is not None:

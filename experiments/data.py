@@ -2,16 +2,21 @@
 
 import gzip
 import io
+import re
+import zlib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.csv
 import pyarrow.parquet as pq
 import torch
 from PIL import Image
 from torch import Tensor
+
+WORDS = 2048
 
 
 class Split(NamedTuple):
@@ -55,6 +60,23 @@ def cifar(folder: Path, part: str, limit: int | None, *labels: str) -> tuple[Ten
     pixels = torch.tensor(np.stack([np.asarray(p.convert("RGB")) for p in pictures]))
     images = pixels.permute(0, 3, 1, 2) / 63.75 - 2
     return images, *(torch.tensor(table[name].to_pylist()) for name in labels)
+
+
+@cache
+def banking(folder: Path, part: str) -> tuple[list[str], list[str]]:
+    """The questions of banking77 and their intents. ``part`` is "train" or "test"."""
+    options = pyarrow.csv.ParseOptions(newlines_in_values=True)
+    table = pyarrow.csv.read_csv(existing(folder / f"{part}.csv"), parse_options=options)
+    return table["text"].to_pylist(), table["category"].to_pylist()
+
+
+def hashed_words(texts: list[str], length: int) -> Tensor:
+    """Each text's first words as numbers under ``WORDS``, padded with 0."""
+    rows = torch.zeros(len(texts), length, dtype=torch.long)
+    for row, text in zip(rows, texts, strict=True):
+        words = re.findall(r"\w+", text.lower())[:length]
+        row[: len(words)] = torch.tensor([1 + zlib.crc32(w.encode()) % (WORDS - 1) for w in words])
+    return rows
 
 
 def linux_files(folder: Path) -> list[str]:

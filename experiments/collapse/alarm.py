@@ -31,15 +31,20 @@ class Rates(NamedTuple):
         ]
 
 
-def verdicts(result: Result, *, loader: bool = True) -> list[str]:
+def verdicts(result: Result, *, loader: bool = False) -> list[str]:
     earlier: list[dict[str, Any]] = []
-    for entry in result["entries"]:
+    said = []
+    for record in result["records"]:
+        ((name, entry),) = record["layers"].items()
         kept = {key: value for key, value in entry.items() if loader or key != "exact"}
-        earlier.append(kept | judge(kept, earlier).fields())
-    return [entry["verdict"] for entry in earlier]
+        replayed = record | {"layers": {name: kept}}
+        kept |= judge(name, replayed, earlier)
+        earlier.append(replayed)
+        said.append(kept["verdict"])
+    return said
 
 
-def monitor(result: Result, *, loader: bool = True) -> int | None:
+def monitor(result: Result, *, loader: bool = False) -> int | None:
     said = verdicts(result, loader=loader)
     return said.index("collapsed") + 1 if "collapsed" in said else None
 
@@ -87,7 +92,7 @@ def main(lab: Lab) -> None:
     design, held_out = (
         lab.results(trials(families, quick=lab.size == "quick")) for families in (DESIGN, HELD_OUT)
     )
-    alarms = {"the monitor": monitor, "the monitor, no loader": partial(monitor, loader=False)}
+    alarms = {"the monitor, no loader": monitor, "with a loader": partial(monitor, loader=True)}
     alarms |= dict(tuned(statistic, design) for statistic in ("RankMe", "deviation"))
     headings = ["Caught in time", "Caught at all", "False alarms"]
     tables = [
@@ -105,7 +110,7 @@ def main(lab: Lab) -> None:
     ]
     runs = [_row(trial, everything) for trial in everything]
     tables += [
-        table("The monitor, by family", ["Family", *headings], families),
+        table("The monitor with no loader, by family", ["Family", *headings], families),
         table("Every run", ["Run", "Fact", "Collapse starts", "Alarm", "Last verdict"], runs),
     ]
     publish(lab, "alarm", tables)

@@ -4,13 +4,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
-import pyarrow.csv
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from experiments.collapse.task import Task
-from experiments.data import existing
+from experiments.data import banking
 
 PRETRAINED = "sentence-transformers/all-MiniLM-L6-v2"
 TOKENS = 16
@@ -21,20 +20,19 @@ def questions(folder: Path, part: str, classes: int) -> dict[str, Tensor]:
     """Those of the first classes by name, shuffled, as a batch for a Hugging Face model."""
     from transformers import AutoTokenizer
 
-    options = pyarrow.csv.ParseOptions(newlines_in_values=True)
-    table = pyarrow.csv.read_csv(existing(folder / f"{part}.csv"), parse_options=options)
-    names = sorted(set(table["category"].to_pylist()))[:classes]
-    rows = [row for row in table.to_pylist() if row["category"] in names]
+    texts, intents = banking(folder, part)
+    names = sorted(set(intents))[:classes]
+    rows = [row for row, intent in enumerate(intents) if intent in names]
     order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
     encoded = AutoTokenizer.from_pretrained(PRETRAINED)(
-        [row["text"] for row in rows],
+        [texts[row] for row in rows],
         padding="max_length",
         truncation=True,
         max_length=TOKENS,
         return_token_type_ids=False,
         return_tensors="pt",
     )
-    labels = torch.tensor([names.index(row["category"]) for row in rows])
+    labels = torch.tensor([names.index(intents[row]) for row in rows])
     return _rows({**encoded, "labels": labels}, order)
 
 

@@ -16,15 +16,20 @@ from diversa.torch import Monitor
 from diversa.torch.monitoring import _evaluation
 from diversa.torch.monitoring._hooks import watched_layers
 from experiments.collapse.generative import Gan, Vae
+from experiments.collapse.held_out import Distillation, Groups, Reward, Topic, Triplets, Wine
 from experiments.collapse.language import FineTuning, LanguageModel
+from experiments.collapse.narrow import Ink, OneLogit
 from experiments.collapse.self_supervised import Byol, SimClr, SimSiam, VicReg
 from experiments.collapse.supervised import Convolutional, DyingRelus, Perceptron, WeightDecay
 from experiments.collapse.task import Task
 from experiments.runs import Result, Run
 
 #: The rule was designed on these families, and those held out were scored only once it was fixed.
-DESIGN = (SimSiam, SimClr, Vae, DyingRelus, Perceptron, LanguageModel)
-HELD_OUT = (Byol, VicReg, Gan, WeightDecay, Convolutional, FineTuning)
+DESIGN = (
+    *(SimSiam, SimClr, Vae, DyingRelus, Perceptron, LanguageModel),
+    *(Byol, VicReg, Gan, WeightDecay, Convolutional, FineTuning, OneLogit, Ink),
+)
+HELD_OUT = (Topic, Groups, Wine, Triplets, Reward, Distillation)
 FAMILIES = {family.name: family for family in DESIGN + HELD_OUT}
 ORDERS = (0.5, 1, 2, math.inf)
 #: How many of a run's checks also score and probe every layer.
@@ -51,22 +56,22 @@ class Trial(Run):
             monitor.measure(task.loader)
             checks = [_outside(task)]
             for step in range(1, self.steps + 1):
-                task.step((step - 1) / self.steps)
+                loss = task.step((step - 1) / self.steps)
                 if step % (self.steps // self.checks):
                     continue
                 monitor.measure(task.loader)
-                monitor.record(step=step)
+                monitor.record(step=step, loss=loss)
                 checks.append(_outside(task))
                 if task.probe_loaders and step % (self.steps // CHECKPOINTS) == 0:
                     checkpoints += [_checkpoint(task, layer, step) for layer in task.layers]
-        entries = [record["layers"][watched] for record in monitor.history]
-        return {"chance": task.chance, "checks": checks, "entries": entries, "layers": checkpoints}
+        records = monitor.history
+        return {"chance": task.chance, "checks": checks, "records": records, "layers": checkpoints}
 
 
 def trials(families: tuple[type[Task], ...], *, quick: bool) -> list[Trial]:
-    if quick:  # every other family, which are all on images
+    if quick:  # every other family
         return [
-            Trial(family.name, variant, "fashion-mnist", 0, 8, 4)
+            Trial(family.name, variant, family.datasets[0], 0, 8, 4)
             for family in families[::2]
             for variant in ("usual", list(family.variants)[-1])
         ]

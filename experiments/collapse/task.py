@@ -44,10 +44,12 @@ class Task(ABC):
     def loss(self, progress: float) -> Tensor:
         """On a new batch. ``progress`` runs from 0 to 1."""
 
-    def step(self, progress: float) -> None:
+    def step(self, progress: float) -> float:
         self.optimizer.zero_grad()
-        self.loss(progress).backward()
+        loss = self.loss(progress)
+        loss.backward()
         self.optimizer.step()
+        return loss.item()
 
     def fact(self) -> float:
         return self.accuracy(self.layers[-1])

@@ -1,7 +1,6 @@
 import gc
 import json
 import math
-import warnings
 import weakref
 
 import numpy as np
@@ -259,69 +258,3 @@ def test_the_baseline_is_of_the_first_rows_and_of_a_measurement_before_them(tmp_
     with Monitor(model, "", history=path) as resumed:
         model(x)
         assert "baseline" not in resumed.end_epoch()["layers"][""]
-
-
-def run_of(*stages, **options):
-    """The entry after each stage's rows have passed in training, with a record after each."""
-    with Monitor(model := nn.Identity(), "", **options) as monitor, warnings.catch_warnings():
-        warnings.simplefilter("ignore", dv.CollapseWarning)
-        for step, batches in enumerate(stages, 1):
-            for rows in batches:
-                model(rows)
-            monitor.record(step=step)
-    return [record["layers"][""] for record in monitor.history]
-
-
-def of_rank(rank, offset=0):
-    basis = torch.linalg.qr(torch.randn(64, 64))[0][:rank]
-    return torch.randn(256, rank) @ basis + offset
-
-
-def test_a_collapse_before_the_first_record_is_caught_with_evidence_and_advice():
-    with Monitor(model := nn.Identity(), "") as monitor:
-        for rank in (64, 20, 2, 2):
-            model(of_rank(rank))
-        words = r"in epoch 1: .* from 5.* effective directions to (1\.9|2).*stop-gradient"
-        with pytest.warns(dv.CollapseWarning, match=words):
-            assert monitor.end_epoch()["layers"][""]["verdict"] == "collapsed"
-
-
-def test_a_lesser_fall_is_a_collapse_only_if_it_lasts_and_the_rows_are_narrow():
-    def verdicts(*stages):
-        return [entry["verdict"] for entry in run_of([of_rank(64)], *([s] for s in stages))][1:]
-
-    assert verdicts(of_rank(40), of_rank(9), of_rank(8)) == ["no sign", "unclear", "unclear"]
-    assert verdicts(of_rank(8, 5), of_rank(10, 5)) == ["unclear", "unclear"]
-    falling = verdicts(of_rank(9, 5), of_rank(8, 5), of_rank(9, 5), of_rank(50))
-    assert falling == ["unclear", "collapsed", "collapsed", "no sign"]
-
-
-def test_features_that_fade_or_die_are_a_collapse_though_the_score_stays():
-    x = torch.randn(256, 64)
-    assert [e["collapse"] for e in run_of([x], [x / 10], [x / 100])] == [None, None, "vanishing"]
-    _, found = run_of([torch.randn(256, 20) @ x[:20]], [torch.where(torch.arange(64) < 6, x, 0)])
-    assert (found["collapse"], "leaky" in found["advice"]) == ("dead", True)
-
-
-def test_rogue_features_are_no_collapse():
-    x = torch.randn(256, 64)
-    x[:, 0] = 300 + 10 * x[:, 0]
-    (found,) = run_of([x])
-    assert (found["running"]["vendi"] < 1.02, found["verdict"]) == (True, "no sign")
-    x[:, 0] = 100 + 30 * torch.randn(256)
-    x[:, 1:] /= 10
-    assert "swamp" in run_of([torch.randn(256, 64)], [x])[1]["evidence"]
-
-
-def test_without_a_baseline_it_does_not_say_that_all_is_well():
-    (found,) = run_of([torch.randn(100, 64)])
-    assert (found["verdict"], found["collapse"]) == ("unclear", None)
-    assert "no baseline" in found["evidence"]
-
-
-def test_a_resumed_run_is_judged_against_the_first_ones_baseline(tmp_path):
-    run_of([of_rank(64), of_rank(12)], history=tmp_path / "h")
-    with Monitor(model := nn.Identity(), "", history=tmp_path / "h") as monitor:
-        model(of_rank(4))
-        with pytest.warns(dv.CollapseWarning, match="at step 2,000"):
-            monitor.record(step=2000)

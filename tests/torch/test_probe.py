@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from sklearn.datasets import load_digits
-from sklearn.linear_model import LogisticRegression
+from sklearn.datasets import load_diabetes, load_digits, load_linnerud
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import nn
@@ -70,8 +70,12 @@ def test_a_class_that_training_lacks_counts_as_an_error():
 @pytest.mark.parametrize(
     ("loader", "message"),
     [
-        ([torch.eye(3)], "train_loader does not give one class per row"),
-        ([(torch.eye(3), torch.rand(3))], "one class per row"),
+        ([torch.eye(3)], "train_loader does not give a label or a row of labels"),
+        ([(torch.eye(3), torch.rand(3, 2, 2))], "a label or a row of labels"),
+        ([(torch.eye(3), torch.tensor([0.5, torch.nan, 1]))], "NaN or infinite"),
+        ([(torch.eye(3), torch.full((3,), 0.5))], "the same for all samples"),
+        ([(torch.eye(3), torch.eye(3)[:, :2])], "2 labels in train_loader, and 1"),
+        ([(torch.eye(3), torch.ones(3, n)) for n in (4, 5)], "differ in their number of labels"),
         ([(torch.eye(3), torch.ones(3))], "only the class 1"),
         ([], "train_loader gave no samples"),
     ],
@@ -86,3 +90,42 @@ def test_a_pattern_that_fits_several_layers_is_refused():
     assert probe(IDENTITY, "*", batches, batches).test_accuracy == 1
     with pytest.raises(dv.InputError, match="fits 2 layers"):
         probe(nn.Sequential(nn.Identity(), nn.ReLU()), "*", batches, batches)
+
+
+@pytest.mark.parametrize(("load", "rows"), [(load_diabetes, 300), (load_linnerud, 14)])
+def test_targets_get_the_r_squared_of_scikit_learns_ridge(load, rows):
+    x, y = load(return_X_y=True)  # both hold whole numbers, as floats
+    splits = (x[:rows], y[:rows]), (x[rows:], y[rows:])
+    peer = make_pipeline(StandardScaler(), Ridge()).fit(*splits[0])
+    found = probe(IDENTITY, "0", *([(torch.tensor(x).float(), y)] for x, y in splits))
+    expected = [peer.score(*split) for split in splits]
+    assert [found.train_r2, found.test_r2] == pytest.approx(expected, abs=1e-4)
+    assert list(found.to_dict()) == ["train_r2", "test_r2"]
+
+
+def test_several_labels_get_the_mean_of_their_own_probes():
+    x, y = map(torch.tensor, load_digits(return_X_y=True))
+
+    def probed(labels):
+        return probe(IDENTITY, "0", [(x[:300], labels[:300])], [(x[1200:], labels[1200:])])
+
+    columns = [y % 2, y > 6, y % 3]
+    alone = [probed(column) for column in columns]
+    together = probed(torch.stack(columns, 1).float())
+    assert together.test_accuracy == pytest.approx(np.mean([p.test_accuracy for p in alone]))
+    assert together.chance == pytest.approx(np.mean([p.chance for p in alone]))
+    assert alone[1].chance == pytest.approx(float((y[1200:] <= 6).float().mean()))
+    assert probed(nn.functional.one_hot(y).float()) == probed(y)
+
+
+def test_a_label_that_never_occurs_in_training_is_predicted_absent():
+    x = torch.eye(4)
+    train, test = torch.tensor([[0, 0], [1, 0], [0, 0], [1, 0]]), torch.tensor([[0, 0], [1, 1]])
+    with pytest.warns(UserWarning, match="1 of the 2 samples"):
+        assert probe(IDENTITY, "0", [(x, train)], [(x[:2], test)]).test_accuracy == 0.75
+
+
+def test_a_texts_tokens_are_not_taken_for_several_labels():
+    loader = [(torch.eye(200), torch.arange(400).view(200, 2))]
+    with pytest.raises(dv.InputError, match="look like a text's tokens"):
+        probe(IDENTITY, "0", loader, loader)

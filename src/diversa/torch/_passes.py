@@ -100,7 +100,7 @@ class InputAdapter:
                 x = x.to(like.dtype)
             if x.dtype == torch.float64 and like.is_mps:  # which has no float64
                 x = x.float()
-            return x.to(like.device)
+            return x.to(like.device, non_blocking=like.is_cuda)
         if isinstance(x, Mapping):
             return {key: self.moved(value) for key, value in x.items()}
         if type(x) in (tuple, list):

@@ -1,22 +1,30 @@
 """The rule by which a layer counts as collapsed. The manual states it for users.
 
-Its thresholds come from the design half of ``experiments/collapse``. After changing one, run that
-again: the docs give the rates on the other half.
+Its thresholds come from the design families of ``experiments/collapse``. A change that is made for
+the sake of the held-out families spends them, and the docs then need new ones.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
-Entry: TypeAlias = dict[str, Any]
+from diversa.storage._history import Record
+from diversa.torch.monitoring._course import Course, Entry, Trajectory
 
 # A layer is dead above this share of rows that are all zeros, or of features that are constant.
 _DEAD = 0.9
-# Above this share of constant features, the rule is in doubt, and advises as for a dead layer.
-_MOSTLY_CONSTANT = 0.5
+# A lesser share, which raises a doubt and shapes the advice.
+_MOSTLY = 0.5
 # Under this plain score the rows point the same way, unless the standardized score excuses it.
 _ALIKE = 1.1
-# Under this, what is left after centring is less than half a percent of a row's length.
-_IDENTICAL = 1.0002
+# Rows are the same if they vary by less than this share of their mean.
+_SAME = 0.005
+# Rows are noise if they have this share of white noise's score, and vary by less than the second
+# share of their mean.
+_WHITE = 0.8
+_NOISE = 0.5
+# A spread has really changed if it has grown or shrunk by this factor.
+_CHANGED = 1.5
 # Healthy runs lose directions too: early on, for a while, up to five in six.
 # So a fall by the first factor is a collapse at once, and by the second only if it lasts.
 _SURE_FALL = 10
@@ -25,188 +33,227 @@ _LASTING_FALL = 5
 _NARROW = 1.8
 # A fall by this factor is worth a doubt.
 _NOTABLE_FALL = 3
+# A fall by this factor from the usual level is a collapse if the loss is back at its start.
+_LAPSE = 2
 # Weight decay shrinks a normalised layer without harm, so a fall in the features' standard
 # deviation counts only if it ends under this.
 _LEAST_SPREAD = 0.05
 
-_ROWS = {"exact": "the measured rows", "recent": "the latest training rows"}
-_ADVICE = {
-    "nonfinite": "Lower the learning rate, clip the gradients, and check the inputs and any half "
-    "precision.",
-    "dead": "Lower the learning rate or the weight decay, warm up, or use a leaky activation.",
-    "vanishing": "Lower the weight decay, or in a VAE the weight of the KL term.",
-    "alike": "Check what should keep samples apart, such as a stop-gradient, negatives or a "
-    "variance term, and lower the learning rate.",
-}
-_FEW_CLASSES = " If the task has this few classes, measure a loader with its labels."
 _PROBE = "A probe shows whether anything was lost: pass probe= to the monitor."
 
 
-class Verdict(NamedTuple):
-    #: The kind of collapse, if there is one.
-    kind: str | None = None
-    #: Without a kind, this says why the rule cannot decide. It is empty if there is no sign.
-    evidence: str = ""
-    advice: str = ""
-
-    def fields(self) -> Entry:
-        """What a record keeps of it."""
-        if not self.evidence:
-            return {"collapse": None, "verdict": "no sign"}
-        return {
-            "collapse": self.kind,
-            "verdict": "unclear" if self.kind is None else "collapsed",
-            "evidence": self.evidence,
-            "advice": self.advice,
-        }
+class Sign(NamedTuple):
+    kind: str
+    evidence: str
+    #: Where a layer's entries hold the figure that shows it, such as ``recent.spread``.
+    curve: str
 
 
-class _Trajectory(NamedTuple):
-    """A layer's scores on one source of rows, from the baseline to now."""
-
-    rows: str
-    past: list[Entry]
-    now: Entry
-
-    def peak(self, score: str) -> float:
-        return float(max(scores[score] for scores in [*self.past, self.now]))
-
-    def fall(self, score: str) -> float:
-        return self.peak(score) / self.now[score] if self.now[score] else 1.0
-
-    def constant_features(self) -> str:
-        return f"{self.now['constant']:.0%} of its features are the same in all {self.rows}"
-
-    def directions_lost(self) -> str:
-        return (
-            f"{self.rows} have gone from {self.peak('standardized'):.3g} effective directions to "
-            f"{self.now['standardized']:.3g} (standardized; the plain score is "
-            f"{self.now['vendi']:.3g})"
-        )
-
-
-def judge(layer: Entry, earlier: Sequence[Entry]) -> Verdict:
-    """The verdict on a layer, from its entry in this record and its entries in earlier ones."""
-    if not any(source in layer for source in ("exact", "running")):
-        return Verdict(None, "it has no scores", "Call model.train(), or monitor.measure(loader).")
-    classes = _classes([*earlier, layer])
-    trajectories = list(_trajectories(layer, earlier))
-    was_shrunk = bool(earlier) and earlier[-1].get("collapse") == "shrunk"
-    sign = _outright_collapse(layer, classes)
-    for trajectory in trajectories:
-        sign = sign or _decline(trajectory, classes, was_shrunk)
-    if sign is not None:
-        kind, evidence = sign
-        return Verdict(kind, evidence, _advice(kind, layer, classes))
-    for trajectory in trajectories:
-        if doubt := _doubt(trajectory, classes):
-            evidence = f"{doubt}, as in some healthy runs and some collapsing ones"
-            return Verdict(None, evidence, _PROBE)
-    if not trajectories or not any("baseline" in entry for entry in [*earlier, layer]):
-        return Verdict(
-            None,
+def judge(name: str, record: Record, earlier: Sequence[Record]) -> Entry:
+    """What a record keeps of the verdict on one of its layers."""
+    course = Course(name, record, earlier)
+    if not course.now.keys() & {"exact", "running"}:
+        return _unclear("it has no scores", "Call model.train(), or monitor.measure(loader).")
+    if broken := _not_finite(course):
+        return _collapsed(broken, course)
+    sign = _outright_collapse(course)
+    for trajectory in course.trajectories:
+        sign = sign or _decline(trajectory, course)
+    doubt = next(filter(None, (_doubt(each, course) for each in course.trajectories)), None)
+    if (shown := sign or doubt) and (probe := course.probe_that_holds()):
+        evidence = f"{shown.evidence}, but its probe holds at {probe[1]:.3g}"
+        return _no_sign() | {"evidence": evidence, "curve": f"probe.{probe[0]}"}
+    if sign := sign or _relapse(course):
+        return _collapsed(sign, course)
+    if doubt:
+        evidence = f"{doubt.evidence}, as in some healthy runs and some collapsing ones"
+        return _unclear(evidence, _PROBE) | {"curve": doubt.curve}
+    if not course.has_baseline:
+        return _unclear(
             "there is no baseline from before training to compare with",
             "Make the monitor before the first step, and let it see 256 rows or measure a loader.",
         )
-    return Verdict()
+    for trajectory in course.trajectories:
+        if trajectory.fall("standardized") >= _NOTABLE_FALL:
+            evidence = f"{_directions_lost(trajectory).evidence}, {_for_task(course)}"
+            return _no_sign() | {"evidence": evidence, "curve": trajectory.curve("standardized")}
+    return _no_sign()
 
 
-def _advice(kind: str, layer: Entry, classes: float | None) -> str:
-    if kind not in ("alike", "shrunk"):
-        return _ADVICE[kind]
-    constant = max(layer.get(source, {}).get("constant") or 0 for source in _ROWS)
-    if constant > _MOSTLY_CONSTANT:
-        return f"{constant:.0%} of its features are constant. {_ADVICE['dead']}"
-    if kind == "shrunk" and classes is None:
-        return _ADVICE["alike"] + _FEW_CLASSES
-    return _ADVICE["alike"]
+def _no_sign() -> Entry:
+    return {"collapse": None, "verdict": "no sign"}
 
 
-def _outright_collapse(layer: Entry, classes: float | None) -> tuple[str, str] | None:
-    """The kind and the evidence of a collapse that shows without any earlier scores."""
+def _unclear(evidence: str, advice: str) -> Entry:
+    return {"collapse": None, "verdict": "unclear", "evidence": evidence, "advice": advice}
+
+
+def _collapsed(sign: Sign, course: Course) -> Entry:
+    told = {"evidence": sign.evidence, "advice": _advice(sign.kind, course), "curve": sign.curve}
+    return {"collapse": sign.kind, "verdict": "collapsed", **told}
+
+
+def _not_finite(course: Course) -> Sign | None:
     for source in ("exact", "running"):
-        if source in layer and (share := layer[source]["nonfinite"]):
-            return "nonfinite", f"{share:.2%} of its rows hold NaN or infinity"
-    sources = [layer[source] for source in _ROWS if source in layer] or [layer["running"]]
-    for scores in sources:
-        if scores["dead"] > _DEAD:
-            return "dead", f"{scores['dead']:.0%} of its rows are all zeros"
-        # One feature, one sample or one class can have but one direction.
-        ceiling = min(layer["width"], scores["n_samples"], classes or layer["width"])
-        if ceiling <= 1 or scores["vendi"] is None:
+        if source in course.now and (share := course.now[source]["nonfinite"]):
+            evidence = f"{share:.2%} of its rows hold NaN or infinity"
+            return Sign("nonfinite", evidence, f"{source}.nonfinite")
+    return None
+
+
+def _outright_collapse(course: Course) -> Sign | None:
+    """A collapse that shows without any earlier scores."""
+    # A layer whose spread grows is learning, as for targets such as years, which vary little.
+    grown = {each.source for each in course.trajectories if each.growth("spread") >= _CHANGED}
+    for source, scores in course.latest.items():
+        # Where one class is rare, a healthy layer may be silent on all the others.
+        if scores["dead"] == 1 or (scores["dead"] > _DEAD and not course.is_narrow):
+            return Sign("dead", f"{scores['dead']:.0%} of its rows are all zeros", f"{source}.dead")
+        # One sample or one class may have but one row.
+        if min(scores["n_samples"], scores.get("classes", 2)) <= 1 or scores["vendi"] is None:
             continue
         # An offset or a few huge features lower the plain score, and not the standardized one.
-        is_narrow = scores.get("standardized", 2) < 2 and scores["vendi"] < ceiling**0.5
-        if scores["vendi"] < (_ALIKE if is_narrow else _IDENTICAL):
-            return "alike", f"all its rows point the same way (score {scores['vendi']:.3f})"
+        if source in grown:
+            continue
+        if scores["vendi"] < _ALIKE and scores.get("standardized", 2) < min(2, course.floor):
+            evidence = f"all its rows point the same way (score {scores['vendi']:.3f})"
+            return Sign("alike", evidence, f"{source}.vendi")
+        if scores.get("spread", 1) < _SAME * scores.get("offset", 0):
+            share = scores["spread"] / scores["offset"]
+            evidence = f"all its rows are the same, to within {share:.2%} of their mean"
+            return Sign("alike", evidence, f"{source}.spread")
     return None
 
 
-def _decline(
-    trajectory: _Trajectory, classes: float | None, was_shrunk: bool
-) -> tuple[str, str] | None:
-    """The kind and the evidence of a collapse that shows against the earlier scores."""
+def _decline(trajectory: Trajectory, course: Course) -> Sign | None:
+    """A collapse that shows against the earlier scores."""
     now = trajectory.now
-    if _is_under_classes(now, classes):
+    if max(now["vendi"], now["standardized"]) < course.floor:
         before, peak = trajectory.past[-1], trajectory.peak("standardized")
-        is_not_rising = was_shrunk or now["standardized"] <= before["standardized"]
+        is_not_rising = course.was == "shrunk" or now["standardized"] <= before["standardized"]
         lasts = _is_low(before, peak) and _is_low(now, peak) and is_not_rising
         if lasts or trajectory.fall("standardized") >= _SURE_FALL:
-            of_classes = "" if classes is None else f", for {classes:.3g} classes"
-            return "shrunk", trajectory.directions_lost() + of_classes
-    if now["constant"] > _DEAD >= trajectory.past[0]["constant"]:
-        return "dead", trajectory.constant_features()
-    if now["spread"] < _LEAST_SPREAD and trajectory.fall("spread") >= _NOTABLE_FALL:
-        return "vanishing", (
-            f"the features' standard deviation in {trajectory.rows} has gone from "
-            f"{trajectory.peak('spread'):.3g} to {now['spread']:.3g}"
+            sign = _directions_lost(trajectory)
+            if course.has_head:
+                return sign._replace(evidence=f"{sign.evidence}, {_for_task(course)}")
+            return sign
+    if now["constant"] > _DEAD >= trajectory.past[0]["constant"] and not course.is_narrow:
+        return _constant_features(trajectory)
+    if now["spread"] < _LEAST_SPREAD * course.scale and trajectory.fall("spread") >= _NOTABLE_FALL:
+        return _fading(trajectory)
+    if _is_only_noise(trajectory, course):
+        evidence = (
+            f"{trajectory.rows} are one row plus noise, such as dropout's: their features have "
+            f"ceased to vary together (the standardized score is up to {now['standardized']:.3g})"
         )
+        return Sign("alike", evidence, trajectory.curve("standardized"))
     return None
 
 
-def _doubt(trajectory: _Trajectory, classes: float | None) -> str | None:
-    """The evidence of a change that may or may not be a collapse."""
+def _relapse(course: Course) -> Sign | None:
+    """A change that a healthy layer may show too, in a run whose loss says that it did harm."""
+    if (losses := course.relapse()) is None:
+        return None
+    for trajectory in course.trajectories:
+        if trajectory.lapse("varying") >= _LAPSE:
+            sign = _constant_features(trajectory)
+        elif trajectory.lapse("relative spread") >= _LAPSE:
+            sign = _converging(trajectory)
+        else:
+            continue
+        evidence = f"{sign.evidence}, and the loss is back from {losses[0]:.3g} to {losses[1]:.3g}"
+        return sign._replace(evidence=evidence)
+    return None
+
+
+def _doubt(trajectory: Trajectory, course: Course) -> Sign | None:
+    """A change that may or may not be a collapse."""
     now = trajectory.now
-    if now["constant"] > max(_MOSTLY_CONSTANT, 2 * trajectory.past[0]["constant"]):
-        return trajectory.constant_features()
-    if not _is_under_classes(now, classes):
+    least = _DEAD if course.is_narrow else _MOSTLY
+    if now["constant"] > max(least, 2 * trajectory.past[0]["constant"]):
+        return _constant_features(trajectory)
+    is_enough = course.has_head and max(now["vendi"], now["standardized"]) >= course.needs / 2
+    if is_enough or course.is_narrow:
         return None
     if trajectory.fall("standardized") >= _NOTABLE_FALL:
-        return trajectory.directions_lost()
+        return _directions_lost(trajectory)
     if trajectory.fall("centered") >= _SURE_FALL:
-        return (
+        evidence = (
             f"a few features have come to swamp the rest: the centered score of {trajectory.rows} "
             f"has gone from {trajectory.peak('centered'):.3g} to {now['centered']:.3g}"
         )
+        return Sign("shrunk", evidence, trajectory.curve("centered"))
     return None
+
+
+def _is_only_noise(trajectory: Trajectory, course: Course) -> bool:
+    """Dropout keeps the training rows apart when the inputs no longer do, and raises the score."""
+    now = trajectory.now
+    few, many = sorted((course.now["width"], now["n_samples"]))
+    of_noise = few * math.exp(-few / many / 2)  # the entropy of Marchenko and Pastur's law
+    least = min(scores["standardized"] for scores in trajectory.past)
+    return bool(
+        now["standardized"] >= max(_WHITE * of_noise, _NOTABLE_FALL * least)
+        and now["spread"] < _NOISE * now["offset"]
+        and trajectory.fall("spread") >= _CHANGED
+    )
 
 
 def _is_low(scores: Entry, peak: float) -> bool:
     return bool(scores["vendi"] < _NARROW and scores["standardized"] * _LASTING_FALL <= peak)
 
 
-def _is_under_classes(scores: Entry, classes: float | None) -> bool:
-    """Whether the scores are low even for a classifier, which needs only a direction per class."""
-    return classes is None or max(scores["vendi"], scores["standardized"]) < classes / 2
+def _for_task(course: Course) -> str:
+    return f"for a task that needs at most {course.needs:.3g}"
 
 
-def _classes(entries: list[Entry]) -> float | None:
-    """The effective number of labels in the latest measurement."""
-    measured = [entry["exact"] for entry in entries if "exact" in entry]
-    return measured[-1].get("classes") if measured else None
+def _directions_lost(trajectory: Trajectory) -> Sign:
+    evidence = (
+        f"{trajectory.rows} have gone from {trajectory.peak('standardized'):.3g} effective "
+        f"directions to {trajectory.now['standardized']:.3g} (standardized; the plain score is "
+        f"{trajectory.now['vendi']:.3g})"
+    )
+    return Sign("shrunk", evidence, trajectory.curve("standardized"))
 
 
-def _trajectories(layer: Entry, earlier: Sequence[Entry]) -> Iterator[_Trajectory]:
-    for source, rows in _ROWS.items():
-        now = layer.get(source, {})
-        if now.get("standardized") is None:
-            continue
-        baselines = [entry.get("baseline", {}).get(source) for entry in [*earlier, layer]]
-        # A score is capped by the rows, so a much larger measurement is no fair peak.
-        past = [
-            scores
-            for scores in filter(None, [*baselines, *(entry.get(source) for entry in earlier)])
-            if scores.get("standardized") and scores["n_samples"] <= 2 * now["n_samples"]
-        ]
-        if past:
-            yield _Trajectory(rows, past, now)
+def _constant_features(trajectory: Trajectory) -> Sign:
+    evidence = (
+        f"{trajectory.now['constant']:.0%} of its features are the same in all {trajectory.rows}"
+    )
+    return Sign("dead", evidence, trajectory.curve("constant"))
+
+
+def _fading(trajectory: Trajectory) -> Sign:
+    evidence = (
+        f"the features' standard deviation in {trajectory.rows} has gone from "
+        f"{trajectory.peak('spread'):.3g} to {trajectory.now['spread']:.3g}"
+    )
+    return Sign("vanishing", evidence, trajectory.curve("spread"))
+
+
+def _converging(trajectory: Trajectory) -> Sign:
+    evidence = (
+        f"{trajectory.rows} vary {trajectory.lapse('relative spread'):.3g} times less about their "
+        "mean than they did"
+    )
+    return Sign("alike", evidence, trajectory.curve("vendi"))
+
+
+def _advice(kind: str, course: Course) -> str:
+    """Only what the run gives a reason for."""
+    if kind == "nonfinite":
+        return "Lower the learning rate, clip the gradients, and check for bad inputs or overflow."
+    if course.has_divergence_term:
+        return "Lower the weight of the KL term or warm it up, or lower the learning rate."
+    steps = "Lower the learning rate or warm it up, and lower any weight decay."
+    if any(scores["dead"] > _MOSTLY for scores in course.latest.values()):
+        return f"{steps} A leaky activation keeps units from sticking at zero."
+    is_stuck = any(scores.get("constant", 0) > _MOSTLY for scores in course.latest.values())
+    if is_stuck or course.has_head or course.relapse():
+        return steps
+    # A negative loss is an agreement between views, which nothing in the loss itself opposes.
+    if course.losses and course.losses[-1] < 0:
+        return (
+            f"Check what should keep samples apart, such as a stop-gradient or negatives. {steps}"
+        )
+    return f"Check that the loss keeps different samples apart. {steps}"

@@ -24,8 +24,8 @@ class LayerBatch(NamedTuple):
     layer: str
     rows: Tensor
     pooling: str
-    #: One class per row, if the batch has such labels.
-    labels: list[Any] | None
+    #: As the batch gave them, if it has some for each row.
+    labels: Any
 
 
 def run(
@@ -47,7 +47,7 @@ def run(
         for number, call in enumerate(batches):
             for layer in layers:
                 if call.counts:
-                    features = _features(layer, outputs[layer.name], call.classes)
+                    features = _features(layer, outputs[layer.name], call.labels)
                     take(features)
                     if number == 0:
                         warn_of_guess(layer.name, features.pooling)
@@ -57,8 +57,8 @@ def run(
 class Call(NamedTuple):
     """One call of the model, on one batch."""
 
-    #: One class per sample, if the batch has such labels.
-    classes: list[Any] | None
+    #: As the batch gave them, or None.
+    labels: Any
     #: False for a batch that was run only to keep step with the other processes.
     counts: bool
 
@@ -76,20 +76,20 @@ def calls(model: nn.Module, loader: Any, unpack: Unpack | None) -> Generator[Cal
             inputs, labels = _passes.unpacked(batch, unpack)
             args, kwargs = adapter.arguments(inputs, labels)
             model(*args, **kwargs)
-            yield Call(None if labels is None else _passes.class_labels(labels), counts)
+            yield Call(labels, counts)
 
 
-def _features(
-    layer: WatchedLayer, outputs: list[tuple[Tensor, str]], labels: list[Any] | None
-) -> LayerBatch:
+def _features(layer: WatchedLayer, outputs: list[tuple[Tensor, str]], labels: Any) -> LayerBatch:
     if len(outputs) != 1:
         raise InputError(
             f"layer {layer.name!r} ran {len(outputs)} times in one evaluation-mode call of the "
             "model. Name a layer that runs once, such as the block that holds it."
         )
     rows, pooling = outputs[0]
+    if not hasattr(labels, "__len__") or getattr(labels, "ndim", 1) == 0:
+        labels = None
     if labels is not None and len(labels) != len(rows):
-        if layer.pool is None:
+        if layer.pool is None and _passes.class_labels(labels) is not None:
             raise InputError(
                 f"layer {layer.name!r} gave {len(rows):,} rows (pooling: {pooling}) for a batch of "
                 f"{len(labels):,} labels. Pass pool=, a function from its output and the padding "

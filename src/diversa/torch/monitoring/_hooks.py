@@ -204,14 +204,14 @@ class LayerHook:
         self._open[number] = self
         # Compiled code can pass on only tensors, so it finds this hook by its number.
         self._token = torch.tensor(number, device="cpu")
-        self._handles = [layer.lineage[-1].register_forward_hook(_UncopiedHook(self._take))]
+        self._handles = [layer.lineage[-1].register_forward_hook(UncopiedHook(self._take))]
         for depth, module in enumerate(layer.lineage):
             if (reader := MaskReader.of(layer.lineage[depth:], layer.name)) is not None:
                 remember = partial(self._remember, depth, reader)
                 forget = partial(self._forget, depth)
                 self._handles += [
-                    module.register_forward_pre_hook(_UncopiedHook(remember), with_kwargs=True),
-                    module.register_forward_hook(_UncopiedHook(forget), always_call=True),
+                    module.register_forward_pre_hook(UncopiedHook(remember), with_kwargs=True),
+                    module.register_forward_hook(UncopiedHook(forget), always_call=True),
                 ]
 
     def close(self) -> None:
@@ -228,7 +228,7 @@ class LayerHook:
 
     def _take(self, module: nn.Module, _: Any, output: Any) -> None:
         layer, compiling = self._layer, torch.compiler.is_compiling()
-        if layer.lineage[0].training != self._training or (not compiling and _in_transform()):
+        if layer.lineage[0].training != self._training or not is_ordinary_call():
             return
         try:
             if getattr(module, "_is_replica", False):
@@ -263,18 +263,24 @@ def forget_compiled_code() -> None:
         reset()
 
 
-@torch.library.custom_op("diversa::hand_over", mutates_args=["token"])
+# A CUDA graph replays kernels without the Python between them. PyTorch 2.9 can leave an op out.
+_OP_OPTIONS: dict[str, Any] = (
+    {"tags": [torch.Tag.cudagraph_unsafe]} if torch.__version__ >= "2.9" else {}
+)
+
+
+@torch.library.custom_op("diversa::hand_over", mutates_args=["token"], **_OP_OPTIONS)
 def _hand_over(token: Tensor, rows: Tensor, pooling: str, groups: Tensor | None) -> None:
     """Hand rows to a hook from compiled code.
 
     The compiler keeps this call in its graph, since it claims to change the token. Plain Python
     would split the graph in two, and that changes its random numbers and round-off.
     """
-    if (hook := LayerHook._open.get(int(token))) is not None and not _in_transform():
+    if (hook := LayerHook._open.get(int(token))) is not None and is_ordinary_call():
         hook.sink(*Pooled(rows.clone(), pooling, groups).finished())
 
 
-class _UncopiedHook:
+class UncopiedHook:
     """A hook that is idle in any copy of the model, such as a moving average or a saved one."""
 
     def __init__(self, function: Callable[..., None]) -> None:
@@ -290,13 +296,17 @@ class _UncopiedHook:
             self.function(*arguments)
 
     def __deepcopy__(self, memo: Any) -> Callable[..., None]:
-        return _UncopiedHook(lambda *_: None)
+        return UncopiedHook(lambda *_: None)
 
     def __reduce__(self) -> Any:
         # Logging at level 0 takes any arguments, does nothing, and loads without diversa.
         return partial, (logging.getLogger("diversa").log, logging.NOTSET)
 
 
-def _in_transform() -> bool:
-    """Whether this call is checkpointing's rerun, or under vmap, where no tensor may be kept."""
-    return torch._C._current_graph_task_id() != -1 or torch._C._are_functorch_transforms_active()
+def is_ordinary_call() -> bool:
+    """False where no tensor may be kept: in checkpointing's rerun, vmap or a CUDA graph."""
+    if torch.compiler.is_compiling():
+        return True
+    is_rerun = torch._C._current_graph_task_id() != -1
+    is_captured = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
+    return not (is_rerun or is_captured or torch._C._are_functorch_transforms_active())

@@ -19,6 +19,7 @@ from diversa.torch.monitoring._hooks import LayerHook, forget_compiled_code, wat
 from diversa.torch.monitoring._pooling import PoolOption, warn_of_guess
 from diversa.torch.monitoring._probe import probe_all
 from diversa.torch.monitoring._processes import Processes
+from diversa.torch.monitoring._task import TaskWatcher
 from diversa.torch.monitoring._tracker import LayerStatistics, LayerTracker
 
 
@@ -38,6 +39,7 @@ class Monitor:
         A JSON Lines file that gets each record. If it has some, the run goes on from them.
     probe
         A training and a held-out loader. For each record, every layer is probed on their labels.
+        A probe that holds overrules the scores.
     pool
         ``pool(output, mask)`` gives a tensor of samples x features; the mask is true for real
         tokens, or None. ``"tokens"`` makes each token or position a row. A dict has either by
@@ -79,6 +81,7 @@ class Monitor:
         self._history = History(history, writes=self._processes.first)
         self._hooks: list[LayerHook] = []
         self._trackers = {layer.name: LayerTracker() for layer in self._layers}
+        self._task = TaskWatcher(self._layers)
         self._is_resumed = bool(self._history.records)
         self._last_step = -1
         #: By layer, the state at the last record, so that a warning is given only when it changes.
@@ -92,6 +95,7 @@ class Monitor:
                 LayerHook(layer, self._trackers[layer.name].add, training=True)
                 for layer in self._layers
             ]
+            self._task.open()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -101,6 +105,7 @@ class Monitor:
         """Remove the hooks."""
         while self._hooks:
             self._hooks.pop().close()
+        self._task.close()
 
     @property
     def history(self) -> list[Record]:
@@ -168,7 +173,7 @@ class Monitor:
             The number of steps since the start of training. If a run resumes from an older
             checkpoint, the record replaces those from this step on.
         **metrics
-            Numbers of your own to keep with the record, such as the loss.
+            Numbers of your own to keep with the record. The alarm reads the one named ``loss``.
 
         Returns
         -------
@@ -241,16 +246,20 @@ class Monitor:
         layers = {}
         for name, tracker in self._trackers.items():
             layers[name] = tracker.take(self._processes, ends_epoch=ends_epoch)
+            layers[name]["task"] = self._task.entry(name, self._processes)
             if name in probes:
                 layers[name]["probe"] = probes[name].to_dict()
+                layers[name]["task"]["chance"] = probes[name].chance
         return layers
 
     def _add_record(
         self, position: Record, layers: dict[str, Any], metrics: dict[str, Any]
     ) -> Record:
         is_first_record = not self._reported
-        alarms = list(self._judge(layers, position))
         record = position | {"metrics": metrics, "layers": layers}
+        alarms = list(self._judge(record))
+        if any("running" in entry for entry in layers.values()):
+            self._task.close()
         record = self._history.add(position["epoch"], record)
         for name, entry in layers.items():
             if is_first_record and "exact" not in entry:
@@ -260,31 +269,29 @@ class Monitor:
                 warn(message, category)
         return record
 
-    def _judge(
-        self, layers: dict[str, Any], position: Record
-    ) -> Iterator[tuple[str, type[Warning]]]:
+    def _judge(self, record: Record) -> Iterator[tuple[str, type[Warning]]]:
         """Mark each layer's entry, and give a warning where its state is new."""
-        past = [record.get("layers", {}) for record in self._history.before(position)]
-        for name, entry in layers.items():
-            earlier = [entries[name] for entries in past if name in entries]
-            if self._is_resumed and earlier:  # the weights had moved before this monitor saw them
+        past = self._history.before(record)
+        for name, entry in record["layers"].items():
+            # The weights of a resumed run had moved before this monitor saw them.
+            if self._is_resumed and any(name in each.get("layers", ()) for each in past):
                 entry.pop("baseline", None)
-            verdict = _collapse.judge(entry, earlier)
-            entry |= verdict.fields()
-            state = verdict.kind
-            if "width" not in entry and position["step"] != 0:  # at step 0, nothing has run yet
+            entry |= _collapse.judge(name, record, past)
+            entry["task"] = entry.pop("task")  # last, after the scores and the verdict
+            state = entry["collapse"]
+            if "width" not in entry and record["step"] != 0:  # at step 0, nothing has run yet
                 state = "unseen"
             is_new = state != self._reported.get(name)
             if is_new and state == "unseen":
                 yield (
-                    f"layer {name!r} has no score {moment(position)}: it did not run while the "
+                    f"layer {name!r} has no score {moment(record)}: it did not run while the "
                     "model was in training mode. Call model.train(), or monitor.measure(loader).",
                     UserWarning,
                 )
-            elif is_new and verdict.kind is not None:
+            elif is_new and state is not None:
                 yield (
-                    f"layer {name!r} has collapsed {moment(position)}: {verdict.evidence}. "
-                    + verdict.advice,
+                    f"layer {name!r} has collapsed {moment(record)}: {entry['evidence']}. "
+                    + entry["advice"],
                     CollapseWarning,
                 )
             self._reported[name] = state

@@ -41,7 +41,7 @@ _GUESS = " (a guess)"
 PoolOption: TypeAlias = Callable[[Any, Tensor | None], Tensor] | Literal["tokens"]
 
 
-def _features_in(output: Any) -> Any:
+def features_in(output: Any) -> Any:
     """The tensor or ``PackedSequence`` within a layer's output that holds its features."""
     if isinstance(output, nn.utils.rnn.PackedSequence):
         return output
@@ -50,11 +50,11 @@ def _features_in(output: Any) -> Any:
     if isinstance(output, Mapping):
         names = [name for name, part in output.items() if _may_be_features(part)]
         if names:
-            return _features_in(output[_chosen(names)])
+            return features_in(output[_chosen(names)])
     elif isinstance(output, tuple | list):
         for part in output:
             if _may_be_features(part):
-                return _features_in(part)
+                return features_in(part)
     raise InputError(
         f"its output is a {type(output).__name__} with no tensor of real features in it. "
         "Pass pool=, a function of the output and the padding mask."
@@ -97,7 +97,7 @@ class Clues:
         end = next(i for i, module in enumerate(modules) if module is last) + 1
         nearest_first = [*reversed(modules[:end]), *modules[end:]]
         #: The widths and axes that the nearest modules state: first those before the layer's end.
-        self._widths = [width for width in map(_width, nearest_first) if width is not None]
+        self._widths = [width for width in map(stated_width, nearest_first) if width is not None]
         #: Whether those modules are within the layer, and so surely shape its output.
         self._holds_them = scope is layer
         #: Whether they are all PyTorch's own, so that no code between them moves an axis.
@@ -178,10 +178,10 @@ def _is_plain(module: nn.Module) -> bool:
 
 
 def _states_a_width(module: nn.Module) -> bool:
-    return any(_width(part) is not None for part in module.modules())
+    return any(stated_width(part) is not None for part in module.modules())
 
 
-def _width(module: nn.Module) -> tuple[int, int] | None:
+def stated_width(module: nn.Module) -> tuple[int, int] | None:
     """The number of features that a module puts out and their axis, if it states them."""
     if isinstance(module, nn.RNNBase):
         return (module.proj_size or module.hidden_size) * (1 + module.bidirectional), -1
@@ -222,7 +222,7 @@ class Pooled(NamedTuple):
 def pooled(output: Any, sequences: SequenceInfo, clues: Clues, pool: PoolOption | None) -> Pooled:
     if callable(pool):
         return _custom(pool, output, sequences.mask if isinstance(sequences, Padding) else None)
-    features, by_token = _features_in(output), pool == "tokens"
+    features, by_token = features_in(output), pool == "tokens"
     if isinstance(features, nn.utils.rnn.PackedSequence):
         if by_token:
             return Pooled(_copied(features.data), "a row per token")

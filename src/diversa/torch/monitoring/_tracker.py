@@ -18,6 +18,7 @@ from diversa._core._errors import InputError
 from diversa._core._labels import group_rows
 from diversa.explain._groups import split
 from diversa.spectral._result import Spectrum
+from diversa.torch._passes import class_labels
 from diversa.torch.monitoring._evaluation import NO_SAMPLES, LayerBatch
 from diversa.torch.monitoring._processes import Processes
 from diversa.torch.monitoring._scores import (
@@ -70,7 +71,7 @@ def _evenly(rows: Tensor) -> Tensor:
     """Pick ``_ROWS`` of the rows, spread over all of them."""
     # A fixed stride could meet the same position in every sequence, and random picks would use up
     # the training's random numbers. Multiples of the golden ratio do neither.
-    jitter = (torch.arange(_ROWS) * 0.618034) % 1
+    jitter = (torch.arange(_ROWS, dtype=torch.float32) * 0.618034) % 1
     stride = len(rows) // _ROWS
     picks = torch.arange(_ROWS) * len(rows) // _ROWS + (jitter * stride).long()
     return rows[picks.to(rows.device)]
@@ -166,10 +167,11 @@ class LayerStatistics:
         self._n_batches += 1
         self._batch_scores += exact_spectrum(rows).vendi() if rows.isfinite().all() else math.nan
         self._batch_size = max(self._batch_size, len(rows))
-        if features.labels is None:
+        labels = None if features.labels is None else class_labels(features.labels)
+        if labels is None:
             self._classes = None
         elif self._classes is not None:
-            self._labelled.append((rows, features.labels))
+            self._labelled.append((rows, labels))
             self._labelled_size += rows.nbytes
             if self._labelled_size > _UNSORTED:
                 self._sort()

@@ -6,295 +6,229 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from rdkit import Chem, rdBase
-from rdkit.Chem import rdFingerprintGenerator
+from rdkit import Chem
+from rdkit.Chem import Descriptors
 from torch import Tensor, nn
 from torch.nn import functional
 
-from experiments.collapse.narrow import Detection, Fitted, Regression, perceptron, ranked_right
+from experiments.collapse.applied import SEEDS, Preference, Triplets, molecules, parted, questions
+from experiments.collapse.language import PRETRAINED
+from experiments.collapse.narrow import Detection, Fitted, Regression, perceptron
 from experiments.collapse.supervised import momentum_sgd
-from experiments.collapse.task import HELD_OUT, PIXELS, SIDE, small_images
-from experiments.data import WORDS, Split, banking, existing, hashed_words
+from experiments.collapse.task import PIXELS, small_images
+from experiments.data import WORDS, Split, banking, cifar, existing
 
-LENGTH = 16
-SEEDS = (0, 1)
-
-
-def _parted(whole: Split) -> tuple[Split, Split]:
-    order = torch.randperm(len(whole.y), generator=torch.Generator().manual_seed(0))
-    return whole.take(order[HELD_OUT:]), whole.take(order[:HELD_OUT])
+AdamW, RMSprop = torch.optim.AdamW, torch.optim.RMSprop
 
 
-@cache
-def _questions(folder: Path) -> tuple[Tensor, list[str]]:
-    """Each question's hashed words, padded with 0, and its intent."""
-    texts, intents = banking(folder, "train")
-    return hashed_words(texts, LENGTH), intents
-
-
-class LastState(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.words, self.gru = nn.Embedding(WORDS, 32), nn.GRU(32, 48, batch_first=True)
-
-    def forward(self, words: Tensor) -> Tensor:
-        return self.gru(self.words(words.flip(1)))[1][0]
-
-
-class Topic(Detection):
-    """A GRU reads whether a question is about a card."""
+class Vehicles(Detection):
+    """A convolutional network tells CIFAR-10's vehicles from its animals."""
 
     name = "Binary classifier"
-    datasets, seeds, steps = ("banking77",), SEEDS, 400
+    datasets, seeds, steps = ("cifar10",), SEEDS, 400
     variants: ClassVar = {
         "usual": {"rate": 3e-3},
-        "faster": {"rate": 0.02},
-        "AdamW": {"rate": 0.01, "decay": 0.1, "optimizer": torch.optim.AdamW},
-        "two logits": {"rate": 0.01, "logits": 2},
-        "one in fifty": {"rate": 0.01, "word": "exchange_rate_for"},
+        "batch norm": {"rate": 0.01, "norm": True},
+        "batch norm, SGD": {"optimizer": momentum_sgd, "rate": 0.1, "decay": 5e-3, "norm": True},
+        "RMSprop": {"optimizer": RMSprop, "rate": 2e-3},
         "head outside": {"rate": 0.01, "head_outside": True},
-        "weight decay 0.1": {"rate": 3e-3, "decay": 0.1},
+        "weight decay 0.2": {"rate": 3e-3, "decay": 0.2},
+        "rate 0.3": {"rate": 0.3},
+        "SGD, rate rising to 30": {"optimizer": momentum_sgd, "rate": 0.03, "last_rate": 30},
+    }
+
+    def __init__(self, folder: Path, norm: bool = False, **training: Any) -> None:
+        images, labels = cifar(folder, "train", 6000, "label")
+        whole = Split(functional.avg_pool2d(images, 2), ((labels < 2) | (labels > 7)).long())
+        body = nn.Sequential()
+        for inputs, outputs in ((3, 12), (12, 24), (24, 40)):
+            body.append(nn.Conv2d(inputs, outputs, 3, 2, 1))
+            body.extend([nn.BatchNorm2d(outputs), nn.ReLU()] if norm else [nn.ReLU()])
+        head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(40, 1))
+        super().__init__(body, head, *parted(whole), **training)
+
+
+class Residual(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+class Overlays(Detection):
+    """Which classes are in two images that lie on each other. The network is residual."""
+
+    name = "Multi-label classifier"
+    variants: ClassVar = {
+        "usual": {"rate": 3e-3},
+        "four labels": {"rate": 3e-3, "labels": 4},
+        "dropout": {"rate": 3e-3, "dropout": 0.1},
+        "AdamW": {"optimizer": AdamW, "rate": 0.01, "decay": 0.3},
+        "SGD": {"optimizer": momentum_sgd, "rate": 0.2, "decay": 1e-4},
+        "weight decay 0.1": {"rate": 0.01, "decay": 0.1},
         "rate 0.5": {"rate": 0.5},
         "rate rising to 5": {"rate": 3e-3, "last_rate": 5},
     }
 
-    def __init__(self, folder: Path, word: str = "card", logits: int = 1, **training: Any) -> None:
-        words, intents = _questions(folder)
-        y = torch.tensor([word in intent for intent in intents]).long()
-        body = nn.Sequential(LastState(), perceptron(48, 32, 32))
-        super().__init__(body, nn.Linear(32, logits), *_parted(Split(words, y)), **training)
-
-    def criterion(self, outputs: Tensor, y: Tensor) -> Tensor:
-        return super().criterion(_margin(outputs), y)
-
-    def metric(self, outputs: Tensor, y: Tensor) -> float:
-        return super().metric(_margin(outputs), y)
-
-
-def _margin(logits: Tensor) -> Tensor:
-    return logits if logits.shape[1] == 1 else logits.diff()
+    def __init__(self, folder: Path, labels: int = 10, dropout: float = 0, **training: Any) -> None:
+        x, y = small_images(folder, "train")
+        present = functional.one_hot(y).maximum(functional.one_hot(y.flip(0)))
+        whole = Split(x.maximum(x.flip(0)), present[:, :labels]).take(slice(len(y) // 2))
+        blocks = [
+            Residual(
+                nn.LayerNorm(80),
+                perceptron(80, 80, activation=nn.GELU, dropout=dropout),
+                nn.Linear(80, 80),
+            )
+            for _ in range(2)
+        ]
+        body = nn.Sequential(nn.Linear(PIXELS, 80), *blocks, nn.LayerNorm(80))
+        super().__init__(body, nn.Linear(80, labels), *parted(whole), **training)
 
 
 @cache
-def _molecules(path: Path) -> Split:
-    """Fingerprints, and whether each molecule holds each of eight groups of atoms."""
-    groups = (
-        "[#7]",
-        "[#16]",
-        "[Cl,Br,I,F]",
-        "c1ccccc1",
-        "[OX2H]",
-        "C=O",
-        "[R;!c;!C]",
-        "[N+](=O)[O-]",
-    )
-    patterns = [Chem.MolFromSmarts(group) for group in groups]
-    with rdBase.BlockLogs():
-        lines = existing(path).read_text().splitlines()
-        molecules = [m for line in lines if (m := Chem.MolFromSmiles(line.split()[0]))]
-    morgan = rdFingerprintGenerator.GetMorganGenerator(radius=2, fpSize=256)
-    x = torch.tensor(np.stack([morgan.GetFingerprintAsNumPy(m) for m in molecules])).float()
-    return Split(
-        x, torch.tensor([list(map(m.HasSubstructMatch, patterns)) for m in molecules]).long()
-    )
+def _properties(path: Path) -> Split:
+    """The first 48 characters of each molecule's SMILES, and its logP, polar surface and weight."""
+    found = molecules(path)
+    codes = [list(Chem.MolToSmiles(m).encode()[:48].ljust(48)) for m in found]
+    kinds = Descriptors.MolLogP, Descriptors.TPSA, Descriptors.MolWt
+    y = torch.tensor([[kind(m) for kind in kinds] for m in found])
+    low, high = y.quantile(torch.tensor([0.02, 0.98]), dim=0)
+    return Split(torch.tensor(codes), y.clamp(low, high))
 
 
-class Groups(Detection):
-    name = "Multi-label classifier"
-    datasets, seeds = ("nci-5k.smi",), SEEDS
-    variants: ClassVar = {
-        "usual": {},
-        "three labels": {"labels": 3, "rate": 5e-3},
-        "dropout": {"parts": {"dropout": 0.3}, "rate": 3e-3},
-        "batch norm": {"parts": {"norm": nn.BatchNorm1d, "activation": nn.SiLU}, "rate": 0.01},
-        "weight decay 0.001": {"decay": 1e-3, "rate": 3e-3},
-        "SGD": {"optimizer": momentum_sgd, "rate": 0.1},
-        "weight decay 0.05": {"decay": 0.05},
-        "rate 0.2": {"rate": 0.2},
-        "rate rising to 2": {"last_rate": 2},
-    }
+class Characters(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.letters, self.window = nn.Embedding(128, 12), nn.Conv1d(12, 32, 3)
 
-    def __init__(self, path: Path, labels: int = 8, parts: Any = (), **training: Any) -> None:
-        x, y = _molecules(path)
-        body = perceptron(256, 128, 96, **dict(parts))
-        super().__init__(body, nn.Linear(96, labels), *_parted(Split(x, y[:, :labels])), **training)
+    def forward(self, codes: Tensor) -> Tensor:
+        return self.window(self.letters(codes).mT).relu().mean(2)
 
 
-class Wine(Regression):
-    """A wine's alcohol, or its quality, from its other measurements."""
+class Chemistry(Regression):
+    """A molecule's properties, from its SMILES."""
 
     name = "Regression"
-    datasets, seeds, steps = ("winequality-white.csv",), SEEDS, 800
+    datasets, seeds, steps = ("nci-5k.smi",), SEEDS, 400
     variants: ClassVar = {
-        "usual": {},
-        "raw targets": {"raw": True, "rate": 0.01},
-        "deep": {"depth": 5, "rate": 3e-3, "decay": 1e-3},
-        "layer norm": {"parts": {"norm": nn.LayerNorm, "activation": nn.GELU}, "rate": 3e-3},
-        "SGD": {"optimizer": momentum_sgd, "rate": 0.01, "decay": 0.01},
-        "head outside": {"head_outside": True, "rate": 0.01},
-        "weight decay 1": {"decay": 1, "rate": 3e-3},
-        "raw targets, rate 0.5": {"raw": True, "rate": 0.5},
-        "SGD, rate rising to 1": {"optimizer": momentum_sgd, "rate": 0.01, "last_rate": 1},
-        "sigmoid, rate rising to 5": {
-            "parts": {"activation": nn.Sigmoid},
-            "rate": 0.01,
-            "last_rate": 5,
-        },
-    }
-
-    def __init__(
-        self, path: Path, raw: bool = False, depth: int = 3, parts: Any = (), **training: Any
-    ) -> None:
-        table = torch.tensor(np.loadtxt(existing(path), delimiter=",", skiprows=1)).float()
-        standard = (table - table.mean(0)) / table.std(0)
-        whole = Split(standard[:, :10], (table if raw else standard)[:, 10:11])
-        body = perceptron(10, *[48] * depth, **dict(parts))
-        super().__init__(body, nn.Linear(48, 1), *_parted(whole), **training)
-
-
-def _small_convolutional(width: int, *last: nn.Module) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Unflatten(1, (1, SIDE, SIDE)),
-        *(nn.Conv2d(1, 8, 4, 2, 1), nn.ReLU(), nn.Flatten()),
-        *(nn.Linear(8 * 7 * 7, 64), nn.ReLU(), nn.Linear(64, width), *last),
-    )
-
-
-class Triplets(Fitted):
-    """The embedding is the network's output. The fact is its nearest neighbour's accuracy."""
-
-    name = "Triplet network"
-    variants: ClassVar = {
-        "usual": {},
-        "unit length": {"unit": True},
-        "faster": {"rate": 0.01},
-        "semi-hard": {"mining": "semi-hard", "unit": True},
-        "hardest": {"mining": "hardest", "rate": 0.01},
-        "hardest, unit length": {"mining": "hardest", "unit": True, "rate": 0.01},
-        "no negatives": {"mining": "positives", "rate": 0.01},
-        "weight decay 1": {"decay": 1, "rate": 3e-3},
-        "rate rising to 3": {"last_rate": 3},
-    }
-
-    def __init__(self, folder: Path, mining: str = "random", unit: bool = False, **training: Any):
-        self.mining, self.unit = mining, unit
-        splits = small_images(folder, "train"), small_images(folder, "t10k").take(slice(HELD_OUT))
-        super().__init__(_small_convolutional(32), nn.Identity(), *splits, **training)
-        self.loader = [self.held_out.x]
-
-    def distances(self, z: Tensor) -> Tensor:
-        z = functional.normalize(z) if self.unit else z
-        return torch.cdist(z, z, compute_mode="donot_use_mm_for_euclid_dist")
-
-    def criterion(self, outputs: Tensor, y: Tensor) -> Tensor:
-        distances, same = self.distances(outputs), y[:, None] == y
-        wish = distances.detach() if self.mining == "hardest" else torch.rand_like(distances)
-        near = distances.gather(1, wish.masked_fill(~same, -1).argmax(1, keepdim=True))
-        if self.mining == "positives":
-            return near.mean()
-        if self.mining == "semi-hard":
-            wish = distances.detach() + 10 * (distances <= near)
-        far = distances.gather(1, wish.masked_fill(same, torch.inf).argmin(1, keepdim=True))
-        return (near - far + 0.2).relu().mean()
-
-    def metric(self, outputs: Tensor, y: Tensor) -> float:
-        """Distances under a tenth of the margin tell nothing apart."""
-        distances = self.distances(outputs).clamp(min=0.02).fill_diagonal_(torch.inf)
-        return float((y[distances.argmin(1)] == y).float().mean())
-
-
-class SmallTransformer(nn.Module):
-    def __init__(self, dropout: float) -> None:
-        super().__init__()
-        self.words, self.places = nn.Embedding(WORDS, 32), nn.Parameter(torch.zeros(LENGTH, 32))
-        block = nn.TransformerEncoderLayer(32, 2, 64, dropout, batch_first=True)
-        self.blocks = nn.TransformerEncoder(block, 2, enable_nested_tensor=False)
-
-    def forward(self, words: Tensor) -> Tensor:
-        return self.blocks(self.words(words) + self.places, src_key_padding_mask=words == 0)[:, 0]
-
-
-class Reward(Fitted):
-    """Bradley and Terry's loss. Of two questions, the one with the more urgent intent wins."""
-
-    name = "Reward model"
-    datasets, seeds, steps, chance, batch_size = ("banking77",), SEEDS, 320, 0.5, 48
-    variants: ClassVar = {
-        "usual": {"rate": 3e-3},
-        "faster": {"rate": 0.01},
-        "no dropout": {"rate": 0.01, "dropout": 0},
-        "AdamW": {"rate": 5e-3, "decay": 0.1, "optimizer": torch.optim.AdamW},
-        "head outside": {"rate": 0.01, "head_outside": True},
-        "weight decay 0.3": {"rate": 0.01, "decay": 0.3},
-        "no dropout, rate 0.2": {"rate": 0.2, "dropout": 0},
-        "rate rising to 2": {"rate": 3e-3, "last_rate": 2},
-    }
-
-    def __init__(self, folder: Path, dropout: float = 0.1, **training: Any) -> None:
-        words, intents = _questions(folder)
-        ranks = ("top_up", "transfer", "card")
-        y = [max((i for i, w in enumerate(ranks, 1) if w in each), default=0) for each in intents]
-        splits = _parted(Split(words, torch.tensor(y).float()))
-        super().__init__(SmallTransformer(dropout), nn.Linear(32, 1), *splits, **training)
-        self.loader = [self.held_out.x]
-
-    def criterion(self, outputs: Tensor, y: Tensor) -> Tensor:
-        return functional.softplus(outputs.T - outputs)[y[:, None] > y].mean()
-
-    def metric(self, outputs: Tensor, y: Tensor) -> float:
-        better, worse = (y[:, None] > y).nonzero().T
-        return ranked_right(outputs[better], outputs[worse])
-
-
-@cache
-def _teacher(folder: Path, classes: int) -> nn.Module:
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        teacher = nn.Sequential(perceptron(PIXELS, 256), nn.Linear(256, classes))
-        optimizer, (x, y) = (
-            torch.optim.Adam(teacher.parameters(), 3e-3),
-            small_images(folder, "train"),
-        )
-        for rows in torch.randint(len(y), (800, 128)):
-            optimizer.zero_grad()
-            functional.cross_entropy(teacher(x[rows]), y[rows] % classes).backward()
-            optimizer.step()
-    return teacher.requires_grad_(False)
-
-
-class Distillation(Fitted):
-    """A student matches a teacher's softened logits. The fact is how often their classes agree."""
-
-    name = "Distillation"
-    variants: ClassVar = {
-        "usual": {"rate": 3e-3},
-        "hot": {"rate": 3e-3, "temperature": 20},
-        "three classes": {"rate": 3e-3, "classes": 3},
-        "two classes": {"rate": 3e-3, "classes": 2},
-        "SGD": {"optimizer": momentum_sgd, "rate": 0.01, "decay": 5e-4},
-        "hot, unscaled, weight decay 0.01": {"temperature": 20, "scaled": False, "decay": 0.01},
-        "rate 0.3": {"rate": 0.3},
-        "two classes, rate rising to 3": {"classes": 2, "rate": 3e-3, "last_rate": 3},
+        "usual": {"rate": 0.01},
+        "three targets": {"rate": 0.01, "columns": slice(3)},
+        "raw weights": {"rate": 0.03, "columns": slice(2, 3), "raw": True},
+        "ELU and dropout": {"rate": 0.01, "parts": {"activation": nn.ELU, "dropout": 0.1}},
+        "weight decay 0.003": {"rate": 0.01, "decay": 3e-3},
+        "weight decay 0.5": {"rate": 0.01, "decay": 0.5},
+        "three targets, rate 0.5": {"rate": 0.5, "columns": slice(3)},
+        "rate rising to 10": {"rate": 0.01, "last_rate": 10},
     }
 
     def __init__(
         self,
-        folder: Path,
-        classes: int = 10,
-        temperature: float = 4,
-        scaled: bool = True,
+        path: Path,
+        columns: slice = slice(1),
+        raw: bool = False,
+        parts: Any = (),
         **training: Any,
     ) -> None:
-        self.temperature, self.weight = temperature, temperature**2 if scaled else 1
-        images = small_images(folder, "train").x, small_images(folder, "t10k").x[:HELD_OUT]
-        splits = (Split(x, _teacher(folder, classes)(x)) for x in images)
-        student = _small_convolutional(32, nn.ReLU())
-        super().__init__(student, nn.Linear(32, classes), *splits, **training)
-        self.chance, self.loader = 1 / classes, [self.held_out.x]
+        x, y = _properties(path)
+        y = (y if raw else (y - y.mean(0)) / y.std(0))[:, columns]
+        body = nn.Sequential(Characters(), perceptron(32, 64, 40, **dict(parts)))
+        super().__init__(body, nn.Linear(40, y.shape[1]), *parted(Split(x, y)), **training)
+
+
+def _bag_of_words(*widths: int) -> nn.Sequential:
+    words = nn.EmbeddingBag(WORDS, widths[0], padding_idx=0)
+    return nn.Sequential(words, perceptron(*widths[:-1]), nn.Linear(*widths[-2:]))
+
+
+class Intents(Triplets):
+    """Questions of one intent should lie together. It has the first twelve intents."""
+
+    name = "Triplet network"
+    datasets, seeds = ("banking77",), SEEDS
+    variants: ClassVar = {
+        "usual": {"rate": 3e-3},
+        "unit length": {"rate": 3e-3, "unit": True},
+        "eight features": {"rate": 3e-3, "width": 8},
+        "semi-hard": {"rate": 0.01, "mining": "semi-hard", "unit": True},
+        "hardest": {"rate": 0.02, "mining": "hardest"},
+        "hardest, unit length, SGD": {
+            "optimizer": momentum_sgd,
+            "rate": 0.3,
+            "mining": "hardest",
+            "unit": True,
+        },
+        "no negatives, unit length": {"rate": 0.01, "mining": "positives", "unit": True},
+        "weight decay 0.1": {"rate": 0.02, "decay": 0.1},
+    }
+
+    def parts(self, folder: Path, width: int) -> tuple[nn.Module, Split, Split]:
+        words, intents = questions(folder)
+        y = torch.tensor(np.unique(intents, return_inverse=True)[1])
+        return _bag_of_words(48, 64, width), *parted(Split(words, y).take(y < 12))
+
+
+class Tasting(Preference):
+    """Of two wines, the one that the tasters rated higher wins."""
+
+    name = "Reward model"
+    datasets, seeds = ("winequality-white.csv",), SEEDS
+    variants: ClassVar = {
+        "usual": {"rate": 3e-3},
+        "dropout": {"rate": 3e-3, "parts": {"dropout": 0.3}},
+        "layer norm": {"rate": 0.01, "parts": {"norm": nn.LayerNorm, "activation": nn.SiLU}},
+        "weight decay 0.02": {"rate": 3e-3, "decay": 0.02},
+        "head outside": {"rate": 0.01, "head_outside": True},
+        "dropout, weight decay 0.5": {"rate": 3e-3, "decay": 0.5, "parts": {"dropout": 0.1}},
+        "tanh, rate 1": {"rate": 1, "parts": {"activation": nn.Tanh}},
+        "rate rising to 5": {"rate": 3e-3, "last_rate": 5},
+    }
+
+    def __init__(self, path: Path, parts: Any = (), **training: Any) -> None:
+        table = torch.tensor(np.loadtxt(existing(path), delimiter=",", skiprows=1)).float()
+        x = table[:, :-1]
+        splits = parted(Split((x - x.mean(0)) / x.std(0), table[:, -1]))
+        body = perceptron(11, 96, 96, 56, **dict(parts))
+        super().__init__(body, nn.Linear(56, 1), *splits, **training)
+        self.loader = [self.held_out.x]
+
+
+@cache
+def _sentences(folder: Path) -> Split:
+    """Every third question, with MiniLM's embedding of it."""
+    from sentence_transformers import SentenceTransformer
+
+    with torch.random.fork_rng():
+        embeddings = SentenceTransformer(PRETRAINED, device="cpu").encode(
+            banking(folder, "train")[0][::3]
+        )
+    return Split(questions(folder)[0][::3], torch.tensor(embeddings))
+
+
+class Student(Fitted):
+    """A bag of words learns MiniLM's embeddings. The fact is how often it picks its own of 20."""
+
+    name = "Distillation"
+    datasets, seeds, chance = ("banking77",), SEEDS, 0.05
+    variants: ClassVar = {
+        "usual": {"rate": 0.01},
+        "slower": {"rate": 3e-3},
+        "weight decay 0.00001": {"rate": 0.01, "decay": 1e-5},
+        "AdamW": {"optimizer": AdamW, "rate": 0.01, "decay": 0.1},
+        "head outside": {"rate": 0.01, "head_outside": True},
+        "squared error, weight decay 0.001": {"rate": 0.01, "squared": True, "decay": 1e-3},
+        "weight decay 0.1": {"rate": 0.01, "decay": 0.1},
+        "squared error, rate rising to 10": {"rate": 0.01, "squared": True, "last_rate": 10},
+    }
+
+    def __init__(self, folder: Path, squared: bool = False, **training: Any) -> None:
+        self.squared, splits = squared, parted(_sentences(folder))
+        super().__init__(_bag_of_words(64, 96, 64), nn.Linear(64, 384), *splits, **training)
+        self.loader = [self.held_out.x]
 
     def criterion(self, outputs: Tensor, y: Tensor) -> Tensor:
-        ours, theirs = ((logits / self.temperature).log_softmax(1) for logits in (outputs, y))
-        return self.weight * functional.kl_div(ours, theirs, reduction="batchmean", log_target=True)
+        if self.squared:
+            return functional.mse_loss(outputs, y)
+        return 1 - functional.cosine_similarity(outputs, y).mean()
 
     def metric(self, outputs: Tensor, y: Tensor) -> float:
-        return float((outputs.argmax(1) == y.argmax(1)).float().mean())
+        products = outputs.unflatten(0, (-1, 20)) @ y.unflatten(0, (-1, 20)).mT
+        return float((products.argmax(2) == torch.arange(20)).float().mean())

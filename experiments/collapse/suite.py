@@ -15,8 +15,9 @@ import diversa as dv
 from diversa.torch import Monitor
 from diversa.torch.monitoring import _evaluation
 from diversa.torch.monitoring._hooks import watched_layers
+from experiments.collapse.applied import Distillation, Groups, Reward, Topic, Triplets, Wine
 from experiments.collapse.generative import Gan, Vae
-from experiments.collapse.held_out import Distillation, Groups, Reward, Topic, Triplets, Wine
+from experiments.collapse.held_out import Chemistry, Intents, Overlays, Student, Tasting, Vehicles
 from experiments.collapse.language import FineTuning, LanguageModel
 from experiments.collapse.narrow import Ink, OneLogit
 from experiments.collapse.self_supervised import Byol, SimClr, SimSiam, VicReg
@@ -28,8 +29,9 @@ from experiments.runs import Result, Run
 DESIGN = (
     *(SimSiam, SimClr, Vae, DyingRelus, Perceptron, LanguageModel),
     *(Byol, VicReg, Gan, WeightDecay, Convolutional, FineTuning, OneLogit, Ink),
+    *(Topic, Groups, Wine, Triplets, Reward, Distillation),
 )
-HELD_OUT = (Topic, Groups, Wine, Triplets, Reward, Distillation)
+HELD_OUT = (Vehicles, Overlays, Chemistry, Intents, Tasting, Student)
 FAMILIES = {family.name: family for family in DESIGN + HELD_OUT}
 ORDERS = (0.5, 1, 2, math.inf)
 #: How many of a run's checks also score and probe every layer.

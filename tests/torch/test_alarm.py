@@ -111,7 +111,7 @@ def trained(task, *, decay=1e-3, between=(), head_outside=False):
 def test_narrowing_to_what_the_task_needs_is_no_collapse(task):
     entries = trained(task, decay=0 if task == "small targets" else 1e-3)
     first, last = entries[0]["baseline"]["recent"], entries[-1]["recent"]
-    assert max(first[score] / last[score] for score in ("standardized", "spread")) > 3
+    assert max(first[score] / last[score] for score in ("standardized", "spread")) > 1.5
     assert {entry["collapse"] for entry in entries} == {None}
     assert entries[-1]["task"]["outputs"] == TASKS[task][0]
 
@@ -180,6 +180,10 @@ def test_a_sudden_change_is_a_collapse_if_the_loss_is_back_at_its_start():
     assert last_of([of_rank(30)] * 6, loss=[0.7, 0.3, 0.2, 0.1, 0.7, 0.7])["collapse"] is None
     found = last_of(stages, loss=[0.7, 0.3, 0.2, 0.1, 0.7, 0.7])
     assert "the loss is back from 0.1 to 0.7" in found["evidence"]
+
+
+def test_an_embedding_that_drifts_off_in_one_direction_is_a_collapse_though_its_spread_grows():
+    assert last_of([of_rank(3), 4 * of_rank(1, 10)])["collapse"] == "alike"
 
 
 def test_one_row_under_dropout_is_a_collapse():

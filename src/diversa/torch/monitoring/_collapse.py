@@ -103,8 +103,11 @@ def _not_finite(course: Course) -> Sign | None:
 
 def _outright_collapse(course: Course) -> Sign | None:
     """A collapse that shows without any earlier scores."""
-    # A layer whose spread grows is learning, as for targets such as years, which vary little.
-    grown = {each.source for each in course.trajectories if each.growth("spread") >= _CHANGED}
+    # Targets such as years vary little about their mean, and so do their rows. Yet they spread.
+    has_targets = course.has_head or course.is_narrow
+    grown = {
+        t.source for t in course.trajectories if has_targets and t.growth("spread") >= _CHANGED
+    }
     for source, scores in course.latest.items():
         # Where one class is rare, a healthy layer may be silent on all the others.
         if scores["dead"] == 1 or (scores["dead"] > _DEAD and not course.is_narrow):
@@ -159,6 +162,8 @@ def _relapse(course: Course) -> Sign | None:
             sign = _constant_features(trajectory)
         elif trajectory.lapse("relative spread") >= _LAPSE:
             sign = _converging(trajectory)
+        elif trajectory.lapse("spread") >= _LAPSE:
+            sign = _fading(trajectory)
         else:
             continue
         evidence = f"{sign.evidence}, and the loss is back from {losses[0]:.3g} to {losses[1]:.3g}"

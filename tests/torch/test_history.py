@@ -1,11 +1,16 @@
+import html
 import json
+import re
+import warnings
 from pathlib import Path
 
 import pytest
 import torch
+from matplotlib.figure import Figure
 from torch import nn
 
 import diversa as dv
+from diversa.plot._training import verdict_curve
 from diversa.torch import Monitor
 
 SAMPLE = Path(__file__).with_name("history-v1.jsonl")
@@ -174,3 +179,25 @@ def test_a_page_gives_the_evidence_and_never_an_unfounded_all_clear(tmp_path):
     text = page(records)
     for words in ("collapsed at step 30, and has not recovered", "effective directions", "By step"):
         assert words in text
+
+
+def test_a_page_opens_with_the_verdicts_curve_from_its_baseline_beside_the_users_metrics(tmp_path):
+    x = torch.randn(256, 16)
+    with Monitor(model := nn.Identity(), "") as monitor, warnings.catch_warnings():
+        warnings.simplefilter("ignore", dv.CollapseWarning)
+        for step, scale in ((10, 1), (20, 0.5), (30, 0.001)):
+            model(x * scale)
+            monitor.record(step=step, f1=0.5, loss=1 / step, val_loss=2 / step)
+    dv.report(monitor, tmp_path / "page.html")
+    plots = re.findall(
+        r'<svg .*?aria-label="(.*?)".*?</svg>', (tmp_path / "page.html").read_text(), re.S
+    )
+    assert [html.unescape(label) for label in plots] == [
+        "Features' standard deviation",
+        "loss, val_loss",
+        "f1",
+    ]
+    verdict_curve(ax := Figure().add_subplot(), monitor.history, "", ("recent", "spread"), "")
+    drawn = {line.get_label(): line.get_xydata() for line in ax.lines}
+    assert drawn["baseline"].tolist() == [[0, pytest.approx(float(x.std()), rel=0.01)]]
+    assert drawn["alarm"][0, 0] == 30

@@ -2,9 +2,10 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -13,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from diversa._core._arrays import loaded
 from diversa._core._errors import InputError
 from diversa.plot._canvas import MOST_BARS, expect, legend, literal, log_axis, panel, panels
-from diversa.storage._history import Record, read_history, timeline, value_at
+from diversa.storage._history import Record, baseline, read_history, timeline, value_at
 
 _LAYER_SCORES = {"vendi": "plain", "centered": "centred", "standardized": "standardised"}
 
@@ -25,6 +26,12 @@ _SCORES = (
     ("running", "vendi", "running", ":"),
     ("recent", "standardized", "recent, standardised", (0, (5, 1))),
 )
+_PROBES = {
+    "train_accuracy": ("training", "--"),
+    "test_accuracy": ("held out", "-"),
+    "train_r2": ("R² in training", "--"),
+    "test_r2": ("R² held out", "-"),
+}
 
 
 def layers(result: Any, *, ax: Axes | None = None) -> Axes:
@@ -114,11 +121,59 @@ def history(
     _scores(axes[0], records, layers)
     if count == 2:
         _accuracies(axes[1], records, names, probed)
-        axes[1].set_ylabel("accuracy" if metrics is None else "")
+        has_r2 = any(_has(r, ("layers", n, "probe", "test_r2")) for r in records for n in probed)
+        axes[1].set_ylabel("accuracy" if metrics is None and not has_r2 else "")
     for ax in axes:
-        ax.set_xlabel(timeline(records)[0])
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        _time_axis(ax, records)
     return figure
+
+
+def verdict_curve(
+    ax: Axes, records: list[Record], layer: str, curve: tuple[str, ...], title: str
+) -> None:
+    """The one figure that a verdict rests on, from its value before training."""
+    ax = panel(ax)
+    lines = _line(ax, records, ("layers", layer, *curve), title, "C0", "-")
+    marks = []
+    if lines and (start := baseline(records, layer, curve)) is not None:
+        time, value = np.asarray(lines[0].get_xydata())[0]
+        ax.plot([0, time], [start, value], "C0")
+        marks = ax.plot(0, start, "C0o", fillstyle="none", label="baseline")
+    _on_the_runs_time(ax, records, layer, title, marks)
+
+
+def own_curves(
+    ax: Axes, records: list[Record], layer: str, paths: Mapping[str, tuple[str, ...]], title: str
+) -> None:
+    """The user's metrics, or a probe, to read beside the verdict on a layer."""
+    ax, lines = panel(ax), []
+    for i, (name, path) in enumerate(paths.items()):
+        lines += _line(ax, records, path, name, f"C{i + 1}", "-")
+    _on_the_runs_time(ax, records, layer, title, lines if len(paths) > 1 else [])
+
+
+def _on_the_runs_time(
+    ax: Axes, records: list[Record], layer: str, title: str, named: Sequence[Line2D]
+) -> None:
+    """Every panel has the same time axis, with the first alarm marked on it."""
+    if not ax.has_data():
+        return
+    if ax.dataLim.y1 > 1 or ax.dataLim.y0 < 1e-3:  # a share reads best on a plain scale
+        log_axis(ax, "y")
+    times = timeline(records)[1]
+    for time, record in zip(times, records, strict=True):
+        if value_at(record, ("layers", layer, "collapse")):
+            named = [*named, ax.axvline(time, color="C3", linestyle=":", label="alarm")]
+            break
+    end = max(times[-1], 1)
+    ax.set(xlim=(-0.03 * end, 1.03 * end), title=literal(title, 44))
+    _time_axis(ax, records)
+    legend(ax, named)
+
+
+def _time_axis(ax: Axes, records: list[Record]) -> None:
+    ax.set_xlabel(timeline(records)[0])
+    ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
 
 
 def _scores(ax: Axes, records: list[Record], layers: list[str]) -> None:
@@ -160,8 +215,8 @@ def _accuracies(ax: Axes, records: list[Record], metrics: list[str], layers: lis
         lines += _line(ax, records, ("metrics", name), name, f"C{i}", "-")
     for i, name in enumerate(layers):
         probe = "probe" if len(layers) == 1 else f"probe of {name}"
-        for key, data, style in (("train", "training", "--"), ("test", "held out", "-")):
-            path = ("layers", name, "probe", f"{key}_accuracy")
+        for key, (data, style) in _PROBES.items():
+            path = ("layers", name, "probe", key)
             lines += _line(ax, records, path, f"{probe}, {data}", f"C{len(metrics) + i}", style)
     ax.set_title("The model, and a probe" if layers else "The model")
     legend(ax, lines)

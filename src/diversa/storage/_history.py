@@ -75,6 +75,12 @@ def value_at(record: Any, path: tuple[str, ...]) -> Any:
     return record
 
 
+def baseline(records: Iterable[Record], layer: str, curve: tuple[str, ...]) -> float | None:
+    """A layer's figure before training, if a record has it."""
+    values = (value_at(record, ("layers", layer, "baseline", *curve)) for record in records)
+    return next((value for value in values if isinstance(value, int | float)), None)
+
+
 def as_columns(records: Iterable[Record]) -> dict[str, list[Any]]:
     """A row for each record and layer. A column is named by its path, such as ``exact.vendi``."""
     rows = []

@@ -248,7 +248,7 @@ def _advice(kind: str, course: Course) -> str:
     """Only what the run gives a reason for."""
     if kind == "nonfinite":
         return "Lower the learning rate, clip the gradients, and check for bad inputs or overflow."
-    if course.has_divergence_term:
+    if course.has_divergence_term and not course.has_head:  # a student's loss is a KL term too
         return "Lower the weight of the KL term or warm it up, or lower the learning rate."
     steps = "Lower the learning rate or warm it up, and lower any weight decay."
     if any(scores["dead"] > _MOSTLY for scores in course.latest.values()):

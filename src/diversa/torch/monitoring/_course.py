@@ -4,6 +4,7 @@ import math
 import re
 import statistics
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from diversa.storage._history import Record, value_at
@@ -126,11 +127,11 @@ class Course:
             re.search(r"(?<![a-z])kld?(?![a-z])", name.lower()) for name in self._metrics[-1]
         )
 
-    @property
+    @cached_property
     def losses(self) -> list[float]:
         """The training loss in each record that has it: the first metric whose name says so."""
-        names = [name for metrics in self._metrics for name in metrics if "loss" in name.lower()]
-        training = [name for name in names if not re.search("val|test", name.lower())]
+        names = dict.fromkeys(name for metrics in self._metrics for name in metrics)
+        training = [name for name in names if re.match("(?!.*(val|test)).*loss", name.lower())]
         name = "loss" if "loss" in training else next(iter(training), "")
         values = (metrics.get(name) for metrics in self._metrics)
         return [value for value in values if isinstance(value, int | float)]

@@ -4,14 +4,12 @@ A layer that feeds one number may narrow to one direction and lose nothing. The 
 gives that width. A linear head outside the model shows in the gradient that comes back from it.
 """
 
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from diversa._core._errors import InputError
 from diversa.torch.monitoring._hooks import UncopiedHook, WatchedLayer, is_ordinary_call
 from diversa.torch.monitoring._pooling import features_in, pooled, stated_width
 from diversa.torch.monitoring._processes import Processes
@@ -55,12 +53,12 @@ class TaskWatcher:
             self._outputs = width
 
     def _follow(self, layer: WatchedLayer, module: nn.Module, _: Any, output: Any) -> None:
-        # A hook on a tensor would split a compiled graph.
-        if torch.compiler.is_compiling() or layer.name in self._gradients:
+        # A hook on a tensor would split a compiled graph, and a user's pooling takes no gradient.
+        if torch.compiler.is_compiling() or callable(layer.pool) or layer.name in self._gradients:
             return
-        with suppress(InputError):  # an output that only the user's own pooling can read
+        if layer.lineage[0].training and is_ordinary_call():
             features = features_in(output)
-            if isinstance(features, Tensor) and features.requires_grad and is_ordinary_call():
+            if isinstance(features, Tensor) and features.requires_grad:
                 features.register_hook(partial(self._take, layer))  # type: ignore[no-untyped-call]
 
     def _take(self, layer: WatchedLayer, gradient: Tensor | None) -> None:

@@ -1,7 +1,7 @@
 """Keep the fine classes without ever showing their labels to the network.
 
-Each method's settings are chosen on the last sixth of the training images. Fine labels serve
-only to fit and judge probes, and the test images only for the final table.
+Each method's weight is chosen on a sixth of the training rows. Fine labels serve only to fit and
+judge probes, and the test rows only for the final table.
 """
 
 from dataclasses import dataclass, replace
@@ -9,89 +9,58 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from diversa.torch import NeighborLoss, VendiLoss
-from experiments.coarse_to_fine.table import NAMES, coarse, frozen, load, measured
-from experiments.coarse_to_fine.training import Network, Penalty, Trainer, tiny_mlp
-from experiments.data import Split
+from diversa.torch import probe
+from experiments.coarse_to_fine.penalties import PENALTIES
+from experiments.coarse_to_fine.table import NAMES, coarse, load, measured
+from experiments.coarse_to_fine.training import Network, Trainer, tiny_mlp
+from experiments.data import WORDS, Split, banking, hashed_words
 from experiments.runs import Lab, Result, Run, publish, spread, table
 
+TASKS = NAMES | {"banking77": "banking77"}
 # By method, its title and the weights to try.
 METHODS = {
-    "none": ("no regulariser", (0.0,)),
+    "none": ("no added loss", (0.0,)),
     "vendi": ("`VendiLoss`", (0.01, 0.1)),
-    "neighbors": ("`NeighborLoss` on 50 principal components", (0.05, 0.1, 0.3)),
-    "head": ("the same through a linear head", (0.05, 0.1, 0.3)),
-    "edges": ("through a head, on edges and pixels", (0.05, 0.1, 0.3)),
-    "prepared-none": ("prepared, with no regulariser", (0.0,)),
-    "prepared-edges": ("prepared, through a head on edges and pixels", (0.05, 0.1, 0.3)),
+    "maskcon": ("MaskCon", (0.1, 0.3)),
+    "reconstruction": ("a linear reconstruction head", (0.3, 1.0, 3.0)),
+    "neighbors": ("`NeighborLoss` on 50 principal components", (0.1, 0.3)),
+    "fine": ("`FineClassLoss`", (0.1, 0.2)),
 }
 # The coarse accuracy that a setting may cost, and still be chosen.
 ALLOWED_COST = 0.004
-
-
-def components(x: Tensor, whitening: float = 0) -> Tensor:
-    """The first 50 principal components, each divided by this power of its spread."""
-    centered = x - x.mean(0)
-    variances, directions = torch.linalg.eigh(centered.T @ centered)
-    return centered @ (directions[:, -50:] / variances[-50:] ** (whitening / 2))
-
-
-def edges(x: Tensor) -> Tensor:
-    """How strongly the brightness changes in eight directions, on an 8 x 8 grid."""
-    down, across = torch.gradient(x.view(-1, 1, 28, 28).sqrt(), dim=(2, 3))
-    angles = torch.arange(8, device=x.device).view(8, 1, 1) * torch.pi / 4
-    energy = (across * angles.cos() + down * angles.sin()).relu() ** 2
-    return nn.functional.avg_pool2d(energy, 7, 3).flatten(1) ** 0.25
+# An intent's topic is the first of these that its name holds, or else a topic for the rest.
+TOPICS = ("top", "transfer", "card")
 
 
 @cache
-def reference(x: Tensor, with_edges: bool) -> Tensor:
-    if not with_edges:
-        return components(x)
-    views = x.sqrt(), torch.cat([edges(part) for part in x.split(500)])
-    return torch.cat([nn.functional.normalize(components(view, 0.5)) for view in views], 1)
-
-
-class ThroughHead(nn.Module):
-    """The head is thrown away. It frees the layer, whose ReLUs allow no negative cosine."""
-
-    def __init__(self, rows: Tensor, weight: float) -> None:
-        super().__init__()
-        self.head, self.rows, self.weight = nn.Linear(16, 50, device=rows.device), rows, weight
-        self.loss = NeighborLoss(0.1, reference_temperature=0.05)
-
-    def forward(self, embeddings: Tensor, rows: Tensor) -> Tensor:
-        return self.weight * self.loss(self.head(embeddings), self.rows[rows])
-
-
-def penalty(method: str, weight: float, x: Tensor) -> Penalty | None:
-    if method == "none":
-        return None
-    if method == "vendi":
-        vendi = VendiLoss()
-        return lambda embeddings, _: weight * vendi(embeddings)
-    if method == "neighbors":
-        neighbors, pixels = NeighborLoss(), reference(x, False)
-        return lambda embeddings, rows: weight * neighbors(embeddings, pixels[rows])
-    return ThroughHead(reference(x, method == "edges"), weight)
-
-
-def prepared(model: Network, *splits: Split) -> list[Split]:
-    """Centred square roots of the pixels, and ReLUs that start open, so less is lost at once."""
-    for layer in model.body[::2]:
-        layer.bias.data += 1
-    mean = splits[0].x.sqrt().mean(0)
-    return [split._replace(x=split.x.sqrt() - mean) for split in splits]
-
-
-@cache
-def splits(data: Path, dataset: str, limit: int | None, device: str, tuning: bool) -> tuple:
-    train, test = load(data, dataset, limit, device)
+def splits(data: Path, dataset: str, limit: int | None, device: str, tuning: bool) -> list[Split]:
+    """The rows to train on and to judge on. For both, a row of the coarse and the fine label."""
+    if dataset in NAMES:
+        parts = load(data, dataset, limit, device)
+        train, test = (Split(p.x, torch.stack([coarse(p).y, p.y], 1)) for p in parts)
+    else:
+        train, test = (_questions(data / dataset, p, limit).to(device) for p in ("train", "test"))
     cut = len(train.y) * 5 // 6
-    return (train.take(slice(cut)), train.take(slice(cut, None))) if tuning else (train, test)
+    return [train.take(slice(cut)), train.take(slice(cut, None))] if tuning else [train, test]
+
+
+def _questions(folder: Path, part: str, limit: int | None) -> Split:
+    texts, intents = banking(folder, part)
+    names = sorted(set(intents))
+    topics = [next((i for i, word in enumerate(TOPICS) if word in each), 3) for each in intents]
+    labels = torch.tensor([topics, [names.index(intent) for intent in intents]]).T
+    order = torch.randperm(len(texts), generator=torch.Generator().manual_seed(0))
+    return Split(hashed_words(texts, 32), labels).take(order[:limit])
+
+
+def text_network() -> Network:
+    words = nn.EmbeddingBag(WORDS, 64, padding_idx=0)
+    nn.init.normal_(words.weight[1:].detach(), std=0.1)
+    return Network(nn.Sequential(words, nn.ReLU(), nn.Linear(64, 32), nn.ReLU()), 32, 4)
 
 
 @dataclass(frozen=True)
@@ -103,53 +72,85 @@ class Recovery(Run):
     tuning: bool
     epochs: int
     limit: int | None
+    #: The width of the first hidden layer, for images.
+    first: int = 64
 
     def compute(self, data: Path, folder: Path, device: str) -> Result:
-        train, held_out = splits(data, self.dataset, self.limit, device, self.tuning)
+        both = splits(data, self.dataset, self.limit, device, self.tuning)
+        (train, held_out), fine = ([Split(x, y[:, level]) for x, y in both] for level in (0, 1))
         torch.manual_seed(self.seed)
-        model = tiny_mlp(2).to(device)
-        term = penalty(self.method.removeprefix("prepared-"), self.weight, train.x)
-        if self.method.startswith("prepared-"):
-            train, held_out = prepared(model, train, held_out)
-        last = Trainer(
-            model,
-            coarse(train),
-            coarse(held_out),
-            batch=256,
-            epochs=self.epochs,
-            schedule="cosine",
-            penalty=term,
-        ).run()
-        return last | measured(model, held_out, 1000) | frozen(model, train, held_out)
+        is_images = self.dataset in NAMES
+        model = (tiny_mlp(2, self.first) if is_images else text_network()).to(device)
+        penalty = (
+            PENALTIES[self.method](model, train, self.weight).to(device) if self.weight else None
+        )
+        options = {"batch": 256 if is_images else 128, "epochs": self.epochs, "penalty": penalty}
+        result = Trainer(model, train, held_out, schedule="cosine", **options).run()
+        loaders = [split.batches(2500) for split in fine]
+        result["fine"] = probe(model, "body", *loaders).test_accuracy
+        if self.method == "none":
+            result["before"] = probe(model, "body.1", *loaders).test_accuracy
+        return result | {"vendi": measured(model, held_out, 1000)["vendi"]}
 
 
-def chosen(trials: dict[Recovery, Result], dataset: str, method: str) -> Recovery:
-    """The best probe among the settings that keep the coarse accuracy, if any does."""
-    own = {run: result for run, result in trials.items() if run.dataset == dataset}
-    floor = next(r["val_acc"] for run, r in own.items() if run.method == "none") - ALLOWED_COST
+def chosen(trials: dict[Recovery, Result], dataset: str, method: str) -> float:
+    """The weight with the best probe among those that keep the coarse accuracy, if any does."""
+
+    def mean(key: str, *setting: object) -> float:
+        own = (r for run, r in trials.items() if (run.dataset, run.method, run.weight) == setting)
+        return float(np.mean([result[key] for result in own]))
+
+    floor = mean("val_acc", dataset, "none", 0) - ALLOWED_COST
     return max(
-        (run for run in own if run.method == method),
-        key=lambda run: (min(own[run]["val_acc"], floor), own[run]["test_accuracy"]),
+        METHODS[method][1],
+        key=lambda weight: (
+            min(mean("val_acc", dataset, method, weight), floor),
+            mean("fine", dataset, method, weight),
+        ),
     )
 
 
 def main(lab: Lab) -> None:
-    seeds, *size = (1, 1, 600) if lab.size == "quick" else (3, 25, None)
+    seeds, *size = (1, 1, 600) if lab.size == "quick" else (5, 15, None)
     trials = lab.results(
-        Recovery(dataset, method, weight, 100, True, *size)
-        for dataset, method in product(NAMES, METHODS)
-        for weight in METHODS[method][1]
+        Recovery(dataset, method, weight, 100 + seed, True, *size)
+        for dataset, method in product(TASKS, METHODS)
+        for weight, seed in product(METHODS[method][1], range(seeds))
     )
-    settings = [chosen(trials, *key) for key in product(NAMES, METHODS)]
-    finals = [[replace(run, seed=seed, tuning=False) for seed in range(seeds)] for run in settings]
-    results = lab.results(run for runs in finals for run in runs)
-    columns = {"test_accuracy": 3, "val_acc": 4, "vendi": 1}
-    lines = [
-        [
-            *(NAMES[runs[0].dataset], METHODS[runs[0].method][0], runs[0].weight),
-            *(spread((results[r][key] for r in runs), digits) for key, digits in columns.items()),
-        ]
-        for runs in finals
+    finals = lab.results(
+        replace(run, seed=run.seed - 100, tuning=False)
+        for run in trials
+        if run.weight == chosen(trials, run.dataset, run.method)
+    )
+    narrow = lab.results(
+        replace(run, first=16)
+        for run in finals
+        if run.dataset in NAMES and run.method in ("none", "fine")
+    )
+    tables = [
+        _table("Keeping the fine classes", finals),
+        _table("On the thesis's network", narrow),
+        _table("On held-out training rows", trials),
     ]
-    headings = ["Data", "Method", "Weight", "Frozen probe, test", "Coarse accuracy", "Score"]
-    publish(lab, "recovery", [table("Recovering the fine classes", headings, lines)])
+    publish(lab, "recovery", tables)
+
+
+def _table(title: str, results: dict[Recovery, Result]) -> str:
+    lines = []
+    for setting in dict.fromkeys(replace(run, seed=0) for run in results):
+        own = [result for run, result in results.items() if replace(run, seed=0) == setting]
+        fine, accuracy, score = (
+            spread((result[key] for result in own), digits)
+            for key, digits in (("fine", 3), ("val_acc", 4), ("vendi", 1))
+        )
+        task = TASKS[setting.dataset]
+        lines.append(
+            [task, METHODS[setting.method][0], setting.weight or "", fine, accuracy, score]
+        )
+        if setting.method == "none":
+            lines.append(
+                [task, "the layer before", "", spread(r["before"] for r in own), accuracy, ""]
+            )
+    return table(
+        title, ["Data", "Method", "Weight", "Fine probe", "Coarse accuracy", "Score"], lines
+    )

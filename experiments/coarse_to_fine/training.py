@@ -1,7 +1,6 @@
 """The training loop that every part of the study shares."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,13 @@ from torch.optim.lr_scheduler import CosineAnnealingLR, ReduceLROnPlateau
 from diversa.torch import Monitor
 from experiments.data import Split
 
-#: From a batch's embeddings and its rows' numbers to a term of the loss.
-Penalty = Callable[[Tensor, Tensor], Tensor]
+
+class Penalty(nn.Module):
+    """From a batch's embeddings, and the batch, to a term that is added to the loss."""
+
+    def __init__(self, weight: float) -> None:
+        super().__init__()
+        self.weight = weight
 
 
 class Network(nn.Module):
@@ -26,8 +30,8 @@ class Network(nn.Module):
         return self.head(self.body(x))
 
 
-def tiny_mlp(classes: int) -> Network:
-    body = nn.Sequential(nn.Linear(784, 16), nn.ReLU(), nn.Linear(16, 16), nn.ReLU())
+def tiny_mlp(classes: int, first: int = 16) -> Network:
+    body = nn.Sequential(nn.Linear(784, first), nn.ReLU(), nn.Linear(first, 16), nn.ReLU())
     return Network(body, 16, classes)
 
 
@@ -48,7 +52,7 @@ class Trainer:
     ) -> None:
         self.model, self.train, self.held_out = model, train, held_out
         self.batch, self.epochs, self.schedule, self.penalty = batch, epochs, schedule, penalty
-        extra = penalty.parameters() if isinstance(penalty, nn.Module) else ()
+        extra = () if penalty is None else penalty.parameters()
         rate = 3e-3 if schedule == "cosine" else 1e-3
         self.optimizer = torch.optim.Adam([*model.parameters(), *extra], rate, fused=True)
         self.scheduler: Any = (
@@ -88,11 +92,12 @@ class Trainer:
         x, y = self.train
         logits, order = [], torch.randperm(len(y)).to(y.device)
         for rows in order.split(self.batch):
-            embeddings = self.model.body(x.index_select(0, rows))
+            batch = Split(x.index_select(0, rows), y[rows])
+            embeddings = self.model.body(batch.x)
             output = self.model.head(embeddings)
-            loss = nn.functional.cross_entropy(output, y[rows])
+            loss = nn.functional.cross_entropy(output, batch.y)
             if self.penalty is not None:
-                loss = loss + self.penalty(embeddings, rows)
+                loss = loss + self.penalty.weight * self.penalty(embeddings, batch)
             self.optimizer.zero_grad()
             loss.backward()
             self.optimizer.step()

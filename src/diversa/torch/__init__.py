@@ -10,6 +10,7 @@ with needing("torch", "pip install torch"):
     import torch as _  # noqa: F401
 
 from diversa.storage import _migrations
+from diversa.torch._fine_classes import FineClassLoss
 from diversa.torch._losses import NeighborLoss, VendiLoss
 from diversa.torch.ensembles._ensemble import Ensemble, Prediction
 from diversa.torch.ensembles._fit import Fit
@@ -21,6 +22,7 @@ from diversa.torch.monitoring._profile import Profile, profile
 __all__ = [
     "DivergenceError",
     "Ensemble",
+    "FineClassLoss",
     "Fit",
     "Monitor",
     "NeighborLoss",
@@ -34,6 +36,6 @@ __all__ = [
 ]
 
 # A pickle names a class by its module, and only this one is sure to stay.
-for _saved in (Ensemble, Fit, NeighborLoss, P2BLoss, Prediction, VendiLoss):
+for _saved in (Ensemble, FineClassLoss, Fit, NeighborLoss, P2BLoss, Prediction, VendiLoss):
     _saved.__module__ = __name__
 _migrations.restore_paths(__name__)

@@ -67,7 +67,7 @@ class VendiLoss(nn.Module):
         >>> VendiLoss()(torch.eye(2))  # two distinct rows: -ln 2
         tensor(-0.6931)
         """
-        _check_batch(embeddings, "embeddings")
+        check_batch(embeddings, "embeddings")
         if self.kernel == COSINE:
             # A search for NaN would wait for the device. So the solver gets none, and a term that
             # is otherwise 0 carries it to the loss and to every gradient.
@@ -147,9 +147,9 @@ class NeighborLoss(nn.Module):
         >>> bool(NeighborLoss()(reference.flip(0), reference) > 1)  # the neighbours have changed
         True
         """
-        _check_batch(embeddings, "embeddings")
+        check_batch(embeddings, "embeddings")
         reference = torch.as_tensor(_checks.numbers(reference, "reference"))
-        _check_batch(reference, "reference")
+        check_batch(reference, "reference")
         if len(reference) != len(embeddings):
             raise InputError(
                 f"embeddings has {len(embeddings):,} rows, but reference has {len(reference):,}. "
@@ -157,30 +157,36 @@ class NeighborLoss(nn.Module):
             )
         with no_autocast(embeddings):
             try:
-                learned = _log_neighbors(embeddings, self.temperature, embeddings)
+                learned = _logits(embeddings, self.temperature, embeddings)
             except RowError:
                 return _undefined(embeddings)
             try:
-                wanted = _log_neighbors(reference, self.reference_temperature, embeddings)
+                wanted = _logits(reference, self.reference_temperature, embeddings)
             except RowError as error:
                 if reference.requires_grad:  # the network made it too
                     return _undefined(embeddings)
                 raise InputError(f"reference: {error}") from None
-            return (wanted.exp() * (wanted - learned)).sum() / len(learned)
+            return neighbor_divergence(learned, wanted)
 
 
-def _log_neighbors(x: Tensor, temperature: float, like: Tensor) -> Tensor:
-    """Row i holds the logarithm of the chance that i picks each other row."""
-    n = len(x)
+def neighbor_divergence(learned: Tensor, wanted: Tensor) -> Tensor:
+    """The mean KL divergence between two square matrices of logits, without their diagonals."""
+    n = len(learned)
+    # A mask would make a GPU wait for the size of the result.
+    ours, theirs = (
+        logits.flatten()[1:].view(n - 1, n + 1)[:, :-1].reshape(n, n - 1).log_softmax(dim=1)
+        for logits in (learned, wanted)
+    )
+    return (theirs.exp() * (theirs - ours)).sum() / n
+
+
+def _logits(x: Tensor, temperature: float, like: Tensor) -> Tensor:
     directions = Directions(COSINE, _checks.rows(x), None)
-    unit = directions.rows(slice(0, n), precision_of(like)).to(like.device)
-    logits = (unit / temperature) @ unit.T
-    # This drops the diagonal. A mask would make a GPU wait for the size of the result.
-    others: Tensor = logits.flatten()[1:].view(n - 1, n + 1)[:, :-1].reshape(n, n - 1)
-    return others.log_softmax(dim=1)
+    unit: Tensor = directions.rows(slice(0, len(x)), precision_of(like)).to(like.device)
+    return (unit / temperature) @ unit.T
 
 
-def _check_batch(x: Any, name: str) -> None:
+def check_batch(x: Any, name: str) -> None:
     if not isinstance(x, Tensor):
         raise InputError(f"{name} is a {type(x).__name__}. Pass a tensor with a row per sample.")
     if x.ndim < 2 or 0 in x.shape:

@@ -38,6 +38,7 @@ nav:
       - guides/choose-a-training-set.md
       - guides/compare-generators.md
       - guides/watch-training.md
+      - guides/keep-fine-classes.md
       - guides/combine-models.md
       - guides/choose-a-panel.md
       - guides/survey-species.md

@@ -186,6 +186,11 @@ def test_an_embedding_that_drifts_off_in_one_direction_is_a_collapse_though_its_
     assert last_of([of_rank(3), 4 * of_rank(1, 10)])["collapse"] == "alike"
 
 
+def test_an_embedding_whose_rows_turn_parallel_is_a_collapse_though_it_keeps_some_directions():
+    assert last_of([of_rank(10), of_rank(4, 10)])["collapse"] == "alike"
+    assert last_of([of_rank(10, 10), of_rank(4, 10)])["collapse"] is None
+
+
 def test_one_row_under_dropout_is_a_collapse():
     found = last_of([2 * of_rank(8), functional.dropout(torch.ones(256, 64), 0.1)])
     assert "one row plus noise" in found["evidence"]

@@ -17,13 +17,15 @@ _DEAD = 0.9
 _MOSTLY = 0.5
 # Under this plain score the rows point the same way, unless the standardized score excuses it.
 _ALIKE = 1.1
+# An embedding that is compared by angle has nothing left under this plain score.
+_PARALLEL = 1.01
 # Rows are the same if they vary by less than this share of their mean.
 _SAME = 0.005
 # Rows are noise if they have this share of white noise's score, and vary by less than the second
 # share of their mean.
 _WHITE = 0.8
 _NOISE = 0.5
-# A spread has really changed if it has grown or shrunk by this factor.
+# A figure has really changed if it has grown or shrunk by this factor.
 _CHANGED = 1.5
 # Healthy runs lose directions too: early on, for a while, up to five in six.
 # So a fall by the first factor is a collapse at once, and by the second only if it lasts.
@@ -140,6 +142,16 @@ def _decline(trajectory: Trajectory, course: Course) -> Sign | None:
             if course.has_head:
                 return sign._replace(evidence=f"{sign.evidence}, {_for_task(course)}")
             return sign
+        if (
+            not course.has_head
+            and now["vendi"] < _PARALLEL
+            and trajectory.fall("vendi") >= _CHANGED
+        ):
+            evidence = (
+                f"{trajectory.rows} have come to point the same way: their score has gone from "
+                f"{trajectory.peak('vendi'):.3g} to {now['vendi']:.3f}"
+            )
+            return Sign("alike", evidence, trajectory.curve("vendi"))
     if now["constant"] > _DEAD >= trajectory.past[0]["constant"] and not course.is_narrow:
         return _constant_features(trajectory)
     if now["spread"] < _LEAST_SPREAD * course.scale and trajectory.fall("spread") >= _NOTABLE_FALL:

@@ -180,6 +180,21 @@ def test_a_sudden_change_is_a_collapse_if_the_loss_is_back_at_its_start():
     assert last_of([of_rank(30)] * 6, loss=[0.7, 0.3, 0.2, 0.1, 0.7, 0.7])["collapse"] is None
     found = last_of(stages, loss=[0.7, 0.3, 0.2, 0.1, 0.7, 0.7])
     assert "the loss is back from 0.1 to 0.7" in found["evidence"]
+    assert last_of(stages + stages[-1:] * 6, loss=[0.7, 0.3, 0.2, 0.1] + [0.7] * 8)["collapse"]
+
+
+def test_a_collapse_that_changes_its_kind_is_warned_of_once():
+    x = torch.randn(256, 64)
+    with (
+        Monitor(model := nn.Identity(), "") as monitor,
+        warnings.catch_warnings(record=True) as said,
+    ):
+        warnings.simplefilter("always")
+        for rows in (x, x / 100, x * 0):
+            model(rows)
+            monitor.end_epoch()
+    assert [r["layers"][""]["collapse"] for r in monitor.history] == [None, "vanishing", "dead"]
+    assert len(said) == 1
 
 
 def test_an_embedding_that_drifts_off_in_one_direction_is_a_collapse_though_its_spread_grows():

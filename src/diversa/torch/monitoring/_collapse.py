@@ -61,11 +61,12 @@ def judge(name: str, record: Record, earlier: Sequence[Record]) -> Entry:
     sign = _outright_collapse(course)
     for trajectory in course.trajectories:
         sign = sign or _decline(trajectory, course)
+    sign = sign or _relapse(course)
     doubt = next(filter(None, (_doubt(each, course) for each in course.trajectories)), None)
     if (shown := sign or doubt) and (probe := course.probe_that_holds()):
         evidence = f"{shown.evidence}, but its probe holds at {probe[1]:.3g}"
         return _no_sign() | {"evidence": evidence, "curve": f"probe.{probe[0]}"}
-    if sign := sign or _relapse(course):
+    if sign:
         return _collapsed(sign, course)
     if doubt:
         evidence = f"{doubt.evidence}, as in some healthy runs and some collapsing ones"
@@ -170,11 +171,13 @@ def _relapse(course: Course) -> Sign | None:
     if (losses := course.relapse()) is None:
         return None
     for trajectory in course.trajectories:
-        if trajectory.lapse("varying") >= _LAPSE:
+        # A collapse that lasts would become the usual level.
+        fall = trajectory.fall if course.was else trajectory.lapse
+        if fall("varying") >= _LAPSE:
             sign = _constant_features(trajectory)
-        elif trajectory.lapse("relative spread") >= _LAPSE:
+        elif fall("relative spread") >= _LAPSE:
             sign = _converging(trajectory)
-        elif trajectory.lapse("spread") >= _LAPSE:
+        elif fall("spread") >= _LAPSE:
             sign = _fading(trajectory)
         else:
             continue
@@ -250,7 +253,7 @@ def _fading(trajectory: Trajectory) -> Sign:
 
 def _converging(trajectory: Trajectory) -> Sign:
     evidence = (
-        f"{trajectory.rows} vary {trajectory.lapse('relative spread'):.3g} times less about their "
+        f"{trajectory.rows} vary {trajectory.fall('relative spread'):.3g} times less about their "
         "mean than they did"
     )
     return Sign("alike", evidence, trajectory.curve("vendi"))

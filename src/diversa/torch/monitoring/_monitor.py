@@ -278,7 +278,10 @@ class Monitor:
                 entry.pop("baseline", None)
             entry |= _collapse.judge(name, record, past)
             entry["task"] = entry.pop("task")  # last, after the scores and the verdict
-            state = entry["collapse"]
+            # One collapse passes through several kinds, and of those only NaN is news.
+            state = entry["collapse"] and (
+                "nonfinite" if entry["collapse"] == "nonfinite" else "collapsed"
+            )
             if "width" not in entry and record["step"] != 0:  # at step 0, nothing has run yet
                 state = "unseen"
             is_new = state != self._reported.get(name)

@@ -77,7 +77,7 @@ class FineClassLoss(nn.Module):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, embeddings: Tensor, inputs: Any, labels: Any = None) -> Tensor:
-        """The loss of one batch. Add it to your own at a weight near 0.1.
+        """The loss of one batch. Add it to your own at a weight near 0.2.
 
         Parameters
         ----------

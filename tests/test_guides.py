@@ -56,11 +56,12 @@ def test_a_guide_prints_what_it_shows(guide, cli, shared, tmp_path, monkeypatch,
             shutil.copy(shared / name, tmp_path)
     blocks, names = re.findall(r"^```(console|python)\n(.*?)^```", text, re.M | re.S), {}
     assert blocks
-    for language, block in blocks:
+    for number, (language, block) in enumerate(blocks):
         if language == "console":
             run_commands(block, cli)
             continue
-        test = doctest.DocTestParser().get_doctest(block, names, guide.name, str(guide), 0)
+        name = f"{guide.name}, block {number}"  # doctest finds an example's source by this name
+        test = doctest.DocTestParser().get_doctest(block, names, name, str(guide), 0)
         assert test.examples, "a guide's Python is written with >>>, so that it is checked"
         assert not doctest.DocTestRunner(Checker()).run(test, clear_globs=False).failed
         names = test.globs

@@ -17,6 +17,8 @@ _DEAD = 0.9
 _MOSTLY = 0.5
 # Under this plain score the rows point the same way, unless the standardized score excuses it.
 _ALIKE = 1.1
+# Under this, what is left after centring is less than half a percent of a row's length.
+_IDENTICAL = 1.0002
 # An embedding that is compared by angle has nothing left under this plain score.
 _PARALLEL = 1.01
 # Rows are the same if they vary by less than this share of their mean.
@@ -121,7 +123,9 @@ def _outright_collapse(course: Course) -> Sign | None:
         # An offset or a few huge features lower the plain score, and not the standardized one.
         if source in grown:
             continue
-        if scores["vendi"] < _ALIKE and scores.get("standardized", 2) < min(2, course.floor):
+        # A few rows have no such score, and must then be parallel to within half a percent.
+        directions = scores.get("standardized", 1 if scores["vendi"] < _IDENTICAL else 2)
+        if scores["vendi"] < _ALIKE and directions < min(2, course.floor):
             evidence = f"all its rows point the same way (score {scores['vendi']:.3f})"
             return Sign("alike", evidence, f"{source}.vendi")
         if scores.get("spread", 1) < _SAME * scores.get("offset", 0):

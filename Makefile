@@ -53,8 +53,11 @@ figures: .venv/installed
 	touch $@
 
 # PyTorch comes first, so that nothing else can pull in another build of it.
+# pip would compile every file, on one core. compileall uses all cores and leaves out the packages'
+# own tests. Its status is ignored, since some packages hold files for a later Python.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(DEV)/pip install --quiet torch==2.13.0
-	$(DEV)/pip install --quiet --editable ".[dev]"
+	$(DEV)/pip install --quiet --no-compile torch==2.13.0
+	$(DEV)/pip install --quiet --no-compile --editable ".[dev]"
+	$(DEV)/python -m compileall -qq -j 0 -x /tests/ .venv/lib src || true
 	touch $@

@@ -146,7 +146,7 @@ def test_an_export_takes_any_batch_size(factory, vectorize):
     model = Ensemble(factory, 3, seed=0, vectorize=vectorize).eval()
     assert len(model.members) == 3
     shapes = {"args": ({0: torch.export.Dim("batch")},)}
-    program = torch.export.export(model, (X[:5],), dynamic_shapes=shapes)
+    program = torch.export.export(model, (X[:5],), dynamic_shapes=shapes, strict=False)
     torch.testing.assert_close(program.module()(X), model(X))
 
 

@@ -156,6 +156,7 @@ def test_the_metric_scores_each_batch_and_all_of_them(q, oracle):
     assert metric.compute().isnan()
 
 
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="FSDP2 needs a GPU")
 def test_two_processes_give_the_score_of_one(tmp_path, oracle):
     script = Path(__file__).with_name("two_processes.py")
     ranks = [subprocess.Popen([sys.executable, script, str(r), tmp_path]) for r in range(2)]

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers as hf
+from packaging.version import Version
 from torch import nn
 
 import diversa as dv
@@ -50,6 +51,9 @@ def llama():
     return hf.LlamaForCausalLM(hf.LlamaConfig(vocab_size=40, use_cache=False, **SIZES))
 
 
+@pytest.mark.skipif(
+    Version(hf.__version__) < Version("4.54"), reason="packed sequences attend to each other"
+)
 @pytest.mark.parametrize("layer", ["model.embed_tokens", "model.layers.0.mlp", "model.norm"])
 def test_a_flattening_collators_sequences_are_the_samples(check, layer):
     check(llama(), layer, flattened(), [{"input_ids": text[None]} for text in TEXTS])

@@ -54,7 +54,9 @@ def test_any_evaluation_can_choose_the_best_model_and_leaves_the_history_alone(h
     trainer.train()
     logged = [(log["step"], log[name]) for log in trainer.state.log_history if name in log]
     assert [step for step, _ in logged if step] == [3, 5, 6, 7]
-    assert trainer.state.best_metric == max(value for step, value in logged if step in (3, 6, 7))
+    # Only newer trainers evaluate a last step that is off the grid.
+    evaluated = {log["step"] for log in trainer.state.log_history if "eval_loss" in log} - {0}
+    assert trainer.state.best_metric == max(value for step, value in logged if step in evaluated)
     unevaluated, other = hugging_face(eval_strategy="no")
     unevaluated.train()
     assert [r["layers"] for r in callback.monitor.history] == [

@@ -72,6 +72,10 @@ def test_weights_come_out_bit_identical(mlp, blobs, options):
     assert_identical(*(train(mlp(), blobs, watched=w, **options()) for w in (False, True)))
 
 
+one_graph = pytest.mark.skipif(torch.__version__ < "2.8", reason="the hooks split the graph")
+
+
+@one_graph
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_compiled_model_keeps_one_graph_and_its_weights(mlp, blobs, backend):
@@ -83,7 +87,11 @@ def test_a_compiled_model_keeps_one_graph_and_its_weights(mlp, blobs, backend):
     assert_identical(*states)
 
 
-def test_a_compiled_model_has_the_scores_of_the_plain_one(mlp, blobs):
+@pytest.mark.parametrize("older_pytorch", [False, True])
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # the compiler's own, at a graph break
+def test_a_compiled_model_has_the_scores_of_the_plain_one(mlp, blobs, older_pytorch, monkeypatch):
+    if older_pytorch:
+        monkeypatch.setattr("diversa.torch.monitoring._hooks._CAN_TRACE_HOOKS", False)
     scores = []
     for wrap in (lambda m: m, lambda m: torch.compile(m, backend="aot_eager")):
         model = wrap(mlp())
@@ -217,6 +225,7 @@ def test_weights_are_bit_identical_under_checkpointing_and_accumulation(kind, ma
     assert_identical(train(watched=False), train(watched=True))
 
 
+@one_graph
 @pytest.mark.parametrize("kind", ["not reentrant", "selective"])
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_weights_are_bit_identical_under_checkpointing_in_one_compiled_graph(kind):

@@ -263,6 +263,8 @@ def forget_compiled_code() -> None:
         reset()
 
 
+_CAN_TRACE_HOOKS = torch.__version__ >= "2.8"
+
 # A CUDA graph replays kernels without the Python between them. PyTorch 2.9 can leave an op out.
 _OP_OPTIONS: dict[str, Any] = (
     {"tags": [torch.Tag.cudagraph_unsafe]} if torch.__version__ >= "2.9" else {}
@@ -287,13 +289,20 @@ class UncopiedHook:
         self.function = function
 
     def __call__(self, *arguments: Any) -> None:
-        if torch.compiler.is_compiling():
+        if not torch.compiler.is_compiling():
+            self.function(*arguments)
+        elif _CAN_TRACE_HOOKS:
             # In a checkpointed block, the compiler splits the graph at any side effect, in case
             # the backward pass needs it repeated. The hook's side effects need no repeating.
             allow = torch._dynamo.utils._disable_side_effect_safety_checks_for_current_subtracer
             allow(self.function, *arguments)
         else:
-            self.function(*arguments)
+            self._between_graphs(*arguments)
+
+    # torch.compiler.disable would import the compiler with this module.
+    @torch._compile._disable_dynamo
+    def _between_graphs(self, *arguments: Any) -> None:
+        self.function(*arguments)
 
     def __deepcopy__(self, memo: Any) -> Callable[..., None]:
         return UncopiedHook(lambda *_: None)

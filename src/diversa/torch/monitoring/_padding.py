@@ -50,7 +50,8 @@ def nearest(by_depth: Sequence[SequenceInfo]) -> SequenceInfo:
     if masks:
         return stated[-1] if stated else masks[0]  # only the outermost module has the labels
     # Given no positions, a model makes up its own for the modules within it.
-    return next((each for each in by_depth if each is not None), None)
+    found = [each for each in by_depth if each is not None]
+    return found[0] if found else None  # PyTorch 2.8 cannot compile next() with a default
 
 
 class MaskReader(NamedTuple):

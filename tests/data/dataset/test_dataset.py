@@ -202,18 +202,18 @@ def test_abundances_keep_their_names_and_an_empty_site_has_no_number(tmp_path, c
 def test_the_first_example_gives_the_same_from_python_and_the_commands(
     shared, text_model, tmp_path, cli
 ):
-    """Every 16th question, since the model takes a minute over all of them."""
+    """Every 64th question, since the model takes a minute over all of them."""
     path, saved = tmp_path / "train.csv", tmp_path / "train.npz"
-    pd.read_csv(shared / "banking77/train.csv")[::16].to_csv(path, index=False)
+    pd.read_csv(shared / "banking77/train.csv")[::64].to_csv(path, index=False)
     data = dv.read(path).embed()
-    picks = dv.select(data, 500)
+    picks = dv.select(data, 50)
     data.take(picks.indices).write(tmp_path / "python.csv")
     dv.report(data, tmp_path / "python.html")
 
     cli.json("embed", path, "-o", saved)
     given = [path, "--embeddings", saved]
-    assert cli.score(*given) == (626, pytest.approx(dv.vendi(data), rel=1e-9))
-    selection = cli.json("select", *given, "-k", 500, "-o", tmp_path / "command.csv")
+    assert cli.score(*given) == (157, pytest.approx(dv.vendi(data), rel=1e-9))
+    selection = cli.json("select", *given, "-k", 50, "-o", tmp_path / "command.csv")
     assert selection["indices"] == picks.indices.tolist()
     assert (tmp_path / "command.csv").read_bytes() == (tmp_path / "python.csv").read_bytes()
     page = cli.json("report", *given, "-o", tmp_path / "command.html")

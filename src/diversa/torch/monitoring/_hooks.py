@@ -299,8 +299,7 @@ class UncopiedHook:
         else:
             self._between_graphs(*arguments)
 
-    # torch.compiler.disable would import the compiler with this module.
-    @torch._compile._disable_dynamo
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _between_graphs(self, *arguments: Any) -> None:
         self.function(*arguments)
 

@@ -75,8 +75,9 @@ def _verdict_plot(records: list[Record], layer: str) -> list[Markup]:
 def _own_plots(records: list[Record], layer: str) -> list[Markup]:
     """The losses share a panel, and so do the accuracies. Any other metric has its own scale."""
     panels: dict[str, dict[str, Path]] = {"loss": {}, "acc": {}}
+    curve = _curve(records, layer)
     for score in ("test_accuracy", "test_r2"):
-        if _curve(records, layer) != ("probe", score):
+        if curve != ("probe", score):
             panels[score] = {f"the {_FIGURES[score]}": ("layers", layer, "probe", score)}
     for name, path in _metrics(records).items():
         if not _BOOKKEEPING.search(name):
@@ -127,15 +128,15 @@ def _sentence(records: list[Record], layer: str) -> str:
         return f"{_named(layer)} collapsed {moment(collapse)}, and {now}."
     if (curve := _curve(records, layer)) is None:
         return f"{_named(layer)} has no scores."
+    is_sound = _verdict(records[-1], layer) == "no sign"
+    verdict = "shows no sign of collapse" if is_sound else "may or may not have collapsed"
+    if value_at(records[-1], ("layers", layer, "curve")):  # its evidence has the figures
+        return f"{_named(layer)} {verdict}."
     scores = [(r, _number(r, ("layers", layer, *curve))) for r in records]
     known = [f"{rounded(score)} {moment(r)}" for r, score in scores if score is not None]
     if (start := baseline(records, layer, curve)) is not None:
         known.insert(0, f"{rounded(start)} at the start")
     course = f"went from {known[0]} to {known[-1]}" if known[1:] else f"was {known[0]}"
-    is_sound = _verdict(records[-1], layer) == "no sign"
-    verdict = "shows no sign of collapse" if is_sound else "may or may not have collapsed"
-    if value_at(records[-1], ("layers", layer, "curve")):  # its evidence has these figures
-        return f"{_named(layer)} {verdict}."
     return f"{_named(layer)} {verdict}: its {_FIGURES[curve[1]]} {course}."
 
 

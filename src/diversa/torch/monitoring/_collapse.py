@@ -120,9 +120,9 @@ def _outright_collapse(course: Course) -> Sign | None:
         # One sample or one class may have but one row.
         if min(scores["n_samples"], scores.get("classes", 2)) <= 1 or scores["vendi"] is None:
             continue
-        # An offset or a few huge features lower the plain score, and not the standardized one.
         if source in grown:
             continue
+        # An offset or a few huge features lower the plain score, and not the standardized one.
         # A few rows have no such score, and must then be parallel to within half a percent.
         directions = scores.get("standardized", 1 if scores["vendi"] < _IDENTICAL else 2)
         if scores["vendi"] < _ALIKE and directions < min(2, course.floor):

@@ -26,7 +26,7 @@ class TaskWatcher:
     def __init__(self, layers: list[WatchedLayer]) -> None:
         self._layers = layers
         self._outputs: int | None = None
-        self._gradients: dict[str, Tensor] = {}
+        self._ranks: dict[str, int | None] = {}
         self._handles: list[Any] = []
 
     def open(self) -> None:
@@ -42,8 +42,7 @@ class TaskWatcher:
 
     def entry(self, layer: str, processes: Processes) -> dict[str, int | None]:
         """What a record keeps of a layer's task. Every process must call this."""
-        gradient = self._gradients.get(layer)
-        seen = processes.gather((self._outputs, None if gradient is None else _rank(gradient)))
+        seen = processes.gather((self._outputs, self._ranks.get(layer)))
         outputs, rank = (max(filter(None, each), default=None) for each in zip(*seen, strict=True))
         return {"outputs": outputs, "gradient_rank": rank}
 
@@ -54,7 +53,7 @@ class TaskWatcher:
 
     def _follow(self, layer: WatchedLayer, module: nn.Module, _: Any, output: Any) -> None:
         # A hook on a tensor would split a compiled graph, and a user's pooling takes no gradient.
-        if torch.compiler.is_compiling() or callable(layer.pool) or layer.name in self._gradients:
+        if torch.compiler.is_compiling() or callable(layer.pool) or layer.name in self._ranks:
             return
         if layer.lineage[0].training and is_ordinary_call():
             features = features_in(output)
@@ -67,7 +66,7 @@ class TaskWatcher:
         rows = pooled(gradient, None, layer.clues, None).rows
         rows = rows[rows.isfinite().all(1) & rows.any(1)][:_MOST_ROWS]
         if len(rows) >= _FEWEST_ROWS:
-            self._gradients.setdefault(layer.name, rows.cpu().double())
+            self._ranks.setdefault(layer.name, _rank(rows.cpu().double()))
 
 
 def _rank(gradient: Tensor) -> int | None:

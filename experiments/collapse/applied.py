@@ -11,7 +11,14 @@ from rdkit.Chem import rdFingerprintGenerator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from experiments.collapse.narrow import Detection, Fitted, Regression, perceptron, ranked_right
+from experiments.collapse.narrow import (
+    Detection,
+    Fitted,
+    Regression,
+    image_splits,
+    perceptron,
+    ranked_right,
+)
 from experiments.collapse.supervised import momentum_sgd
 from experiments.collapse.task import HELD_OUT, PIXELS, SIDE, small_images
 from experiments.data import WORDS, Split, banking, existing, hashed_words
@@ -122,6 +129,10 @@ class Groups(Detection):
         super().__init__(body, nn.Linear(96, labels), *parted(Split(x, y[:, :labels])), **training)
 
 
+def wines(path: Path) -> Tensor:
+    return torch.tensor(np.loadtxt(existing(path), delimiter=",", skiprows=1)).float()
+
+
 class Wine(Regression):
     """A wine's alcohol, or its quality, from its other measurements."""
 
@@ -147,7 +158,7 @@ class Wine(Regression):
     def __init__(
         self, path: Path, raw: bool = False, depth: int = 3, parts: Any = (), **training: Any
     ) -> None:
-        table = torch.tensor(np.loadtxt(existing(path), delimiter=",", skiprows=1)).float()
+        table = wines(path)
         standard = (table - table.mean(0)) / table.std(0)
         whole = Split(standard[:, :10], (table if raw else standard)[:, 10:11])
         body = perceptron(10, *[48] * depth, **dict(parts))
@@ -192,8 +203,7 @@ class Triplets(Fitted):
         self.loader = [self.held_out.x]
 
     def parts(self, folder: Path, width: int) -> tuple[nn.Module, Split, Split]:
-        held_out = small_images(folder, "t10k").take(slice(HELD_OUT))
-        return _small_convolutional(width), small_images(folder, "train"), held_out
+        return _small_convolutional(width), *image_splits(folder)
 
     def distances(self, z: Tensor) -> Tensor:
         z = functional.normalize(z) if self.unit else z
@@ -305,8 +315,7 @@ class Distillation(Fitted):
         **training: Any,
     ) -> None:
         self.temperature, self.weight = temperature, temperature**2 if scaled else 1
-        images = small_images(folder, "train").x, small_images(folder, "t10k").x[:HELD_OUT]
-        splits = (Split(x, _teacher(folder, classes)(x)) for x in images)
+        splits = (Split(x, _teacher(folder, classes)(x)) for x, _ in image_splits(folder))
         student = _small_convolutional(32, nn.ReLU())
         super().__init__(student, nn.Linear(32, classes), *splits, **training)
         self.chance, self.loader = 1 / classes, [self.held_out.x]

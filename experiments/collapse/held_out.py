@@ -11,12 +11,20 @@ from rdkit.Chem import Descriptors
 from torch import Tensor, nn
 from torch.nn import functional
 
-from experiments.collapse.applied import SEEDS, Preference, Triplets, molecules, parted, questions
+from experiments.collapse.applied import (
+    SEEDS,
+    Preference,
+    Triplets,
+    molecules,
+    parted,
+    questions,
+    wines,
+)
 from experiments.collapse.language import PRETRAINED
 from experiments.collapse.narrow import Detection, Fitted, Regression, perceptron
 from experiments.collapse.supervised import momentum_sgd
 from experiments.collapse.task import PIXELS, small_images
-from experiments.data import WORDS, Split, banking, cifar, existing
+from experiments.data import WORDS, Split, banking, cifar
 
 AdamW, RMSprop = torch.optim.AdamW, torch.optim.RMSprop
 
@@ -183,7 +191,7 @@ class Tasting(Preference):
     }
 
     def __init__(self, path: Path, parts: Any = (), **training: Any) -> None:
-        table = torch.tensor(np.loadtxt(existing(path), delimiter=",", skiprows=1)).float()
+        table = wines(path)
         x = table[:, :-1]
         splits = parted(Split((x - x.mean(0)) / x.std(0), table[:, -1]))
         body = perceptron(11, 96, 96, 56, **dict(parts))

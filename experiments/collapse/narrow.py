@@ -134,7 +134,7 @@ _WAYS: dict[str, dict[str, Any]] = {
 }
 
 
-def _images(folder: Path) -> tuple[Split, Split]:
+def image_splits(folder: Path) -> tuple[Split, Split]:
     return small_images(folder, "train"), small_images(folder, "t10k").take(slice(HELD_OUT))
 
 
@@ -145,7 +145,7 @@ class OneLogit(Detection):
     variants: ClassVar = _WAYS | {"rare": {"rare": True, "rate": 0.01, "decay": 1e-4}}
 
     def __init__(self, folder: Path, rare: bool = False, parts: Any = (), **training: Any) -> None:
-        splits = (Split(x, (y == 8 if rare else y % 2).long()) for x, y in _images(folder))
+        splits = (Split(x, (y == 8 if rare else y % 2).long()) for x, y in image_splits(folder))
         body = perceptron(PIXELS, 128, 64, 64, **dict(parts))
         super().__init__(body, nn.Linear(64, 1), *splits, **training)
 
@@ -162,7 +162,7 @@ class Ink(Regression):
     def __init__(
         self, folder: Path, offset: float = 0, scale: float = 1, parts: Any = (), **training: Any
     ) -> None:
-        halves = [x.chunk(2, dim=1) for x, _ in _images(folder)]
+        halves = [x.chunk(2, dim=1) for x, _ in image_splits(folder)]
         spread, mean = torch.std_mean(halves[0][1].sum(1))
         splits = (
             Split(upper, offset + scale * (lower.sum(1, keepdim=True) - mean) / spread)

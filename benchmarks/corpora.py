@@ -1,7 +1,8 @@
 """Whole commands on a real corpus, from file to file.
 
 The corpus is the files of Linux 6.1 that have 200 to 20,000 bytes and decode as UTF-8. It needs
-those sources unpacked in DIVERSA_DATA/linux, as from Debian's package linux-source-6.1.
+those sources unpacked in DIVERSA_DATA/linux, as from Debian's package linux-source-6.1. The
+peers need the packages rensa and datasketch.
 """
 
 import functools

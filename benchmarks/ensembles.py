@@ -1,4 +1,7 @@
-"""Pairwise measures beside DESlib, the decomposition at scale, and fits beside AutoGluon."""
+"""Pairwise measures beside DESlib, the decomposition at scale, and fits beside AutoGluon.
+
+That peer needs ``pip install --no-deps autogluon.core autogluon.common autogluon.features``.
+"""
 
 from functools import partial
 from itertools import combinations

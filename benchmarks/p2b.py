@@ -1,4 +1,7 @@
-"""Training an ensemble: against a loop over its members, and against torchensemble."""
+"""Training an ensemble: against a loop over its members, and against torchensemble.
+
+The peer needs ``pip install --no-deps torchensemble``.
+"""
 
 import contextlib
 import io

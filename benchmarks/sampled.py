@@ -1,4 +1,7 @@
-"""The full score in linear time."""
+"""The full score in linear time.
+
+The matrix of long-tailed repeats is not held out: one control variate serves it.
+"""
 
 import tempfile
 import warnings

@@ -39,6 +39,7 @@ def duplicates(
     """Find the copies and the leaks among texts or embeddings that are spread over a cluster.
 
     It keeps the rows that ``diversa.duplicates`` keeps, and no process holds more than some shards.
+    Among texts, every worker gets 24 hashes for each item of ``against``.
 
     Parameters
     ----------

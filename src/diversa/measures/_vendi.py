@@ -162,7 +162,8 @@ def vendi(
         A row per sample: an array, memory map, sparse array or tensor. Further axes are
         flattened. Or a list of strings or of RDKit molecules; with a function as kernel, of any
         objects. Or a ``Dataset``, whose numbers stream where the kernel allows. A data frame is
-        taken as ``read`` takes it. A tensor is scored on its device.
+        taken as ``read`` takes it. A tensor is scored on its device, without autocast and in at
+        least float32. Apple's MPS has no float64, so its tensors are scored on the CPU.
     q
         The order, from 0 to ``math.inf`` or ``"inf"``. Low orders count rare kinds in full, and
         high orders count only common ones.
@@ -200,7 +201,8 @@ def vendi(
     Returns
     -------
     float
-        The score. For a tensor, it is a 0-d tensor on the same device, with gradients.
+        The score. For a tensor, it is a 0-d tensor on the same device, with gradients. They flow to
+        the samples and the weights, but not through a default bandwidth.
 
     See Also
     --------

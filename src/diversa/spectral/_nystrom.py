@@ -1,7 +1,8 @@
 """The Nyström solver: the top of the spectrum, from every row's similarity to some landmarks.
 
 With C the n x m similarities to the landmarks and W their own matrix, K is about C W^-1 C'. That
-never exceeds K, and has the spectrum of the m x m matrix W^-1/2 C'PC W^-1/2.
+never exceeds K, and has the spectrum of the m x m matrix W^-1/2 C'PC W^-1/2. It takes time as
+n m^2, and 48 m^2 bytes beside one copy of the data.
 """
 
 import math

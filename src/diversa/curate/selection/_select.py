@@ -105,6 +105,7 @@ def select(
     """Pick k samples, each time the one that serves the objective best.
 
     No duplicate of a pick is taken while anything else is left, and ties go to the lowest row.
+    So without quality, ``"vendi"`` and ``"farthest"`` start at row 0.
 
     Parameters
     ----------
@@ -128,7 +129,8 @@ def select(
         label. Without a quota, the groups get equal shares as far as their sizes allow.
     chosen
         Rows that are in the set already, as numbers or a mask. They count towards the quotas.
-        With a Dataset, also a column of flags, or another Dataset of such items.
+        With a Dataset, also a column of flags, or another Dataset of such items. Those that the
+        samples lack get the mean quality and no group.
     method
         ``"exact"``, or ``"pooled"``, which picks from a changing pool of promising samples and
         suits large jobs. ``"auto"`` goes by the shape, and warns if it is not exact. Farthest

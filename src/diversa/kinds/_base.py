@@ -9,13 +9,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from diversa._core._arrays import Array
-from diversa._core._display import shortened
 from diversa._core._errors import InputError
 from diversa.embed._encoder import Encoder, Provenance
 
 #: The highest similarity of two samples that are not the same but for their spelling.
 ALMOST = 0.9999
-_LONGEST_SHOWN = 280
 
 
 class ModelChoice(NamedTuple):
@@ -169,7 +167,7 @@ class Kind:
 
     def exhibit(self, item: Any) -> tuple[str, str]:
         """How a page shows an item: as "text", a "photo", "pixels" or a "molecule", and what."""
-        return "text", shortened(item, _LONGEST_SHOWN) if isinstance(item, str) else ""
+        return "text", item if isinstance(item, str) else ""
 
     def searched(self, values: Any, model: Provenance | None) -> Any:
         """The samples in the form in which the kernel looks for copies."""

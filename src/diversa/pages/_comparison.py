@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from diversa import plot
 from diversa._core._display import tables_of
-from diversa.data.dataset._binding import bind, notes_on_several
+from diversa.data.dataset._binding import Bound, bind, notes_on_several
 from diversa.explain._comparison import (
     Comparison,
     compare,
@@ -14,6 +14,7 @@ from diversa.explain._comparison import (
     reference_table,
 )
 from diversa.kernels._resolve import KernelLike
+from diversa.pages import _answers
 from diversa.pages._actions import drop_copies, fill
 from diversa.pages._gaps import Gaps, Side, gaps_between
 from diversa.pages._page import Action, Page, Section, drawn
@@ -50,15 +51,18 @@ def with_samples(
 ) -> Page:
     """The page, led by what each side has that the other lacks."""
 
-    def side(name: Any, samples: Any) -> Side:
+    def bound(name: Any, samples: Any) -> Bound:
         labels = groups.get(name) if isinstance(groups, Mapping) else groups
-        return Side(str(name), bind(samples, kernel, groups=labels).data)
+        return bind(samples, kernel, groups=labels)
 
-    sides = [side(name, samples) for name, samples in datasets.items()]
+    calls = {name: bound(name, samples) for name, samples in datasets.items()}
+    sides = [Side(str(name), call.data) for name, call in calls.items()]
     first, others = sides[0], sides[1 : 1 + _MOST_OTHERS]
     actions = []
     if reference is not None:
-        others.append(side("the reference", reference))
+        name = "the reference" if "reference" in datasets else "reference"
+        calls[name] = bound(name, reference)
+        others.append(Side("the reference", calls[name].data))
         actions = _copying(comparison, sides, others[-1], kernel)
     plain = page(comparison, notes_on_several([*(s.samples for s in sides), reference], kernel))
     if comparison.kernel.takes_matrix:
@@ -71,6 +75,8 @@ def with_samples(
     ]
     sections = [*(gap.section() for gap in gaps), *plain.sections]
     sections.sort(key=lambda section: section.title != _BY_GROUP)
+    if comparison.groups:
+        sections.insert(1, _answers.side_by_side(comparison, calls))
     return plain._replace(sections=sections, actions=[*actions, *filter(None, steps)])
 
 

@@ -130,7 +130,7 @@ def _shown_of(overview: Overview) -> _Shown:
 def _sections(overview: Overview, subject: Subject, similarity: Similarity) -> list[Section]:
     mapped = _overview.rows_to_map(similarity, overview.outliers)
     shown = _shown_of(overview)
-    shelf = Shelf(subject.samples, subject.kernel, shown.all(), mapped)
+    shelf = Shelf(subject.samples, subject.kernel, [*shown.all(), mapped])
     is_by_words = subject.kernel is None and similarity.kernel.sample_kind == TEXT
     points = _overview.positions(similarity, mapped, shelf.texts(mapped) if is_by_words else None)
     sections = [_clusters(overview, shelf)]

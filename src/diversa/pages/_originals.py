@@ -1,7 +1,8 @@
 """The samples as a page shows them: texts, thumbnails, molecules, or else a few numbers."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,11 +19,13 @@ from diversa.kinds import _molecules
 from diversa.kinds._base import Kind
 from diversa.kinds._images import picture
 from diversa.kinds._numbers import NUMBERS
-from diversa.kinds.text._kind import TEXT
+from diversa.kinds.text._kind import TEXT, fields_of
 from diversa.kinds.text._tokens import holds_text
+from diversa.pages._texts import MarkedText
 
 _NUMBERS_SHOWN = 6
-#: The rows' kind, and by row a text, an image's bytes, a molecule or an array.
+#: The rows' kind, and by row a text, an image's bytes, a molecule or an array. The kind
+#: is None where the texts only describe the samples.
 KindAndValues = tuple[Kind | None, Mapping[int, Any]]
 
 # A text or a molecule takes more room than a thumbnail.
@@ -33,9 +36,11 @@ _THUMBNAILS, _LONGEST_HINT = 5, 100
 class Exhibit(NamedTuple):
     #: "photo", "pixels", "molecule" or "text".
     kind: str
-    #: The text, or a data URI. It is empty for a sample that is only numbers.
-    content: str
+    #: The text, or a data URI. It is None for a sample that cannot be shown.
+    content: MarkedText | str | None
     caption: str
+    #: The number of identical samples that it stands for.
+    times: int = 1
 
 
 class Gallery(NamedTuple):
@@ -44,33 +49,54 @@ class Gallery(NamedTuple):
     text: str = ""
     #: The number of the cluster whose colour it has.
     cluster: int | None = None
+    #: Further exhibits, which the reader can unfold.
+    folded: Sequence[Exhibit] = ()
+
+
+class SideBySide(NamedTuple):
+    title: MarkedText
+    galleries: Sequence[Gallery]
 
 
 class Shelf:
-    def __init__(
-        self, samples: Any, kernel: KernelLike, shown: Iterable[Array], hinted: Array = ()
-    ) -> None:
-        """``shown`` are the rows of galleries, and ``hinted`` those that only get a line."""
-        rows = np.unique(np.concatenate([[], *shown])).astype(int).tolist()
-        wanted = sorted({*rows, *map(int, hinted)})
+    """Holds the samples of some rows, which are read in one pass."""
+
+    def __init__(self, samples: Any, kernel: KernelLike, rows: Iterable[Array]) -> None:
+        wanted = np.unique(np.concatenate([[], *rows])).astype(int).tolist()
         table = bind(samples, kernel).samples
         values = partial(_of_samples, samples) if table is None else partial(_of_table, table)
-        kind, self._values = values(wanted) if wanted else (None, {})
+        self._kind, self._values = values(wanted) if wanted else (None, {})
         self._name: Callable[[int], str] = "row {}".format if table is None else table.name_of
-        self._contents = _contents(kind, {r: self._values[r] for r in rows if r in self._values})
+
+    def exhibit(self, row: int, remark: str = "") -> Exhibit:
+        value = self._values.get(row)
+        caption = f"{self._name(row)}, {remark}" if remark else self._name(row)
+        if isinstance(value, np.ndarray):
+            return Exhibit(*picture(_image(value, *self._range)), caption)
+        kind, content = ("text", "") if value is None else (self._kind or TEXT).exhibit(value)
+        if kind != "text":
+            return Exhibit(kind, content, caption)
+        is_text = bool(content) or isinstance(value, str)
+        return Exhibit(kind, MarkedText.of(content) if is_text else None, caption)
 
     def gallery(self, title: str, rows: Array, remarks: Sequence[str] = ()) -> Gallery:
-        exhibits = []
-        for i, row in enumerate(rows.tolist()):
-            kind, content = self._contents.get(row, ("text", ""))
-            caption = f"{self._name(row)}, {remarks[i]}" if remarks else self._name(row)
-            exhibits.append(Exhibit(kind, content, caption))
-        return Gallery(title, exhibits)
+        return Gallery(title, list(map(self.exhibit, rows.tolist(), remarks or [""] * len(rows))))
 
     def card(self, title: str, rows: Array, text: str = "") -> Gallery:
         """The first few of these rows."""
         exhibits = self.gallery(title, rows).exhibits
         return Gallery(title, exhibits[: _IN_A_CARD.get(exhibits[0].kind, _THUMBNAILS)], text)
+
+    def identical(self, rows: Array) -> list[list[int]]:
+        """These rows in sets, each of which has one text or file."""
+        sets: dict[Any, list[int]] = defaultdict(list)
+        for row in rows.tolist():
+            value = self._values.get(row) if self._kind else None
+            if isinstance(value, str):
+                sets[tuple(field.strip() for field in fields_of(value))].append(row)
+            else:
+                sets[value if isinstance(value, bytes) else row].append(row)
+        return list(sets.values())
 
     def texts(self, rows: Array) -> list[str]:
         return [str(self._values.get(row, "")) for row in rows.tolist()]
@@ -80,13 +106,21 @@ class Shelf:
         is_text = isinstance(value, str) and "\n" not in value.strip()[:_LONGEST_HINT]
         return self._name(row) + (f": {shortened(str(value), _LONGEST_HINT)}" if is_text else "")
 
+    @cached_property
+    def _range(self) -> tuple[float, float]:
+        """Arrays are shown as pictures, on one scale."""
+        arrays = self._values.values()
+        return min(float(x.min()) for x in arrays), max(float(x.max()) for x in arrays)
+
 
 def _of_table(contents: Samples, rows: Sequence[int]) -> KindAndValues:
     shape = contents.use.shape
     if not contents.kind.has_items and _is_picture(shape):
         return NUMBERS, {row: contents.values[row].reshape(shape) for row in rows}
     kind, items = originals(contents, rows)
-    return kind, items or {row: _start_of(densify(contents.values[[row]])) for row in rows}
+    if items:
+        return kind, items
+    return None, {row: _start_of(densify(contents.values[[row]])) for row in rows}
 
 
 def _of_samples(samples: Any, rows: Sequence[int]) -> KindAndValues:
@@ -96,20 +130,11 @@ def _of_samples(samples: Any, rows: Sequence[int]) -> KindAndValues:
     if holds_text(samples):
         return TEXT, {row: str(np.ravel(text)[0]) for row, text in shown.items()}
     if _molecules.is_from_rdkit(first) or not _is_numeric(first):
-        return TEXT, {row: _label(item) for row, item in shown.items()}
+        return None, {row: _label(item) for row, item in shown.items()}
     arrays = {row: to_numpy(item) for row, item in shown.items()}
     if _is_picture(arrays[rows[0]].shape):
         return NUMBERS, arrays
-    return TEXT, {row: _start_of(array) for row, array in arrays.items()}
-
-
-def _contents(kind: Kind | None, values: Mapping[int, Any]) -> dict[int, tuple[str, str]]:
-    """By row, an exhibit's kind and content. Arrays are shown as pictures, on one scale."""
-    if values and all(isinstance(x, np.ndarray) for x in values.values()):
-        low = min(float(np.min(x)) for x in values.values())
-        high = max(float(np.max(x)) for x in values.values())
-        return {row: picture(_image(x, low, high)) for row, x in values.items()}
-    return {row: (kind or TEXT).exhibit(value) for row, value in values.items()}
+    return None, {row: _start_of(array) for row, array in arrays.items()}
 
 
 def _is_picture(shape: tuple[int, ...]) -> bool:

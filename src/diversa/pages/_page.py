@@ -14,8 +14,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from diversa._core._display import TextTable
-from diversa.pages._originals import Gallery
+from diversa.pages._originals import Gallery, SideBySide
 from diversa.pages._overview import Map
+from diversa.pages._texts import OPENED
 
 # The characters that fit in a table of half the page's width.
 _NARROW = 45
@@ -36,6 +37,7 @@ class Section(NamedTuple):
     tables: Sequence[TextTable] = ()
     galleries: Sequence[Gallery] = ()
     map: Map | None = None
+    panels: Sequence[SideBySide] = ()
 
 
 class Action(NamedTuple):
@@ -58,7 +60,9 @@ class Page(NamedTuple):
         source = files(__package__).joinpath("page.html").read_text("utf-8")
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         anchors = {section.title: f"section-{i}" for i, section in enumerate(self.sections, 1)}
-        html = environment.from_string(source).render(page=self, anchors=anchors, is_wide=_is_wide)
+        html = environment.from_string(source).render(
+            page=self, anchors=anchors, is_wide=_is_wide, longest=OPENED.characters
+        )
         return html.encode(errors="backslashreplace").decode()  # a file's name may not be Unicode
 
 

@@ -287,20 +287,21 @@ class _RowReader:
         said = [(role, text) for role, text in prompt + turns if role in roles and text.strip()]
         text = _chat.said_by(said, roles) if self._roles else _chat.said_by(turns, _chat.ROLES[1:])
         asking = (i for i, (role, _) in enumerate(said, len(attached)) if role == "user")
-        return with_fields(text, attached + [text for _, text in said], asking)
+        return with_fields(text, [("attached", part) for part in attached] + said, asking)
 
 
 def _joined_fields(cells: dict[str, Any]) -> str:
     """Each of a question's choices is a field. They ask too, where it is a stock phrase."""
     texts = {name: _text(cell) for name, cell in cells.items() if cell is not None and cell == cell}
-    own, choices, answers = list[str](), list[str](), list[str]()
+    own, choices, answers = (list[tuple[str, str]]() for _ in range(3))
     for name, cell in cells.items():
         text = texts.get(name, "")
         if name.lower() in CHOICE_NAMES:
-            choices += text.split("\n") if isinstance(cell, list) else [text]
+            lines = text.split("\n") if isinstance(cell, list) else [text]
+            choices += [(name, line) for line in lines]
         else:
-            (answers if name.lower() in ANSWER_NAMES else own).append(text)
-    asking = len(own) + len(choices) * (len("".join(own)) < SPECIFIC)
+            (answers if name.lower() in ANSWER_NAMES else own).append((name, text))
+    asking = len(own) + len(choices) * (sum(len(text) for _, text in own) < SPECIFIC)
     return with_fields("\n".join(texts.values()), own + choices + answers, range(asking))
 
 

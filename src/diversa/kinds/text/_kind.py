@@ -1,6 +1,7 @@
 """Text, which may be made of fields."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from diversa.embed._encoder import Encoder
@@ -42,15 +43,29 @@ class _WithFields(str):
     fields: tuple[str, ...]
     #: The positions of those that ask: a user's turns, or the columns that are no answers.
     asking: tuple[int, ...] = ()
+    #: Each field's column or speaker, for people to read.
+    names: tuple[str, ...] = ()
 
 
-def with_fields(text: str, fields: Sequence[str], asking: Iterable[int]) -> str:
+def with_fields(text: str, fields: Sequence[tuple[str, str]], asking: Iterable[int]) -> str:
     """A kernel sees the text, and a copy must match in every field. An answer is the last."""
     if len(fields) < 2:
         return text
     joined = _WithFields(text)
-    joined.fields, joined.asking = tuple(fields), tuple(asking)
+    names, joined.fields = zip(*fields, strict=True)
+    joined.names, joined.asking = _shared(names), tuple(asking)
     return joined
+
+
+@lru_cache(256)
+def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Rows of one layout hold one tuple between them."""
+    return names
+
+
+def named_fields(text: str) -> list[tuple[str, str]]:
+    """None, unless it has several."""
+    return list(zip(text.names, text.fields, strict=True)) if isinstance(text, _WithFields) else []
 
 
 def fields_of(text: str) -> tuple[str, ...]:

@@ -26,7 +26,7 @@ def python(*arguments):
     ("study", "parts", "picture"),
     [
         ("coarse_to_fine", {"table", "classes", "recovery", "cifar"}, "curves.png"),
-        ("p2b", {"wine", "cifar", "perfect-fit", "theorems", "uncertainty"}, "theorems.png"),
+        ("p2b", {"wine", "cifar", "perfect-fit", "theorems", "uncertainty"}, "wine.png"),
     ],
 )
 def test_the_quick_mode_runs_and_resumes(shared, tmp_path, study, parts, picture):

@@ -1,4 +1,9 @@
-"""The thesis's table, and its claims about overfitting and batch size."""
+"""The thesis's table, and its claims about overfitting and batch size.
+
+As in the thesis, the test set serves as the validation data, and the score is the mean of the
+batches' scores. It has settled once it stays within 1% of its last value. The optimiser's settings
+are our own choice. Overfitting is the training after the lowest validation loss.
+"""
 
 import copy
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""The families on which the rule is judged. None of their scores had a part in its design."""
+"""The families on which the rule is judged. Only one of its signs was fitted to them.
+
+That is the sign of rows that turn parallel, which was fitted afterwards to the triplets.
+"""
 
 from functools import cache
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""Ordinary and P2B ensembles on CIFAR-10 and CIFAR-100 (Krizhevsky 2009)."""
+"""Ordinary and P2B ensembles on CIFAR-10 and CIFAR-100 (Krizhevsky 2009).
+
+The runs are smaller than the paper's, so compare the changes and not the levels.
+"""
 
 from dataclasses import dataclass
 from itertools import product

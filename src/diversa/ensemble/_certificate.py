@@ -162,6 +162,19 @@ def certify(
     Certificate
         The bound, and what must be true for it to hold.
 
+    Notes
+    -----
+    Let KL be the weights' divergence from equal ones, ``c = ln(2 sqrt(n) / delta)``, and
+    ``kl_inv(x, b)`` the largest y whose binary divergence ``kl(x, y)`` is at most b. A vote's error
+    is at most:
+
+    - ``first_order``: ``2 kl_inv(member loss, (KL + c) / n)``
+    - ``tandem``: ``4 kl_inv(member loss - diversity, (2 KL + c) / n)``
+    - ``holdout``: ``kl_inv(ensemble loss, ln(1 / delta) / n)``, if the smallest label wins a tie
+
+    The other losses have only the last two. With a mask, each error rate is taken on its own
+    held-out samples, and n is the smallest such count.
+
     Examples
     --------
     >>> from diversa import ensemble

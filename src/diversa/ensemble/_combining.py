@@ -82,6 +82,15 @@ def fit_weights(
     numpy.ndarray
         A weight per member. In a vote, the better members' are a hair larger, to break ties.
 
+    Notes
+    -----
+    The named metrics have scikit-learn's values. With more than two classes, ``"roc_auc"`` is the
+    mean of each against the rest, and ``"brier"`` is the sum over them. With several outputs,
+    ``"rmse"`` is the root of the mean over all.
+
+    The search descends a smooth approximation, and also tries greedy selection (Caruana and others,
+    2004). With a mask, ``"mae"`` and ``"log_loss"`` are no longer convex, and get that search too.
+
     Examples
     --------
     >>> from diversa import ensemble

@@ -95,6 +95,16 @@ def fit(
     Combiner
         It predicts, says what it chose and gained, and can be saved.
 
+    Notes
+    -----
+    A function as the metric is first tried on good and bad predictions. That shows whether higher
+    is better, and whether it takes probabilities or labels. It gets ``sample_weight=`` if there are
+    sample weights, and a decision is kept for any gain in a function of labels.
+
+    Offsets need 8 samples for each class on average. A fold's fit takes at most 2 million
+    predictions, or 200 rows for each member, and the final fit takes all. If the members vote among
+    fixed classes, the result refuses any other label.
+
     Examples
     --------
     >>> from diversa import ensemble

@@ -177,6 +177,12 @@ def size_curve(
     SizeCurve
         The measured losses, with ``predict(m)`` and ``interval(m)`` for any number of members.
 
+    Notes
+    -----
+    For squared loss the estimate is ``member loss - diversity * (1 - 1/m)``, which is unbiased. For
+    cross-entropy it is a cubic in 1/(m + 1), and trees need ``floor``. For a vote it comes from a
+    model of each sample's votes. The interval is the jackknife's, over members.
+
     Examples
     --------
     >>> from diversa import ensemble

@@ -231,6 +231,11 @@ class WeightedEnsembleClassifier(ClassifierMixin, _WeightedEnsemble):  # type: i
     estimators_
         The fitted members that have weight. Only these are stored and run.
 
+    Notes
+    -----
+    No pool is tried on out-of-bag samples. To search over the members' own parameters, pass a
+    ``VotingClassifier``, and use names such as ``estimator__svc__C``.
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris

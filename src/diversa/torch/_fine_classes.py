@@ -45,7 +45,9 @@ class FineClassLoss(nn.Module):
     ----------
     loader
         The shuffled training batches, of which the first 20,000 samples are read. Inputs are
-        numbers, such as images or features, or a row of token ids for each text.
+        numbers, such as images or features, or a row of token ids for each text, alone or as a
+        dict's ``input_ids``. Large images are reduced to 32 x 32, and fewer samples are read if
+        they hold over 67 million numbers.
     unpack
         As for ``Monitor``.
 

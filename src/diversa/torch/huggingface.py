@@ -19,7 +19,8 @@ class MonitorCallback(TrainerCallback):
     """Watches layers during ``Trainer.train``, and logs their scores as ``diversa/LAYER/NAME``.
 
     Add it with ``trainer.add_callback(MonitorCallback(trainer, layers))``. Each evaluation gets the
-    scores too, so ``metric_for_best_model`` and early stopping can follow one.
+    scores too, so ``metric_for_best_model`` and early stopping can follow one. The names and the
+    records are as for Lightning's callback.
 
     Parameters
     ----------

@@ -40,6 +40,16 @@ class MonitorCallback(Callback):
     monitor
         The monitor of the latest fit, or None before one.
 
+    Notes
+    -----
+    The names are ``running``, ``dead``, ``recent_standardized`` (after 256 training rows),
+    ``exact``, ``centered``, ``standardized``, ``batch_mean``, ``within``, ``between``, and a
+    probe's, such as ``probe_test_accuracy`` and ``probe_test_r2``.
+
+    Each epoch adds a record, with the trainer's metrics. A resumed run finds its place in the
+    history by the metrics ``trainer_epoch`` and ``trainer_step``. A new run is numbered on from the
+    last record.
+
     Examples
     --------
     >>> from diversa.torch.lightning import MonitorCallback

@@ -68,6 +68,9 @@ class Predictions:
     classes, mask, sample weights and groups, unless an argument overrules them. A function that
     needs labels goes by the rows that have one, and that are not marked as training data.
 
+    ``size_curve``, ``pairwise`` and ``certify`` refuse sample weights. The mask counts only in a
+    fit or a certificate, so ``decompose`` covers every sample.
+
     Attributes
     ----------
     by_member

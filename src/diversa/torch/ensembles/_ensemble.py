@@ -83,6 +83,16 @@ class Ensemble(nn.Module):
         Run the members as one batched network. By default, small dense networks from a factory
         are. Their tensors are then stacked, so optimise ``ensemble.parameters()``.
 
+    Notes
+    -----
+    Members whose methods set attributes cannot be batched. That is checked in their source, so a
+    class without source is batched only if you ask, and unchecked. In a batched ``nn.Sequential``
+    on a CPU, a dropout rate is rounded to a multiple of 1/65,536. If the batched network runs out
+    of memory, use a smaller batch or ``vectorize=False``.
+
+    To export it with a free batch size, give ``torch.export.export`` the argument
+    ``dynamic_shapes={"args": ({0: torch.export.Dim("batch")},)}``.
+
     Examples
     --------
     >>> import torch
@@ -292,7 +302,8 @@ class Ensemble(nn.Module):
         checkpoint
             A file that is written after each epoch. If it exists, the run goes on from it.
         unlabeled_loader
-            Inputs on which the members' disagreement is rewarded, a batch per step.
+            Inputs on which the members' disagreement is rewarded, a batch per step. They do not
+            update batch norm's running statistics.
         train_eval_loader
             What the history's training figures are measured on, if not all of ``train_loader``.
         unpack

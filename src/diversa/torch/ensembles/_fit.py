@@ -44,6 +44,14 @@ class Fit:
     history, histories
         A record per epoch: at the chosen weight, and by weight tried.
 
+    Notes
+    -----
+    A record's ``"train"`` and ``"validation"`` are measured in evaluation mode. They hold
+    ``ensemble_loss``, ``member_loss``, ``member_losses``, ``diversity``, ``bound`` and ``gap``, as
+    in ``diversa.ensemble.decompose``, and for classes the same under ``"vote"``. ``blind_loss`` is
+    the loss of a guess that ignores the inputs. The record's ``"warning"`` is ``"collusion"``,
+    ``"vanished"`` or None.
+
     Examples
     --------
     >>> import torch

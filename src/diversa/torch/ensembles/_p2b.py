@@ -38,6 +38,11 @@ class P2BLoss(nn.Module):
     unlabeled_weight
         The weight of the disagreement on unlabelled inputs. By default it is ``weight``.
 
+    Notes
+    -----
+    As in the paper's code, no gradient goes through the largest probability or the tight factor, so
+    ``gradcheck`` does not apply.
+
     References
     ----------
     Ortega, Cabañas and Masegosa (2022).

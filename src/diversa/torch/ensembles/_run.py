@@ -1,7 +1,4 @@
-"""Training at one weight, an epoch at a time: its steps, its figures and its symptoms.
-
-The manual states for users the rules by which training counts as having gone wrong.
-"""
+"""Training at one weight, an epoch at a time: its steps, its figures and its symptoms."""
 
 import math
 from collections.abc import Callable, Iterator

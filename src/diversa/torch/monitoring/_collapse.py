@@ -1,4 +1,4 @@
-"""The rule by which a layer counts as collapsed. The manual states it for users.
+"""The rule by which a layer counts as collapsed. The manual outlines it for users.
 
 Its thresholds come from the design families of ``experiments/collapse``. A change that is made for
 the sake of the held-out families spends them, and the docs then need new ones.

@@ -51,6 +51,21 @@ class Monitor:
         Under ``torch.distributed``, score the samples of all processes together. Then all must
         call ``measure``, ``record`` and ``end_epoch``. The first writes the history.
 
+    Notes
+    -----
+    Of an output that is a tuple, the first real tensor is used. Of a dict, it is
+    sentence-transformers' embedding, the only real tensor, or one named like ``last_hidden_state``
+    or ``logits``. Any other dict needs ``pool``, as does an output that does not fit its mask.
+
+    A mask called ``mask``, ``pad_mask`` or ``padding_mask`` may mark either tokens or padding, and
+    a row of one value shows which. Failing that, 1 is taken to mark tokens, and a boolean mask to
+    have its padding last. A decoder without a mask has its padding read from ``labels`` or
+    ``decoder_input_ids``.
+
+    After its own passes, the monitor restores the modules' modes and the random state. A dataset
+    with state of its own does see one more pass. On CUDA, random draws on the GPU during
+    ``measure`` make cuDNN reseed the dropout of its RNNs.
+
     Examples
     --------
     >>> import torch
@@ -134,7 +149,7 @@ class Monitor:
         ----------
         loader
             A ``DataLoader``, or any iterable of batches. With class labels, the record also gets
-            the scores within and between classes.
+            the scores within and between classes, if there are at most 10,000.
 
         Returns
         -------
@@ -173,7 +188,8 @@ class Monitor:
             The number of steps since the start of training. If a run resumes from an older
             checkpoint, the record replaces those from this step on.
         **metrics
-            Numbers of your own to keep with the record. The alarm reads the one named ``loss``.
+            Numbers of your own to keep with the record. The alarm reads the one named ``loss``,
+            or else the first whose name holds "loss" and not "val" or "test".
 
         Returns
         -------

@@ -94,8 +94,9 @@ def probe(
         A name from ``model.named_modules()``, or the module itself.
     train_loader, test_loader
         Batches of inputs and labels, to fit the head to and to test it on. A sample has one label
-        or a row of several. Strings and integers are classes. Floats are targets, unless they
-        number classes from 0 or 1.
+        or a row of several, with up to 100 classes each. Strings, integers and one-hot rows are
+        classes. So are whole floats that start at -1, 0 or 1 and fill half of their range, so
+        standardise such ratings or counts to regress on them. Other floats are targets.
 
     Returns
     -------

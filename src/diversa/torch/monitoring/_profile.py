@@ -109,7 +109,8 @@ def profile(
         Names, modules, or patterns such as ``"blocks.*"``. By default, all. Where a pattern fits a
         layer that cannot be scored, it is skipped. A named one is an error.
     pool, unpack
-        As for ``Monitor``. With ``pool="tokens"``, each token or position is a row.
+        As for ``Monitor``. With ``pool="tokens"``, each token or position is a row. The files
+        then take 4 bytes for each feature of each token, so name only the layers that you need.
 
     Returns
     -------

@@ -25,6 +25,7 @@ from benchmarks import (
     saturation,
     scale,
     selection,
+    surveys,
     verdicts,
 )
 from benchmarks.measure import Missing, product_rate, show
@@ -51,6 +52,7 @@ CASES = {
     "corpus-tenfold": corpora.tenfold,
     "corpus-dask": corpora.cluster,
     "hill": growth.wide_table,
+    "hill-intervals": surveys.intervals,
     "tenfold": growth.tenfold,
     "release": release.all_jobs,
     "pairwise": ensembles.pairwise,
@@ -85,6 +87,7 @@ CASES = {
     "verdicts-paired": verdicts.paired,
     "verdict-intervals": verdicts.intervals,
     "saturation": saturation.predictions,
+    "drift": saturation.drift,
     "budget": scale.budget,
     "sampled": sampled.million,
     "sampled-errors": sampled.errors,

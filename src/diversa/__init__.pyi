@@ -11,6 +11,7 @@ from .explain._groups import Groups, by_group
 from .explain._modes import Modes, modes
 from .explain._rarity import rarity
 from .explain._reweighting import Reweighting, reweight
+from .measures._estimate import HillEstimate, hill_estimate
 from .measures._hill import Partition, hill, partition
 from .measures._relatives import conditional_vendi, information_vendi, quality_vendi
 from .measures._vendi import spectrum, vendi
@@ -30,6 +31,7 @@ __all__ = [
     "Duplicates",
     "EstimateWarning",
     "Groups",
+    "HillEstimate",
     "InputError",
     "Modes",
     "Partition",
@@ -46,6 +48,7 @@ __all__ = [
     "duplicates",
     "ensemble",
     "hill",
+    "hill_estimate",
     "information_vendi",
     "kernels",
     "metrics",

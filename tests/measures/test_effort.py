@@ -6,7 +6,6 @@ import pytest
 from scipy import sparse
 
 import diversa as dv
-from diversa.measures._effort import Census
 
 SITES = np.array(
     [
@@ -89,7 +88,7 @@ def test_unequal_totals_and_far_extrapolation_warn(cli, tmp_path):
         ([7, 3], {"sample_size": 0}, "whole number from 1"),
         ([7, 3], {"coverage": 95}, "it is a share"),
         ([7, 3], {"sample_size": 2, "q": "inf"}, "orders up to 100"),
-        ([7, 3], {"sample_size": 12, "q": 0.5}, "only the orders 0, 1 and 2"),
+        ([7, 3], {"sample_size": [2, 4]}, "use dv.hill_estimate"),
         ([1, 0], {"sample_size": 2}, "one individual"),
         (sparse.csr_array([[1, 0], [0, -2]]), {}, r"abundance\[1, 1\] is -2"),
     ],
@@ -132,4 +131,5 @@ def test_coverage_beyond_the_sample_is_chao_and_josts(more):
     n, singletons, doubletons = SITES[0].sum(), 5, 3
     miss = (n - 1) * singletons / ((n - 1) * singletons + 2 * doubletons)
     expected = 1 - singletons / n * miss ** (more + 1)
-    assert Census(SITES[0]).coverage(n + more) == pytest.approx(expected, abs=1e-12)
+    estimate = dv.hill_estimate(SITES[0], sample_size=n + more)
+    assert estimate.coverage[0] == pytest.approx(expected, abs=1e-12)

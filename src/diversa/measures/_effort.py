@@ -1,149 +1,154 @@
-"""Hill numbers of counts at equal sample size or coverage, after Chao et al. (2014)."""
+"""The sample sizes or coverages at which sites are compared, and whether their counts allow it."""
 
 import math
-from bisect import bisect_left
-from typing import Any
+from collections.abc import Iterable, Sequence
+from numbers import Real
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from diversa._core import _checks
 from diversa._core._arrays import Array, to_numpy
-from diversa._core._errors import EstimateWarning, InputError, argument, message, warn
+from diversa._core._errors import EstimateWarning, InputError, Message, argument, message, warn
 from diversa.data._reading import listing
+from diversa.measures._census import Census
 from diversa.measures._community import Site, site_name
-from diversa.spectral._scores import effective_number
 
 #: Totals that differ by more than this factor get a warning.
 _UNEQUAL = 3
 #: Beyond this, differences of log factorials lose the digits of a probability.
 _MOST_INDIVIDUALS = 10**10
 _HIGHEST_ORDER = 100
-#: A sum over a species' counts in a subsample stops this many standard deviations from the mean.
-_REACH = 12
+#: The sizes of a curve, as multiples of a site's total. They crowd where it bends.
+_CURVE = (0, 0.01, 0.03, 0.06, 0.12, 0.2, 0.3, 0.45, 0.6, 0.8, 1, 1.25, 1.5, 1.75, 2)
 
 
-class Census:
-    """One site's counts. ``species[i]`` species have ``counts[i]`` individuals each."""
+class Level(NamedTuple):
+    """An effort at one site. It has a coverage only if that is what was asked for."""
 
-    def __init__(self, counts: Array) -> None:
-        self.counts, self.species = np.unique(counts, return_counts=True)
-        self.n = int(counts.sum())
-        self.shares = self.counts * self.species / self.n
-        self.singletons = int(np.count_nonzero(counts == 1))
-        doubletons = int(np.count_nonzero(counts == 2))
-        # Chao's estimate of the species that were not seen, with its form for no doubletons.
-        ratio = self.singletons / doubletons if doubletons else max(self.singletons - 1, 0)
-        self.unseen = (self.n - 1) / self.n * self.singletons * ratio / 2
-        #: The log of the chance that one more individual is not of a given unseen species.
-        self.log_miss = -math.inf
-        if self.unseen:
-            self.log_miss = -math.log1p(self.singletons / (self.n * self.unseen))
+    size: float
+    coverage: float | None = None
 
-    def coverage(self, size: int) -> float:
-        """The share of the site's individuals whose species a sample of this size has seen."""
-        if size >= self.n:
-            return 1 - self.singletons / self.n * math.exp((size - self.n + 1) * self.log_miss)
-        can_miss = self.n - self.counts >= size
-        log_missed = _log_choose(self.n - self.counts[can_miss], size)
-        return float(1 - self.shares[can_miss] @ np.exp(log_missed - _log_choose(self.n - 1, size)))
 
-    def size_for(self, coverage: float) -> float:
-        """The sample size, from 1 up, with this coverage. It is linear between whole sizes."""
-        if coverage == self.coverage(self.n):
-            return self.n
-        if coverage > self.coverage(self.n):
-            deficit = (1 - coverage) * self.n / self.singletons
-            return self.n + math.log(deficit) / self.log_miss - 1
-        above = bisect_left(range(self.n), coverage, lo=1, key=self.coverage)
-        if above == 1:
-            return 1
-        low, high = self.coverage(above - 1), self.coverage(above)
-        return above - (high - coverage) / (high - low)
+class Effort(NamedTuple):
+    """Sample sizes or coverages, as they were asked for. With neither, each site is as counted."""
 
-    def hill(self, size: float, q: float) -> float:
-        """The Hill number of a sample of this size, which may be larger than the census."""
-        if size > self.n:
-            return self._extrapolated(size, q)
-        below, part = int(size), size % 1
-        if not part:
-            return self._rarefied(below, q)
-        return (1 - part) * self._rarefied(below, q) + part * self._rarefied(below + 1, q)
+    sizes: Sequence[float | str] = ()
+    coverages: Sequence[float | str] = ()
 
-    def _rarefied(self, size: int, q: float) -> float:
-        """Hill's formula, on the expected numbers of species with 1, 2, ... individuals."""
-        ordinariness = [1 / self._rarity(int(count), size, q) for count in self.counts]
-        return float(effective_number(self.shares, np.array(ordinariness), q))
+    @classmethod
+    def of(cls, sample_size: Any, coverage: Any) -> "Effort":
+        if sample_size is not None and coverage is not None:
+            raise InputError(message("{--sample-size} does not go with {--coverage}. Drop one."))
+        sizes = [_size(size) for size in _several(sample_size, "sample_size")]
+        return cls(sizes, [_coverage(share) for share in _several(coverage, "coverage")])
 
-    def _rarity(self, count: int, size: int, q: float) -> float:
-        """The mean of order 1 - q of size / k, where k is a species' count in a subsample."""
-        mean = size * count / self.n
-        reach = _REACH * (math.sqrt(mean * (1 - size / self.n)) + 2) + 2 * q
-        fewest = max(1, size + count - self.n, int(mean - reach))
-        k = np.arange(fewest, min(count, size, int(mean + reach)) + 1.0)
-        logs = np.log(k) + _log_choose(count, k) + _log_choose(self.n - count, size - k)
-        chances = np.exp(logs - logs.max())
-        return float(effective_number(chances / chances.sum(), k / size, q))
+    @property
+    def option(self) -> Message:
+        return argument("coverage" if self.coverages else "sample_size")
 
-    def _extrapolated(self, size: float, q: float) -> float:
-        if q == 2:
-            alike = self.shares @ (self.counts - 1) / (self.n - 1)
-            return float(1 / (1 / size + (1 - 1 / size) * alike))
-        observed, before = self._rarefied(self.n, q), self._rarefied(self.n - 1, q)
-        limit = self.species.sum() + self.unseen if q == 0 else math.exp(self._entropy())
-        if limit <= observed:
-            return observed
-        # Each further individual closes the share of the gap to the limit that the last one did.
-        closed = (observed - before) / (limit - before)
-        return float(limit - (limit - observed) * (1 - closed) ** (size - self.n))
+    @property
+    def is_as_counted(self) -> bool:
+        return not (self.sizes or self.coverages)
 
-    def _entropy(self) -> float:
-        """The entropy of the whole site, as Chao, Wang and Jost (2013) estimate it."""
-        from scipy.integrate import quad
-        from scipy.special import digamma
+    def check_order(self, q: float) -> None:
+        if q > _HIGHEST_ORDER and not self.is_as_counted:
+            raise InputError(
+                self.option + f" takes orders up to {_HIGHEST_ORDER}, not {q:g}. Lower q."
+            )
 
-        seen = float(self.shares @ (digamma(self.n) - digamma(self.counts)))
-        if not self.unseen:
-            return seen
-        # Their series, the sum over j >= 1 of miss**j / (n - 1 + j), converges far too slowly.
-        integral, _ = quad(
-            lambda u: math.exp(-u) / -math.expm1(self.log_miss - u / self.n), 0, math.inf
-        )
-        return seen + float(self.singletons * math.exp(self.log_miss) * integral / self.n**2)
+    def levels(
+        self, censuses: dict[int, Census], names: list[str] | None
+    ) -> dict[int, list[Level]]:
+        """Those of each site, by its row."""
+        fewest = min(census.n for census in censuses.values())
+        lowest = min(float(census.coverage(census.n)[0]) for census in censuses.values())
+        shares = [lowest if share == "smallest" else float(share) for share in self.coverages]
+        by_row = {}
+        for row, census in censuses.items():
+            levels = [Level(census.size_for(share)[0], share) for share in shares]
+            levels += [Level(size) for size in self._sizes_at(census.n, fewest)]
+            by_row[row] = levels or [Level(census.n)]
+            if census.n == 1 and any(level.size > 1 for level in levels):
+                raise InputError(
+                    f"{site_name(names, row)} has one individual, too few to extrapolate from. "
+                    "Leave it out."
+                )
+        return by_row
+
+    def _sizes_at(self, n: int, fewest: int) -> Iterable[float]:
+        for size in self.sizes:
+            if size == "curve":
+                yield from sorted({max(round(n * times), 1) for times in _CURVE}) if n > 1 else [1]
+            else:
+                yield fewest if size == "smallest" else float(size)
 
 
 def at_equal_effort(
     sites: list[Site | None], names: list[str] | None, q: float, sample_size: Any, coverage: Any
 ) -> Array:
     """Each site's Hill number at one sample size or coverage. An empty site has NaN."""
-    if sample_size is not None and coverage is not None:
-        raise InputError(message("{--sample-size} does not go with {--coverage}. Drop one."))
-    option = argument("coverage" if sample_size is None else "sample_size")
-    if q > _HIGHEST_ORDER:
-        raise InputError(option + f" takes orders up to {_HIGHEST_ORDER}, not {q:g}. Lower q.")
-    censuses = {
-        row: _census(site, site_name(names, row), option) for row, site in enumerate(sites) if site
-    }
-    sizes = dict(zip(censuses, _sizes([*censuses.values()], sample_size, coverage), strict=True))
-    numbers, far = np.full(len(sites), np.nan), []
-    for row, census in censuses.items():
-        if sizes[row] > census.n:
-            _check_extrapolation(census, site_name(names, row), q, option)
-        if sizes[row] > 2 * census.n:
-            far.append(site_name(names, row))
-        numbers[row] = census.hill(sizes[row], q)
+    effort = Effort.of(sample_size, coverage)
+    if np.ndim(sample_size) or np.ndim(coverage) or sample_size == "curve":
+        raise InputError(effort.option + " takes one value here. For more, use dv.hill_estimate.")
+    effort.check_order(q)
+    censuses = censuses_of(sites, names, effort.option)
+    levels = effort.levels(censuses, names)
+    numbers = np.full(len(sites), np.nan)
+    for row, (level,) in levels.items():
+        numbers[row] = censuses[row].hill(level.size, [q]).item()
+    warn_of_far_sizes(censuses, levels, names, effort.option)
+    return numbers
+
+
+def censuses_of(sites: list[Site | None], names: list[str] | None, user: str) -> dict[int, Census]:
+    """By row, of the sites that have individuals. ``user`` is the option or function to blame."""
+    censuses = {}
+    for row, site in enumerate(sites):
+        if site is None:
+            continue
+        counts = to_numpy(site.counts)
+        if problem := why_no_counts(counts):
+            raise InputError(
+                user + f" needs counts of individuals, and {site_name(names, row)} has {problem}. "
+                "Pass whole numbers as they were counted, or measure the abundances as they are."
+            )
+        censuses[row] = Census.of(counts)
+    return censuses
+
+
+def why_no_counts(abundances: Array) -> str | None:
+    """What keeps one site's abundances from being numbers of individuals."""
+    if (abundances % 1).any():
+        return "fractions"
+    if abundances.max() > _MOST_INDIVIDUALS or abundances.sum() > _MOST_INDIVIDUALS:
+        return f"a total above {_MOST_INDIVIDUALS:,}"
+    return None
+
+
+def warn_of_far_sizes(
+    censuses: dict[int, Census],
+    levels: dict[int, list[Level]],
+    names: list[str] | None,
+    option: str,
+) -> None:
+    far = [
+        site_name(names, row)
+        for row, census in censuses.items()
+        if any(2 * census.n < level.size < math.inf for level in levels[row])
+    ]
     if far:
         warn(
             f"these figures are extrapolated to over twice the individuals at {listing(far)}, and "
             "may be too low there. Lower the " + option + " for surer ones.",
             EstimateWarning,
         )
-    return numbers
 
 
 def warn_of_unequal_totals(sites: list[Site | None]) -> None:
     """Warn if the sites were sampled unequally. Only counts show that: not cover, nor biomass."""
     counts = [to_numpy(site.counts) for site in sites if site]
-    if any(row.max() > _MOST_INDIVIDUALS or (row % 1).any() for row in counts):
+    if any(map(why_no_counts, counts)):
         return
     totals = [row.sum() for row in counts]
     if max(totals) > _UNEQUAL * min(totals):
@@ -159,45 +164,37 @@ def warn_of_unequal_totals(sites: list[Site | None]) -> None:
         )
 
 
-def _census(site: Site, name: str, option: str) -> Census:
-    counts = to_numpy(site.counts)
-    if (counts % 1).any():
+def _several(given: Any, option: str) -> list[Any]:
+    if given is None:
+        return []
+    given = given.tolist() if hasattr(given, "tolist") else given
+    values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not values:
+        raise InputError(argument(option) + " is empty. Pass at least one, or drop it.")
+    return values
+
+
+def _size(size: Any) -> float | str:
+    if size in ("smallest", "curve"):
+        return str(size)
+    if size == "inf":
+        return math.inf
+    if isinstance(size, bool) or not isinstance(size, Real) or not float(size) >= 1:
         raise InputError(
-            option + f" needs counts of individuals, and {name} has fractions. Pass whole numbers."
+            argument("sample_size")
+            + f" must be a whole number from 1, or inf, smallest or curve, not {size!r}."
         )
-    if counts.max() > _MOST_INDIVIDUALS or counts.sum() > _MOST_INDIVIDUALS:
+    return cast(float, size)
+
+
+def _coverage(share: Any) -> float | str:
+    if share == "smallest":
+        return "smallest"
+    if (number := _checks.positive(share, argument("coverage"))) >= 1:
         raise InputError(
-            option + f" takes up to {_MOST_INDIVIDUALS:,} individuals, and {name} has more. "
-            "Drop the option."
+            argument("coverage")
+            + f" is {number:g}, but it is a share. Pass one under 1, or for the whole site, "
+            + argument("sample_size")
+            + " inf."
         )
-    return Census(counts)
-
-
-def _sizes(censuses: list[Census], sample_size: Any, coverage: Any) -> list[float]:
-    if sample_size == "smallest":
-        return [min(census.n for census in censuses)] * len(censuses)
-    if sample_size is not None:
-        return [_checks.whole(sample_size, argument("sample_size"))] * len(censuses)
-    if coverage == "smallest":
-        coverage = min(census.coverage(census.n) for census in censuses)
-    elif (coverage := _checks.positive(coverage, argument("coverage"))) >= 1:
-        raise InputError(
-            argument("coverage") + f" is {coverage:g}, but it is a share. Pass one under 1."
-        )
-    return [census.size_for(coverage) for census in censuses]
-
-
-def _check_extrapolation(census: Census, name: str, q: float, option: str) -> None:
-    if census.n < 2:
-        raise InputError(f"{name} has one individual, too few to extrapolate from. Leave it out.")
-    if q not in (0, 1, 2):
-        raise InputError(
-            f"{name} has only {census.n:,} individuals, and only the orders 0, 1 and 2 can be "
-            "extrapolated. Use one of those, or a lower " + option + "."
-        )
-
-
-def _log_choose(n: Any, k: Any) -> Any:
-    from scipy.special import gammaln
-
-    return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+    return number

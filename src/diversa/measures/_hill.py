@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from diversa._core._display import (
 )
 from diversa._core._errors import InputError, message
 from diversa.data.dataset._binding import bind
-from diversa.data.dataset._dataset import Dataset, view_of
+from diversa.data.dataset._dataset import Dataset, read, view_of
 from diversa.data.dataset._samples import Numbers
 from diversa.data.dataset._view import abundances_of
 from diversa.measures._community import (
@@ -40,7 +40,7 @@ from diversa.measures._community import (
     sites_of,
     species_of,
 )
-from diversa.measures._effort import at_equal_effort, warn_of_unequal_totals
+from diversa.measures._effort import at_equal_effort, warn_of_unequal_totals, why_no_counts
 from diversa.spectral._scores import effective_number
 
 
@@ -112,12 +112,38 @@ def site_names(result: Partition) -> list[str]:
     return result._sites or [str(i) for i in range(len(result.site_alpha))]
 
 
+class Survey(NamedTuple):
+    """The sites of a table, and their names if they have any."""
+
+    sites: list[Site | None]
+    names: list[str] | None
+
+    @classmethod
+    def of(cls, abundance: Any, argument: str) -> "Survey":
+        abundance, _, names = _opened(abundance, None)
+        counts = checked_counts(abundance, argument)
+        counts = counts if is_sparse(counts) else np.atleast_2d(to_numpy(counts))
+        return cls(sites_of(counts, None, argument, names), names)
+
+    @property
+    def n_cells(self) -> int:
+        """The number of those that are not 0."""
+        return sum(len(site.counts) for site in self.sites if site)
+
+    def why_no_counts(self) -> str | None:
+        """What shows that its abundances are no numbers of individuals, if anything does."""
+        rows = [site.counts for site in self.sites if site]
+        if len(rows) > 1 and all((row == 1).all() for row in rows):
+            return "only presences and absences"
+        return next(filter(None, map(why_no_counts, rows)), None)
+
+
 def hill(
     abundance: Any,
     *,
     q: float | str = 1,
     similarity: Any = None,
-    sample_size: int | Literal["smallest"] | None = None,
+    sample_size: float | Literal["smallest"] | None = None,
     coverage: float | Literal["smallest"] | None = None,
 ) -> Any:
     """The effective number of species.
@@ -138,7 +164,8 @@ def hill(
         with named species, they are matched by name.
     sample_size
         Estimate each site's number for this many individuals, or for the ``"smallest"`` total.
-        A site with more is rarefied, and one with fewer is extrapolated, at q = 0, 1 or 2.
+        A site with more is rarefied, and one with fewer is extrapolated. For intervals and curves,
+        use ``hill_estimate``.
     coverage
         The same, for the sample whose species make up this share of the site's individuals, or
         the ``"smallest"`` share that a site has reached.
@@ -260,6 +287,8 @@ def partition(
 def _opened(abundance: Any, similarity: Any) -> tuple[Any, Any, list[str] | None]:
     """Both without any Dataset, and the names of the sites if they have any."""
     sites = None
+    if _has_names_in_a_column(abundance):
+        abundance = read(abundance, kind="abundance")
     if hasattr(abundance, "iloc") and abundance.ndim == 2:
         sites = [str(name) for name in abundance.index]
     if not isinstance(abundance, Dataset) and not isinstance(similarity, Dataset):
@@ -280,6 +309,15 @@ def _opened(abundance: Any, similarity: Any) -> tuple[Any, Any, list[str] | None
     elif hasattr(similarity, "columns"):
         similarity = matched(similarity, species)
     return abundance, similarity, sites
+
+
+def _has_names_in_a_column(table: Any) -> bool:
+    """A frame that names its sites or species in its cells is read as its file would be."""
+    if hasattr(table, "collect_schema"):
+        return not all(dtype.is_numeric() or dtype.to_python() is bool for dtype in table.dtypes)
+    if hasattr(table, "select_dtypes"):
+        return any(dtype.kind not in "biuf" for dtype in table.infer_objects().dtypes)
+    return False
 
 
 def _numbers(

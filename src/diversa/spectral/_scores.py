@@ -26,21 +26,22 @@ def effective_number(p: Array, ordinariness: Array, q: float) -> Array:
     """``(sum p * ordinariness**(q - 1)) ** (1 / (1 - q))``, with its limits at 1 and infinity.
 
     Both vectors are positive, and p sums to 1. With ``ordinariness = p`` this is a Hill number.
+    Matrices give a number for each row.
     """
     xp = namespace(p)
     if q == 0:
-        return xp.sum(p / ordinariness)
+        return xp.sum(p / ordinariness, axis=-1)
     if q >= INFINITE_ORDER:
-        return 1 / xp.max(ordinariness)
+        return 1 / xp.max(ordinariness, axis=-1)
     logs = xp.log(ordinariness)
     if q == 1:
-        return xp.exp(-xp.sum(p * logs))
-    pivot = xp.max(logs) if q > 1 else xp.min(logs)
-    exponents = (q - 1) * (logs - pivot)  # never above 0, so nothing overflows
+        return xp.exp(-xp.sum(p * logs, axis=-1))
+    pivot = xp.max(logs, axis=-1) if q > 1 else xp.min(logs, axis=-1)
+    exponents = (q - 1) * (logs - pivot[..., None])  # never above 0, so nothing overflows
     if abs(q - 1) < 0.01:  # the sum is nearly 1: keep the digits of its difference from 1
-        log_sum = xp.log1p(xp.sum(p * xp.expm1(exponents)))
+        log_sum = xp.log1p(xp.sum(p * xp.expm1(exponents), axis=-1))
     else:
-        log_sum = xp.log(xp.sum(p * xp.exp(exponents)))
+        log_sum = xp.log(xp.sum(p * xp.exp(exponents), axis=-1))
     return xp.exp(-pivot - log_sum / (q - 1))
 
 

@@ -1,6 +1,7 @@
 import re
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,13 @@ from scipy import sparse
 from sklearn.preprocessing import scale
 
 import diversa as dv
+from diversa.data.dataset._binding import bind
+from diversa.explain._pooling import similarity_on_host
+from diversa.explain._reference import Copies
+from diversa.pages._actions import actions_for, fill
+from diversa.pages._copying import copying
+from diversa.pages._gaps import Side, gaps_between
+from diversa.pages._overview import Subject, _thin, overview_of
 
 FILE = "it's $HOME.csv"
 
@@ -42,7 +50,7 @@ def test_each_step_has_its_count_and_a_command_that_does_it(cli, flawed):
     page = cli.json("report", FILE, "--by", "kind", "--threshold", 0.995, "-o", "page.html")
     drop, check, look, collect, *others = actions = page["actions"]
     assert [action["title"] for action in (drop, check, look, collect)] == [
-        "Drop 2 near-duplicates",
+        "Drop 1 near-duplicate",
         "Check the labels of 2 samples",
         "Look at 9 outliers",
         "Collect 23 samples for 1 small group",
@@ -52,7 +60,7 @@ def test_each_step_has_its_count_and_a_command_that_does_it(cli, flawed):
     def run(action):
         return cli.json(*shlex.split(action["command"].replace("NEW", "new.csv"))[1:])
 
-    assert len(pd.read_csv(run(drop)["output"])) == 69
+    assert len(pd.read_csv(run(drop)["output"])) == 70, "both labels of row 1 stay"
     assert run(check)["conflicts"] == [[1, 69]]
     assert run(look)["outliers"] == page["outliers"]
     assert (page["outliers"][0], sorted(page["outliers"][1:])) == (70, list(range(60, 68)))
@@ -84,6 +92,7 @@ def test_a_comparison_shows_what_each_side_has_and_who_copies(tmp_path):
     assert set(re.findall(r">(\w+) \w+ number", only_b)) == {"bus"}
     assert set(re.findall(r">(\w+) \w+ number", only_a)) == {"oak"}
     assert re.findall(r"Distrust the score of (\w+)", html) == ["B"]
+    assert "that A lacks beside B" not in html, "sets that only differ need nothing of each other"
 
 
 def test_samples_in_memory_get_calls_in_python(tmp_path, rng):
@@ -133,3 +142,53 @@ def test_nothing_is_collected_to_match_the_repeats_of_a_collapsed_set(cli, tmp_p
     for inputs in (names, names[::-1]):
         (step,) = cli.json("report", *inputs, "-o", tmp_path / "page.html")["actions"]
         assert "that collapsed.csv lacks" in step["title"]
+
+
+def advice_on(samples, kernel=None, labels=None):
+    """The steps by their first word, without drawing a page."""
+    call = bind(samples, kernel)
+    subject = Subject(call.data, kernel, None, labels, None, None)
+    overview = overview_of(subject, similarity_on_host(call.kernel, call.values))
+    return {step.title.split()[0]: step for step in actions_for(overview, subject, None, None)}
+
+
+def test_one_answer_to_other_prompts_is_not_dropped(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    prompts = [f"Is it true that {thing} can fly?" for thing in ("bats", "owls", "bees", "bees")]
+    pd.DataFrame({"prompt": prompts, "answer": "Yes, it is so."}).to_csv("qa.csv", index=False)
+    drop = advice_on(dv.read("qa.csv", column="answer"))["Drop"]
+    assert drop.title == "Drop 1 near-duplicate"
+    assert "Keep 2 near-duplicates" in drop.text
+    assert cli.json(*shlex.split(drop.command)[1:])["keep"] == [0, 1, 2]
+    assert not advice_on(["Yes, it is so."] * 3, labels=prompts[:3]), "prompts are no wrong labels"
+
+
+def test_a_named_kernel_alone_drops_no_row():
+    assert not advice_on(["man bites dog", "dog bites man"], dv.kernels.NGram(1))
+
+
+@pytest.mark.parametrize(("spread", "is_advised"), [(0.02, False), (1, True)])
+def test_a_rare_cluster_is_worth_collecting_unless_it_is_near_copies(rng, spread, is_advised):
+    x = np.repeat(np.eye(200)[:3], [60, 60, 12], axis=0)
+    x[120:] += spread * rng.normal(size=(12, 200)) / 14
+    similarity = similarity_on_host(None, x)
+    kinds = dv.clusters(x, 3)
+    assert list(_thin(similarity, kinds, dv.rarity(x))) == [2] * is_advised
+
+
+def test_the_copies_in_a_reference_are_not_worth_collecting():
+    own, other = ([f"cat cats number{i + start}" for i in range(40)] for start in (0, 40))
+    lacking, _ = gaps_between(Side("A", own), Side("B", other + ["page not found"] * 40), None)
+    assert "mostly copies" in lacking.galleries[0].text
+    assert fill(lacking, None) is None
+
+
+def test_rows_that_are_only_a_little_near_the_reference_leave_the_score_trusted():
+    sides = Side("A", ["red fox", "old oak"]), Side("B", ["blue whale", "tall fir"])
+
+    def steps(share):
+        copies = Copies(share=share, expected=0.37, excessive=True, checked=1000)
+        return copying(SimpleNamespace(copies={"A": copies}), sides[:1], sides[1], None).actions
+
+    assert not steps(0.44)
+    assert steps(0.9)[0].title.startswith("Distrust the score of A")

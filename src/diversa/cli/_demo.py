@@ -35,9 +35,9 @@ def demo(
 
     with _output.running():
         _options.check_page(output, [], "-o")
-        credit = "The digits are those of Alpaydin and Kaynak, as scikit-learn ships them."
+        title = "handwritten digits, by Alpaydin and Kaynak, as scikit-learn ships them"
         report = dv.report(images.reshape(-1, 8, 8), groups=digits)
-        with_notes(report, [credit], title="handwritten digits").save(output)
+        with_notes(report, [], title=title).save(output)
         spectrum = dv.spectrum(images)
         result = spectrum.to_dict() | {"output": output}
         each = {digit: mean_score([np.array(digit)] * DRAWS) for digit in range(10)}

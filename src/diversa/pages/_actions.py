@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from diversa._core._arrays import Array
 from diversa._core._display import count, rounded, shortened
 from diversa.curate._saturation import forecasts, saturation_sentence
 from diversa.data._files import suffix_of
 from diversa.data._locations import file_name, whole
+from diversa.data._names import PROMPT_NAMES
 from diversa.data._reading import name_of
 from diversa.data.dataset._dataset import Dataset, view_of
 from diversa.data.dataset._view import View
-from diversa.explain._reference import Copies
 from diversa.kernels._base import NAMED, Kernel
 from diversa.kernels._resolve import KernelLike
-from diversa.pages._gaps import Gaps, Side
+from diversa.pages._copies import CONFLICTS, DUPLICATES
+from diversa.pages._gaps import Gaps
 from diversa.pages._overview import Overview, Subject
 from diversa.pages._page import Action
 
@@ -27,9 +27,10 @@ from diversa.pages._page import Action
 _MOST_PATHS = 8
 _KERNEL_OPTIONS = ("bandwidth", "n_features", "center", "zero")
 
-# A group is small under this share of the median one. A cluster is thin where its samples are this
-# much rarer than the typical one.
-_SMALL, _THIN = 0.5, 1.25
+# A group is small under this share of the median one, and so many standard errors below it.
+_SMALL, _CLEARLY = 0.5, 3
+# Labels of so many words are prompts, which may well share an answer.
+_WORDS_OF_PROMPTS = 6
 _NAMED = 3
 # Under this gain from twice the samples, the source counts as used up.
 _FLAT = 0.05
@@ -61,6 +62,11 @@ class Commands:
             given.append(f"kernel={repr(self._kernel) if type(self._kernel) is str else 'kernel'}")
         return f"dv.{function}({', '.join(given)})"
 
+    def read_again(self) -> str:
+        """The call that opens a source with the dataset's columns."""
+        columns = list(self._view.options.columns) if self._view else []
+        return f"dv.read(source, column={columns!r})" if columns else "dv.read(source)"
+
     def output(self, stem: str) -> str:
         """A name for rows in the input's format, which no file has yet."""
         if self._view is None or self._view.samples().is_in_folder:
@@ -76,7 +82,7 @@ def actions_for(
     commands = Commands(subject.samples, subject.kernel)
     threshold = None if subject.threshold is None else f"{subject.threshold:g}"
     actions = [
-        _drop(overview, commands, threshold),
+        _drop(overview, subject, threshold, labels),
         _check_labels(overview, commands, threshold, labels),
         _check_outliers(overview, commands, subject),
         fill(gaps, subject.kernel) if gaps else None,
@@ -88,9 +94,9 @@ def actions_for(
 
 
 def fill(gaps: Gaps, kernel: Any) -> Action | None:
-    if not len(gaps.clusters):
+    if not len(gaps.wanted):
         return None
-    kinds = count(len(gaps.clusters), "kind")
+    kinds = count(len(gaps.wanted), "kind")
     return Action(
         f"Collect about {gaps.missing:,} samples of {kinds} that {gaps.side.name} lacks beside "
         f"{gaps.other.name}",
@@ -101,41 +107,57 @@ def fill(gaps: Gaps, kernel: Any) -> Action | None:
     )
 
 
-def drop_copies(side: Side, reference: Side, copies: Copies, kernel: Any, section: str) -> Action:
-    commands, paths = Commands(side.samples, kernel), Commands(reference.samples, kernel).paths
-    command = None
-    if paths and len(paths) == 1:
-        command = commands.command("dedup", "--against", *paths, "-o", commands.output("original"))
-    return Action(
-        f"Distrust the score of {side.name}: {copies.share:.0%} of its rows copy the reference",
-        f"Of fresh rows, {copies.expected:.0%} would seem to. This drops the close copies:",
-        command or commands.call("duplicates", "against=reference") + ".keep",
-        section,
+def has_conflicts(overview: Overview, labels: str | None) -> bool:
+    """Whether duplicates differ in their labels, and those are no prompts."""
+    if not len(overview.duplicates.conflicts) or str(labels).lower() in {*PROMPT_NAMES, "user"}:
+        return False
+    words = [len(str(label).split()) for label in overview.members]
+    return bool(np.median(words) < _WORDS_OF_PROMPTS)
+
+
+def spared_sentence(overview: Overview) -> str:
+    """Why fewer rows should be dropped than there are near-duplicates, if that is so."""
+    safe = overview.droppable.found.redundant if overview.droppable else 0
+    spared = overview.duplicates.redundant - safe
+    if spared <= 0:
+        return ""
+    return (
+        f"Keep {count(spared, 'near-duplicate')} that may differ in a label, in another text of "
+        "the row, or in what the kernel cannot see."
     )
 
 
-def _drop(overview: Overview, commands: Commands, threshold: str | None) -> Action | None:
-    duplicates = overview.duplicates
-    if not duplicates.redundant:
+def _drop(
+    overview: Overview, subject: Subject, threshold: str | None, labels: str | None
+) -> Action | None:
+    if overview.droppable is None:
         return None
-    flags, arguments = _threshold(threshold)
-    likeness = f"has a similarity of {duplicates.threshold:g} or more to"
-    likeness = "is the same as" if duplicates.threshold == 1 else likeness
+    found, samples, kernel, is_by_label = overview.droppable
+    commands, (flags, arguments) = Commands(samples, kernel), _threshold(threshold)
+    if is_by_label:
+        flags += ["--by", str(labels)]
+        arguments.append(f"groups={labels!r}" if labels else "groups=labels")
+    command = commands.command("dedup", *flags, "-o", commands.output("deduplicated"))
+    if command is None or (is_by_label and not labels):
+        rows = None if samples is subject.samples else commands.read_again()
+        command = commands.call("duplicates", *arguments, samples=rows) + ".keep"
+    likeness = f"has a similarity of {found.threshold:g} or more to"
+    likeness = "is the same as" if found.threshold == 1 else likeness
+    text = f"Each {likeness} an earlier sample. That leaves {len(found.keep):,}."
     return Action(
-        f"Drop {count(duplicates.redundant, 'near-duplicate')}",
-        f"Each {likeness} an earlier sample. That leaves {len(duplicates.keep):,}.",
-        commands.command("dedup", *flags, "-o", commands.output("deduplicated"))
-        or commands.call("duplicates", *arguments) + ".keep",
-        "Near-duplicates",
+        f"Drop {count(found.redundant, 'near-duplicate')}",
+        f"{text} {spared_sentence(overview)}".strip(),
+        command,
+        DUPLICATES,
     )
 
 
 def _check_labels(
     overview: Overview, commands: Commands, threshold: str | None, labels: str | None
 ) -> Action | None:
-    conflicts = overview.duplicates.conflicts
-    if not len(conflicts):
+    if not has_conflicts(overview, labels):
         return None
+    conflicts = overview.duplicates.conflicts
     flags, arguments = _threshold(threshold)
     argument = f"labels={labels!r}" if labels else "labels=labels"
     return Action(
@@ -143,7 +165,7 @@ def _check_labels(
         f"They form {count(len(conflicts), 'pair')} of near-duplicates whose labels differ.",
         (labels and commands.command("dedup", *flags, "--labels", labels))
         or commands.call("duplicates", *arguments, argument) + ".conflicts",
-        "Labels that differ",
+        CONFLICTS,
     )
 
 
@@ -167,9 +189,8 @@ def _check_outliers(overview: Overview, commands: Commands, subject: Subject) ->
 def _grow_groups(overview: Overview, commands: Commands) -> Action | None:
     sizes = {label: len(rows) for label, rows in overview.members.items()}
     median = math.ceil(np.median(list(sizes.values()))) if sizes else 0
-    small = sorted(
-        (label for label in sizes if sizes[label] < _SMALL * median), key=sizes.__getitem__
-    )
+    least = min(_SMALL * median, median - _CLEARLY * math.sqrt(median))
+    small = sorted((label for label in sizes if sizes[label] < least), key=sizes.__getitem__)
     if not small:
         return None
     named = ", ".join(
@@ -178,33 +199,17 @@ def _grow_groups(overview: Overview, commands: Commands) -> Action | None:
     missing = sum(median - sizes[label] for label in small)
     return Action(
         f"Collect {count(missing, 'sample')} for {count(len(small), 'small group')}",
-        f"That would bring them to the median of {median:,}. The smallest: {named}. "
-        "From a file of NEW candidates for them, this picks what is not covered yet:",
+        f"If the groups should be of one size, that brings them to the median of {median:,}. "
+        f"The smallest: {named}. From a file of NEW candidates for them, this picks what is not "
+        "covered yet:",
         _pick_more(commands, missing, "coverage"),
         "Groups",
     )
 
 
-def _thin_clusters(overview: Overview) -> tuple[Array, Array]:
-    """Those where a new sample adds most, the thinnest first, and every cluster's relative rarity.
-
-    The log of a sample's rarity over the score is the gradient of the log score in its weight.
-    """
-    has_weight = ~np.isnan(overview.rarity)
-    labels = overview.clusters.labels[has_weight]
-    logs = np.log(overview.rarity[has_weight])
-    size = len(overview.clusters.shares)
-    counts = np.bincount(labels, minlength=size)
-    sums = np.bincount(labels, logs - logs.mean(), minlength=size)
-    ratios = np.exp(sums / np.maximum(counts, 1))
-    order = np.argsort(-ratios, kind="stable")[:_NAMED]
-    return order[ratios[order] > _THIN], ratios
-
-
 def _grow_clusters(overview: Overview, commands: Commands) -> Action | None:
-    thin, ratios = _thin_clusters(overview)
-    words = overview.clusters.keywords
-    if not len(thin):
+    thin, words = list(overview.thin), overview.clusters.keywords
+    if not thin:
         return None
     named = [
         f"{cluster} ({', '.join(words[cluster][:3])})" if words and words[cluster] else str(cluster)
@@ -213,9 +218,9 @@ def _grow_clusters(overview: Overview, commands: Commands) -> Action | None:
     size = int(np.isin(overview.clusters.labels, thin).sum())
     return Action(
         f"Collect more like {'clusters' if len(thin) > 1 else 'cluster'} {', '.join(named)}",
-        f"The {count(size, 'sample')} there are up to {ratios[thin[0]]:.1f} times as rare as the "
-        "typical one, so more of them raise the score most, unless they are junk. "
-        f"{_FROM_NEW} those that add most:",
+        f"The {count(size, 'sample')} there are unlike each other, and up to "
+        f"{overview.thin[thin[0]]:.1f} times as rare as the typical one, so more of them raise the "
+        f"score most, unless they are junk. {_FROM_NEW} those that add most:",
         _pick_more(commands, size, "vendi"),
         "Clusters",
     )

@@ -15,11 +15,11 @@ from diversa.explain._comparison import (
 )
 from diversa.kernels._resolve import KernelLike
 from diversa.pages import _answers
-from diversa.pages._actions import drop_copies, fill
+from diversa.pages._actions import fill
+from diversa.pages._copying import CLOSENESS, Copying, copying
 from diversa.pages._gaps import Gaps, Side, gaps_between
 from diversa.pages._page import Action, Page, Section, drawn
 
-_CLOSENESS = "Closeness to the reference"
 _BY_GROUP = "Group by group"
 # The first dataset's samples are set beside those of this many others.
 _MOST_OTHERS = 3
@@ -58,34 +58,34 @@ def with_samples(
     calls = {name: bound(name, samples) for name, samples in datasets.items()}
     sides = [Side(str(name), call.data) for name, call in calls.items()]
     first, others = sides[0], sides[1 : 1 + _MOST_OTHERS]
-    actions = []
+    copied = Copying([], [])
     if reference is not None:
         name = "the reference" if "reference" in datasets else "reference"
         calls[name] = bound(name, reference)
         others.append(Side("the reference", calls[name].data))
-        actions = _copying(comparison, sides, others[-1], kernel)
+        copied = copying(comparison, sides, others[-1], kernel)
     plain = page(comparison, notes_on_several([*(s.samples for s in sides), reference], kernel))
     if comparison.kernel.takes_matrix:
         return plain
     gaps = [gap for other in others for gap in gaps_between(first, other, kernel)]
-    steps = [
-        fill(gap, kernel)
-        for gap in gaps
-        if any(gap.side is side for side in sides) and not _is_ahead(gap, comparison)
-    ]
-    sections = [*(gap.section() for gap in gaps), *plain.sections]
+    steps = [fill(gap, kernel) for gap in gaps if _should_fill(gap, comparison, reference)]
+    sections = [*copied.sections, *(gap.section() for gap in gaps), *plain.sections]
     sections.sort(key=lambda section: section.title != _BY_GROUP)
     if comparison.groups:
         sections.insert(1, _answers.side_by_side(comparison, calls))
-    return plain._replace(sections=sections, actions=[*actions, *filter(None, steps)])
+    return plain._replace(sections=sections, actions=[*copied.actions, *filter(None, steps)])
 
 
-def _is_ahead(gap: Gaps, comparison: Comparison) -> bool:
-    """What the more diverse side lacks is often only the other's repeats, not worth collecting."""
+def _should_fill(gap: Gaps, comparison: Comparison, reference: Any) -> bool:
+    """Sets may just differ. Only a reference, or a more diverse set, shows what is missing."""
+    if comparison.groups:  # the answers to one prompt are not independent, as a gap's test assumes
+        return False
+    if reference is not None and "the reference" in (gap.side.name, gap.other.name):
+        return gap.other.name == "the reference"
     verdicts = {(str(c.first), str(c.second)): c.verdict for c in comparison.contrasts}
     return (
-        verdicts.get((gap.side.name, gap.other.name)) == "more diverse"
-        or verdicts.get((gap.other.name, gap.side.name)) == "less diverse"
+        verdicts.get((gap.side.name, gap.other.name)) == "less diverse"
+        or verdicts.get((gap.other.name, gap.side.name)) == "more diverse"
     )
 
 
@@ -97,9 +97,9 @@ def against_reference(
     verdict = f"{comparison.contrasts[0]} Each row counts once here."
     closeness = _closeness(comparison)
     closeness = closeness._replace(text=f"{verdict[0].upper()}{verdict[1:]} {closeness.text}")
-    actions = _copying(comparison, [data], reference, kernel)
-    sections = [lacking.section(), extra.section(), closeness]
-    return ReferenceParts(comparison, lacking, sections, actions)
+    copied = copying(comparison, [data], reference, kernel)
+    sections = [*copied.sections, lacking.section(), extra.section(), closeness]
+    return ReferenceParts(comparison, lacking, sections, copied.actions)
 
 
 def page(comparison: Comparison, notes: Sequence[str] = ()) -> Page:
@@ -143,14 +143,4 @@ def _closeness(comparison: Comparison) -> Section:
         "is nearer to a row of the reference than any other row of the reference is. Some fresh "
         "samples are that near too, so their share is given beside it."
     )
-    return Section(_CLOSENESS, text, tables=[reference_table(comparison)])
-
-
-def _copying(
-    comparison: Comparison, sides: list[Side], reference: Side, kernel: KernelLike
-) -> list[Action]:
-    return [
-        drop_copies(side, reference, copies, kernel, _CLOSENESS)
-        for side, copies in zip(sides, comparison.copies.values(), strict=True)
-        if copies.excessive
-    ]
+    return Section(CLOSENESS, text, tables=[reference_table(comparison)])

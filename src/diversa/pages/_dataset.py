@@ -1,7 +1,7 @@
 """The page of one dataset, and the sections that it shares with the pages of results."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from diversa.kernels._resolve import KernelLike
 from diversa.kernels._similarity import Similarity
 from diversa.kinds.text._kind import TEXT
 from diversa.measures._vendi import doubt_of_units
-from diversa.pages import _comparison, _overview
-from diversa.pages._actions import actions_for
+from diversa.pages import _comparison, _copies, _overview
+from diversa.pages._actions import actions_for, has_conflicts, spared_sentence
 from diversa.pages._gaps import Side
 from diversa.pages._originals import Shelf
 from diversa.pages._overview import Overview, Subject, overview_of, rarest_first
@@ -27,7 +27,7 @@ from diversa.pages._page import Page, Section, drawn
 from diversa.plot._canvas import MOST_BARS
 from diversa.spectral._result import Spectrum
 
-_RAREST, _SETS, _COPIES = 12, 6, 5
+_RAREST = 12
 
 
 def of_samples(
@@ -66,13 +66,14 @@ def of_samples(
         against = _comparison.against_reference(*sides, kernel, subject.weights)
     overview = overview_of(subject, similarity)
     actions = actions_for(overview, subject, label_column, against.gaps if against else None)
-    sections = _sections(overview, subject, similarity)
+    sections = _sections(overview, subject, similarity, label_column)
     if against:
         actions, sections = [*against.actions, *actions], [*against.sections, *sections]
     notes = notes_on_several([subject.samples, reference], kernel)
+    method = how_scored(overview.spectrum)
     if doubt := doubt_of_units(call, 1, overview.spectrum.vendi()):
         notes.append(doubt)
-    method = how_scored(overview.spectrum)
+        method += " It misleads if the columns are measurements: see the notes at the end."
     if contents and contents.are_pixels:
         method += " Images are compared by their pixels, which see colour and layout, not subjects."
     page = Page(title, _finding(overview), method, sections, notes, actions)
@@ -106,45 +107,28 @@ def _finding(overview: Overview) -> str:
     return f"{diversity_sentence(overview.spectrum)}, and {copies} nearly {repeat} another."
 
 
-class _Shown(NamedTuple):
-    """The rows of the galleries."""
-
-    exemplars: list[Array]
-    rarest: Array
-    copies: list[Array]
-    conflicts: Array
-
-    def all(self) -> list[Array]:
-        return [*self.exemplars, self.rarest, *self.copies, *self.conflicts]
-
-
-def _shown_of(overview: Overview) -> _Shown:
-    return _Shown(
-        exemplars=overview.clusters.exemplars,
-        rarest=rarest_first(overview.rarity)[:_RAREST],
-        copies=[rows[:_COPIES] for rows in overview.duplicates.clusters[:_SETS]],
-        conflicts=overview.duplicates.conflicts[:_SETS],
-    )
-
-
-def _sections(overview: Overview, subject: Subject, similarity: Similarity) -> list[Section]:
+def _sections(
+    overview: Overview, subject: Subject, similarity: Similarity, labels: str | None
+) -> list[Section]:
     mapped = _overview.rows_to_map(similarity, overview.outliers)
-    shown = _shown_of(overview)
-    shelf = Shelf(subject.samples, subject.kernel, [*shown.all(), mapped])
+    rarest, copies = rarest_first(overview.rarity)[:_RAREST], overview.duplicates
+    rows = [*overview.clusters.exemplars, rarest, *_copies.rows_shown(copies), mapped]
+    shelf = Shelf(subject.samples, subject.kernel, rows)
     is_by_words = subject.kernel is None and similarity.kernel.sample_kind == TEXT
-    points = _overview.positions(similarity, mapped, shelf.texts(mapped) if is_by_words else None)
+    texts = list(map(shelf.text, mapped.tolist())) if is_by_words else None
+    points = _overview.positions(similarity, mapped, texts)
     sections = [_clusters(overview, shelf)]
     if points is not None:
         dots = _overview.map_of(
             points, mapped, overview.clusters.labels, overview.outliers, shelf.hint
         )
         sections.append(_map_section(dots, similarity.n))
-    sections.append(_outliers(overview, shelf, shown))
+    sections.append(_outliers(overview, shelf, rarest))
     if overview.saturation:
         sections.append(saturation(overview.saturation))
-    sections.append(_duplicates(overview, shelf, shown))
-    if len(shown.conflicts):
-        sections.append(_conflicts(overview, shelf, shown))
+    sections.append(_copies.duplicates(copies, shelf, spared_sentence(overview)))
+    if has_conflicts(overview, labels):
+        sections.append(_copies.conflicts(copies, shelf, overview.members))
     if overview.groups:
         sections.append(groups(overview.groups))
     return [*sections, profile(overview.spectrum)]
@@ -181,59 +165,24 @@ def _map_section(dots: _overview.Map, size: int) -> Section:
     return Section("Map", text, map=dots)
 
 
-def _outliers(overview: Overview, shelf: Shelf, shown: _Shown) -> Section:
+def _outliers(overview: Overview, shelf: Shelf, rarest: Array) -> Section:
     size = len(overview.outliers)
     text = "No sample stands far apart from the rest. These are the rarest."
     if size:
         text = (
             f"The data has {count(size, 'outlier')}, which may be novel, or junk. "
-            f"These are its {len(shown.rarest)} rarest samples."
+            f"These are its {len(rarest)} rarest samples."
         )
     text += " A sample is rare if few others are like it, and a typical rarity is the Vendi score."
     if not overview.is_rarity_exact:
         text += " The rarities are approximate."
-    remarks = [f"rarity {rounded(overview.rarity[row])}" for row in shown.rarest]
+    remarks = [f"rarity {rounded(overview.rarity[row])}" for row in rarest]
     plots = drawn(
         lambda ax: plot.rarity(overview.rarity[overview.rarity > 0], ax=ax),
         "Histogram of rarity",
         height=2.2,
     )
-    return Section("Outliers", text, plots, galleries=[shelf.gallery("", shown.rarest, remarks)])
-
-
-def _duplicates(overview: Overview, shelf: Shelf, shown: _Shown) -> Section:
-    result = overview.duplicates
-    least = "1" if result.threshold == 1 else f"{result.threshold:g} or more"
-    text = f"No two samples have a similarity of {least}."
-    if result.clusters:
-        linked = sum(map(len, result.clusters))
-        text = (
-            f"Similarities of {least} link {linked:,} samples into "
-            f"{count(len(result.clusters), 'set')}. Dropping each sample that repeats one already "
-            f"kept would leave {len(result.keep):,} of {overview.spectrum.n_samples:,}."
-        )
-    if len(result.clusters) > len(shown.copies):
-        text += " These are the largest sets."
-    galleries = [
-        shelf.gallery(f"{len(whole):,} samples", rows)
-        for rows, whole in zip(shown.copies, result.clusters, strict=False)
-    ]
-    return Section("Near-duplicates", text, galleries=galleries)
-
-
-def _conflicts(overview: Overview, shelf: Shelf, shown: _Shown) -> Section:
-    def label_of(row: int) -> str:
-        label = next(label for label, rows in overview.members.items() if row in rows)
-        return shortened(str(label), 60)
-
-    size, galleries = len(overview.duplicates.conflicts), []
-    for pair in shown.conflicts:
-        labels = list(map(label_of, pair))
-        galleries.append(shelf.gallery(" or ".join(labels), pair, [f"label {x}" for x in labels]))
-    text = f"In {count(size, 'pair')} of near-duplicates, one of the two labels may be wrong."
-    if size > len(galleries):
-        text += f" These are the first {len(galleries)}."
-    return Section("Labels that differ", text, galleries=galleries)
+    return Section("Outliers", text, plots, galleries=[shelf.gallery("", rarest, remarks)])
 
 
 def saturation(result: Saturation) -> Section:

@@ -6,9 +6,12 @@ import numpy as np
 
 from diversa._core._arrays import Array
 from diversa._core._display import count
+from diversa.data.dataset._binding import bind
 from diversa.explain._clusters import Clusters, clusters
+from diversa.explain._pooling import similarity_on_host
 from diversa.kernels._resolve import KernelLike
 from diversa.pages._originals import Gallery, Shelf
+from diversa.pages._overview import distinct_share
 from diversa.pages._page import Section
 
 #: The standard errors from which a difference of shares is no chance, among many clusters.
@@ -16,6 +19,8 @@ _CLEARLY = 3.5
 # In large sets, even a slight difference is no chance.
 _LEAST_RATIO = 1.5
 _SHOWN = 4
+# A cluster with a smaller share of distinct rows is one of copies.
+_DISTINCT = 0.5
 
 
 class Side(NamedTuple):
@@ -29,7 +34,8 @@ class Gaps(NamedTuple):
     side: Side
     other: Side
     clusters: Array
-    #: The samples that would bring those to the other's shares.
+    #: Those that are not mostly copies, and the samples that would bring them to its shares.
+    wanted: Array
     missing: int
     galleries: list[Gallery]
 
@@ -81,10 +87,21 @@ def _gaps(joint: Clusters, side: Side, other: Side, kernel: KernelLike) -> Gaps:
     lacking = order[is_lacking[order]]
     shown = [joint.reference_exemplars[cluster] for cluster in lacking[:_SHOWN]]
     shelf = Shelf(other.samples, kernel, shown)
-    galleries = []
+    wanted, galleries = _without_copies(lacking, joint.reference_labels, other, kernel), []
     for cluster, rows in zip(lacking, shown, strict=False):
         title = f"{theirs[cluster]:.1%} of {other.name}, {joint.shares[cluster]:.1%} of {side.name}"
         words = ", ".join(joint.keywords[cluster]) if joint.keywords else ""
-        galleries.append(shelf.card(title, rows, words))
-    missing = round(float((theirs - joint.shares)[lacking].sum()) * len(joint.labels))
-    return Gaps(side, other, lacking, max(missing, len(lacking)), galleries)
+        remarks = [words, "" if cluster in wanted else "mostly copies of each other"]
+        galleries.append(shelf.card(title, rows, " · ".join(filter(None, remarks))))
+    missing = round(float((theirs - joint.shares)[wanted].sum()) * len(joint.labels))
+    return Gaps(side, other, lacking, wanted, max(missing, len(wanted)), galleries)
+
+
+def _without_copies(some: Array, labels: Array, side: Side, kernel: KernelLike) -> Array:
+    if not len(some):
+        return some
+    call = bind(side.samples, kernel)
+    similarity = similarity_on_host(call.kernel, call.values)
+    alike = similarity.kernel.duplicate_threshold
+    shares = [distinct_share(similarity, np.flatnonzero(labels == i), alike) for i in some]
+    return some[np.array(shares) >= _DISTINCT]

@@ -66,11 +66,12 @@ class Shelf:
         table = bind(samples, kernel).samples
         values = partial(_of_samples, samples) if table is None else partial(_of_table, table)
         self._kind, self._values = values(wanted) if wanted else (None, {})
-        self._name: Callable[[int], str] = "row {}".format if table is None else table.name_of
+        self.name: Callable[[int], str] = "row {}".format if table is None else table.name_of
+        self.has_texts = self._kind == TEXT
 
     def exhibit(self, row: int, remark: str = "") -> Exhibit:
         value = self._values.get(row)
-        caption = f"{self._name(row)}, {remark}" if remark else self._name(row)
+        caption = f"{self.name(row)}, {remark}" if remark else self.name(row)
         if isinstance(value, np.ndarray):
             return Exhibit(*picture(_image(value, *self._range)), caption)
         kind, content = ("text", "") if value is None else (self._kind or TEXT).exhibit(value)
@@ -98,13 +99,15 @@ class Shelf:
                 sets[value if isinstance(value, bytes) else row].append(row)
         return list(sets.values())
 
-    def texts(self, rows: Array) -> list[str]:
-        return [str(self._values.get(row, "")) for row in rows.tolist()]
+    def text(self, row: int) -> str:
+        """With its fields, if it has any."""
+        value = self._values.get(row, "")
+        return value if isinstance(value, str) else str(value)
 
     def hint(self, row: int) -> str:
         value = self._values.get(row)
         is_text = isinstance(value, str) and "\n" not in value.strip()[:_LONGEST_HINT]
-        return self._name(row) + (f": {shortened(str(value), _LONGEST_HINT)}" if is_text else "")
+        return self.name(row) + (f": {shortened(str(value), _LONGEST_HINT)}" if is_text else "")
 
     @cached_property
     def _range(self) -> tuple[float, float]:
@@ -128,7 +131,7 @@ def _of_samples(samples: Any, rows: Sequence[int]) -> KindAndValues:
     shown = {row: items[row] for row in rows}
     first = shown[rows[0]]
     if holds_text(samples):
-        return TEXT, {row: str(np.ravel(text)[0]) for row, text in shown.items()}
+        return TEXT, {row: _text(text) for row, text in shown.items()}
     if _molecules.is_from_rdkit(first) or not _is_numeric(first):
         return None, {row: _label(item) for row, item in shown.items()}
     arrays = {row: to_numpy(item) for row, item in shown.items()}
@@ -156,6 +159,10 @@ def _is_numeric(item: Any) -> bool:
         return is_sparse(item) or to_numpy(item).dtype.kind in "biuf"
     except ValueError:  # a ragged list, which only a function can compare
         return False
+
+
+def _text(item: Any) -> str:
+    return item if isinstance(item, str) else str(np.ravel(item)[0])
 
 
 def _label(item: Any) -> str:

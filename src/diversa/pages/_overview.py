@@ -20,6 +20,7 @@ from diversa.explain._groups import Groups, at_common_size, grouped
 from diversa.explain._pooling import members_of
 from diversa.kernels._resolve import KernelLike
 from diversa.kernels._similarity import Similarity
+from diversa.pages._droppable import Droppable, droppable
 from diversa.spectral._choice import EXACT_SIDE, Request, exact_method, solve
 from diversa.spectral._result import Spectrum
 
@@ -30,6 +31,13 @@ _SIDE, _MARGIN, _NUMBER = 600, 16, 24
 # An outlier lies this many interquartile ranges above the upper quartile of the log rarities, as in
 # a box plot, and is at least this many times as rare as the median.
 _FENCE, _LEAST_RATIO = 1.5, 1.5
+
+# A thin cluster's samples are this much rarer than the typical one. It has at least so many, and
+# under this share of all: a larger one is what the other clusters left over.
+_THIN, _FEWEST_IN_THIN, _LARGEST_THIN = 1.25, 10, 0.2
+# A few near-copies are rare too. So this share of its samples must be less alike than this.
+_DISTINCT, _ALIKE = 0.9, 0.85
+_MOST_THIN, _MOST_COMPARED = 3, 300
 
 
 class Subject(NamedTuple):
@@ -54,7 +62,10 @@ class Overview(NamedTuple):
     #: The rarest first.
     outliers: Array
     duplicates: Duplicates
+    droppable: Droppable | None
     clusters: Clusters
+    #: The clusters where a new sample adds most, the thinnest first, with their relative rarity.
+    thin: dict[int, float]
     #: None for a few samples, or weighted ones.
     saturation: Saturation | None
 
@@ -74,6 +85,7 @@ def overview_of(subject: Subject, similarity: Similarity) -> Overview:
     copies = found_among(bind(samples, kernel, labels=subject.labels), subject.threshold)
     if subject.labels is None:  # a page has no place for the other answers to a prompt
         copies = replace(copies, conflicts=copies.conflicts[:0])
+    kinds = clusters(samples, kernel=kernel, weights=subject.weights)
     curve = None
     if similarity.n >= FEWEST_SAMPLES and similarity.weights is None:
         curve = saturation_of(similarity, spectrum, copies, np.random.default_rng(0))
@@ -85,7 +97,9 @@ def overview_of(subject: Subject, similarity: Similarity) -> Overview:
         is_rarity_exact=is_rarity_exact,
         outliers=_outliers(rarity),
         duplicates=copies,
-        clusters=clusters(samples, kernel=kernel, weights=subject.weights),
+        droppable=droppable(copies, samples, kernel, subject.labels, subject.threshold),
+        clusters=kinds,
+        thin=_thin(similarity, kinds, rarity),
         saturation=curve,
     )
 
@@ -106,6 +120,25 @@ def _outliers(rarity: Array) -> Array:
     fence = max(high + _FENCE * (high - low), median + math.log(_LEAST_RATIO))
     order = rarest_first(rarity)
     return order[np.log(rarity[order]) > fence]
+
+
+def _thin(similarity: Similarity, kinds: Clusters, rarity: Array) -> dict[int, float]:
+    """The log of a sample's rarity over the score is the log score's gradient in its weight."""
+    logs, ratios = np.log(rarity) - np.nanmean(np.log(rarity)), {}
+    for cluster in np.flatnonzero(kinds.shares < _LARGEST_THIN).tolist():
+        rows = np.flatnonzero((kinds.labels == cluster) & ~np.isnan(logs))
+        if len(rows) < _FEWEST_IN_THIN:
+            continue
+        ratio = math.exp(logs[rows].mean())
+        if ratio > _THIN and distinct_share(similarity, rows, _ALIKE) >= _DISTINCT:
+            ratios[cluster] = ratio
+    return dict(sorted(ratios.items(), key=lambda item: -item[1])[:_MOST_THIN])
+
+
+def distinct_share(similarity: Similarity, rows: Array, alike: float) -> float:
+    """The share of these rows that are not so alike to an earlier one of them."""
+    rows = rows[:_MOST_COMPARED]
+    return float(np.mean(np.tril(similarity.between(rows, rows), -1).max(axis=1) < alike))
 
 
 class Dot(NamedTuple):

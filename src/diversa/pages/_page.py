@@ -3,7 +3,7 @@
 import io
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -16,8 +16,13 @@ from matplotlib.figure import Figure
 from diversa._core._display import TextTable
 from diversa.pages._originals import Gallery, SideBySide
 from diversa.pages._overview import Map
-from diversa.pages._texts import OPENED
+from diversa.pages._texts import MarkedText, longest_opened
 
+# The notes that stay in view say that rows, files or requests were left out.
+_LOSS = re.compile(
+    r"(^|: )(skipped \d|passed over|left out [\d,]+ (row|group)|took [\d,]+ of )"
+    r"|\d requests? failed"
+)
 # The characters that fit in a table of half the page's width.
 _NARROW = 45
 # Text stays text, in the reader's own fonts, and takes the page's colour in light and dark.
@@ -61,9 +66,25 @@ class Page(NamedTuple):
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         anchors = {section.title: f"section-{i}" for i, section in enumerate(self.sections, 1)}
         html = environment.from_string(source).render(
-            page=self, anchors=anchors, is_wide=_is_wide, longest=OPENED.characters
+            page=self,
+            anchors=anchors,
+            is_wide=_is_wide,
+            longest=longest_opened(
+                text for section in self.sections for text in _texts_of(section)
+            ),
+            losses=[note.removesuffix(":") for note in self.notes if _LOSS.search(note)],
         )
         return html.encode(errors="backslashreplace").decode()  # a file's name may not be Unicode
+
+
+def _texts_of(section: Section) -> Iterator[MarkedText]:
+    galleries = list(section.galleries)
+    for panel in section.panels:
+        galleries += panel.galleries
+        yield panel.title
+    for gallery in galleries:
+        contents = (exhibit.content for exhibit in (*gallery.exhibits, *gallery.folded))
+        yield from (content for content in contents if isinstance(content, MarkedText))
 
 
 def _is_wide(table: TextTable) -> bool:

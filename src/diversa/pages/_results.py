@@ -30,9 +30,10 @@ from diversa.explain._comparison import Comparison
 from diversa.explain._groups import Groups
 from diversa.explain._modes import Modes
 from diversa.explain._reweighting import Reweighting
+from diversa.measures._estimate import HillEstimate
 from diversa.measures._hill import Partition
 from diversa.metrics import PRDC, PrecisionRecallCurve
-from diversa.pages import _comparison, _dataset, _ensemble
+from diversa.pages import _comparison, _copies, _dataset, _ensemble, _survey
 from diversa.pages._page import Page, Section, drawn
 from diversa.plot._canvas import panel
 from diversa.spectral._result import Spectrum
@@ -96,7 +97,8 @@ def _of_duplicates(result: Duplicates) -> Page:
     match = "one of the other set, or one that is kept" if len(result.leaks) else "one that is kept"
     finding = f"Of {count(size, 'sample')}, {result.redundant:,} nearly repeat {match}."
     facts = f"Near-duplicates have a similarity of {result.threshold:g} or more."
-    return _simple("near-duplicates", finding, facts, result)
+    figures = Section("Rows", tables=tables_of(result))
+    return Page("near-duplicates", finding, facts, [*_copies.sections_of(result), figures])
 
 
 @page.register
@@ -238,6 +240,7 @@ _OF_TORCH = {"Profile": _of_profile, "Probe": _of_probe, "Fit": _of_fit}
 
 
 page.register(Comparison, _comparison.page)
+page.register(HillEstimate, _survey.of_estimate)
 page.register(Decomposition, _ensemble.decomposition_page)
 page.register(Certificate, _ensemble.certificate_page)
 page.register(Combiner, _ensemble.combiner_page)

@@ -1,7 +1,7 @@
 """A text on a page: its fields, what is marked in it, and the parts that are shown at first."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from itertools import pairwise
 from typing import NamedTuple, Self
@@ -9,9 +9,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from diversa._core._arrays import Array
-from diversa.kinds.text._kind import named_fields
+from diversa.kinds.text._differences import differing_spans
+from diversa.kinds.text._kind import fields_of, named_fields, prompt_of, searched_text
 
 _INDENTED = re.compile(r"^(\t| {2,})[^\s*•-]", re.MULTILINE)
+# The comments that open a file of code are mostly a licence, which says nothing of the file.
+_OPENING_COMMENTS = re.compile(r"((#([ \t!].*)?|//.*|/\*.*| \*.*)\r?\n+){3,}+(?=\s*\S)")
 
 
 class Room(NamedTuple):
@@ -22,7 +25,10 @@ class Room(NamedTuple):
     line: int
 
 
-EXCERPT, OPENED = Room(400, 3, 20), Room(20_000, 20, 1)
+_EXCERPT = Room(400, 3, 20)
+#: The characters of a page's opened texts, all together.
+PAGE_ROOM = 2_000_000
+_OPENED_PARTS, _LOOKED_AT = 20, 5000
 # An excerpt that hides less than this share is not worth opening.
 _SLACK = 0.2
 # The share of a part that leads up to its mark.
@@ -51,8 +57,8 @@ class MarkedText(NamedTuple):
     text: str
     names: Sequence[slice] = ()
     #: An empty one is where another text has words that this one lacks.
-    marks: Sequence[slice] = ()
-    style: Style = Style.differs
+    differs: Sequence[slice] = ()
+    repeats: Sequence[slice] = ()
 
     @classmethod
     def of(cls, sample: str) -> Self:
@@ -68,23 +74,24 @@ class MarkedText(NamedTuple):
 
     @property
     def is_code(self) -> bool:
-        start = self.text[: OPENED.characters]
-        return len(_INDENTED.findall(start)) > 0.15 * (start.count("\n") + 1)
+        start = self.text[:_LOOKED_AT]
+        is_indented = len(_INDENTED.findall(start)) > 0.15 * (start.count("\n") + 1)
+        return is_indented or bool(_OPENING_COMMENTS.match(start))
 
     def excerpt(self) -> list[Piece] | None:
         """None if the text is short enough to be shown whole."""
-        is_short = _costs(self.text, EXCERPT)[-1] * (1 - _SLACK) <= EXCERPT.characters
-        return None if is_short else self._pieces(EXCERPT)
+        is_short = _costs(self.text, _EXCERPT)[-1] * (1 - _SLACK) <= _EXCERPT.characters
+        return None if is_short else self._pieces(_EXCERPT)
 
-    def opened(self) -> list[Piece]:
-        return self._pieces(OPENED)
+    def opened(self, longest: int) -> list[Piece]:
+        return self._pieces(Room(longest, _OPENED_PARTS, 1))
 
     def _pieces(self, room: Room) -> list[Piece]:
         styles = np.full(len(self.text), Style.plain, np.uint8)
-        for mark in self.marks:
-            styles[mark] = self.style
-        for name in self.names:
-            styles[name] = Style.field
+        layers = {Style.repeats: self.repeats, Style.differs: self.differs, Style.field: self.names}
+        for style, spans in layers.items():
+            for span in spans:
+                styles[span] = style
         styles[~self._is_shown(room)] = Style.cut
         bounds = [0, *(np.flatnonzero(np.diff(styles)) + 1).tolist(), len(styles)]
         runs = [(self.text[a:b], Style(styles[a])) for a, b in pairwise(bounds) if a < b]
@@ -95,13 +102,88 @@ class MarkedText(NamedTuple):
 
     def _is_shown(self, room: Room) -> Array:
         """The parts at the marks, or else at the start of each field."""
-        places = [span.start for span in self.marks or self.names] or [0]
+        costs = _costs(self.text, room)
+        if costs[-1] <= room.characters:
+            return np.ones(len(self.text), bool)
+        if marks := [*self.repeats, *self.differs]:
+            parts = _fewest_parts(self.text, costs, sorted(span.start for span in marks), room)
+        else:
+            comments = _OPENING_COMMENTS.match(self.text[:_LOOKED_AT])
+            starts = [name.start for name in self.names[: room.parts]]
+            starts = starts or [comments.end() if comments else 0]
+            size = room.characters // len(starts)
+            parts = [_part(self.text, costs, start, size, 0) for start in starts]
         is_shown = np.zeros(len(self.text), bool)
-        for part in _parts(self.text, places, room, _LEAD if self.marks else 0):
+        for part in parts:
             is_shown[part] = True
             for name in [name for name in self.names if name.start <= part.start][-1:]:
                 is_shown[name] = True
         return is_shown
+
+
+def longest_opened(texts: Iterable[MarkedText]) -> int:
+    """The length to which the longest of a page's texts are cut, so that all of them fit."""
+    lengths, room = sorted(len(marked.text) for marked in texts), PAGE_ROOM
+    for done, length in enumerate(lengths):
+        if length > (share := room // (len(lengths) - done)):
+            return share
+        room -= length
+    return PAGE_ROOM
+
+
+def compared(first: str, second: str) -> tuple[MarkedText, MarkedText]:
+    """Each with the words that the other lacks."""
+    return _with_differences(MarkedText.of(first), MarkedText.of(second))
+
+
+def leaked(sample: str, item: str, start: int, stop: int) -> tuple[MarkedText, MarkedText]:
+    """A sample whose characters from ``start`` to ``stop`` repeat an item. Those may be -1."""
+    own, theirs = MarkedText.of(sample), MarkedText.of(item)
+    if stop < 0:
+        return _with_differences(own, theirs)
+    own = own._replace(repeats=_located(sample, own, start, stop))
+    spans = _spans_of_fields(theirs)
+    if (start, stop) != (0, len(sample)) or len(spans) != len(fields_of(sample)):
+        passage = searched_text(sample)[start:stop]
+        asking = [span for span in spans if theirs.text[span] in prompt_of(item)]
+        spans = min(spans, asking, key=lambda some: abs(_length(some) - len(passage)))
+    return _with_differences(own, theirs._replace(repeats=spans))
+
+
+def _length(spans: list[slice]) -> int:
+    return sum(span.stop - span.start for span in spans)
+
+
+def _spans_of_fields(marked: MarkedText) -> list[slice]:
+    starts = [name.stop for name in marked.names] or [0]
+    stops = [name.start - 1 for name in marked.names[1:]] + [len(marked.text)]
+    return list(map(slice, starts, stops))
+
+
+def _located(sample: str, marked: MarkedText, start: int, stop: int) -> list[slice]:
+    """A span counts in the text that was searched, whose fields stand in another order."""
+    searched, spans, done = searched_text(sample), [], 0
+    for field, shown in zip(fields_of(sample), _spans_of_fields(marked), strict=True):
+        at = searched.find(field, done)
+        at = at if at >= 0 else searched.find(field)
+        done = at + len(field)
+        first, last = max(start, at), min(stop, done)
+        if first < last:
+            spans.append(slice(shown.start + first - at, shown.start + last - at))
+    return spans
+
+
+def _with_differences(first: MarkedText, second: MarkedText) -> tuple[MarkedText, MarkedText]:
+    old, new = differing_spans(_comparable(first), _comparable(second))
+    return first._replace(differs=old), second._replace(differs=new)
+
+
+def _comparable(marked: MarkedText) -> str:
+    """What repeats, or else the fields, with spaces for the rest."""
+    text = ""
+    for span in marked.repeats or _spans_of_fields(marked):
+        text = text.ljust(span.start) + marked.text[span]
+    return text
 
 
 def _costs(text: str, room: Room) -> Array:
@@ -110,14 +192,15 @@ def _costs(text: str, room: Room) -> Array:
     return np.append(0, np.cumsum(np.where(codes == ord("\n"), room.line, 1)))
 
 
-def _parts(text: str, places: list[int], room: Room, lead: float) -> list[slice]:
-    """The fewest that show all these places, or else as many as there is room for."""
-    costs = _costs(text, room)
+def _fewest_parts(text: str, costs: Array, places: list[int], room: Room) -> list[slice]:
+    """Those that show all these places, or else as many as there is room for."""
     for number in range(1, room.parts + 1):
         size, parts = room.characters // number, list[slice]()
         for place in places:
-            if not parts or parts[-1].stop <= place < len(text) or parts[-1].stop < place:
-                parts.append(_part(text, costs, place, size, lead))
+            if not parts or parts[-1].stop <= min(place, len(text) - 1):
+                parts.append(_part(text, costs, place, size, _LEAD))
+            if len(parts) > number:
+                break
         if len(parts) <= number:
             break
     return parts[: room.parts]

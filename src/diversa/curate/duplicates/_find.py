@@ -1,6 +1,7 @@
 """Near-duplicates: from the arguments of a call, through its searches, to a result."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from diversa.curate.duplicates._dropping import clusters_of
 from diversa.curate.duplicates._groups import LEFT_OUT, codes_of
 from diversa.curate.duplicates._neighbors import METHODS
 from diversa.curate.duplicates._other_set import bound_pair, is_corpus, used_columns
-from diversa.curate.duplicates._result import Duplicates, both
+from diversa.curate.duplicates._result import Duplicates, both, with_sets
 from diversa.curate.duplicates._review import (
     conflicts_within,
     lower_thresholds,
@@ -25,6 +26,7 @@ from diversa.data.dataset._binding import Bound, together
 from diversa.data.dataset._samples import Samples
 from diversa.kernels._resolve import KernelLike
 from diversa.kinds._base import Evidence, Leak
+from diversa.kinds.text._tokens import holds_text
 
 
 def duplicates(
@@ -106,7 +108,11 @@ def duplicates(
         groups=[part.groups for part in calls],
         is_corpus=is_corpus([used_columns(part) for part in calls], within=within),
     )
-    return _found_in(calls, request)
+    found = _found_in(calls, request)
+    if not all(part.view or holds_text(part.data) for part in calls):
+        return found
+    # A list of texts is copied, since its owner may go on to drop the duplicates from it.
+    return with_sets(found, [part.data if part.view else copy(part.data) for part in calls])
 
 
 def found_among(call: Bound, threshold: float | None) -> Duplicates:

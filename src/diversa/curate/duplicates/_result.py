@@ -73,10 +73,17 @@ class Duplicates(Tabular):
     recall: float
     alternatives: list[Alternative] = field(repr=False)
     borderline: list[Pair] = field(repr=False)
+    _sets: tuple[Any, ...] = field(default=(), repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds no samples."""
+        return vars(self) | {"_sets": ()}
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON. A kept row's similarity is None."""
-        return fields_for_json(self) | {
+        fields = fields_for_json(self)
+        del fields["_sets"]
+        return fields | {
             "similarity": [None if math.isnan(x) else x for x in self.similarity.tolist()],
             "alternatives": [alternative._asdict() for alternative in self.alternatives],
             "borderline": [pair._asdict() for pair in self.borderline],
@@ -152,6 +159,16 @@ class Duplicates(Tabular):
     def _item_table(self) -> TextTable:
         rows = [[str(item), f"{times:,}"] for item, times in leaked_items(self)]
         return TextTable("What leaked from the other set", ["its row", "times"], rows)
+
+
+def with_sets(found: Duplicates, sets: list[Any]) -> Duplicates:
+    """So that its page can show the samples, and those of any other set."""
+    return replace(found, _sets=tuple(sets))
+
+
+def sets_of(found: Duplicates) -> tuple[Any, ...]:
+    """There are none for arrays, which a result should not keep in memory."""
+    return found._sets
 
 
 def leaked_items(found: Duplicates) -> list[tuple[int, int]]:

@@ -1,6 +1,7 @@
 """Where two texts differ, and how that is shown to people."""
 
 from collections.abc import Callable
+from re import Match
 
 from rapidfuzz import fuzz
 from rapidfuzz.distance import Levenshtein
@@ -9,7 +10,8 @@ from diversa._core._display import shortened
 from diversa.kinds.text._kind import fields_of
 from diversa.kinds.text._tokens import UNSPACED, compiled
 
-_PIECE = rf"(?:[\w--[{UNSPACED}]]{{1,40}}|\S)\s*"
+_WORD = rf"(?:[\w--[{UNSPACED}]]{{1,40}}|\S)"
+_PIECE = rf"{_WORD}\s*"
 # The words and marks that are shown before and after a difference.
 _CONTEXT = 4
 _MOST_LISTED, _LONGEST_LISTED = 20, 200
@@ -34,6 +36,13 @@ def excerpts(first: str, second: str, width: int) -> tuple[str, str]:
     return shortened(one, width), shortened(other, width)
 
 
+def differing_spans(first: str, second: str) -> tuple[list[slice], list[slice]]:
+    """The characters of each text that stand where the other has other words, or none."""
+    a, b = (list(compiled(_WORD).finditer(text)) for text in (first, second))
+    runs = _runs([word[0] for word in a], [word[0] for word in b])
+    return [_span(a, old) for old, _ in runs], [_span(b, new) for _, new in runs]
+
+
 def passage_like(item: str, text: str) -> str:
     """The part of a far longer text that is most like an item."""
     item, text = " ".join(item.split()), _whole(text)
@@ -56,11 +65,25 @@ def _whole(text: str) -> str:
     return " ".join(" ".join(fields_of(text)).split())
 
 
+def _runs(a: list[str], b: list[str]) -> list[tuple[slice, slice]]:
+    """Case counts if nothing else does."""
+    runs = differing_runs(*([word.casefold() for word in side] for side in (a, b)))
+    return runs or differing_runs(a, b)
+
+
+def _span(words: list[Match[str]], run: slice) -> slice:
+    if found := words[run]:
+        return slice(found[0].start(), found[-1].end())
+    if not words:
+        return slice(0, 0)
+    place = words[run.start - 1].end() if run.start else words[0].start()
+    return slice(place, place)
+
+
 def _around(first: str, second: str, shown: Callable[[str, str], str]) -> str:
-    """The first differences, with a few words around each. Case counts if nothing else does."""
+    """The first differences, with a few words around each."""
     a, b = (compiled(_PIECE).findall(_whole(text) + " ") for text in (first, second))
-    runs = differing_runs(*([piece.strip().casefold() for piece in side] for side in (a, b)))
-    runs = runs or differing_runs(*([piece.strip() for piece in side] for side in (a, b)))
+    runs = _runs(*([piece.strip() for piece in side] for side in (a, b)))
     line, done = "", 0
     for old, new in runs[:_MOST_LISTED]:
         after = min(done + _CONTEXT, old.start) if line else 0

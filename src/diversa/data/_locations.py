@@ -134,6 +134,9 @@ def _matches(path: str) -> list[str]:
                 matches = [m for rest in matches for m in _link_matches(f"{link}::{whole(rest)}")]
     elif re.search(r"[*?[]", path) and not os.path.exists(path):
         matches = glob.glob(path, recursive=True)
+        # ** matches a folder and its files too, which would then count twice.
+        parents = {Path(match).parent for match in matches}
+        matches = [match for match in matches if Path(match) not in parents]
     else:
         return [path]
     if not matches:

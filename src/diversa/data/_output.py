@@ -17,7 +17,7 @@ import numpy as np
 
 from diversa._core._arrays import Array
 from diversa._core._errors import InputError, Message
-from diversa.data._files import Files, suffix_of
+from diversa.data._files import Files, Source, suffix_of
 from diversa.data._locations import concealed, file_name, is_url
 from diversa.data._reading import Options, Reading, listing, name_of, naming
 from diversa.data.formats import _arrow, _media
@@ -164,12 +164,15 @@ def embeddings_beside(output: str) -> str:
 
 
 def shard_outputs(paths: Sequence[str], folder: str, others: Sequence[str] = ()) -> list[str]:
-    """Each input's path in the folder, below the folder that all inputs share. None is opened.
+    """Each input's path in the folder, below the folder that all inputs share. None is fetched.
 
     It refuses a folder that cannot be written, that holds any other file, or where an input or
     one of the ``others`` would be replaced. ``replacing_in_folder`` then makes the folders.
     """
     name, steps = _named(concealed(folder)), [_steps(path) for path in paths]
+    is_local = os.path.isfile(paths[0]) or os.path.isdir(paths[0])
+    if is_local and _media.FILES.recognises(Source(paths[0]), Options()):
+        raise InputError(name + ": whole files are copied, and not as shards. Work on one machine.")
     # Folders such as year=2024 stand for columns, so they stay even if all inputs share them.
     above = [
         own[: -1 - len(getattr(p, "partition_keys", ()))]

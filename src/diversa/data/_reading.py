@@ -19,6 +19,8 @@ from diversa.kinds.text._kind import TEXT
 
 # Readers hand over about this much at a time.
 CHUNK_BYTES = 64 * 2**20
+# If more files than this have one note on what was passed over, they are only counted.
+_FILES_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,8 @@ class Anatomy:
     gaps: set[int] = field(default_factory=set)
     #: Whether an empty row counts as one, as it does among texts.
     keeps_empty_rows: bool = False
+    #: Whether each row is a file of text.
+    are_documents: bool = False
     sheet: str | None = None
     #: The encoding of the text that was copied, or None if it is all ASCII.
     encoding: str | None = None
@@ -187,13 +191,17 @@ class AmbiguousInput(InputError):
 
 def reading_notes(readings: Sequence[Reading]) -> list[str]:
     """How the files were read. What holds for several is said of the first."""
-    said: set[str] = set()
-    notes: list[str] = []
+    files: dict[str, list[str]] = {}
     for reading in readings:
-        for line in [*_column_notes(reading), *reading.notes, *reading.use.notes]:
-            if line not in said or line.startswith("passed over"):
-                said.add(line)
-                notes.append(f"{reading.name}: " + line)
+        for line in dict.fromkeys([*_column_notes(reading), *reading.notes, *reading.use.notes]):
+            files.setdefault(line, []).append(reading.name)
+    notes: list[str] = []
+    for line, names in files.items():
+        if not line.startswith("passed over"):
+            names = names[:1]
+        elif len(names) > _FILES_NAMED:
+            names = [f"{names[0]} and {len(names) - 1:,} more"]
+        notes += [f"{name}: " + line for name in names]
     return notes
 
 

@@ -220,8 +220,8 @@ class Dataset:
         ----------
         path
             A file, which is empty but valid if there are no samples. Or a folder, which gets a
-            file for each of the source's: end its name in ``/``. For image files, a new folder
-            for their copies, or a ``.txt`` for their paths.
+            file for each of the source's: end its name in ``/``. Where each sample is a file, a
+            new folder for their copies, or a ``.txt`` for their paths.
 
         Returns
         -------
@@ -285,7 +285,8 @@ def read(
     ----------
     source
         A path, URL or pattern; a list of them, which are the shards of one dataset; a pandas or
-        polars frame, an Arrow table, or a Hugging Face dataset.
+        polars frame, an Arrow table, or a Hugging Face dataset. In a folder of images, source code
+        or documents, each file is a sample.
     column, exclude
         The columns or arrays that are the samples, and those that are not. Each is a name or a
         pattern such as ``"dim_*"``, or a list of them. Dots reach into nested records.

@@ -75,8 +75,7 @@ class Samples(ABC):
     @property
     def is_in_folder(self) -> bool:
         """Whether each sample is a file of its own, and not a row of a table."""
-        kind = self.table.first.kind
-        return bool(kind and kind.suffixes)
+        return self.table.first.are_files
 
     @property
     def whole(self) -> "Samples":

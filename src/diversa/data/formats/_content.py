@@ -77,6 +77,8 @@ class Entries(NamedTuple):
 
     kind: Kind
     items: Callable[[], Iterator[tuple[Any, Any, Mapping[str, Any]]]]
+    #: Whether each is a file of its own.
+    are_files: bool = False
 
 
 class StoredArray(NamedTuple):

@@ -1,27 +1,32 @@
-"""Files that are one sample each, such as images. Picks are copied, or their paths are listed."""
+"""Files that are one sample each, as images and source files are. Picks are copied, or listed."""
 
 import io
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from diversa._core._errors import InputError
+from diversa._core._errors import InputError, message
 from diversa.data._files import Files, Source, version_of
 from diversa.data._reading import Options, Reading, listing, naming
+from diversa.data.formats import _documents
 from diversa.data.formats._content import Content, Entries, Format, Grid, Records
 from diversa.data.formats._picks import Picks
 from diversa.data.formats._registry import format_of
 from diversa.kinds._base import Kind
 from diversa.kinds._numbers import NUMBERS
 from diversa.kinds._registry import file_kinds
+from diversa.kinds.text._kind import TEXT
 
+#: The column that holds the paths of the files.
+FILE_NAME = "file_name"
 LARGEST_FILE = 2**30
 # Hugging Face's tables of what goes with the files in a folder, and their columns of paths.
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _PATH_COLUMNS = ("file_name", "file_names")
+_ONE_TEXT = "each file is one text"
 
 
 def read_file(path: str) -> bytes:
@@ -36,34 +41,89 @@ def _kind_of_file(source: Source) -> Kind | None:
 
 
 def _recognises(source: Source, _: Options) -> bool:
-    return source.is_folder or _kind_of_file(source) is not None
+    return source.is_folder or _documents.is_document(source) or _kind_of_file(source) is not None
 
 
 def _read(source: Source, reading: Reading) -> Entries:
     reading.unit = "{}"
-    if not source.is_folder and (kind := _kind_of_file(source)):
-        fields = {"folder": os.path.basename(os.path.dirname(source.name)) or "."}
-        return Entries(kind, lambda: iter([("it", read_file(source.path()), fields)]))
-    paths = list(_walk(source.name, "", {os.path.realpath(source.name)}))
-    kinds = file_kinds(reading.options.kind) or file_kinds()
+    if not source.is_folder:
+        return _one_file(source, reading)
+    options, folder = reading.options, source.name
+    paths = list(_walk(folder, "", {os.path.realpath(folder)}))
+    kinds = file_kinds(options.kind) or file_kinds()
     by_kind = {k: [path for path in paths if path.lower().endswith(k.suffixes)] for k in kinds}
     kind, files = max(by_kind.items(), key=lambda entry: len(entry[1]))
+    may_be_text = options.kind is None or options.kind.is_string
+    if may_be_text and (options.kind or not files or _are_outnumbered(files, paths)):
+        return _texts_in_folder(source, reading, paths)
     if not files:
-        pattern = os.path.join(source.name, "*")
+        pattern = os.path.join(folder, "*")
         raise InputError(f"this is a folder with no {kind}. Pass its files, as in {pattern}")
-    if others := [path for path in paths if not path.lower().endswith(kind.suffixes)]:
-        names = listing(others, 4)
-        reading.note(f"passed over, as no {kind} by name: {names} ({len(others):,} in all)")
+    _note_others(reading, f"no {kind} by name", paths, files)
+    return _in_folder(source, reading, kind, files, read_file)
 
-    def items() -> Iterator[tuple[str, bytes, dict[str, Any]]]:
+
+def _one_file(source: Source, reading: Reading) -> Entries:
+    kind = _kind_of_file(source) or TEXT
+    fields = {"folder": os.path.basename(os.path.dirname(source.name)) or "."}
+    if kind == TEXT:
+        reading.note(_ONE_TEXT + ". For a text per line, name it .txt")
+        reading.anatomy.are_documents = True
+
+    def items() -> Iterator[tuple[str, Any, dict[str, Any]]]:
+        item = _documents.whole_text(source.text) if kind == TEXT else read_file(source.path())
+        yield "it", item, fields | {FILE_NAME: reading.name}
+
+    return Entries(kind, items, are_files=True)
+
+
+def _are_outnumbered(files: list[str], paths: list[str]) -> bool:
+    """By texts that are not their captions, as the pictures in a folder of source code are."""
+    texts = set(filter(_documents.is_named_as_text, paths))
+    return len(texts) > len(files) < len(texts - set(_owners(texts, set(files))))
+
+
+def _texts_in_folder(source: Source, reading: Reading, paths: list[str]) -> Entries:
+    folder, options = source.name, reading.options
+    texts = [p for p in paths if _documents.is_text(os.path.join(folder, p), options.encoding)]
+    pattern = os.path.join(folder, "*")
+    if not texts:
+        raise InputError(
+            f"this is a folder with no images or texts. Pass its files, as in {pattern}"
+        )
+    if not (options.wants_text or _documents.are_mostly_documents(folder, paths, texts)):
+        question = "this is a folder with no images, and its files may hold rows. Pass its files, "
+        question += "as in {pattern}, or {--kind:text} to take each file as one text."
+        raise InputError(message(question, pattern=pattern))
+    has_lines = all(path.lower().endswith(".txt") for path in texts)
+    reading.note(_ONE_TEXT + f". For a text per line, pass {pattern}.txt" * has_lines)
+    reading.anatomy.are_documents = True
+    _note_others(reading, "binary", paths, texts)
+
+    def text_in(path: str) -> str:
+        with naming(os.path.relpath(path, folder)):
+            return _documents.text_in(path, options.encoding)
+
+    return _in_folder(source, reading, TEXT, texts, text_in)
+
+
+def _note_others(reading: Reading, why: str, paths: list[str], files: list[str]) -> None:
+    if others := sorted(set(paths) - set(files)):
+        reading.note(f"passed over, as {why}: {listing(others, 4)} ({len(others):,} in all)")
+
+
+def _in_folder(
+    source: Source, reading: Reading, kind: Kind, files: list[str], read: Callable[[str], Any]
+) -> Entries:
+    def items() -> Iterator[tuple[str, Any, dict[str, Any]]]:
         for number, path in enumerate(files):
             reading.done = number / len(files)
             folder = path.split(os.sep)[0] if os.sep in path else "."
             whole_path = os.path.join(source.name, path)
             source.versions.setdefault(path, version_of(whole_path))
-            yield path, read_file(whole_path), {"folder": folder}
+            yield path, read(whole_path), {"folder": folder, FILE_NAME: path}
 
-    return Entries(kind, items)
+    return Entries(kind, items, are_files=True)
 
 
 def _walk(root: str, inner: str, above: set[str]) -> Iterator[str]:
@@ -97,7 +157,7 @@ def check_folder(inputs: Sequence[str], output: str, name: str) -> None:
         if os.path.isdir(path) and target.is_relative_to(os.path.realpath(path)):
             raise InputError(
                 name + f" lies inside the input {path}, where the copies would count as more "
-                "images. Choose a folder outside it."
+                "samples. Choose a folder outside it."
             )
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(name + " exists, and is not an empty folder. Name a new folder.")
@@ -110,15 +170,11 @@ def write_folder(picks: Picks, inputs: Sequence[str], output: str) -> None:
     inputs = list(map(os.path.abspath, inputs))
     root = os.path.commonpath([p if os.path.isdir(p) else os.path.dirname(p) for p in inputs])
     chosen = set(map(os.path.abspath, _paths(picks)))
-    inside, around = _neighbours(inputs, root)
-    suffixes = tuple(suffix for kind in file_kinds() for suffix in kind.suffixes)
-    samples = {path for path in inside | around if path.lower().endswith(suffixes)}
-    samples |= set(filter(os.path.isfile, inputs))
-    others = (inside | around) - samples
-    tables = {path for path in others if os.path.basename(path).lower() in _METADATA}
-    owners = _owners(others - tables, samples)
-    if strays := sorted(os.path.relpath(p, root) for p in (inside & others) - tables - set(owners)):
-        picks.notes.append(f"not copied, since they go with no one image: {listing(strays)}")
+    if any(reading.anatomy.are_documents for reading in picks.readings.values()):
+        # a.h is a sample, and no side file of a.c.
+        samples, tables, owners = chosen, set[str](), dict[str, set[str]]()
+    else:
+        samples, tables, owners = _images_and_side_files(picks, inputs, root)
     target = Path(os.path.realpath(output))
     temporary = target.with_name(f".{os.urandom(8).hex()}.part")
 
@@ -142,6 +198,22 @@ def write_folder(picks: Picks, inputs: Sequence[str], output: str) -> None:
         temporary.rename(target)
     finally:
         shutil.rmtree(temporary, ignore_errors=True)
+
+
+def _images_and_side_files(
+    picks: Picks, inputs: Sequence[str], root: str
+) -> tuple[set[str], set[str], dict[str, set[str]]]:
+    """All images, the tables of their metadata, and the images that each side file goes with."""
+    inside, around = _neighbours(inputs, root)
+    suffixes = tuple(suffix for kind in file_kinds() for suffix in kind.suffixes)
+    samples = {path for path in inside | around if path.lower().endswith(suffixes)}
+    samples |= set(filter(os.path.isfile, inputs))
+    others = (inside | around) - samples
+    tables = {path for path in others if os.path.basename(path).lower() in _METADATA}
+    owners = _owners(others - tables, samples)
+    if strays := sorted(os.path.relpath(p, root) for p in (inside & others) - tables - set(owners)):
+        picks.notes.append(f"not copied, since they go with no one image: {listing(strays)}")
+    return samples, tables, owners
 
 
 def _neighbours(inputs: Sequence[str], root: str) -> tuple[set[str], set[str]]:
@@ -240,5 +312,5 @@ def _check_unchanged(source: Source, _: Reading, places: Any) -> None:
             raise InputError(f"{place} has changed or moved since it was read. Read it again.")
 
 
-FILES = Format("image files", (".txt",), _recognises, _read, _write_paths)
+FILES = Format("whole files", (".txt",), _recognises, _read, _write_paths)
 FORMATS = (FILES,)

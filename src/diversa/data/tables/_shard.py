@@ -35,6 +35,8 @@ class Shard:
     marked_index: tuple[str, ...] = ()
     #: The kind of its samples, where the format fixes that. The first column then holds any items.
     kind: Kind | None = None
+    #: Whether each row is a file of its own.
+    are_files: bool = False
     #: The columns of a file of arrays, which has no rows until one of those is chosen.
     arrays: Arrays | None = None
     #: Which columns some options have chosen, since that is slow to find among many.

@@ -26,8 +26,6 @@ from diversa.kinds._registry import TEXTS_LOOKED_AT
 from diversa.kinds.text._kind import TEXT
 
 Result = TypeVar("Result")
-#: The column that holds the paths of a folder's files.
-FILE_NAME = "file_name"
 
 
 class Table:
@@ -153,6 +151,11 @@ class Table:
         shard = _laid_out(format_of(source, options).read(source, reading), reading)
         if not shard.sample and shard.kind != NUMBERS:
             raise NoRows
+        if kind == TEXT and self._first and shard.are_files != self._first.are_files:
+            raise InputError(
+                "some of the inputs are one text each, and others hold a text per row. "
+                "Pass their folder, or only the files of one sort."
+            )
 
         def pieces(wanted: Wanted | None) -> Iterator[Row | Block]:
             yield from shard.pieces(wanted)
@@ -257,13 +260,14 @@ def _shard_of_entries(entries: Entries, reading: Reading) -> Shard:
     is_small = entries.kind == TEXT or entries.kind.is_word
     first = list(islice(entries.items(), TEXTS_LOOKED_AT if is_small else 1))
     names = list(dict.fromkeys(name for _, _, fields in first for name in fields))
-    paths = [FILE_NAME] if entries.kind.suffixes else []
 
     def row(place: Any, value: Any, fields: Any) -> Row:
-        return Row(place, [value, *map(fields.get, names), *(place for _ in paths)])
+        return Row(place, [value, *map(fields.get, names)])
 
     def pieces(_: Wanted | None) -> Iterator[Row]:
         return (row(*entry) for entry in entries.items())
 
-    columns, sample = [f"({entries.kind})", *names, *paths], [row(*entry) for entry in first]
-    return Shard(reading, columns, True, sample, pieces, kind=entries.kind)
+    columns, sample = [f"({entries.kind})", *names], [row(*entry) for entry in first]
+    return Shard(
+        reading, columns, True, sample, pieces, kind=entries.kind, are_files=entries.are_files
+    )

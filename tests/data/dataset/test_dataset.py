@@ -277,3 +277,10 @@ def test_a_device_that_cannot_be_used_is_refused(table):
         dv.spectrum(dv.read(table[0]), device="cuda:99")
     with pytest.raises(dv.InputError, match="device is for a Dataset"):
         dv.vendi(np.eye(2), device="cpu:0")
+
+
+def test_a_measurement_is_shown_by_its_place_and_not_by_its_class(cli, tmp_path):
+    rows = [f"{i + 0.5},{i * i + 0.25},{'MB'[i % 2]}" for i in [*range(8), 2]]
+    (path := tmp_path / "cells.csv").write_text("\n".join(["radius,area,diagnosis", *rows]))
+    cli.json("dedup", str(path), "--pairs", str(pairs := tmp_path / "pairs.csv"))
+    assert pairs.read_text().splitlines()[1] == "8,2,1.0,line 10,line 4"

@@ -9,7 +9,7 @@ from typing import Any
 
 from diversa._core._errors import InputError
 from diversa._core._spool import Picked
-from diversa.data._names import role
+from diversa.data._names import TEXT_NAMES, role
 from diversa.data.dataset._items import Items
 from diversa.data.dataset._samples import Samples
 from diversa.data.meaning._item_columns import Choice
@@ -17,6 +17,8 @@ from diversa.data.meaning._items import choice_of, items_in
 from diversa.kinds._base import Kind
 from diversa.kinds._registry import KINDS
 from diversa.kinds.text._kind import TEXT
+
+_WORDS_OF_PROSE = 4
 
 
 def originals(samples: Samples, some: Sequence[int]) -> tuple[Kind | None, dict[int, Any]]:
@@ -70,9 +72,21 @@ def _beside_vectors(samples: Samples) -> Choice | None:
             choice = choice_of(samples.table, replace(samples.options, columns=(), kind=kind))
             names = choice.names if choice else []
             is_named = not kind.is_column_sure or any(map(kind.names, names))
-            if is_named and set(names).isdisjoint(samples.use.used):
+            is_beside = set(names).isdisjoint(samples.use.used)
+            if is_named and is_beside and not (kind == TEXT and _are_classes(samples, names)):
                 return choice
     return None
+
+
+def _are_classes(samples: Samples, names: Sequence[str]) -> bool:
+    """A word that many rows share, such as a diagnosis, says nothing of which row is meant."""
+    columns = [column for column in samples.table.first.columns if column.shown in names]
+    return all(
+        column.name.lower() not in TEXT_NAMES
+        and 2 * len(set(map(str, column.cells))) <= len(column.cells)
+        and all(len(str(cell).split()) < _WORDS_OF_PROSE for cell in column.cells)
+        for column in columns
+    )
 
 
 def _read_again(samples: Samples, choice: Choice, some: Sequence[int]) -> Iterator[tuple[int, Any]]:

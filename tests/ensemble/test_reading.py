@@ -142,3 +142,11 @@ def test_series_name_their_members_where_the_names_differ(library, names, member
     data = ensemble.read(sources, labels=series([1, 1, 0]))
     assert (data.members, data.predictions.tolist()) == (members, votes)
     assert data.y.tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize("key", ["answer", "correct_answer"])
+def test_a_panels_answer_key_does_not_vote(key, tmp_path):
+    (path := tmp_path / "panel.csv").write_text(
+        f"id,{key},x,z,w\n1,A,A,A,B\n2,B,B,C,B\n3,C,A,C,C\n"
+    )
+    assert list(ensemble.read(path).members) == ["x", "z", "w"]

@@ -295,7 +295,7 @@ class Combiner(Tabular):
         way, _, decision = self.choice.partition("+")
         entries = [
             ("mean member", np.nanmean(each), ""),
-            ("best member", each[best], f"{self.members[best]}, on all these samples"),
+            ("best member", each[best], f"{self.members[best]}, on the samples of the fit"),
             ("equal weights", scores[BASELINE], "what the members' diversity gives" + ties),
         ]
         if way != BASELINE:

@@ -149,9 +149,10 @@ class Decomposition(Tabular):
         if alpha != 1:
             formula = f"{alpha} x ({formula})"
         best = self.best_member
+        among = "" if self.abstention_share is None else ", among those that vote"
         entries = [
             ("ensemble loss", self.ensemble_loss, ""),
-            ("member loss", self.member_loss, "the members' mean"),
+            ("member loss", self.member_loss, "the members' mean" + among),
             ("gain", self.gain, "member loss - ensemble loss"),
             ("diversity", self.diversity, "the variance between members"),
             ("bound", self.bound if self.bound < self._guess else None, formula),

@@ -22,11 +22,13 @@ from diversa.ensemble.inputs._answers import OFTEN, agreement, are_missing, is_t
 _TRUTH = re.compile(
     r"(y|labels?|targets?|class|truth|gt|gold|actual|observed)"
     r"([ _.-]?(true|test|val|valid|actual))?"
-    r"|(true|gold|actual|correct|ground)([ _.-]?(y|labels?|targets?|class|truth|values?))?"
+    r"|(true|gold|actual|correct|ground)([ _.-]?(y|labels?|targets?|class|truth|values?|answers?))?"
 )
 FOLDS = re.compile(r"(\w*[ _.-])?(k?fold|split)([ _.-]?(\d+|id|idx|index|no|num))?|cv")
 _ABOUT = re.compile(r"(sample[ _])?weights?|group|classes|mask|conf(idence)?|certainty")
 PREDICTED = re.compile(r"pred|model|hat|output", re.IGNORECASE)
+# Two columns may be one model's answer before and after parsing. This many are a panel.
+_PANEL = 3
 
 
 def refusal(frame: Frame, template: str, **values: Any) -> InputError:
@@ -129,6 +131,8 @@ def _not_predictions(
             reasons[name] = "index" if name in frame.index else "id"
         elif name.lower() in truths or any(p.fullmatch(name.lower()) for p in (FOLDS, _ABOUT)):
             reasons[name] = "not a prediction"
+        elif not len(y) and _is_answer_key(frame, name):
+            reasons[name] = "named as the truth"
         elif not frame.ids and _names_the_rows(frame, name, labels):
             reasons[name] = "id"
             frame.ids.append(name)
@@ -152,6 +156,14 @@ def _not_predictions(
         del reasons[like_truth[0]]
         reasons |= dict.fromkeys(rest, "the confidence of the label")
     return reasons
+
+
+def _is_answer_key(frame: Frame, name: str) -> bool:
+    """In one model's file, "answer" is its answer. Beside several models', it is the truth."""
+    if name.lower() not in ("answer", "solution", "reference", "expected") or not frame.is_table:
+        return False
+    others = (_column(frame, other) for other in frame.cells if other != name)
+    return sum(agreement([_column(frame, name)], other) >= OFTEN for other in others) >= _PANEL
 
 
 def _names_the_rows(frame: Frame, name: str, labels: set[str]) -> bool:

@@ -1,6 +1,7 @@
 """``diversa hill``."""
 
 import math
+from itertools import zip_longest
 from typing import Annotated, Any, Literal
 
 import typer
@@ -94,7 +95,7 @@ def hill(
         "n_species": data.samples.shape[1],
         "site_weights": site_weights,
         "sites": site_names(parts[0]),
-        "scores": list(map(_scores, parts, estimates or [None] * len(parts))),
+        "scores": [_scores(part, estimate) for part, estimate in zip_longest(parts, estimates)],
         "sample_size": _as_given(effort.sizes),
         "coverage": _as_given(effort.coverages),
         "columns": view_of(data).account().facts["columns"],

@@ -17,7 +17,7 @@ from diversa.data.dataset._binding import bind, check_comparable, opened_for
 from diversa.data.dataset._dataset import view_of
 from diversa.kernels import Kernel
 from diversa.kernels._base import NAMED, by_name, with_options
-from diversa.kinds._numbers import NUMBERS
+from diversa.kinds._numbers import ABUNDANCE, NUMBERS
 from diversa.kinds._registry import KINDS
 from diversa.kinds.text._kind import TEXT
 from diversa.pages._report import check_path
@@ -86,8 +86,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print strict JSON instead of
 
 
 def _known_kind(name: str | None) -> str | None:
-    if name is not None and name not in map(str, KINDS):
-        raise typer.BadParameter(f"{name!r} is not one of {', '.join(map(str, KINDS))}.")
+    if name is not None and name not in map(str, (*KINDS, ABUNDANCE)):
+        raise typer.BadParameter(f"{name!r} is not one of {', '.join(map(str, KINDS))}, abundance.")
     return name
 
 
@@ -96,7 +96,8 @@ Kind = Annotated[
     _raw_option(
         "--kind",
         metavar="KIND",
-        help=f"The kind of samples, if it is not detected: {', '.join(map(str, KINDS))}.",
+        help=f"The kind of samples, if it is not detected: {', '.join(map(str, KINDS))}. "
+        "For a report on a survey, abundance.",
         callback=_known_kind,
     ),
 ]

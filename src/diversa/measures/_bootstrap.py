@@ -20,14 +20,14 @@ def replicates_of(census: Census, replicates: int, rng: np.random.Generator) -> 
     """Samples of the same size, which may hold species that the census did not see."""
     seen, missing = _assemblage(census)
     chances, grid = np.append(missing, np.repeat(seen, census.species)), _grid(census)
-    individuals = np.zeros((replicates, len(grid)))
+    species = np.zeros((replicates, len(grid)))
     batches = math.ceil(replicates * len(chances) / _CELLS_AT_ONCE)
-    for batch in np.array_split(individuals, min(batches, replicates)):
+    for batch in np.array_split(species, min(batches, replicates)):
         drawn = rng.multinomial(census.n, chances, len(batch))
         _tally(batch, np.arange(len(batch))[:, None], drawn[:, 1:], grid)
         _tally(batch, *_among_unseen(drawn[:, 0], math.ceil(census.unseen[0]), rng), grid)
-    is_used = individuals.any(axis=0)
-    return Census(grid[is_used], individuals[:, is_used])
+    is_used = species.any(axis=0)
+    return Census(grid[is_used], (species * grid)[:, is_used])
 
 
 def deviations_as_counted(census: Census, qs: Sequence[float]) -> Array:
@@ -93,11 +93,11 @@ def _among_unseen(totals: Array, species: int, rng: np.random.Generator) -> tupl
     return found // species, counts
 
 
-def _tally(individuals: Array, rows: Array, counts: Array, grid: Array) -> None:
-    """Add each species' individuals to its row, split between the counts on either side."""
+def _tally(species: Array, rows: Array, counts: Array, grid: Array) -> None:
+    """Split each species between the counts on either side, which keeps both of a row's totals."""
     position = np.interp(counts, grid, np.arange(len(grid)))
     below = position.astype(int)
     cells = (rows * len(grid) + below).ravel()
-    upper = (counts * (position - below)).ravel()
-    for to, amounts in ((cells, counts.ravel() - upper), (cells + 1, upper)):
-        individuals += np.bincount(to, amounts, individuals.size).reshape(individuals.shape)
+    upper = (position - below).ravel()
+    for to, amounts in ((cells, (counts.ravel() > 0) - upper), (cells + 1, upper)):
+        species += np.bincount(to, amounts, species.size).reshape(species.shape)

@@ -125,6 +125,10 @@ class Survey(NamedTuple):
         counts = counts if is_sparse(counts) else np.atleast_2d(to_numpy(counts))
         return cls(sites_of(counts, None, argument, names), names)
 
+    def take(self, rows: Array) -> "Survey":
+        names = self.names or list(map(str, range(len(self.sites))))
+        return Survey([self.sites[row] for row in rows], [names[row] for row in rows])
+
     @property
     def n_cells(self) -> int:
         """The number of those that are not 0."""

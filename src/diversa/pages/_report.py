@@ -10,7 +10,6 @@ from diversa._core._errors import InputError, argument, as_input_errors, for_com
 from diversa.data._locations import concealed
 from diversa.data.dataset._dataset import Dataset, read, view_of
 from diversa.kernels._resolve import KernelLike
-from diversa.kinds._numbers import ABUNDANCE
 from diversa.storage._atomic import check_destination, replacing
 from diversa.storage._history import FORMAT, is_history, read_history
 
@@ -100,15 +99,15 @@ def report(
     data_or_result
         A ``Dataset``, its path, or any samples, for what to do about them, and their
         clusters, map, outliers, saturation and near-duplicates. A dict of those by name, to compare
-        them. A ``Dataset`` of abundances, for its Hill numbers. Any of diversa's results. Or a
-        training history: its path, its records or its ``Monitor``.
+        them. A table of abundances, for its Hill numbers, curves and coverage. Any of diversa's
+        results. Or a training history: its path, its records or its ``Monitor``.
     path
         Where to save the page as well.
     kernel, weights, groups
         As for ``vendi`` and ``by_group``. The subfolders of images are groups by default.
         Datasets are compared within their groups, as by ``compare``.
     sample_size
-        The size at which the groups, or the datasets, are scored.
+        The size at which the groups, the datasets or the sites are scored.
     threshold
         As for ``duplicates``.
     reference
@@ -170,8 +169,7 @@ def check_options(given: Mapping[str, Any], allowed: Sequence[str], subject: str
 def _page_of(
     subject: Any, name: str | None, given: dict[str, Any]
 ) -> tuple["Page", dict[str, Any]]:
-    from diversa.measures._hill import partition
-    from diversa.pages import _comparison, _dataset, _history, _results
+    from diversa.pages import _comparison, _dataset, _history, _recognition, _results, _survey
 
     if (records := _records(subject, is_file=name is not None)) is not None:
         check_options(given, (), "a training history")
@@ -179,13 +177,17 @@ def _page_of(
     if _results.is_result(subject):
         check_options(given, (), "a result")
         return _results.page(subject), {}
-    if isinstance(subject, Dataset) and view_of(subject).options.kind == ABUNDANCE:
-        check_options(given, (), "abundances")
-        return _results.page(partition(subject))._replace(notes=subject.notes), {}
     if isinstance(subject, Mapping):
         check_options(given, ("kernel", "sample_size", "reference", "groups"), "a comparison")
+        if "kernel" not in given:
+            _recognition.check_none_among(subject)
         return _comparison.of_datasets(subject, **given)
-    return _dataset.of_samples(subject, name, **given)
+    survey, notes = _recognition.recognized(subject, bool(given.keys() - {"sample_size"}))
+    if survey is not None:
+        check_options(given, ("sample_size",), "abundances")
+        return _survey.of_abundances(survey, **given)
+    page, facts = _dataset.of_samples(subject, name, **given)
+    return page._replace(notes=[*page.notes, *notes]), facts
 
 
 def _records(subject: Any, *, is_file: bool) -> list[Any] | None:

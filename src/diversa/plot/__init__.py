@@ -11,6 +11,7 @@ from diversa.plot._scores import (
     selection,
     spectrum,
 )
+from diversa.plot._surveys import rarefaction
 from diversa.plot._training import history, layers
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "members",
     "modes",
     "profile",
+    "rarefaction",
     "rarity",
     "sample_size",
     "saturation",

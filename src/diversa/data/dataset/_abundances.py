@@ -78,6 +78,10 @@ class Abundances(Samples):
         return f"site {self.sites[sample]}"
 
 
+def are_habitat(columns: Sequence[str]) -> Array:
+    return np.array([bool(_HABITAT.search(phrase(name))) for name in columns])
+
+
 def _of_matrix(numbers: Numbers) -> Community:
     values, rows = numbers.matrix(may_be_sparse=True)
     counts, options = values.reshape(values.shape[0], -1), numbers.options
@@ -89,8 +93,7 @@ def _of_matrix(numbers: Numbers) -> Community:
         if rows and len(set(rows)) < len(rows):
             _refuse_repeats(use, are_species)
         if columns and not (are_species or options.columns):
-            is_habitat = np.array([bool(_HABITAT.search(phrase(name))) for name in columns])
-            counts = _of_one_rank(_without(counts, use, is_habitat, "habitat"), use)
+            counts = _of_one_rank(_without(counts, use, are_habitat(columns), "habitat"), use)
             _check_alike(counts, use)
     _taxa.check_counts(counts, numbers.table)
     if are_species:

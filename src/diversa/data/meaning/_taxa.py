@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
@@ -24,7 +25,8 @@ from diversa.data.tables._shard import Column, matching
 from diversa.data.tables._table import Table
 
 # A taxon as sequencing pipelines call it: by number, lineage, hash or sequence.
-TAXON = re.compile(r"(?i:z?otu|asv)[_ -]?\d+|.*;.*|[a-z]__.*|[0-9a-f]{32}|[ACGT]{30,}")
+_PLAINLY_TAXON = re.compile(r"(?i:z?otu|asv)[_ -]?\d+|[a-z]__.*")
+TAXON = re.compile(rf"{_PLAINLY_TAXON.pattern}|.*;.*|[0-9a-f]{{32}}|[ACGT]{{30,}}")
 _TOTAL = re.compile(r"(grand |sub-? ?)?totals?:?|sum|all", re.IGNORECASE)
 _UNCLASSIFIED = re.compile(
     r"([a-z]__)?(un|not )(classified|assigned)( reads)?([;|].*)?", re.IGNORECASE
@@ -79,6 +81,12 @@ class Community(NamedTuple):
     use: Use
     #: Whether each site is a row of the table.
     sites_are_rows: bool = False
+
+
+class Likelihood(IntEnum):
+    """That a table holds abundances. The levels lead to silence, a note, a question, a survey."""
+
+    NONE, SLIGHT, UNCLEAR, SURE = range(4)
 
 
 def phrase(heading: str) -> str:
@@ -149,17 +157,59 @@ def check_counts(counts: Array, table: Table) -> None:
 
 def of_taxon_rows(table: Table, options: Options) -> Community | None:
     """None if no column names the rows as taxa."""
+    headings = _headings_of(table, options)
+    if headings is None or headings.name is None:
+        return None
+    rows = _TaxonRows(table, options, headings, headings.name)
+    return None if rows.are_sites() else rows.community()
+
+
+def likelihood_of_rows(table: Table, options: Options) -> tuple[Likelihood, bool]:
+    """That the rows list taxa, and whether that rests on its numbers looking like counts."""
+    headings = _headings_of(table, options)
+    if headings is None or (name := headings.name) is None:
+        return Likelihood.NONE, False
+    if any(column.kind == "text" for column in headings.chosen):  # those are the samples
+        return Likelihood.NONE, False
+    are_counted = bool(_headed(headings.numbers, _COUNT, _AMOUNT))
+    are_otus = phrase(name.name).startswith(("otu", "asv"))
+    is_report = bool(headings.numbers and (headings.ranks or headings.ids or are_otus))
+    are_plain = all(map(_PLAINLY_TAXON.fullmatch, _words(name.cells)[:5]))
+    if not (is_report or are_plain or _headed([name], _UNIT, *_SPECIES)):
+        if are_counted and (
+            headings.sites or headings.are_organisms(name) or _is_crossed(headings)
+        ):
+            return Likelihood.UNCLEAR, False
+        if are_counted:
+            return Likelihood.SLIGHT, False
+        return Likelihood.UNCLEAR if headings.are_organisms(name) else Likelihood.NONE, True
+    best = Likelihood.UNCLEAR if any(map(_is_prose, headings.others)) else Likelihood.SURE
+    if are_counted or is_report or (headings.sites and not headings.numbers):
+        return best, False
+    if _has_repeats(name):  # a row is an individual, and its numbers are its measurements
+        return Likelihood.UNCLEAR if headings.sites else Likelihood.NONE, False
+    return best, True
+
+
+def _is_crossed(headings: "_Headings") -> bool:
+    """Whether two columns of labels both repeat, as sites and species do."""
+    labels = [c for c in (headings.name, *headings.others) if c and c.kind == "text"]
+    return len(labels) == 2 and all(_has_repeats(c) and not _is_prose(c) for c in labels)
+
+
+def _is_prose(column: Column) -> bool:
+    words = [len(cell.split()) for cell in _words(column.cells) if not TAXON.fullmatch(cell)]
+    return sum(words) > 5 * len(column.cells)
+
+
+def _headings_of(table: Table, options: Options) -> "_Headings | None":
     shard = table.first
     if shard.arrays is not None or shard.kind or any(c.kind == "vector" for c in shard.columns):
         return None
     if are_taxa(shard.names) and not options.transpose:
         return None
     with naming(shard.reading.name):
-        headings = _Headings(table, options)
-    if headings.name is None:
-        return None
-    rows = _TaxonRows(table, options, headings, headings.name)
-    return None if rows.are_sites() else rows.community()
+        return _Headings(table, options)
 
 
 def _headed(columns: Iterable[Column], *patterns: re.Pattern[str]) -> list[Column]:

@@ -1,5 +1,7 @@
 """compare, select, and the gates."""
 
+from pathlib import Path
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -212,3 +214,15 @@ def test_one_dataset_is_compared_with_its_reference_and_copying_is_named(cli, tm
     reference = "--reference", tmp_path / "real.npy"
     assert "copies the reference" in cli.run("compare", tmp_path / "copies.npy", *reference).stdout
     assert cli.run("compare", tmp_path / "narrow.npy", *reference, "--fail-if-less").exit_code == 1
+
+
+@pytest.mark.parametrize("has_own_vectors", [True, False])
+def test_select_goes_on_from_earlier_picks_of_embedded_rows(cli, sets, rng, has_own_vectors):
+    pd.DataFrame({"text": [f"question number {i}" for i in range(40)]}).to_csv("t.csv", index=False)
+    dv.read("t.csv").embed(lambda texts: rng.normal(size=(len(texts), 20)), path="t.npz")
+    command = ("select", "t.csv", "--embeddings", "t.npz")
+    whole = cli.json(*command, "-k", 8)["indices"]
+    cli.json(*command, "-k", 5, "-o", "first.csv")
+    if not has_own_vectors:
+        Path("first.embeddings.npz").unlink()
+    assert cli.json(*command, "-k", 3, "--chosen", "first.csv")["indices"] == whole[5:]

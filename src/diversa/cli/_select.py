@@ -1,5 +1,8 @@
 """``diversa select``."""
 
+import os
+from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -8,9 +11,12 @@ import typer
 import diversa as dv
 from diversa._core import _checks
 from diversa._core._display import TextTable, count, figure, shortened
+from diversa._core._errors import InputError
 from diversa.cli import _options, _output
 from diversa.cli._options import FileOptions, KernelOptions, RawDataOptions
 from diversa.curate.selection._select import check_options
+from diversa.data._output import embeddings_beside
+from diversa.data.dataset._binding import bind
 from diversa.data.dataset._dataset import view_of
 from diversa.data.dataset._originals import texts_of
 
@@ -104,6 +110,11 @@ def select(
             view_of(data).check_output(output, [name for name in per_row.values() if name])
         data = raw.embedded(data)
         kernel = kernels.for_dataset(data)
+        if chosen and raw.embeddings and _holds_items(chosen, data):
+            # -o saved their vectors beside them. Otherwise the input's file may have those.
+            own = embeddings_beside(chosen)
+            vectors = own if os.path.isfile(own) else raw.embeddings
+            per_row["chosen"] = replace(raw, embeddings=vectors).read([chosen], files, kernels)
         selection = dv.select(
             data,
             k,
@@ -137,6 +148,14 @@ def select(
         _output.print_json(result | view_of(data).account().facts)
     else:
         _print(selection, len(data), output, tables)
+
+
+def _holds_items(chosen: str, data: dv.Dataset) -> bool:
+    """Whether --chosen names a file, and that has no flag for each row."""
+    with suppress(InputError):
+        bind(data, chosen=chosen).chosen  # noqa: B018
+        return False
+    return os.path.exists(chosen)
 
 
 def _rarest_picks(data: dv.Dataset, selection: dv.Selection) -> list[int]:

@@ -148,3 +148,11 @@ def test_real_classes_that_look_like_mistakes_still_count():
     assert loss(["None", "mild"], ["None", "None"]) == 0.5
     assert loss(["nan", "eng"], ["nan", "nan"], classes=["eng", "nan"]) == 0.5
     assert loss(["10", "1.1", "1"], ["1", "1.01", "1"]) == pytest.approx(2 / 3)
+
+
+def test_one_probability_beside_named_labels_asks_whose_it_is():
+    p, y = [[0.9, 0.2], [0.8, 0.1]], ["sick", "well"]
+    with pytest.raises(InputError, match="that one last"):
+        ensemble.decompose(p, y, loss="cross_entropy")
+    parts = ensemble.decompose(p, y, loss="cross_entropy", classes=["well", "sick"])
+    assert parts.averaged_accuracy == 1

@@ -241,6 +241,11 @@ class Probabilities(Task):
         unknown = ~np.isin(y, known) if comparable else np.ones(len(y), bool)
         if unknown.any():
             label = y[first_true(unknown)].item()
+            if not are_named and self.members.width == 1:
+                raise InputError(
+                    f"y has the label {label!r}, and it is unclear which label the probabilities "
+                    + message("are of. Name both with {--classes}, and that one last.")
+                )
             if not are_named:
                 raise InputError(
                     f"y has the label {label!r}, which is not a column index from 0 to "

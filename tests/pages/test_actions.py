@@ -16,7 +16,7 @@ from diversa.explain._reference import Copies
 from diversa.pages._actions import actions_for, fill
 from diversa.pages._copying import copying
 from diversa.pages._gaps import Side, gaps_between
-from diversa.pages._overview import Subject, _thin, overview_of
+from diversa.pages._overview import Subject, _spectrum_and_rarity, _thin, overview_of
 
 FILE = "it's $HOME.csv"
 
@@ -192,3 +192,10 @@ def test_rows_that_are_only_a_little_near_the_reference_leave_the_score_trusted(
 
     assert not steps(0.44)
     assert steps(0.9)[0].title.startswith("Distrust the score of A")
+
+
+def test_one_solution_gives_the_spectrum_and_the_rarities():
+    texts = ["red fox", "red fox", "a red hen", "old oak"]
+    spectrum, rarity, _ = _spectrum_and_rarity(similarity_on_host(None, texts))
+    assert rarity == pytest.approx(dv.rarity(texts))
+    assert [spectrum.vendi(q) for q in (0, 1)] == pytest.approx([3, dv.vendi(texts)])

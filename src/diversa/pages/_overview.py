@@ -21,7 +21,7 @@ from diversa.explain._pooling import members_of
 from diversa.kernels._resolve import KernelLike
 from diversa.kernels._similarity import Similarity
 from diversa.pages._droppable import Droppable, droppable
-from diversa.spectral._choice import EXACT_SIDE, Request, exact_method, solve
+from diversa.spectral._choice import EXACT_SIDE, Request, exact_method, solve, with_entropies
 from diversa.spectral._result import Spectrum
 
 _MOST_DOTS, _FEWEST_DOTS, _MOST_OUTLIERS = 1000, 20, 30
@@ -71,16 +71,13 @@ class Overview(NamedTuple):
 
 
 def overview_of(subject: Subject, similarity: Similarity) -> Overview:
-    # An estimate under order 1 takes several times as long.
-    qs = (0.5, 1) if exact_method(similarity)[1] <= EXACT_SIDE else (1, math.inf)
-    spectrum = solve(similarity, Request.auto(qs), None)
+    spectrum, rarity, is_rarity_exact = _spectrum_and_rarity(similarity)
     members = {} if subject.labels is None else members_of(subject.labels, similarity.n)
     groups, request = None, Request.auto(1)
     if members and subject.sample_size:
         (groups,) = at_common_size(similarity, members, request, spectrum, subject.sample_size)
     elif members:
         (groups,) = grouped(similarity, members, request, spectrum, None)
-    rarity, is_rarity_exact = _rarity(similarity)
     samples, kernel = subject.samples, subject.kernel
     copies = found_among(bind(samples, kernel, labels=subject.labels), subject.threshold)
     if subject.labels is None:  # a page has no place for the other answers to a prompt
@@ -109,10 +106,19 @@ def rarest_first(rarity: Array) -> Array:
     return order[~np.isnan(rarity[order])]
 
 
-def _rarity(similarity: Similarity) -> tuple[Array, bool]:
+def _spectrum_and_rarity(similarity: Similarity) -> tuple[Spectrum, Array, bool]:
+    """Also whether the rarities are exact."""
+    # A light sample's part of the entropy would be lost in round-off.
+    if similarity.weights is None and (both := with_entropies(similarity)):
+        spectrum, entropies = both
+        return spectrum, np.exp(similarity.n * entropies), True
+    # An estimate under order 1 takes several times as long.
+    qs = (0.5, 1) if exact_method(similarity)[1] <= EXACT_SIDE else (1, math.inf)
+    spectrum = solve(similarity, Request.auto(qs), None)
     _progress.report("Finding rare samples")
     features, p = factor(similarity, "auto", 0).held(), similarity.proportions()
-    return np.where(p > 0, np.exp(features.log_rarities(p)), np.nan), features.faithful
+    rarity = np.where(p > 0, np.exp(features.log_rarities(p)), np.nan)
+    return spectrum, rarity, features.faithful
 
 
 def _outliers(rarity: Array) -> Array:

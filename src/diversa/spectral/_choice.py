@@ -35,6 +35,8 @@ FALLBACK_SIDE = 12_000
 LANCZOS_SIDE = 500_000
 _FEWEST_LANDMARKS = 1024
 _RTOL = 0.01
+# For each entry of a matrix whose eigenvectors are found.
+_EIGENVECTOR_BYTES = 48
 _USE_AUTO = message("Use {--method:auto}.")
 
 
@@ -131,6 +133,26 @@ def solve(
         _like=like,
     )
     return truncated(spectrum, request.truncate)
+
+
+def with_entropies(similarity: Similarity) -> tuple[Spectrum, Array] | None:
+    """The spectrum and each sample's part of its entropy, if one dense solution gives both."""
+    method, side = exact_method(similarity)
+    is_cheap = side <= EXACT_SIDE and _memory.within_budget(_EIGENVECTOR_BYTES * side**2)
+    if method != "dense" or not is_cheap or similarity.kernel.approximates:
+        return None
+    scores, entropies = _exact.solve_with_entropies(similarity)
+    spectrum = Spectrum(
+        method=method,
+        exact=True,
+        n_samples=similarity.n,
+        kernel=similarity.kernel,
+        ceiling=similarity.ceiling,
+        _scores=scores,
+        _rtol=math.inf,
+        _like=_output_like(similarity.data),
+    )
+    return spectrum, entropies
 
 
 def sampled(source: Source, kernel: Kernel, ceiling: int, request: Request) -> Spectrum:

@@ -120,8 +120,19 @@ def solve_dense(similarity: Similarity) -> Eigenvalues:
     if on_host(similarity.data):
         job = f"the dense solver on {n:,} samples"
         _memory.require_square(n, dense_bytes(similarity), job, "samples", _FEWER_SAMPLES)
-    values = _eigenvalues(_weighted_matrix(similarity))
-    largest = values.largest
+    return _of_dense(similarity, _eigenvalues(_weighted_matrix(similarity)))
+
+
+def solve_with_entropies(similarity: Similarity) -> tuple[Eigenvalues, Array]:
+    """On the host. Also the diagonal of -M log M, which is each sample's part of the entropy."""
+    _progress.report("Finding eigenvalues")
+    values, vectors = np.linalg.eigh(_weighted_matrix(similarity), "U")
+    terms = -values * np.log(np.where(values > 0, values, 1))
+    return _of_dense(similarity, Ascending(values, values)), np.square(vectors) @ terms
+
+
+def _of_dense(similarity: Similarity, values: Ascending) -> Eigenvalues:
+    n, largest = similarity.n, values.largest
     level = cutoff("float64", n, largest) + similarity.storage_noise(similarity.ceiling, largest)
     if similarity.from_user:
         check_semidefinite(-float(values.on_host[values.on_host < 0].sum()), n, similarity.epsilon)

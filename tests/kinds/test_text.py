@@ -246,6 +246,7 @@ def test_the_evidence_is_where_the_texts_differ(cli, tmp_path):
         "… A small galley sells [-soup-]{+stew+}, bread and coffee …"
     )
     assert excerpts(PASSAGE, copy, 70)[1] == "… A small galley sells [stew], bread and coffee …"
+    assert excerpts("Close it.", "Close it now.", 70) == ("Close it.", "Close it [now].")
     (path := tmp_path / "a.txt").write_text(f"{PASSAGE}\n{copy}\n")
     assert "[stew]" in cli.run("dedup", path, "--pairs", tmp_path / "pairs.csv").stdout
     assert "{+stew+}" in pd.read_csv(tmp_path / "pairs.csv").difference[0]

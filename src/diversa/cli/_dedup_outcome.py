@@ -15,7 +15,7 @@ from diversa.data.dataset._dataset import view_of
 from diversa.data.dataset._originals import texts_of
 from diversa.kinds._base import Kind
 from diversa.kinds.text._differences import excerpts, marked_differences, passage_like
-from diversa.kinds.text._kind import prompt_of, searched_text
+from diversa.kinds.text._kind import TEXT, prompt_of, searched_text
 
 _LABELS_SHOWN, _ANSWERS_SHOWN, _ITEMS_SHOWN = 50, 5, 10
 _LONGEST = 70
@@ -212,7 +212,13 @@ class Outcome:
 
     def _both(self, samples: list[int], matches: list[int]) -> list[tuple[str, str]]:
         texts = self._own.shown(samples), self._of_matches(samples, matches, _shown)
-        return [excerpts(*pair, _LONGEST) for pair in map(self._compared, samples, *texts)]
+        return [self._lines(*pair) for pair in map(self._compared, samples, *texts)]
+
+    def _lines(self, text: str, match: str) -> tuple[str, str]:
+        """Brackets would read as part of a file's name or of SMILES."""
+        if self._own.kind != TEXT and max(len(text), len(match)) <= _LONGEST:
+            return " ".join(text.split()), " ".join(match.split())
+        return excerpts(text, match, _LONGEST)
 
 
 def _rows(side: Side, samples: list[int]) -> list[Any]:

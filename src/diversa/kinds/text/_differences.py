@@ -28,9 +28,12 @@ def differing_runs(a: list[str], b: list[str]) -> list[tuple[slice, slice]]:
 
 
 def excerpts(first: str, second: str, width: int) -> tuple[str, str]:
-    """Each on a line of this width: whole if both fit, and else around [what differs]."""
+    """Each on a line of about this width, with [what differs]. Both are whole if they fit."""
     one, other = _whole(first), _whole(second)
-    if max(len(one), len(other)) > width and one != other:
+    if max(len(one), len(other)) <= width:
+        old, new = differing_spans(one, other)
+        return _bracketed(one, old), _bracketed(other, new)
+    if one != other:
         one = _around(first, second, lambda old, _: f"[{shortened(old, width // 2)}]") or one
         other = _around(first, second, lambda _, new: f"[{shortened(new, width // 2)}]") or other
     return shortened(one, width), shortened(other, width)
@@ -63,6 +66,13 @@ def marked_differences(text: str, match: str) -> str:
 def _whole(text: str) -> str:
     """With the fields that the text itself lacks, such as a system prompt."""
     return " ".join(" ".join(fields_of(text)).split())
+
+
+def _bracketed(text: str, spans: list[slice]) -> str:
+    for span in reversed(spans):
+        if text[span]:
+            text = f"{text[: span.start]}[{text[span]}]{text[span.stop :]}"
+    return text
 
 
 def _runs(a: list[str], b: list[str]) -> list[tuple[slice, slice]]:

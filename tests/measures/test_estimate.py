@@ -184,7 +184,7 @@ class TestCommand:
         [
             ("", {}),
             ("--coverage 0.9 --rng 3", {"coverage": 0.9, "rng": 3}),
-            ("--sample-size curve --sample-size inf", {"sample_size": ["curve", math.inf]}),
+            ("--sample-size curve,inf", {"sample_size": ["curve", math.inf]}),
         ],
     )
     def test_it_gives_the_functions_figures(self, cli, flags, options):
@@ -206,6 +206,9 @@ class TestCommand:
         assert "interval" not in result.stdout
         assert why in result.stderr
         assert cli.json("hill", "-", stdin=self.text(table))["scores"][0]["estimate"] is None
+
+    def test_thousands_are_not_taken_for_a_list(self, cli):
+        assert "one number or several" in cli.error("hill", "-", "--sample-size", "1,500")
 
     def test_counts_without_singletons_get_a_caveat(self, cli):
         assert "just once" in cli.run("hill", "-", stdin=self.text([range(2, 30)] * 2)).stderr

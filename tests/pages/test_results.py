@@ -46,7 +46,7 @@ def test_precision_and_recall_are_told_apart():
 def test_abundances_get_hill_numbers_and_no_vendi_score(tmp_path):
     (tmp_path / "plots.csv").write_text("plot,oak,elm,ash,fir\np,5,5,0,0\nr,0,0,5,5\n")
     report = dv.report(dv.read(tmp_path / "plots.csv", kind="abundance"))
-    assert "4.00 effective species together, and 2.00 each" in repr(report)
+    assert "show 4 species, as diverse as 4.00 equally common ones" in repr(report)
 
 
 def test_the_results_of_networks_have_their_findings():

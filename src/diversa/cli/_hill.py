@@ -1,6 +1,7 @@
 """``diversa hill``."""
 
 import math
+import re
 from itertools import zip_longest
 from typing import Annotated, Any, Literal
 
@@ -49,19 +50,20 @@ def hill(
         typer.Option(help="Whether sites count by their size or equally, in alpha and gamma."),
     ] = "size",
     sample_size: Annotated[
-        list[str] | None,
+        str | None,
         typer.Option(
             metavar="N|smallest|curve|inf",
             help="Estimate each site's diversity in a sample of this many individuals. curve goes "
-            "from 1 to twice the site's total, and inf is the asymptote. You can repeat it.",
+            "from 1 to twice the site's total, and inf is the asymptote. Separate several "
+            "with commas.",
         ),
     ] = None,
     coverage: Annotated[
-        list[str] | None,
+        str | None,
         typer.Option(
             metavar="SHARE|smallest",
             help="Estimate each site's diversity at this coverage, which is the share of its "
-            "individuals that belong to the species seen. You can repeat it.",
+            "individuals that belong to the species seen. Separate several with commas.",
         ),
     ] = None,
     rng: Annotated[int, typer.Option(metavar="SEED", help="The bootstrap's random seed.")] = 0,
@@ -74,7 +76,7 @@ def hill(
     """Print each site's Hill numbers with their intervals, and alpha, beta and gamma."""
     with _output.running():
         qs = _checks.orders(q or [1])
-        effort = Effort.of(sample_size and list(map(_size, sample_size)), coverage)
+        effort = Effort.of(_sizes(sample_size), None if coverage is None else coverage.split(","))
         if similarity and not effort.is_as_counted:
             raise InputError("--similarity does not go with --sample-size or --coverage. Drop one.")
         data, matrix = files.read(table, kind="abundance", transpose=transpose), None
@@ -106,8 +108,16 @@ def hill(
         _print(result, estimates, effort, similarity is not None)
 
 
-def _size(text: str) -> int | str:
-    return int(text) if text.isdecimal() and len(text) <= 18 else text
+def _sizes(text: str | None) -> list[int | str] | None:
+    if text is None:
+        return None
+    if re.fullmatch(r"\d(,\d{3})+", text):
+        raise InputError(
+            f"--sample-size {text} may be one number or several. Write one without commas, or put "
+            "the larger of several first."
+        )
+    words = map(str.strip, text.split(","))
+    return [int(word) if word.isdecimal() and len(word) <= 18 else word for word in words]
 
 
 def _estimates(

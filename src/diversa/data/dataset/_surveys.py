@@ -51,7 +51,7 @@ def likelihood_of_numbers(values: Array) -> Likelihood:
     are_whole = ((x >= 0) & (x == np.floor(x))).all(axis=0)
     if are_whole.mean() < 0.9 or (x := x[:, are_whole]).max() <= 1:
         return Likelihood.NONE
-    has_long_tail = np.mean(x[x > 0] > 0.75 * x.max()) < 0.15 and np.mean(x <= 1) >= 0.1
+    has_long_tail = np.median(x[x > 0]) <= x.max() / 3 and np.mean(x <= 1) >= 0.1
     is_telling = x.shape[1] >= 4 and x.size >= 40
     return Likelihood.UNCLEAR if has_long_tail and is_telling else Likelihood.SLIGHT
 

@@ -1,4 +1,4 @@
-"""How well `saturation` predicts the score of ten times as many samples.
+"""How well `saturation` predicts the score of ten times as many samples, and notices a drift.
 
 The constants of its interval were set on other sources than these, which `CALIBRATION` lists.
 """
@@ -169,3 +169,94 @@ def predictions() -> None:
         target = 6 if sources is REAL else 0
         show(f"{group}: error, against {own:.1f}% for the own score", error, "%", at_most=target)
         show(f"{group}: covered, of {len(rows)}", 100 * rows[:, 2].mean(), "%", at_least=90)
+
+
+#: Samples in their own order: how many are given, and how many are predicted.
+PREFIXES = ((60, 600), (100, 1000), (200, 400), (500, 1000))
+STARTS, SHUFFLES = 5, 100
+
+
+class Ordered(NamedTuple):
+    rows: Any
+    kernel: Any = None
+
+
+def _texts(name: str, column: str) -> Ordered:
+    return Ordered(dv.read(data_file(name), column=column).samples)
+
+
+def _generator(*, speed: float = 0, narrowing: float = 0, run: int = 1) -> Ordered:
+    """Points whose mean moves, or whose spread shrinks, by so much in 1,000 rows."""
+    rng, time = np.random.default_rng(1), np.arange(3000)[:, None] / 1000
+    points = np.repeat(rng.normal(size=(len(time) // run, 10)), run, axis=0)
+    points += 0.3 * rng.normal(size=points.shape)
+    return Ordered(points * np.exp(-narrowing * time) + speed * time * np.eye(10)[0], RBF(2.5))
+
+
+IN_FILE_ORDER: dict[str, Callable[[], Ordered]] = {
+    "generations, by prompt": lambda: _texts("generations.jsonl", "text"),
+    "instructions, by passage": lambda: _texts("instructions.jsonl", "prompt"),
+    "banking77, by class": lambda: Ordered(banking_texts()),
+    "NCI molecules": lambda: Ordered(_molecules(), "tanimoto"),
+    "wines, RBF 2": lambda: Ordered(_wines(), RBF(2)),
+}
+CHANGING: dict[str, Callable[[], Ordered]] = {
+    "runs of three": lambda: _generator(run=3),
+    "a mean that moves by 3": lambda: _generator(speed=3),
+    "a mean that moves by 10": lambda: _generator(speed=10),
+    "a spread that narrows": lambda: _generator(narrowing=0.7),
+}
+
+
+def _prefix_outcomes(name: str, source: Ordered) -> np.ndarray:
+    """A row per trial: drift found, covered, covered if shuffled, the width and the multiple."""
+    rows, rng, outcomes = np.asarray(source.rows), np.random.default_rng(0), []
+    for given, size in PREFIXES:
+        if size > len(rows):
+            continue
+        for start in np.unique(np.linspace(0, len(rows) - size, STARTS).astype(int)):
+            truth = dv.vendi(rows[start : start + size], kernel=source.kernel)
+            prefix = rows[start : start + given]
+            result = dv.saturation(prefix, kernel=source.kernel)
+            low, high = result.interval(size)
+            plain = dv.saturation(rng.permutation(prefix), kernel=source.kernel).interval(size)
+            covered = low <= truth <= high, plain[0] <= truth <= plain[1]
+            outcomes.append([result.drifts, *covered, high / low, size / given])
+    _summarize_prefixes(name, np.array(outcomes))
+    return np.array(outcomes)
+
+
+def _summarize_prefixes(name: str, rows: np.ndarray) -> None:
+    found, covered, plain = rows[:, :3].sum(axis=0)
+    widened = rows[rows[:, 0] == 1]
+    width = np.median(widened[:, 3]) if found else np.nan
+    print(
+        f"  {name:<28}of {len(rows)}: {covered:.0f} covered ({plain:.0f} unwidened); {found:.0f} "
+        f"drift, of which {widened[:, 1].sum():.0f} covered, high / low {width:.1f}",
+        flush=True,
+    )
+
+
+def _false_alarms(source: Ordered) -> int:
+    rows, rng = np.asarray(source.rows), np.random.default_rng(0)
+    sizes = np.geomspace(32, 600, SHUFFLES).astype(int)
+    draws = (rows[rng.choice(len(rows), size, replace=False)] for size in sizes)
+    return sum(
+        dv.saturation(draw, kernel=source.kernel, rng=seed).drifts
+        for seed, draw in enumerate(draws)
+    )
+
+
+def drift() -> None:
+    """60 to 500 consecutive rows predict the 2 or 10 times as many that they begin"""
+    real = {name: make() for name, make in IN_FILE_ORDER.items()}
+    changing = {name: make() for name, make in CHANGING.items()}
+    for group, sources in (("real files", real), ("generators", changing)):
+        rows = np.concatenate([_prefix_outcomes(*named) for named in sources.items()])
+        for multiple in (2, 10):
+            _summarize_prefixes(f"{group}, {multiple} times", rows[rows[:, 4] == multiple])
+        covered = 100 * rows[rows[:, 0] == 1, 1].mean()
+        show(f"{group}: covered where a drift is found", covered, "%", at_least=90)
+    count = SHUFFLES * len(real)
+    alarms = sum(map(_false_alarms, real.values()))
+    show(f"false alarms in {count} shuffled samples", 100 * alarms / count, "%", at_most=1)

@@ -1,8 +1,13 @@
+import json
+
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy.stats import binom
 
 import diversa as dv
+from diversa.curate._order import has_order
+from diversa.kernels._resolve import similarity_of
 
 
 def expected_score(shares, n):
@@ -64,3 +69,60 @@ def test_the_command_gives_the_librarys_figures(cli, tmp_path, rng):
     assert cli.json("score", path, "--saturation")["saturation"] == dv.saturation(x).to_dict()
     assert "Twice the samples would raise" in cli.run("score", path, "--saturation").stdout
     assert "does not go with" in cli.error("score", path, "--saturation", "--truncate", 3)
+
+
+def test_answers_in_the_order_of_their_prompts_widen_the_interval(shared, rng):
+    texts = dv.read(shared / "generations.jsonl", column="text").samples[:200]
+    truth, result = dv.vendi(texts), dv.saturation(texts[:100])
+    shuffled = dv.saturation(rng.permutation(texts[:100]))
+    assert (result.drifts, shuffled.drifts) == (True, False)
+    low, high = result.interval(200)
+    assert low < shuffled.predict(200) < shuffled.interval(200)[1] < truth < high
+
+
+@pytest.mark.parametrize("change", ["runs", "moves", "narrows", "broadens"])
+def test_the_widened_interval_holds_a_source_that_changes(rng, change):
+    x, time = rng.normal(size=(400, 4)), np.linspace(0, 1, 400)[:, None]
+    x = {
+        "runs": np.repeat(x[:100], 4, axis=0),
+        "moves": x + 8 * time,
+        "narrows": x * np.exp(-2 * time),
+        "broadens": x * np.exp(2 * time - 1),
+    }[change]
+    kernel = dv.kernels.RBF(1)
+    result = dv.saturation(x[:200], kernel=kernel)
+    low, high = result.interval(400)
+    assert result.drifts
+    assert low < dv.vendi(x, kernel=kernel) < high
+
+
+def test_shuffled_rows_seldom_seem_ordered(rng):
+    kinds = (one_hot(rng.zipf(1.5, 32) % 50) for _ in range(400))
+    assert sum(has_order(similarity_of("cosine", x, None), rng) for x in kinds) <= 4
+
+
+def test_an_order_that_hardly_moves_the_score_is_no_drift(rng):
+    x = np.repeat(rng.normal(size=(2000, 4)), 2, axis=0)
+    assert has_order(similarity_of("cosine", x, None), rng)
+    assert not dv.saturation(x).drifts
+
+
+def test_a_drift_is_told_wherever_the_prediction_is(cli, tmp_path):
+    np.save(path := tmp_path / "x.npy", x := one_hot(np.arange(40) // 4))
+    result = dv.saturation(x)
+    with pytest.warns(UserWarning, match="merely sorted. If so, shuffle them"):
+        result.predict(80)
+    assert result.predict(40) == pytest.approx(10)  # measured, so it needs no warning
+    assert result.interval(1e300)[1] == 10
+    assert "drifts=True" in str(result)
+    assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["drifts"] is True
+    assert "widened for drift" in cli.run("score", path, "--saturation").stdout
+    ax = dv.plot.saturation(result, ax=Figure().subplots())
+    assert "drift" in ax.get_legend().get_texts()[1].get_text()
+
+
+def test_a_flat_score_is_no_reason_to_stop_while_samples_are_new(digits):
+    fresh, repeated = dv.saturation(digits[:100]), dv.saturation(["cat", "dog"] * 20)
+    assert "no reason to stop" in fresh._repr_html_()
+    assert "no reason to stop" not in repeated._repr_html_()
+    assert "100%" in dv.plot.saturation(fresh, ax=Figure().subplots()).get_title()

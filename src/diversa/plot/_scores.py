@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from diversa._core import _checks
 from diversa._core._arrays import scalar, to_numpy
 from diversa._core._errors import InputError
-from diversa.curate._saturation import Saturation
+from diversa.curate._saturation import Saturation, forecasts
 from diversa.curate.selection._select import Selection
 from diversa.explain._comparison import Comparison
 from diversa.explain._groups import Groups
@@ -141,6 +141,8 @@ def sample_size(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
 def saturation(result: Saturation, *, ax: Axes | None = None) -> Axes:
     """The score by the number of samples, and its prediction up to ten times as many.
 
+    The title gives the share of new samples, since a score can be flat while they are all new.
+
     Parameters
     ----------
     result
@@ -162,12 +164,15 @@ def saturation(result: Saturation, *, ax: Axes | None = None) -> Axes:
     >>> pyplot.close()  # or pyplot.show()
     """
     expect(result, Saturation, "dv.saturation")
-    ax, ahead = panel(ax), result.sizes[-1] * np.geomspace(1, 10, 20)
+    ax = panel(ax)
+    ahead, scores, low, high = np.transpose(forecasts(result, np.geomspace(1, 10, 20).tolist()))
     (measured,) = ax.plot(result.sizes, result.scores, ".-", label="measured")
     color = measured.get_color()
-    (predicted,) = ax.plot(ahead, result.predict(ahead), "--", color=color, label="predicted")
-    ax.fill_between(ahead, *result.interval(ahead), color=color, alpha=0.2, linewidth=0)
-    ax.set(xlabel="samples", ylabel="Vendi score")
+    label = "if only sorted: the samples drift" if result.drifts else "predicted"
+    (predicted,) = ax.plot(ahead, scores, "--", color=color, label=label)
+    ax.fill_between(ahead, low, high, color=color, alpha=0.2, linewidth=0)
+    title = f"{result.new_share:.0%} of the samples repeat no other"
+    ax.set(xlabel="samples", ylabel="Vendi score", title=title)
     log_axis(ax, "x")
     legend(ax, [measured, predicted])
     return ax

@@ -19,7 +19,7 @@ if __name__ == "__main__":
         subprocess.run([sys.executable, "-m", "diversa", "demo", "-o", report], check=True)
         quiet = ["--disable-background-networking", "--disable-component-update"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
-        page = browser.new_page(viewport={"width": 1024, "height": 730})
+        page = browser.new_page(viewport={"width": 1024, "height": 800})
         page.goto(report.as_uri())
         page.add_style_tag(content=STYLE)
         picture = Image.open(io.BytesIO(page.screenshot()))

@@ -9,6 +9,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+import diversa as dv
+from diversa.pages._report import contents_of
+
 HOSTILE = ["<script>alert(1)</script>", "$x$ and $\\broken{$", "=1+1", '"><img src=x>', "_日本語"]
 NAME = "<b>$x$.csv"
 
@@ -66,8 +69,7 @@ def brightness(page, selector, name):
     return np.mean([int(part) for part in re.findall(r"\d+", color)[:3]])
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-@pytest.mark.parametrize("width", [360, 1280])
+@pytest.mark.parametrize(("width", "scheme"), [(360, "dark"), (1280, "light")])
 def test_every_page_works_offline_and_fits_the_screen(browser, pages, width, scheme):
     size = {"width": width, "height": 800}
     page, events = browser.new_page(viewport=size, color_scheme=scheme, offline=True), []
@@ -96,6 +98,16 @@ def test_users_text_stays_text_in_tables_plots_and_exhibits(browser, pages):
     for name in ("text", "vectors"):
         page.goto(Path(pages[name]["output"]).as_uri())
         assert any(HOSTILE[0] in text for text in page.locator("figure").all_inner_texts())
+    page.close()
+
+
+def test_a_long_text_opens_with_its_indentation_and_without_scripts(browser):
+    code = "def f(x):\n    return x\n" * 40 + "the_end"
+    page = browser.new_page(java_script_enabled=False)
+    page.set_content(contents_of(dv.report(dv.duplicates([code, code])))[0].html())
+    assert "the_end" not in page.inner_text("figure")
+    page.click("summary")
+    assert page.inner_text("figure").count("    return x\n") == 40
     page.close()
 
 

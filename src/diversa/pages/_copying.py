@@ -8,6 +8,7 @@ from diversa._core._errors import InputError
 from diversa.curate.duplicates._find import duplicates
 from diversa.curate.duplicates._other_set import columns_of
 from diversa.curate.duplicates._result import Duplicates, sets_of, with_sets
+from diversa.data._names import PROMPT_NAMES
 from diversa.explain._comparison import Comparison
 from diversa.explain._reference import Copies
 from diversa.kernels._resolve import KernelLike
@@ -45,10 +46,11 @@ def copying(
 
 
 def _as_whole_rows(side: Side, reference: Side) -> tuple[Side, Side]:
-    """An answer alone, such as "yes", is no copy. One command must be able to read both sets."""
+    """An answer such as "yes" is no copy without its prompt. One command must read both sets."""
     with suppress(InputError):
         own, theirs = whole_rows(side.samples), whole_rows(reference.samples)
-        if columns_of(own) == columns_of(theirs):
+        added = {name.lower() for name in set(columns_of(own)) - set(columns_of(side.samples))}
+        if columns_of(own) == columns_of(theirs) and (not added or added & PROMPT_NAMES):
             return Side(side.name, own), Side(reference.name, theirs)
     return side, reference
 

@@ -10,8 +10,8 @@ It needs ``pip install trl sentence-transformers``, and runs on a CPU.
 import sys
 import tempfile
 
+import numpy as np
 from datasets import Dataset
-from sentence_transformers import SentenceTransformer
 from trl import GRPOConfig, GRPOTrainer
 
 import diversa as dv
@@ -21,12 +21,9 @@ THINGS = ["animal", "colour", "city", "fruit", "sport", "book", "song", "tree"]
 
 
 def main(steps: int) -> None:
-    encoder = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
-
     def diversity(prompts: list[str], completions: list[str], **_: object) -> list[float]:
-        """From 0 for one of eight copies to ln 8. A group's mean is its log Vendi score."""
-        embeddings = encoder.encode(completions, convert_to_tensor=True)
-        return dv.rarity(embeddings, groups=prompts).log().tolist()
+        """From 0 for an empty one, or one of eight that say the same, to ln 8."""
+        return np.log(dv.rarity(completions, groups=prompts, kernel="meaning")).tolist()
 
     with tempfile.TemporaryDirectory() as folder:
         settings = GRPOConfig(

@@ -47,6 +47,10 @@ def test_the_comparison_of_kernels_runs(shared, tmp_path):
     assert "| self-BLEU |" in output
 
 
+def test_the_study_of_meaning_runs(shared):
+    assert "held out" in python("-m", "experiments.meaning", shared, "--quick")
+
+
 def test_the_suite_of_collapses_runs(shared, tmp_path):
     output = python("-m", "experiments.collapse", shared, "--quick", "--out", tmp_path)
     assert "| the monitor, no loader |" in output

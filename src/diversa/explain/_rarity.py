@@ -25,6 +25,9 @@ from diversa.explain._factor import METHODS, factor
 from diversa.explain._pooling import members_of, similarity_on_host
 from diversa.kernels._resolve import KernelLike, similarity_of
 from diversa.kernels._similarity import Features, Similarity
+from diversa.kinds.text import _tokens
+from diversa.kinds.text._answers import plain
+from diversa.kinds.text._kind import TEXT
 
 # The largest group that is solved in a batch.
 _LARGEST = 256
@@ -61,7 +64,8 @@ def rarity(
     groups
         A label per sample, such as its prompt. Each sample's rarity is then that within its group,
         from 1 to the group's size. Without weights, groups of up to 256 are solved together, on a
-        tensor's device. A bandwidth or a centre is fixed once, on all the samples.
+        tensor's device. A bandwidth or a centre is fixed once, on all the samples. An empty text
+        takes no part in its group and gets 1, so as a reward its logarithm is 0.
     method
         ``"auto"``, ``"covariance"``, ``"dense"`` or ``"nystrom"``.
     rng
@@ -101,14 +105,21 @@ def _within_groups(
     method = _checks.one_of(method, argument("method"), METHODS)
     similarity = similarity_of(kernel, detached(samples), weights)
     members = members_of(groups, similarity.n, "groups")
-    are_small = max(map(len, members.values())) <= _LARGEST
+    # Silence is unlike any answer, and must not be paid for that. Alone, its rarity is 1.
+    is_empty = np.zeros(similarity.n, bool)
+    if similarity.kernel.sample_kind == TEXT:
+        is_empty[:] = [not plain(text) for text in _tokens.texts(samples)]
+        members = {label: rows[~is_empty[rows]] for label, rows in members.items()}
+        members = {label: rows for label, rows in members.items() if len(rows)}
+    are_small = max(map(len, members.values()), default=0) <= _LARGEST
     is_batched = are_small and weights is None and method != "nystrom"
     if similarity.from_user or not is_batched:
         similarity = similarity_on_host(kernel, samples, weights)
     if is_batched:
+        each_apart = [*members.values(), *np.argwhere(is_empty)]
         with no_autocast(samples):
-            return detached(_batched_rarities(similarity, members.values()))
-    values, p = np.empty(similarity.n), similarity.proportions()
+            return detached(_batched_rarities(similarity, each_apart))
+    values, p = np.ones(similarity.n), similarity.proportions()
     for label, rows in members.items():
         if not p[rows].any():
             raise InputError(
@@ -144,6 +155,10 @@ def _matrices(similarity: Similarity, batches: list[Array]) -> Iterator[Array]:
             for part in slices(len(rows), max(_BATCH_ENTRIES // entries, 1)):
                 x = xp.reshape(take(features, rows[part].ravel()), (*rows[part].shape, -1))
                 yield cast(x @ x.mT, "float64")
+        return
+    if not (similarity.from_user or similarity.kernel.is_pairwise):  # each group stands alone
+        for group in (group for rows in batches for group in rows):
+            yield similarity.among(group, "float64")(slice(None), slice(None))[None]
         return
     block = similarity.blocks("float64")
     for rows in batches:

@@ -9,6 +9,7 @@ from diversa.kernels._custom import (
 from diversa.kernels._distance import RBF, Laplacian
 from diversa.kernels._fourier import RandomFourier
 from diversa.kernels._kmer import KMer
+from diversa.kernels._meaning import Meaning
 from diversa.kernels._ngram import NGram, Words
 from diversa.kernels._standardized import Standardized  # noqa: F401
 from diversa.kernels._tanimoto import Tanimoto
@@ -19,6 +20,7 @@ __all__ = [
     "KMer",
     "Kernel",
     "Laplacian",
+    "Meaning",
     "NGram",
     "Pairwise",
     "RandomFourier",

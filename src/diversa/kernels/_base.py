@@ -50,6 +50,8 @@ class Kernel:
     approximates: ClassVar[str | None] = None
     #: The similarity from which two samples are near-duplicates, unless the user says.
     duplicate_threshold: ClassVar[float] = 0.99
+    #: A comparison cuts texts to equal length, but not to fewer words than this.
+    shortest_cut: ClassVar[int] = 1
     #: The kernel to suggest for a stream, where this one cannot take one.
     streaming_substitute: ClassVar[str] = "the cosine kernel"
 

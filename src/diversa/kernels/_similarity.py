@@ -105,6 +105,9 @@ class Similarity(ABC):
     def check_rows(self) -> None:  # noqa: B027
         """Raise now for a bad row that would otherwise be found only when it is used."""
 
+    def check_size(self) -> None:  # noqa: B027
+        """Raise now if the samples are too many to be compared all together."""
+
     def vicinity(self, similarity: float) -> Vicinity | None:
         """A way to rule pairs out without the kernel, if it has one."""
         return None

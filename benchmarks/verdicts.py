@@ -1,6 +1,5 @@
 """How often `compare` finds a difference that is not there, and one that is.
 
-``python -m benchmarks.verdicts`` runs on the first release too, with its source on PYTHONPATH.
 DIVERSA_TRIALS sets the trials for each source and size.
 """
 
@@ -151,8 +150,3 @@ def intervals() -> None:
                     too_low[row].append(high < truths[order])
     _show_means(misses, "missed", at_most=5)
     _show_means(too_low, "wholly under")
-
-
-if __name__ == "__main__":  # the other benchmarks need not import on the first release
-    verdicts()
-    intervals()

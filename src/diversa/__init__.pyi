@@ -6,11 +6,12 @@ from .curate.duplicates._result import Duplicates
 from .curate.selection._select import Selection, select
 from .data.dataset._dataset import Dataset, read
 from .explain._clusters import Clusters, clusters
-from .explain._comparison import Comparison, compare
+from .explain._comparison import compare
 from .explain._groups import Groups, by_group
 from .explain._modes import Modes, modes
 from .explain._rarity import rarity
 from .explain._reweighting import Reweighting, reweight
+from .explain._verdict import Comparison
 from .measures._estimate import HillEstimate, hill_estimate
 from .measures._hill import Partition, hill, partition
 from .measures._relatives import conditional_vendi, information_vendi, quality_vendi

@@ -21,7 +21,7 @@ def test_a_paired_ratio_has_students_interval_over_the_prompts(rng):
     result = dv.compare({"a": a, "b": b}, groups={"a": of_a, "b": of_b}, qs=1)
     logs = [[np.log(dv.vendi(x[of == p])) for p in range(20)] for x, of in ((a, of_a), (b, of_b))]
     (pair,) = result.contrasts
-    ends = np.exp(ttest_rel(*logs).confidence_interval())
+    ends = np.exp(ttest_rel(*logs).confidence_interval(0.96))  # the other 1% is for collapses
     assert [pair.low[0], pair.high[0]] == pytest.approx(ends, rel=1e-5)
     assert result.scores["a"][0] == pytest.approx(np.exp(np.mean(logs[0])))
     assert (result.verdict, result.sample_size) == ("less diverse", 5)

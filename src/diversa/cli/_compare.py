@@ -13,8 +13,9 @@ from diversa._core._display import tables_of
 from diversa._core._errors import InputError
 from diversa.cli import _options, _output
 from diversa.cli._options import FileOptions, KernelOptions, RawDataOptions
-from diversa.data.dataset._binding import notes_on_several
-from diversa.explain._comparison import copying_sentences
+from diversa.data.dataset._binding import bind, notes_on_several
+from diversa.data.dataset._silence import with_answers_chosen, with_empty_answers
+from diversa.explain._verdict import remarks
 from diversa.pages._report import on_comparison
 
 _DEFAULTS = inspect.signature(dv.compare).parameters
@@ -38,8 +39,8 @@ def compare(
             "--q",
             "-q",
             metavar="ORDER",
-            help="An order at which to compare. You can repeat it. The default is 0.5, 1, 2 "
-            "and inf.",
+            help="An order at which to compare. You can repeat it. By default 0.5, 1, 2 and inf "
+            "are tested, and one is printed.",
         ),
     ] = None,
     reference: _options.Reference = None,
@@ -68,7 +69,7 @@ def compare(
         typer.Option(
             "--fail-if-less",
             help="Exit with status 1 if A is clearly less diverse than another dataset at any "
-            "order.",
+            "order, or has collapsed on some prompts.",
         ),
     ] = False,
     report: _options.Report = None,
@@ -76,14 +77,14 @@ def compare(
 ) -> None:
     """Say whether A is more diverse than B, by more than chance.
 
-    All datasets are scored under one kernel, and at one sample size.
+    All datasets are scored under one kernel, at one sample size and length of text.
     """
     with _output.running():
         _options.check_page(report, [*inputs, reference, by], "--report")
         datasets, options = read_compared(inputs, reference, files, raw, kernels, by, rng)
         comparison = dv.compare(
             datasets,
-            qs=q or _DEFAULTS["qs"].default,
+            qs=q or None,
             sample_size=sample_size,
             resamples=resamples,
             rng=rng,
@@ -103,7 +104,7 @@ def compare(
         _output.say()
         for contrast in comparison.contrasts:
             _output.say(str(contrast))
-        for sentence in copying_sentences(comparison):
+        for sentence in remarks(comparison):
             _output.say(sentence)
     if fail_if_less:
         _gate(comparison, inputs[0])
@@ -112,8 +113,9 @@ def compare(
 def _gate(comparison: dv.Comparison, first: str) -> None:
     against_first = comparison.contrasts[: len(comparison.scores) - 1]
     for contrast in against_first:
-        if (contrast.high < 1).any():
-            _output.fail(f"{first} is less diverse than {contrast.second}, at one order or more")
+        if contrast.falls_short:
+            where = "at one order or more" if (contrast.high < 1).any() else "in some groups"
+            _output.fail(f"{first} is less diverse than {contrast.second}, {where}")
 
 
 def read_compared(
@@ -131,8 +133,10 @@ def read_compared(
     if raw.embeddings:
         raise InputError("--embeddings is for one dataset. Pass the embeddings as the inputs.")
     paths = [*inputs, reference] if reference else inputs
-    unembedded = [raw.read([path], files, kernels, groups=by) for path in paths]
-    datasets = [raw.embedded(data) for data in unembedded]
+    opened = [raw.read([path], files, kernels, groups=by) for path in paths]
+    chosen = with_answers_chosen([bind(data, kernels.kernel, groups=by) for data in opened])
+    embedded = (bind(raw.embedded(call.data), kernels.kernel, groups=by) for call in chosen)
+    datasets = [with_empty_answers(call).data for call in embedded]
     options = {
         "kernel": kernels.for_dataset(datasets[0], rng),
         "reference": datasets.pop() if reference else None,

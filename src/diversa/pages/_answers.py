@@ -7,7 +7,7 @@ from diversa._core._arrays import Array
 from diversa._core._display import count, rounded
 from diversa._core._labels import group_rows
 from diversa.data.dataset._binding import Bound
-from diversa.explain._comparison import Comparison
+from diversa.explain._verdict import Comparison
 from diversa.pages._originals import Exhibit, Gallery, Shelf, SideBySide
 from diversa.pages._page import Section
 from diversa.pages._texts import MarkedText

@@ -5,14 +5,9 @@ from typing import Any, NamedTuple
 
 from diversa import plot
 from diversa._core._display import tables_of
-from diversa.data.dataset._binding import Bound, bind, notes_on_several
-from diversa.explain._comparison import (
-    Comparison,
-    compare,
-    copying_sentences,
-    losses_table,
-    reference_table,
-)
+from diversa.data.dataset._binding import notes_on_several
+from diversa.explain._comparison import as_compared, compare
+from diversa.explain._verdict import Comparison, losses_table, reference_table, remarks, texts_table
 from diversa.kernels._resolve import KernelLike
 from diversa.pages import _answers
 from diversa.pages._actions import fill
@@ -50,23 +45,20 @@ def with_samples(
     groups: Any = None,
 ) -> Page:
     """The page, led by what each side has that the other lacks."""
-
-    def bound(name: Any, samples: Any) -> Bound:
-        labels = groups.get(name) if isinstance(groups, Mapping) else groups
-        return bind(samples, kernel, groups=labels)
-
-    calls = {name: bound(name, samples) for name, samples in datasets.items()}
-    sides = [Side(str(name), call.data) for name, call in calls.items()]
+    calls = as_compared(datasets, reference, kernel, groups)
+    if any(texts.empty_share for texts in comparison.texts.values()):
+        kernel = comparison.kernel  # which takes their rows of zeros, if they were embedded
+    sides = [Side(str(name), calls[name].data) for name in datasets]
     first, others = sides[0], sides[1 : 1 + _MOST_OTHERS]
     copied = Copying([], [])
     if reference is not None:
-        name = "the reference" if "reference" in datasets else "reference"
-        calls[name] = bound(name, reference)
-        others.append(Side("the reference", calls[name].data))
+        others.append(Side("the reference", list(calls.values())[-1].data))
         copied = copying(comparison, sides, others[-1], kernel)
     plain = page(comparison, notes_on_several([*(s.samples for s in sides), reference], kernel))
     if comparison.kernel.takes_matrix:
         return plain
+    # The answers to one prompt are not independent, as a gap's test assumes.
+    others = [] if comparison.groups else others
     gaps = [gap for other in others for gap in gaps_between(first, other, kernel)]
     steps = [fill(gap, kernel) for gap in gaps if _should_fill(gap, comparison, reference)]
     sections = [*copied.sections, *(gap.section() for gap in gaps), *plain.sections]
@@ -78,8 +70,6 @@ def with_samples(
 
 def _should_fill(gap: Gaps, comparison: Comparison, reference: Any) -> bool:
     """Sets may just differ. Only a reference, or a more diverse set, shows what is missing."""
-    if comparison.groups:  # the answers to one prompt are not independent, as a gap's test assumes
-        return False
     if reference is not None and "the reference" in (gap.side.name, gap.other.name):
         return gap.other.name == "the reference"
     verdicts = {(str(c.first), str(c.second)): c.verdict for c in comparison.contrasts}
@@ -106,6 +96,7 @@ def page(comparison: Comparison, notes: Sequence[str] = ()) -> Page:
     scores, curve, *rest = tables_of(comparison)
     ratios = rest[-len(comparison.contrasts) :]
     first, *others = map(str, comparison.contrasts)
+    first, *collapses = first.splitlines()
     sections = [
         Section(
             "Profiles",
@@ -120,6 +111,9 @@ def page(comparison: Comparison, notes: Sequence[str] = ()) -> Page:
             tables=ratios,
         ),
     ]
+    if comparison.texts:
+        text = "Long texts share more words, so where the lengths differ, the longer are cut."
+        sections.append(Section("Lengths", text, tables=[texts_table(comparison)]))
     if comparison.fidelity:
         sections.append(_closeness(comparison))
     kernel = comparison.kernel.description()
@@ -132,7 +126,7 @@ def page(comparison: Comparison, notes: Sequence[str] = ()) -> Page:
         plots = drawn(lambda ax: plot.sample_size(comparison, ax=ax), "Vendi score by sample size")
         sections.append(Section("Sample size", text, plots, [curve]))
         facts = f"Each is scored at {comparison.sample_size:,} samples, under one {kernel}."
-    facts = " ".join([*copying_sentences(comparison), facts])
+    facts = " ".join([*collapses, *remarks(comparison), facts])
     return Page(" against ".join(map(str, comparison.scores)), first, facts, sections, notes)
 
 

@@ -9,8 +9,8 @@ from diversa.curate.duplicates._find import duplicates
 from diversa.curate.duplicates._other_set import columns_of
 from diversa.curate.duplicates._result import Duplicates, sets_of, with_sets
 from diversa.data._names import PROMPT_NAMES
-from diversa.explain._comparison import Comparison
 from diversa.explain._reference import Copies
+from diversa.explain._verdict import Comparison
 from diversa.kernels._resolve import KernelLike
 from diversa.pages._actions import Commands
 from diversa.pages._copies import leaks

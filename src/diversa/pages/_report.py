@@ -14,7 +14,7 @@ from diversa.storage._atomic import check_destination, replacing
 from diversa.storage._history import FORMAT, is_history, read_history
 
 if TYPE_CHECKING:
-    from diversa.explain._comparison import Comparison
+    from diversa.explain._verdict import Comparison
     from diversa.pages._page import Page
 
 SUFFIXES = (".html", ".htm")

@@ -26,10 +26,10 @@ from diversa.ensemble import (
     SizeCurve,
 )
 from diversa.explain._clusters import Clusters
-from diversa.explain._comparison import Comparison
 from diversa.explain._groups import Groups
 from diversa.explain._modes import Modes
 from diversa.explain._reweighting import Reweighting
+from diversa.explain._verdict import Comparison
 from diversa.measures._estimate import HillEstimate
 from diversa.measures._hill import Partition
 from diversa.metrics import PRDC, PrecisionRecallCurve

@@ -14,9 +14,9 @@ from diversa._core._arrays import scalar, to_numpy
 from diversa._core._errors import InputError
 from diversa.curate._saturation import Saturation, forecasts
 from diversa.curate.selection._select import Selection
-from diversa.explain._comparison import Comparison
 from diversa.explain._groups import Groups
 from diversa.explain._modes import Modes
+from diversa.explain._verdict import Comparison
 from diversa.plot._canvas import expect, legend, literal, log_axis, panel, ranked_bars
 from diversa.spectral._result import Spectrum, supported_scores
 

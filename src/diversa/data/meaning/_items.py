@@ -191,9 +191,8 @@ def items_in(
             own = _in_shard(shard, replace(options, kind=choice.kind))  # type: ignore[assignment]
         if own is None or own.kind not in (choice.kind, TEXT):
             raise InputError(f"it holds no {choice.kind}, unlike the first input. Score it alone.")
-        are_replies = shard.reading.options.columns != table.options.columns
         with NamedFiles(table.files.paths[shard.reading.shard]) as files:
-            for value in _RowReader(shard, own, options.roles).values(are_replies):
+            for value in _RowReader(shard, own, options.roles).values(table):
                 if isinstance(value, str) and not value.strip():
                     yield None
                 else:
@@ -215,6 +214,13 @@ def said_in(table: Table, choice: Choice, role: str) -> list[Any]:
     return list(table.scan(of_shard))
 
 
+def got_no_reply(table: Table, shard: Shard, choice: Choice, fields: dict[str, Any]) -> bool:
+    """Whether a row with no text is a request that failed. So is an API's that lacks its reply."""
+    are_replies = shard.reading.options.columns != table.options.columns
+    is_absent = all(fields.get(name) is None for name in choice.names)
+    return (are_replies and is_absent) or _chat.has_failed(fields)
+
+
 class _RowReader:
     """``roles`` are those that the user asked for."""
 
@@ -229,8 +235,7 @@ class _RowReader:
     def fields(self, row: Row) -> dict[str, Any]:
         return dict(zip(self._shard.shown, row.cells, strict=False))
 
-    def values(self, are_replies: bool) -> Iterator[Any]:
-        """Where the rows are an API's replies, one that lacks its reply has failed."""
+    def values(self, table: Table) -> Iterator[Any]:
         if self._shard.kind:
             yield from (row.cells[0] for row in self.rows())
             return
@@ -241,9 +246,7 @@ class _RowReader:
                 value = self._value(fields)
             except ValueError as error:
                 raise InputError(f"{reading.place(row.place)} {error}. Correct it.") from None
-            if not value:
-                is_absent = all(fields.get(name) is None for name in self._choice.names)
-                failed += (are_replies and is_absent) or _chat.has_failed(fields)
+            failed += not value and got_no_reply(table, self._shard, self._choice, fields)
             yield value
         reading.failed = failed
         if failed:

@@ -1,3 +1,5 @@
+import functools
+import gc
 import gzip
 import json
 from importlib.util import find_spec
@@ -7,12 +9,32 @@ import numpy as np
 import pytest
 from hypothesis import settings
 from scipy.spatial.distance import cdist
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from diversa.cli import app
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make millions of objects that stay. Frozen, the garbage collector skips them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def command_built_once():
+    """The runner would build every option anew for each call, which takes longer than most do."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("typer.testing._get_command", functools.cache(get_command), raising=False)
+        yield
 
 
 @pytest.fixture(scope="session")

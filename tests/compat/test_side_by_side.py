@@ -112,10 +112,11 @@ def test_where_the_peer_is_wrong_on_numbers(peer, rng, oracle):
             call()
 
 
-def test_it_never_estimates():
-    assert vendi.score_X(sparse.eye(4200, format="csr")[np.arange(4200) // 2]) == pytest.approx(
-        2100, rel=1e-9
-    )
+def test_it_never_estimates(monkeypatch, oracle, rng):
+    monkeypatch.setattr("diversa.spectral._choice.EXACT_SIDE", 100)
+    x = sparse.csr_array(rng.random((300, 400)) * (rng.random((300, 400)) < 0.05))
+    assert not dv.spectrum(x).exact
+    assert vendi.score_X(x) == pytest.approx(oracle(x.toarray()), rel=1e-9)
 
 
 def test_texts(peer):

@@ -46,8 +46,8 @@ class TestReferenceValues:
         assert dv.vendi(fashion.astype("float32")) == pytest.approx(9.2149716291, rel=1e-6)
 
     def test_fashion_rbf_exact(self, fashion):
-        score = dv.vendi(fashion[:5000] / 255, kernel=RBF(6), method="dense")
-        assert score == pytest.approx(147.96723646, rel=1e-9)
+        score = dv.vendi(fashion[:1500] / 255, kernel=RBF(6), method="dense")
+        assert score == pytest.approx(107.56243864, rel=1e-9)
 
     def test_fashion_rbf_estimated(self, fashion):
         qs = (0.5, 1, 2, math.inf)

@@ -15,7 +15,6 @@ from diversa.cli import _options, _output
 from diversa.cli._options import FileOptions, KernelOptions, RawDataOptions
 from diversa.data.dataset._binding import bind, notes_on_several
 from diversa.data.dataset._silence import with_answers_chosen, with_empty_answers
-from diversa.explain._verdict import remarks
 from diversa.pages._report import on_comparison
 
 _DEFAULTS = inspect.signature(dv.compare).parameters
@@ -84,7 +83,7 @@ def compare(
         datasets, options = read_compared(inputs, reference, files, raw, kernels, by, rng)
         comparison = dv.compare(
             datasets,
-            qs=q or None,
+            qs=q or _DEFAULTS["qs"].default,
             sample_size=sample_size,
             resamples=resamples,
             rng=rng,
@@ -102,9 +101,7 @@ def compare(
         is_curve = len(by_size.rows) > 1
         _output.print_tables([scores, by_size, *others] if is_curve else [scores, *others])
         _output.say()
-        for contrast in comparison.contrasts:
-            _output.say(str(contrast))
-        for sentence in remarks(comparison):
+        for sentence in str(comparison).splitlines():
             _output.say(sentence)
     if fail_if_less:
         _gate(comparison, inputs[0])

@@ -43,7 +43,7 @@ _EMBEDDED_AT_ONCE = 32
 def compare(
     datasets: Mapping[Any, Any],
     *,
-    qs: Any = None,
+    qs: Any = ORDERS,
     kernel: KernelLike = None,
     sample_size: int | None = None,
     reference: Any = None,
@@ -64,7 +64,7 @@ def compare(
     datasets
         Two or more sets of samples, by name. A single one is compared with the reference.
     qs
-        The orders. By default 0.5, 1, 2 and infinity are tested, and one of them is shown.
+        The orders that are tested. Unless you pass them, the tables show only one.
     kernel, rng
         As for ``spectrum``.
     sample_size
@@ -93,7 +93,7 @@ def compare(
     >>> print(dv.compare({"many": list("abcdefgh") * 9, "few": list("ab") * 30}).verdict)
     more diverse
     """
-    request, rng = Request.auto(ORDERS if qs is None else qs), _checks.generator(rng)
+    request, rng = Request.auto(qs), _checks.generator(rng)
     resamples = _checks.whole(resamples, argument("resamples"), 5)
     if sample_size is not None:
         sample_size = _checks.whole(sample_size, argument("sample_size"), 2)
@@ -126,7 +126,7 @@ def compare(
             comparison = _by_groups(joint, parts, members, sample_size, request, rng)
         else:
             comparison = _by_subsets(parts, sizes, sample_size, request, resamples, rng)
-    comparison = replace(comparison, _shows_every_order=qs is not None)
+    comparison = replace(comparison, _shows_every_order=qs is not ORDERS)
     if texts:
         facts = dict(zip(sets, map(TextFacts.of, texts, cut), strict=True))
         comparison = _allowing_for_cuts(comparison, facts)

@@ -93,10 +93,13 @@ def _differ(
     """By the test of Kruskal and Wallis. Prompts ask for unlike lengths, which is allowed for."""
     from scipy.stats import kruskal
 
-    logs = [np.log1p(words) for words in lengths]
+    logs = [np.full(len(words), np.nan) for words in lengths]
+    for i, rows in telling.items():
+        logs[i][rows] = np.log(lengths[i][rows])
     for label in {label for groups in members or () for label in groups}:
         parts = [(x, of[label]) for x, of in zip(logs, members or (), strict=True) if label in of]
-        center = np.median(np.concatenate([x[rows] for x, rows in parts]))
+        pooled = np.concatenate([x[rows] for x, rows in parts])
+        center = 0 if np.isnan(pooled).all() else np.nanmedian(pooled)
         for x, rows in parts:
             x[rows] -= center
     samples = [logs[i][rows] for i, rows in telling.items()]

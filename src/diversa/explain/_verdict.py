@@ -74,14 +74,11 @@ class Contrast:
             )
         if self.verdict == "depends on the group":
             return f"It depends on the group whether {self.first} or {self.second} is more diverse."
-        if not (clear := more | less).any():
+        if not (deciding := self._deciding()):
             return f"{self.first} is {self.verdict} than {self.second}, in some groups."
-        (at,) = self._deciding()
-        where = (
-            ""
-            if self.qs[at] == 1 or clear.all()
-            else f" It is clear only at {self._orders(clear)}."
-        )
+        at, clear = deciding[0], more | less
+        is_plain = self.qs[at] == 1 or clear.all()
+        where = "" if is_plain else f" It is clear only at {self._orders(clear)}."
         return (
             f"{self.first} is {self.verdict} than {self.second}: its score at q = {self.qs[at]:g} "
             f"is {abs(self.ratio[at] - 1):.1%} {'higher' if more.any() else 'lower'}.{where}"
@@ -90,7 +87,9 @@ class Contrast:
     def _deciding(self) -> list[int]:
         """For each direction that is clear, the position of one order that shows it."""
         clear = (np.flatnonzero(mask).tolist() for mask in (self.low > 1, self.high < 1))
-        return [min(some, key=lambda i: self.qs[i] != 1) for some in clear if some]
+        places = [min(some, key=lambda i: self.qs[i] != 1) for some in clear if some]
+        # A collapse says more than a rarer order that it has moved.
+        return [i for i in places if self.qs[i] == 1 or places[1:] or not self.collapsed]
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for strict JSON."""

@@ -46,6 +46,9 @@ def _silent(new: pd.DataFrame, _: pd.DataFrame) -> pd.DataFrame:
 CHANGES: dict[str, Change] = {
     "one source": lambda new, _: new,
     "twice as long": _longer,
+    "a stock ending": lambda new, _: new.assign(
+        text=new["text"] + " Do ask me if you want more." * 2
+    ),
     "5 prompts collapsed": _collapsed,
     "10 prompts silent": _silent,
 }

@@ -9,22 +9,20 @@ from typing import Any
 import numpy as np
 
 from diversa._core import _checks
-from diversa._core._arrays import Array, slices
+from diversa._core._arrays import Array
 from diversa._core._errors import InputError, argument
 from diversa.data.dataset._binding import Bound, bind, together
 from diversa.data.dataset._silence import with_answers_chosen, with_empty_answers
-from diversa.explain import _collapse
-from diversa.explain._lengths import TextFacts, at_equal_length
+from diversa.explain import _collapse, _lengths
+from diversa.explain._lengths import TextFacts
 from diversa.explain._paired import members_by_dataset, paired
 from diversa.explain._pooling import JointSamples
 from diversa.explain._reference import copies, fidelities
 from diversa.explain._resampling import RESAMPLES, check_size, resampled, subset_scores
 from diversa.explain._verdict import Comparison, Contrast
-from diversa.kernels._base import Kernel, with_options
+from diversa.kernels._base import with_options
 from diversa.kernels._resolve import KernelLike, resolve
 from diversa.kernels._similarity import Similarity
-from diversa.kinds._registry import kind_of
-from diversa.kinds.text._kind import TEXT
 from diversa.spectral._choice import Request, exact_method
 
 ORDERS = (0.5, 1, 2, "inf")
@@ -37,7 +35,6 @@ _MOST_SAMPLES_BY_COVARIANCE = 10_000
 _FEW_FEATURES = 1024
 # The resamples are drawn from at most this many samples of a dataset.
 _MOST_HELD = 100_000
-_EMBEDDED_AT_ONCE = 32
 
 
 def compare(
@@ -102,7 +99,7 @@ def compare(
     sets = dict(list(calls.items())[: max(len(datasets), 2)])
     names = [*map(str, datasets), "reference"][: len(calls)]
     with together({str(name): call for name, call in calls.items()}) as (values, kernel):
-        texts = _texts(sets, values, kernel)
+        texts = _lengths.texts_in(list(sets.values()), values, kernel)
         if any("" in some for some in texts):  # among embeddings, those are rows of zeros
             kernel = kernel and with_options(resolve(kernel), {}, {"zero": "together"})
         joint = as_given = JointSamples(list(zip(names, values, strict=True)), kernel)
@@ -115,9 +112,9 @@ def compare(
         if reference is not None:
             check_size(None, joint.sizes[-1], "reference")
             limits[-1] = joint.sizes[-1]  # any of its rows may have been copied
-        cut = _cut(list(sets.values()), texts, members, resolve(kernel))
+        cut = _lengths.at_equal_length(list(sets.values()), texts, members, kernel)
         if cut != texts:
-            equal = map(_with_texts, sets.values(), values, texts, cut)
+            equal = map(_lengths.samples_of, sets.values(), values, texts, cut)
             joint = JointSamples(list(zip(names, equal, strict=False)), kernel)
             if reference is not None:  # a copy is one of a whole text
                 as_given.similarities(limits, rng)
@@ -158,47 +155,6 @@ def as_compared(datasets: Any, reference: Any, kernel: KernelLike, groups: Any) 
             calls[name] = bind(samples, kernel, skips_empty=True, groups=by_name.get(name))
     chosen = with_answers_chosen(list(calls.values()))
     return dict(zip(calls, map(with_empty_answers, chosen), strict=True))
-
-
-def _texts(sets: dict[Any, Bound], values: list[Any], kernel: KernelLike) -> list[list[str]]:
-    """Each set's texts, even where they were embedded. None at all, unless every set has them."""
-    texts = []
-    for call, samples in zip(sets.values(), values, strict=False):
-        if call.samples is not None:
-            is_text = call.samples.kind == TEXT and call.samples.strings is not None
-            samples = call.samples.strings
-        else:
-            is_text = (resolve(kernel).sample_kind if kernel else kind_of(samples)) == TEXT
-            samples = is_text and resolve(kernel).joinable(samples)
-        if not (is_text and all(isinstance(text, str) for text in samples)):
-            return []
-        texts.append([text if text.strip() else "" for text in samples])
-    return texts
-
-
-def _cut(
-    calls: list[Bound],
-    texts: list[list[str]],
-    members: list[dict[Any, Array]] | None,
-    kernel: Kernel,
-) -> list[list[str]]:
-    """Embeddings from a file cannot be made anew, and a user's own kernel may not be for prose."""
-    are_embedded = [call.samples is not None and not call.samples.are_strings for call in calls]
-    can_embed = all(call.encoder() for call in calls)
-    if not texts or not (can_embed if any(are_embedded) else kernel.sample_kind is not None):
-        return texts
-    return at_equal_length(texts, members, kernel.shortest_cut)
-
-
-def _with_texts(call: Bound, values: Any, whole: list[str], cut: list[str]) -> Any:
-    """The samples that these cut texts make."""
-    if (encode := call.encoder()) is None:
-        return cut
-    values = values.copy()
-    if changed := [i for i, text in enumerate(cut) if text != whole[i]]:
-        for part in slices(len(changed), _EMBEDDED_AT_ONCE):
-            values[changed[part]] = encode([cut[i] for i in changed[part]])
-    return values
 
 
 def _allowing_for_cuts(comparison: Comparison, texts: dict[Any, TextFacts]) -> Comparison:

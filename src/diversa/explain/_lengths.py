@@ -1,24 +1,32 @@
 """Texts at equal length. Long ones share more words, so a model that writes more would score lower.
 
-Each set's texts are ranked by length, and each is cut to the shortest length that another set has
-at its rank. The sets then have one distribution of lengths, and lose as little as that allows.
+In each group, a set's different texts are ranked by length, and each is cut to the shortest length
+that another set has at its rank. The sets then have the same lengths, and lose as little as that
+allows.
 """
 
-from collections import Counter
-from collections.abc import Sequence
-from itertools import takewhile
-from statistics import median_low
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from rapidfuzz.distance import Prefix
 
-from diversa._core._arrays import Array
-from diversa.explain._resampling import FEWEST_SAMPLES
+from diversa._core._arrays import Array, picked, slices
+from diversa.data.dataset._binding import Bound
+from diversa.kernels._base import Kernel
+from diversa.kernels._resolve import KernelLike, resolve
+from diversa.kinds._registry import kind_of
 from diversa.kinds.text._answers import length, opening
+from diversa.kinds.text._kind import TEXT
 
 # Whole texts share their endings, such as a question mark, and cut ones do not. On the sources of
 # benchmarks/gate.py, that raised the score of texts that lost half their words by 3 to 10%.
 _GAIN_BY_CUTTING = 0.1
+_EMBEDDED_AT_ONCE = 32
+
+#: For each set, its different texts in one group, with their lengths.
+Group = dict[int, dict[str, int]]
 
 
 class TextFacts(NamedTuple):
@@ -29,85 +37,139 @@ class TextFacts(NamedTuple):
     compared_words: float
 
     @classmethod
-    def of(cls, whole: Sequence[str], compared: Sequence[str]) -> "TextFacts":
-        lengths = _lengths(whole)
-        filled = max(np.count_nonzero(lengths), 1)
-        kept = lengths if compared is whole else _lengths(compared)
-        return cls(
-            *map(float, (np.mean(lengths == 0), lengths.sum() / filled, kept.sum() / filled))
-        )
+    def of(cls, whole: list[str], compared: list[str]) -> "TextFacts":
+        empty = whole.count("")
+        words, kept = (sum(map(length, x)) / max(len(x) - empty, 1) for x in (whole, compared))
+        return cls(empty / len(whole), words, kept)
 
     def allowance(self) -> float:
         """The factor by which cutting the texts may have raised their score."""
         return 1 + _GAIN_BY_CUTTING * (1 - self.compared_words / self.words) if self.words else 1
 
 
+def texts_in(calls: list[Bound], values: list[Any], kernel: KernelLike) -> list[list[str]]:
+    """Each set's texts, even where they were embedded. None at all, unless every set has them."""
+    texts = []
+    for call, given in zip(calls, values, strict=False):
+        if call.samples is not None:
+            kind, items = call.samples.kind, call.samples.strings
+        else:
+            kind, items = resolve(kernel).sample_kind if kernel else kind_of(given), given
+        if kind != TEXT or items is None:
+            return []
+        items = resolve(TEXT.kernel).joinable(items)
+        if not all(isinstance(text, str) for text in items):
+            return []
+        texts.append([text if text.strip() else "" for text in items])
+    return texts
+
+
 def at_equal_length(
-    sets: list[list[str]], members: list[dict[Any, Array]] | None, shortest: int
+    calls: list[Bound],
+    texts: list[list[str]],
+    members: list[dict[Any, Array]] | None,
+    kernel: KernelLike,
 ) -> list[list[str]]:
-    """Sets whose lengths differ only by chance stay as they are. ``shortest`` limits a cut."""
-    lengths = list(map(_lengths, sets))
-    telling = {
-        i: rows for i, rows in enumerate(_telling(sets, lengths)) if len(rows) >= FEWEST_SAMPLES
-    }
-    if len(telling) < 2 or not _differ(lengths, telling, members):
-        return sets
-    ranked = {i: np.sort(lengths[i][rows]) for i, rows in telling.items()}
-    stock = {i: _stock_opening(sets[i]) for i in telling}
-    cut = list(sets)
-    for i, own in ranked.items():
-        places = [np.searchsorted(own, lengths[i], side) for side in ("left", "right")]
-        ranks = np.mean(places, axis=0) / len(own)
-        others = [np.quantile(ranked[j], ranks, method="inverted_cdf") for j in ranked if j != i]
-        limits = np.maximum(np.min(others, axis=0), shortest)
-        # A preamble that only this set has goes first, or its cut texts would say nothing else.
-        skips = np.clip(lengths[i] - limits, 0, stock[i] - min(stock.values()))
-        cut[i] = [
-            opening(text[len(opening(text, skip)) :], limit) if words > limit else text
-            for text, words, skip, limit in zip(sets[i], lengths[i], skips, limits, strict=True)
-        ]
+    """Sets whose lengths differ only by chance stay as they are."""
+    kernel = resolve(kernel or TEXT.kernel)
+    if not (texts and _may_cut(calls, kernel)):
+        return texts
+    members = members or [{None: np.arange(len(some))} for some in texts]
+    groups = dict(_groups(texts, members))
+    if not _differ(list(groups.values())):
+        return texts
+    cut, spare = list(map(list, texts)), _spare_words(list(groups.values()))
+    for label, group in groups.items():
+        bare = {i: _without_stock(group, i, spare[i]) for i in group}
+        lengths = {i: list(map(length, some.values())) for i, some in bare.items()}
+        for i, some in bare.items():
+            limits = np.maximum(_limits(lengths, i), kernel.shortest_cut)
+            shortened = dict(zip(some, map(opening, some.values(), limits), strict=True))
+            for row in members[i][label]:
+                cut[i][row] = shortened.get(texts[i][row], texts[i][row])
     return cut
 
 
-def _lengths(texts: Sequence[str]) -> Array:
-    return np.fromiter(map(length, texts), int, len(texts))
+def samples_of(call: Bound, values: Any, whole: list[str], cut: list[str]) -> Any:
+    """The cut texts, or their embeddings where the whole ones were embedded."""
+    if (encode := call.encoder()) is None:
+        return cut
+    values, changed = values.copy(), [i for i, text in enumerate(cut) if text != whole[i]]
+    for part in slices(len(changed), _EMBEDDED_AT_ONCE):
+        values[changed[part]] = encode(picked(cut, changed[part]))
+    return values
 
 
-def _telling(sets: list[list[str]], lengths: list[Array]) -> list[Array]:
-    """The rows that set the lengths, which are not those of empty or much repeated texts.
+def _may_cut(calls: list[Bound], kernel: Kernel) -> bool:
+    """Embeddings from a file cannot be made anew, and a user's own kernel may not be for prose."""
+    if kernel.sample_kind == TEXT:
+        return True
+    return all(call.encoder() for call in calls)
 
-    A repeat is one at any length. If a stock "Sorry." cut the other set's texts to a word, they
-    would look as collapsed as it is.
+
+def _groups(texts: list[list[str]], members: list[dict[Any, Array]]) -> Iterator[tuple[Any, Group]]:
+    """A set with only one answer in a group takes no part there.
+
+    It scores 1 at any length. If a stock "Sorry." cut the others to a word, they would too.
     """
-    counts = list(map(Counter, sets))
-    usual = min(median_low(count.values()) for count in counts)
-    return [
-        np.flatnonzero((np.array([count[text] for text in texts]) <= usual) & (words > 0))
-        for texts, count, words in zip(sets, counts, lengths, strict=True)
-    ]
+    for label in members[0]:
+        sets = (
+            picked(some, rows.get(label, [])) for some, rows in zip(texts, members, strict=True)
+        )
+        lengths = ({text: length(text) for text in some if text} for some in sets)
+        if len(group := {i: some for i, some in enumerate(lengths) if len(some) > 1}) > 1:
+            yield label, group
 
 
-def _differ(
-    lengths: list[Array], telling: dict[int, Array], members: list[dict[Any, Array]] | None
-) -> bool:
-    """By the test of Kruskal and Wallis. Prompts ask for unlike lengths, which is allowed for."""
+def _differ(groups: Sequence[Group]) -> bool:
+    """By the test of Kruskal and Wallis, on each length over the usual one in its group."""
     from scipy.stats import kruskal
 
-    logs = [np.full(len(words), np.nan) for words in lengths]
-    for i, rows in telling.items():
-        logs[i][rows] = np.log(lengths[i][rows])
-    for label in {label for groups in members or () for label in groups}:
-        parts = [(x, of[label]) for x, of in zip(logs, members or (), strict=True) if label in of]
-        pooled = np.concatenate([x[rows] for x, rows in parts])
-        center = 0 if np.isnan(pooled).all() else np.nanmedian(pooled)
-        for x, rows in parts:
-            x[rows] -= center
-    samples = [logs[i][rows] for i, rows in telling.items()]
-    return bool(np.ptp(np.concatenate(samples)) and kruskal(*samples).pvalue < 0.05)
+    ratios = defaultdict[int, list[float]](list)
+    for group in groups:
+        usual = float(np.median([words for some in group.values() for words in some.values()]))
+        for i, some in group.items():
+            ratios[i].extend(words / usual for words in some.values())
+    are_alike = len({ratio for some in ratios.values() for ratio in some}) < 2
+    return not are_alike and bool(kruskal(*ratios.values()).pvalue < 0.05)
 
 
-def _stock_opening(texts: list[str]) -> int:
-    """How many whole words all these texts start with."""
-    filled = sorted(filter(None, texts))
-    words = zip(filled[0].split(), filled[-1].split(), strict=False)
-    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], words))
+def _spare_words(groups: Sequence[Group]) -> dict[int, int]:
+    """How many words each set's texts have beyond those of the shortest set, on average."""
+    excess = defaultdict(list)
+    for group in groups:
+        means = {i: np.mean(list(some.values())) for i, some in group.items()}
+        for i, mean in means.items():
+            excess[i].append(mean - np.mean(list(means.values())))
+    least = min(map(np.mean, excess.values()))
+    return {i: round(np.mean(some) - least) for i, some in excess.items()}
+
+
+def _without_stock(group: Group, i: int, spare: int) -> dict[str, str]:
+    """Each text of this set, less an opening or an ending that all share, and another set's do not.
+
+    Cut texts would otherwise say little else. At most ``spare`` words go.
+    """
+    stock = {j: np.array([_shared(some, 1), _shared(some, -1)]) for j, some in group.items()}
+    front, back = stock[i] - np.min(list(stock.values()), axis=0)
+    front = min(front, spare)
+    back = min(back, spare - front)
+    return {
+        text: opening(text[len(opening(text, front)) :], max(words - front - back, 0)) or text
+        for text, words in group[i].items()
+    }
+
+
+def _shared(texts: Iterable[str], direction: int) -> int:
+    """How many words all these texts start with, or in the direction -1 end with."""
+    words = [text.split()[::direction] for text in texts]
+    return int(Prefix.similarity(min(words), max(words)))
+
+
+def _limits(lengths: dict[int, list[int]], i: int) -> Array:
+    """For each text of this set, the shortest length that another set has at its rank."""
+    from scipy.stats import rankdata
+
+    ranks = (rankdata(lengths[i]) - 0.5) / len(lengths[i])
+    others = (some for j, some in lengths.items() if j != i)
+    return np.min([np.quantile(some, ranks, method="inverted_cdf") for some in others], axis=0)

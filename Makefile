@@ -2,6 +2,7 @@
 PYTHON ?= python3
 DEV := .venv/bin
 DEMO := .venv-demo/bin
+COMPILE := $(DEV)/python -m compileall -qq -x '/tests/|/transformers/models/'
 
 .PHONY: demo test lint docs bench studies gpu figures installs fuzz
 
@@ -53,11 +54,13 @@ figures: .venv/installed
 	touch $@
 
 # PyTorch comes first, so that nothing else can pull in another build of it.
-# pip would compile every file, on one core. compileall uses all cores and leaves out the packages'
-# own tests. Its status is ignored, since some packages hold files for a later Python.
+# pip would compile every file, on one core. compileall does PyTorch while pip works, and the rest
+# on all cores. It leaves out the packages' own tests, and the hundreds of models in transformers.
+# Its status is ignored, since some packages hold files for a later Python.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(DEV)/pip install --quiet --no-compile torch==2.13.0
-	$(DEV)/pip install --quiet --no-compile --editable ".[dev]"
-	$(DEV)/python -m compileall -qq -j 0 -x /tests/ .venv/lib src || true
+	$(COMPILE) .venv/lib/*/site-packages/torch .venv/lib/*/site-packages/sympy & \
+	$(DEV)/pip install --quiet --no-compile --editable ".[dev]" && wait
+	$(COMPILE) -j 0 .venv/lib src || true
 	touch $@

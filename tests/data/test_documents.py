@@ -99,3 +99,9 @@ def test_a_corpus_that_is_named_for_its_language_is_read_by_the_line():
 def test_whole_files_are_not_written_as_shards():
     with pytest.raises(dv.InputError, match="one machine"):
         shard_outputs([folder_of(FILES)], "clean/")
+
+
+def test_a_list_of_the_picks_paths_is_not_taken_for_their_texts():
+    dv.read(folder_of(FILES)).take([0, 1]).write("picks.txt")
+    with pytest.raises(dv.InputError, match="paths of source files"):
+        dv.vendi(dv.read("picks.txt"))

@@ -273,3 +273,13 @@ def test_the_samples_of_one_record_are_not_taken_for_each_other(tmp_path, rng):
     (path := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
     data = dv.read(path, column="answers.*").embed(lambda texts: rng.normal(size=(len(texts), 8)))
     assert (len(data), dropped(data)) == (3, [])
+
+
+@pytest.mark.parametrize("spelled", [list, json.dumps])
+def test_chats_that_offer_other_tools_are_no_copies(spelled, tmp_path):
+    turns = [{"role": "user", "content": "Is it raining?"}, {"role": "assistant", "content": "No."}]
+    offers = [["weather"], ["clock"], ["weather", "clock"], [], ["weather"]]
+    tools = ([{"type": "function", "function": {"name": name}} for name in own] for own in offers)
+    lines = (json.dumps({"messages": turns, "tools": spelled(own)}) for own in tools)
+    (path := tmp_path / "chats.jsonl").write_text("\n".join(lines))
+    assert dropped(dv.read(path)) == [4]

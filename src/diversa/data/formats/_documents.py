@@ -8,8 +8,8 @@ from diversa.data._files import Source, suffix_of
 from diversa.data._text import MARK, Decoded
 from diversa.data.formats._registry import known_suffixes
 
-# Of source code and markup, whose lines are no samples.
-_SUFFIXES = (
+#: Of source code and markup, whose lines are no samples.
+SOURCE_SUFFIXES = (
     *(".py", ".pyi", ".pyx", ".c", ".h", ".cc", ".cpp", ".cxx", ".hpp", ".cu", ".cs", ".go", ".rs"),
     *(".java", ".kt", ".scala", ".swift", ".m", ".dart", ".zig", ".js", ".jsx", ".mjs", ".ts"),
     *(".tsx", ".vue", ".rb", ".php", ".pl", ".lua", ".r", ".jl", ".hs", ".ml", ".ex", ".erl"),
@@ -23,7 +23,7 @@ _MANY_LINES, _LAID_OUT = 100, 0.02
 
 def is_document(source: Source) -> bool:
     """By its name, unless it is plainly a line per text: train.cs may be Czech, and not C#."""
-    if source.suffix not in _SUFFIXES:
+    if source.suffix not in SOURCE_SUFFIXES:
         return False
     lines = source.head.splitlines()
     laid_out = sum(not line[:1].strip() for line in lines)
@@ -32,7 +32,7 @@ def is_document(source: Source) -> bool:
 
 def is_named_as_text(path: str) -> bool:
     """In a folder, a .txt file is a document too."""
-    return path.lower().endswith((*_SUFFIXES, ".txt"))
+    return path.lower().endswith((*SOURCE_SUFFIXES, ".txt"))
 
 
 def is_text(path: str, encoding: str | None) -> bool:

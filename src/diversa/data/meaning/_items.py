@@ -14,6 +14,7 @@ from diversa.data._files import Files
 from diversa.data._names import ANSWER_NAMES, CHOICE_NAMES
 from diversa.data._reading import AmbiguousInput, Options, Use, naming
 from diversa.data.formats._content import Row
+from diversa.data.formats._documents import SOURCE_SUFFIXES
 from diversa.data.meaning._item_columns import (
     Choice,
     NamedFiles,
@@ -35,6 +36,9 @@ from diversa.kinds.text._kind import SPECIFIC, TEXT, with_fields
 # Texts that only stand for the samples.
 _STAND_INS = {
     "the paths of files": re.compile(r"\S+\.(wav|mp3|flac|ogg|mp4|avi|mov|npy|pt|pdf|txt|dcm|nii)"),
+    "the paths of source files": re.compile(
+        rf"[^\s:]*/[^\s:]+({'|'.join(map(re.escape, SOURCE_SUFFIXES))})"
+    ),
     "images in base64": re.compile(r"(data:image/|iVBORw0KGgo|/9j/4).*", re.S),
     "an API's whole replies": re.compile(r"""\{.*["'](choices|candidates)["']: ?\[\{.*""", re.S),
 }
@@ -286,6 +290,7 @@ class _RowReader:
         prompt, turns = self.turns(fields)
         is_listed = self._choice.chat == "turns"
         attached = _chat.unspoken(fields.get(self._choice.names[0])) if is_listed else []
+        attached += _chat.offered_tools(fields) if is_listed else []
         roles = self._roles or _chat.ROLES
         said = [(role, text) for role, text in prompt + turns if role in roles and text.strip()]
         text = _chat.said_by(said, roles) if self._roles else _chat.said_by(turns, _chat.ROLES[1:])

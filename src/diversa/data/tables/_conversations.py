@@ -158,10 +158,24 @@ def unspoken(cell: Any) -> list[str]:
         if key not in _SAID and value
         if _ATTACHED.match(key) or (_may_be_text(key) and _holds_blob(value))
     )
-    digests = [hashlib.sha256(_spelled(x).encode(errors="replace")).hexdigest() for x in attached]
+    digests = list(map(_digest, attached))
     holders = (x for x in (*listed, *parts) if isinstance(x, Mapping))
     thoughts = (x[key] for x in holders for key in _REASONING if isinstance(x.get(key), str))
     return digests + list(filter(str.strip, thoughts))
+
+
+def offered_tools(fields: Mapping[str, Any]) -> list[str]:
+    """A digest of them, if there are any. Like a system prompt, they are part of what is asked."""
+    tools = {
+        name: value
+        for name, value in sorted(fields.items())
+        if name.partition(".")[0] in ("tools", "functions") and value not in (None, "", [], "[]")
+    }
+    return [_digest(tools)] if tools else []
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(_spelled(value).encode(errors="replace")).hexdigest()
 
 
 def said_by(conversation: Turns, roles: Sequence[str]) -> str:

@@ -117,6 +117,8 @@ def test_a_drift_is_told_wherever_the_prediction_is(cli, tmp_path):
     assert "drifts=True" in str(result)
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["drifts"] is True
     assert "widened for drift" in cli.run("score", path, "--saturation").stdout
+    advice = cli.json("report", path, "-o", tmp_path / "page.html")["actions"][-1]
+    assert advice["title"].endswith("the samples drift")
     ax = dv.plot.saturation(result, ax=Figure().subplots())
     assert "drift" in ax.get_legend().get_texts()[1].get_text()
 

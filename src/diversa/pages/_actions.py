@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from diversa._core._display import count, rounded, shortened
-from diversa.curate._saturation import forecasts, saturation_sentence
+from diversa.curate._saturation import MOSTLY_NEW, forecasts, is_flat, saturation_sentence
 from diversa.data._files import suffix_of
 from diversa.data._locations import file_name, whole
 from diversa.data._names import PROMPT_NAMES
@@ -32,8 +32,6 @@ _SMALL, _CLEARLY = 0.5, 3
 # Labels of so many words are prompts, which may well share an answer.
 _WORDS_OF_PROMPTS = 6
 _NAMED = 3
-# Under this gain from twice the samples, the source counts as used up.
-_FLAT = 0.05
 _FROM_NEW = "From a file of NEW candidates, this picks"
 
 
@@ -230,11 +228,13 @@ def _keep_collecting(overview: Overview, commands: Commands) -> Action | None:
     curve = overview.saturation
     if curve is None:
         return None
-    size, score, low, high = forecasts(curve)[0]
-    if curve.new_share < 0.5:
+    size, _, low, high = forecasts(curve)[0]
+    if curve.drifts:
+        title = "Check the order before you stop collecting: the samples drift"
+    elif curve.new_share < MOSTLY_NEW:
         title = "Find a new source: this one mostly repeats itself"
-    elif score < (1 + _FLAT) * curve.scores[-1]:
-        title = "Expect new samples from this source, but few new kinds under this kernel"
+    elif is_flat(curve):
+        title = f"Expect new samples: {curve.new_share:.0%} are, though the score is flat"
     else:
         title = f"Keep collecting: {size // 2:,} more samples would add diversity"
     return Action(

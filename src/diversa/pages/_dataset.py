@@ -187,8 +187,8 @@ def _outliers(overview: Overview, shelf: Shelf, rarest: Array) -> Section:
 
 def saturation(result: Saturation) -> Section:
     text = (
-        f"{saturation_sentence(result)} That holds for samples as the source gives them, and is "
-        "too hopeful for data that was deduplicated or selected."
+        f"{saturation_sentence(result)} The prediction is for samples as the source gives them, "
+        "and is too hopeful for data that was deduplicated or selected."
     )
     plots = drawn(lambda ax: plot.saturation(result, ax=ax), "Vendi score by sample size")
     tables = [table._replace(caption="") for table in tables_of(result)]

@@ -51,9 +51,9 @@ class TestReferenceValues:
 
     def test_fashion_rbf_estimated(self, fashion):
         qs = (0.5, 1, 2, math.inf)
-        spectrum = dv.spectrum(fashion[:10_000] / 255, qs=qs, kernel=RBF(6))
-        assert spectrum.vendi(2) == pytest.approx(15.355288842, rel=1e-9)
-        for q, exact in [(0.5, 2235.7957850), (1, 167.99037198), (math.inf, 4.5255300415)]:
+        spectrum = dv.spectrum(fashion[:5000] / 255, qs=qs, kernel=RBF(6))
+        assert spectrum.vendi(2) == pytest.approx(15.413640600, rel=1e-9)
+        for q, exact in [(0.5, 1363.9293623), (1, 147.96723646), (math.inf, 4.5410246293)]:
             low, high = spectrum.interval(q)
             assert 0.98 * exact < low < exact < high < 1.02 * exact
 

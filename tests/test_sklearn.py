@@ -25,10 +25,10 @@ TREE = DecisionTreeClassifier(random_state=0)
 @pytest.mark.filterwarnings("ignore")  # the checks feed odd data on purpose
 @parametrize_with_checks(
     [
-        WeightedEnsembleClassifier(RandomForestClassifier(8), keep=3),
-        WeightedEnsembleClassifier(RandomForestClassifier(8), loss="zero_one"),
+        WeightedEnsembleClassifier(RandomForestClassifier(5), keep=3),
+        WeightedEnsembleClassifier(RandomForestClassifier(5), loss="zero_one"),
         WeightedEnsembleClassifier(VotingClassifier([("a", TREE), ("b", GaussianNB())]), cv=2),
-        WeightedEnsembleRegressor(BaggingRegressor(), keep=4),
+        WeightedEnsembleRegressor(BaggingRegressor(n_estimators=6), keep=4),
         WeightedEnsembleRegressor(
             [Ridge(), DecisionTreeRegressor(random_state=0)], metric="mae", cv=2
         ),

@@ -78,8 +78,10 @@ one_graph = pytest.mark.skipif(torch.__version__ < "2.8", reason="the hooks spli
 @one_graph
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_a_compiled_model_keeps_one_graph_and_its_weights(mlp, blobs, backend):
+def test_a_compiled_model_keeps_one_graph_and_its_weights(mlp, blobs, backend, monkeypatch):
     """The second model finds the first one's code in the cache, compiled without hooks."""
+    # Or Inductor builds a trial program, and starts Python, for each set of vector instructions.
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", True)
     states = []
     for watched in (False, True):
         run = torch.compile(model := mlp(), backend=backend, fullgraph=True)

@@ -2,6 +2,7 @@ import functools
 import gc
 import gzip
 import json
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -106,6 +107,22 @@ def matrix_of():
         return np.exp(-cdist(x, x, "cityblock") / kernel.bandwidth)
 
     return matrix
+
+
+@pytest.fixture(scope="session")
+def python():
+    """The command that runs some code, or a script, in a new process.
+
+    It seldom collects garbage, which is a quarter of the time of a short run with PyTorch.
+    """
+
+    def command(code, *arguments):
+        if isinstance(code, Path):
+            code = f"import runpy; runpy.run_path({str(code)!r}, run_name='__main__')"
+        start = "import atexit, gc; gc.set_threshold(200_000); atexit.register(gc.freeze)"
+        return [sys.executable, "-c", f"{start}; {code}", *map(str, arguments)]
+
+    return command
 
 
 class Command:

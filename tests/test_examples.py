@@ -5,6 +5,7 @@ import runpy
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from diversa import CollapseWarning
@@ -46,8 +47,11 @@ def test_vendi_loss_spreads_the_sampler_over_every_mode():
     assert [coverage(train(weight, 0))[0] for weight in (0, 30)] == [1, 8]
 
 
-def test_the_example_finds_the_generators_that_collapsed_and_memorised(run, shared):
-    output = run("generators.py", shared / "banking77")
+def test_the_example_finds_the_generators_that_collapsed_and_memorised(run, shared, tmp_path):
+    for name in ("train.csv", "test.csv"):
+        rows = pd.read_csv(shared / "banking77" / name)
+        rows[rows.category < "e"].to_csv(tmp_path / name, index=False)
+    output = run("generators.py", tmp_path)
     assert "collapsed is less diverse than fresh" in output
     assert "memorised copies the reference: 100%" in output
     assert "fresh copies" not in output
@@ -66,8 +70,6 @@ def test_the_example_predicts_the_score_of_a_library_from_a_tenth(run, shared, t
 
 
 def test_the_example_curates_a_training_set(run, shared, tmp_path, text_model):
-    import pandas as pd
-
     for name in ("train.csv", "test.csv"):
         rows = pd.read_csv(shared / "banking77" / name)
         is_wanted = rows.category.isin(["apple_pay_or_google_pay", "age_limit", "change_pin"])

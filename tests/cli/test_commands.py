@@ -184,6 +184,15 @@ class TestHill:
 
 def test_the_demo_scores_each_digit_and_falls_as_classes_are_dropped(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    reports, report = [], dv.report
+
+    def first_report(*arguments, **options):
+        """Both runs ask for the same one, and it is most of their work."""
+        if not reports:
+            reports.append(report(*arguments, **options))
+        return reports[0]
+
+    monkeypatch.setattr(dv, "report", first_report)
     result = cli.json("demo")
     assert [row["digit"] for row in result["digits"]] == list(range(10))
     assert (np.diff([row["vendi"] for row in result["dropping"]]) < 0).all()

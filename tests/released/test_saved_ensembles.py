@@ -163,9 +163,9 @@ def test_each_kernel_that_a_saved_vendi_loss_may_hold_is_found_at_its_released_p
         ("modules.pickle", "import torch; saved = torch.load(file, weights_only=False)"),
     ],
 )
-def test_a_process_that_has_not_imported_diversa_loads_them(folder, file, program):
+def test_a_process_that_has_not_imported_diversa_loads_them(folder, file, program, python):
     program = f"import sys; file = open(sys.argv[1], 'rb'); {program}; print(*saved, sep=',')"
-    run = subprocess.run([sys.executable, "-c", program, folder / file], capture_output=True)
+    run = subprocess.run(python(program, folder / file), capture_output=True)
     assert run.stdout.startswith((b"vote,", b"stacked-fitted,")), run.stderr.decode()
 
 

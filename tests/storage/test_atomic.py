@@ -18,9 +18,9 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's lim
 
 
 @linux
-def test_under_a_size_limit_every_writer_leaves_a_whole_file_or_the_old_one(tmp_path):
+def test_under_a_size_limit_every_writer_leaves_a_whole_file_or_the_old_one(tmp_path, python):
     script = Path(__file__).with_name("size_limits.py")
-    run = subprocess.run([sys.executable, script, "6"], cwd=tmp_path, capture_output=True)
+    run = subprocess.run(python(script, 6), cwd=tmp_path, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
     faults = json.loads(run.stdout)
     assert len(faults) > 20

@@ -1,6 +1,5 @@
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -157,9 +156,9 @@ def test_the_metric_scores_each_batch_and_all_of_them(q, oracle):
 
 
 @pytest.mark.skipif(torch.__version__ < "2.8", reason="FSDP2 needs a GPU")
-def test_two_processes_give_the_score_of_one(tmp_path, oracle):
+def test_two_processes_give_the_score_of_one(tmp_path, oracle, python):
     script = Path(__file__).with_name("two_processes.py")
-    ranks = [subprocess.Popen([sys.executable, script, str(r), tmp_path]) for r in range(2)]
+    ranks = [subprocess.Popen(python(script, r, tmp_path)) for r in range(2)]
     try:
         assert [rank.wait(240) for rank in ranks] == [0, 0]
     finally:

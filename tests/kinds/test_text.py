@@ -283,3 +283,14 @@ def test_chats_that_offer_other_tools_are_no_copies(spelled, tmp_path):
     lines = (json.dumps({"messages": turns, "tools": spelled(own)}) for own in tools)
     (path := tmp_path / "chats.jsonl").write_text("\n".join(lines))
     assert dropped(dv.read(path)) == [4]
+
+
+def test_a_system_prompt_or_tools_count_though_the_first_chats_have_none(tmp_path):
+    chats = [{"messages": [{"role": "user", "content": f"Is {i} prime?"}]} for i in range(250)]
+    chats += [
+        chats[0] | {"system": "Be rude."},
+        chats[1] | {"tools": [{"name": "sieve"}]},
+        chats[2],
+    ]
+    (path := tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, chats)))
+    assert dropped(dv.read(path)) == [252]

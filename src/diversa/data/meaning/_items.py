@@ -26,6 +26,7 @@ from diversa.data.meaning._item_columns import (
     roles_in,
 )
 from diversa.data.tables import _conversations as _chat
+from diversa.data.tables._records import LateCells
 from diversa.data.tables._shard import Shard, take_sample
 from diversa.data.tables._table import Table
 from diversa.kinds._base import Kind, mostly_match
@@ -237,7 +238,9 @@ class _RowReader:
         return (piece for piece in self._shard.pieces(None) if isinstance(piece, Row))
 
     def fields(self, row: Row) -> dict[str, Any]:
-        return dict(zip(self._shard.shown, row.cells, strict=False))
+        fields = dict(zip(self._shard.shown, row.cells, strict=False))
+        has_late = len(row.cells) > 0 and isinstance(row.cells[-1], LateCells)
+        return fields | row.cells[-1] if has_late else fields
 
     def values(self, table: Table) -> Iterator[Any]:
         if self._shard.kind:

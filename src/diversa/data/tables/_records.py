@@ -22,6 +22,10 @@ Flat = list[tuple[Path, Record]]
 IsWhole = Callable[[Record, str], bool]
 
 
+class LateCells(dict[str, Any]):
+    """Follows the cells of a record with keys that the first ones lack, such as ``system``."""
+
+
 def shard_of_records(records: Records, reading: Reading, is_whole: IsWhole) -> Shard:
     flattener = _Flattener(reading, is_whole)
 
@@ -43,11 +47,14 @@ def shard_of_records(records: Records, reading: Reading, is_whole: IsWhole) -> S
                 yield piece
                 continue
             for place, record in flattener.rows(piece):
-                for name in record.keys() - known:
-                    if record[name] is not None:
-                        is_number = _cells.kind(record[name]) == "number"
-                        reading.late_keys.setdefault(name, place if is_number else None)
-                yield Row(place, [record.get(name) for name in names])
+                late = LateCells(
+                    (k, record[k]) for k in record.keys() - known if record[k] is not None
+                )
+                for name, cell in late.items():
+                    is_number = _cells.kind(cell) == "number"
+                    reading.late_keys.setdefault(name, place if is_number else None)
+                cells = [record.get(name) for name in names]
+                yield Row(place, [*cells, late] if late and reading.options.wants_items else cells)
 
     cells = [Row(place, [record.get(name) for name in names]) for place, record in sample]
     return Shard(reading, names, records.named, cells, pieces, records.marked_index)

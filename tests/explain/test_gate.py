@@ -157,6 +157,13 @@ def test_embedded_texts_are_cut_and_embedded_again(rng):
     assert result.scores["new"] == pytest.approx(result.scores["old"])
 
 
+def test_a_model_is_given_whole_sentences(rng):
+    old = answers(rng)
+    new = old.assign(text=old["text"] + ' on "a." ' + prose(rng, 72, 9))
+    result = by_prompt(*(dv.read(x, column="text").embed(initials) for x in (new, old)))
+    assert result.texts["new"][1:] == (19, 10)
+
+
 def test_a_short_stock_answer_does_not_cut_the_others_down_to_its_level(rng):
     old = answers(rng)
     old["text"] = "Sure, here it is: " + old["text"]

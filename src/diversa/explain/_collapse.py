@@ -6,7 +6,6 @@ The scores are of order 2, which repeats lower most, and which needs no eigenval
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,29 +17,27 @@ from diversa.kernels._similarity import Similarity
 RISK = 0.01
 # A loss counts from here, where a third of the effective answers are gone.
 _LEAST_LOSS = math.log(1.5)
+# A group is named if this share of its deals lose as much, or if none loses more.
+_RARE = 0.002
 # Enough deals that this many are more extreme, at the threshold of the test.
 _DEALS_IN_TAIL = 10
 _FIRST_DEALS = 150
 _MOST_PER_SIDE = 50
 
 
-class Collapses(NamedTuple):
-    """The positions of the groups where the first dataset collapsed, and where the second did."""
-
-    first: Array
-    second: Array
-
-
 def collapses(
     whole: Similarity, groups: list[tuple[Array, Array]], risk: float, rng: np.random.Generator
-) -> Collapses:
-    """Each group is its rows of ``whole`` in the first dataset, and those in the second."""
+) -> Array:
+    """For each of two datasets, whether it collapsed in each group.
+
+    A group is its rows of ``whole`` in the first dataset, and those in the second.
+    """
     groups = [(_some(first, rng), _some(second, rng)) for first, second in groups]
     # A few deals show that most losses are ordinary.
     chances, stands_out = _dealt(whole, groups, _FIRST_DEALS, rng)
     if chances.min() <= 5 * RISK:
         chances, stands_out = _dealt(whole, groups, round(_DEALS_IN_TAIL / (risk / 2)), rng)
-    return Collapses(*map(np.flatnonzero, stands_out & (chances <= risk / 2)[:, None]))
+    return stands_out & (chances <= risk / 2)[:, None]
 
 
 def _some(rows: Array, rng: np.random.Generator) -> Array:
@@ -59,7 +56,7 @@ def _dealt(
         # The cube lets a few deep losses outweigh many shallow ones.
         totals += losses**3
         seen = losses[:, :1]
-        is_rare = np.mean(losses >= seen, axis=1) <= RISK
+        is_rare = np.mean(losses >= seen, axis=1) <= _RARE
         stands_out[:, j] = (seen[:, 0] > 0) & (is_rare | (losses <= seen).all(axis=1))
     return np.mean(totals >= totals[:, :1], axis=1), stands_out
 

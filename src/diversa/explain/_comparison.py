@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, compress
 from statistics import median_low
 from typing import Any
 
@@ -116,11 +116,12 @@ def compare(
         if cut != texts:
             equal = map(_lengths.samples_of, sets.values(), values, texts, cut)
             joint = JointSamples(list(zip(names, equal, strict=False)), kernel)
-            if reference is not None:  # a copy is one of a whole text
+            if members or reference is not None:  # collapses and copies need the whole texts too
                 as_given.similarities(limits, rng)
         parts = dict(zip(sets, joint.similarities(limits[: len(joint.sizes)], rng), strict=False))
         if members:
-            comparison = _by_groups(joint, parts, members, sample_size, request, rng)
+            comparison = _by_groups(parts, sizes, members, sample_size, request, rng)
+            comparison = _with_collapses(comparison, [joint, as_given], members, rng)
         else:
             comparison = _by_subsets(parts, sizes, sample_size, request, resamples, rng)
     comparison = replace(comparison, _shows_every_order=qs is not ORDERS)
@@ -189,48 +190,52 @@ def _by_subsets(
 
 
 def _by_groups(
-    joint: JointSamples,
     parts: dict[Any, Similarity],
+    n_samples: dict[Any, int],
     members: list[dict[Any, Array]],
     sample_size: int | None,
     request: Request,
     rng: np.random.Generator,
 ) -> Comparison:
     pairs = paired(list(parts.values()), members, sample_size, request, rng)
-    names, n_samples = list(parts), dict(zip(parts, joint.sizes, strict=False))
-    groups = pairs.by_ratio(names, _curve_order(request))
-    contrasts = _contrasts(names, request, _RISK - _collapse.RISK, pairs.ratio)
-    if joint.whole is not None:  # precomputed matrices do not compare one set with another
-        rows = {
-            name: {group.label: joint.rows[i][members[i][group.label]] for group in groups}
-            for i, name in enumerate(names)
-        }
-        risk = _collapse.RISK / len(contrasts)
-        contrasts = [_with_collapses(c, joint.whole, rows, risk, rng) for c in contrasts]
+    contrasts = _contrasts(list(parts), request, _RISK - _collapse.RISK, pairs.ratio)
     intervals = list(map(pairs.scores, range(len(parts))))
     sizes = np.array([median_low(pairs.sizes.tolist())])
     return replace(
         _comparison(parts, n_samples, request, contrasts, intervals, sizes, [[]] * len(parts)),
-        groups=groups,
+        groups=pairs.by_ratio(list(parts), _curve_order(request)),
         unpaired=pairs.unpaired,
     )
 
 
 def _with_collapses(
-    contrast: Contrast,
-    whole: Similarity,
-    rows: dict[Any, dict[Any, Array]],
-    risk: float,
+    comparison: Comparison,
+    joints: list[JointSamples],
+    members: list[dict[Any, Array]],
     rng: np.random.Generator,
-) -> Contrast:
-    """``rows`` has each dataset's rows of ``whole``, by group."""
-    first, second = rows[contrast.first], rows[contrast.second]
-    labels = list(first)
-    found = _collapse.collapses(whole, [(first[x], second[x]) for x in labels], risk, rng)
-    # The groups start with the first dataset's worst, and end with the second's.
-    places = {contrast.first: found.first, contrast.second: found.second[::-1]}
-    collapsed = {name: [labels[i] for i in some] for name, some in places.items() if len(some)}
-    return replace(contrast, collapsed=collapsed)
+) -> Comparison:
+    """A collapse must show in each of ``joints``, so that neither length nor cutting makes one."""
+    # Precomputed matrices have no whole, since they do not compare one set with another.
+    wholes = [joint.whole for joint in dict.fromkeys(joints) if joint.whole is not None]
+    labels = [group.label for group in comparison.groups]
+    rows = {
+        name: [places[groups[label]] for label in labels]
+        for name, places, groups in zip(comparison.scores, joints[0].rows, members, strict=False)
+    }
+    risk = _collapse.RISK / len(comparison.contrasts)
+
+    def with_collapses(contrast: Contrast) -> Contrast:
+        pairs = list(zip(rows[contrast.first], rows[contrast.second], strict=True))
+        first, second = np.all([_collapse.collapses(x, pairs, risk, rng) for x in wholes], axis=0)
+        # The groups start with the first dataset's worst, and end with the second's.
+        found = {
+            contrast.first: list(compress(labels, first)),
+            contrast.second: list(compress(labels, second))[::-1],
+        }
+        return replace(contrast, collapsed={name: some for name, some in found.items() if some})
+
+    contrasts = list(map(with_collapses, comparison.contrasts)) if wholes else comparison.contrasts
+    return replace(comparison, contrasts=contrasts)
 
 
 def _contrasts(

@@ -17,12 +17,14 @@ from diversa.data.dataset._binding import Bound
 from diversa.kernels._base import Kernel
 from diversa.kernels._resolve import KernelLike, resolve
 from diversa.kinds._registry import kind_of
-from diversa.kinds.text._answers import length, opening
+from diversa.kinds.text._answers import length, opening, opening_sentences
 from diversa.kinds.text._kind import TEXT
 
 # Whole texts share their endings, such as a question mark, and cut ones do not. On the sources of
 # benchmarks/gate.py, that raised the score of texts that lost half their words by 3 to 10%.
 _GAIN_BY_CUTTING = 0.1
+# A smaller difference in length moves a score less than cutting does.
+_LEAST_RATIO = 1.1
 _EMBEDDED_AT_ONCE = 32
 
 #: For each set, its different texts in one group, with their lengths.
@@ -52,10 +54,11 @@ def texts_in(calls: list[Bound], values: list[Any], kernel: KernelLike) -> list[
     texts = []
     for call, given in zip(calls, values, strict=False):
         if call.samples is not None:
-            kind, items = call.samples.kind, call.samples.strings
+            is_text, items = call.samples.kind == TEXT, call.samples.strings
         else:
-            kind, items = resolve(kernel).sample_kind if kernel else kind_of(given), given
-        if kind != TEXT or items is None:
+            kind = resolve(kernel).sample_kind if kernel else kind_of(given)
+            is_text, items = kind == TEXT, given
+        if not is_text or items is None:
             return []
         items = resolve(TEXT.kernel).joinable(items)
         if not all(isinstance(text, str) for text in items):
@@ -70,7 +73,7 @@ def at_equal_length(
     members: list[dict[Any, Array]] | None,
     kernel: KernelLike,
 ) -> list[list[str]]:
-    """Sets whose lengths differ only by chance stay as they are."""
+    """Sets whose lengths differ little, or only by chance, stay as they are."""
     kernel = resolve(kernel or TEXT.kernel)
     if not (texts and _may_cut(calls, kernel)):
         return texts
@@ -79,12 +82,13 @@ def at_equal_length(
     if not _differ(list(groups.values())):
         return texts
     cut, spare = list(map(list, texts)), _spare_words(list(groups.values()))
+    start_of = opening if kernel.counts_words else opening_sentences
     for label, group in groups.items():
         bare = {i: _without_stock(group, i, spare[i]) for i in group}
         lengths = {i: list(map(length, some.values())) for i, some in bare.items()}
         for i, some in bare.items():
-            limits = np.maximum(_limits(lengths, i), kernel.shortest_cut)
-            shortened = dict(zip(some, map(opening, some.values(), limits), strict=True))
+            starts = map(start_of, some.values(), _limits(lengths, i))
+            shortened = dict(zip(some, starts, strict=True))
             for row in members[i][label]:
                 cut[i][row] = shortened.get(texts[i][row], texts[i][row])
     return cut
@@ -130,8 +134,9 @@ def _differ(groups: Sequence[Group]) -> bool:
         usual = float(np.median([words for some in group.values() for words in some.values()]))
         for i, some in group.items():
             ratios[i].extend(words / usual for words in some.values())
-    are_alike = len({ratio for some in ratios.values() for ratio in some}) < 2
-    return not are_alike and bool(kruskal(*ratios.values()).pvalue < 0.05)
+    means = [np.mean(np.log(some)) for some in ratios.values()]
+    is_large = bool(means) and np.ptp(means) > np.log(_LEAST_RATIO)
+    return bool(is_large and kruskal(*ratios.values()).pvalue < 0.05)
 
 
 def _spare_words(groups: Sequence[Group]) -> dict[int, int]:

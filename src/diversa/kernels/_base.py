@@ -50,8 +50,8 @@ class Kernel:
     approximates: ClassVar[str | None] = None
     #: The similarity from which two samples are near-duplicates, unless the user says.
     duplicate_threshold: ClassVar[float] = 0.99
-    #: A comparison cuts texts to equal length, but not to fewer words than this.
-    shortest_cut: ClassVar[int] = 1
+    #: Whether it reads a text as so many words. A model reads half a sentence as something else.
+    counts_words: ClassVar[bool] = False
     #: The kernel to suggest for a stream, where this one cannot take one.
     streaming_substitute: ClassVar[str] = "the cosine kernel"
 

@@ -51,7 +51,6 @@ class Meaning(Kernel):
 
     name: ClassVar[str] = "meaning"
     sample_kind = TEXT
-    shortest_cut = 25  # "I would pick a dog" says what "dog" does, and "I" does not
     streaming_substitute = "cosine on embeddings"
 
     @property

@@ -47,6 +47,7 @@ class NGram(Kernel):
     orders: tuple[int, ...] = (1, 2)
     name: ClassVar[str] = "ngram"
     sample_kind = TEXT
+    counts_words = True
     # One changed word costs far more similarity than a little noise does.
     duplicate_threshold = 0.9
 
@@ -84,6 +85,7 @@ class Words(Kernel):
 
     name: ClassVar[str] = "words"
     sample_kind = TEXT
+    counts_words = True
     duplicate_threshold = NGram.duplicate_threshold
 
     def bound_to(self, samples: Any, weights: Any) -> Features:

@@ -6,6 +6,8 @@ from itertools import islice
 from diversa.kinds.text._tokens import UNSPACED, compiled
 
 _WORD = rf"[{UNSPACED}]\p{{M}}*|[^\s{UNSPACED}]+"
+_SENTENCE_END = r"\p{Sentence_Terminal}[\p{Pe}\p{Pf}\"'*]*(?=\s|[^\x00-\x7f])|\n|$"
+_LONG_SENTENCE = 25
 
 
 def plain(text: str) -> str:
@@ -23,3 +25,11 @@ def opening(text: str, words: int) -> str:
     """The start of the text, of this ``length``."""
     rest = next(islice(compiled(_WORD).finditer(text), words, None), None)
     return text if rest is None else text[: rest.start()].rstrip()
+
+
+def opening_sentences(text: str, words: int) -> str:
+    """The start of the text, up to the end of a sentence that is nearest to this ``length``."""
+    start = opening(text, words + _LONG_SENTENCE + 1)
+    options = (start[: end.end()].rstrip() for end in compiled(_SENTENCE_END).finditer(start))
+    best = min(filter(None, options), key=lambda option: abs(length(option) - words))
+    return best if abs(length(best) - words) <= _LONG_SENTENCE else opening(text, words)

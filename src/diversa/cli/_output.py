@@ -203,10 +203,9 @@ def printing() -> Iterator[None]:
         yield
     except OSError as error:
         _abandon(sys.stdout)
-        note(
-            f"error: standard output cannot be written: {error.strerror or error}. "
-            "Check the disk or the program that it goes to."
-        )
+        if not isinstance(error, BrokenPipeError):  # as with head, which has read all that it wants
+            reason = error.strerror or error
+            note(f"error: standard output cannot be written: {reason}. Check the disk.")
         raise typer.Exit(2) from None
 
 

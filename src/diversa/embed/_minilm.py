@@ -161,7 +161,8 @@ def _known_graph(files: _models.Model) -> Path:
     paths = [path for name in _GRAPH_PATHS if (path := Path(files.folder, name)).is_file()]
     if not paths:
         raise InputError(
-            _models.named(files.name) + f" came without {_GRAPH_PATHS[0]}. Check the connection."
+            _models.named(files.name) + f" came without {_GRAPH_PATHS[0]}. Check the connection, "
+            f"or name the model {COPY}, which is a copy of that file."
         )
     if _models.sha256(paths[0]) not in _GRAPHS:
         raise InputError(

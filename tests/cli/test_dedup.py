@@ -91,3 +91,15 @@ def test_images_are_copied_to_a_new_folder(cli, tmp_path, rng):
     cli.json("dedup", photos, "-o", tmp_path / "kept", "--pairs", tmp_path / "pairs.csv")
     assert sorted(path.name for path in (tmp_path / "kept").iterdir()) == ["a.png", "b.png"]
     assert pd.read_csv(tmp_path / "pairs.csv")["sample"].str.contains("c.jpg").tolist() == [True]
+
+
+def test_files_are_named_by_their_paths(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "code" / "old").mkdir(parents=True)
+    for name, value in {"a.py": "first", "b.py": "second", "old/c.py": "first"}.items():
+        (tmp_path / "code" / name).write_text(f"def {value}():\n    return {value!r}\n")
+    printed = cli.run("dedup", "code", "--pairs", "p.csv").stdout
+    assert printed.index("old/c.py") < printed.index("a.py")
+    (pair,) = pd.read_csv("p.csv").to_dict("records")
+    assert (pair["row"], pair["path"], pair["match_path"]) == (2, "old/c.py", "a.py")
+    assert pair["sample"].startswith("def first")

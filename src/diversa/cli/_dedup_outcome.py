@@ -31,7 +31,13 @@ class Side(Protocol):
     @property
     def kind(self) -> Kind: ...
 
+    @property
+    def is_in_folder(self) -> bool: ...
+
     def per_row(self, name: str) -> Any: ...
+
+    def paths_of(self, samples: Sequence[int]) -> list[str]:
+        """The file of each, where the samples are in a folder."""
 
     def shown(self, samples: Sequence[int]) -> list[str]:
         """The text of each, or else its place."""
@@ -41,10 +47,13 @@ class DatasetSide:
     def __init__(self, data: Any, labels: str | None) -> None:
         self._call, self._samples = bind(data, labels=labels), view_of(data).samples()
         self.rows, self.total = np.array(self._samples.rows, int), self._samples.total
-        self.kind = self._samples.kind
+        self.kind, self.is_in_folder = self._samples.kind, self._samples.is_in_folder
 
     def per_row(self, name: str) -> Any:
         return getattr(self._call, name)
+
+    def paths_of(self, samples: Sequence[int]) -> list[str]:
+        return list(map(self._samples.name_of, samples))
 
     def shown(self, samples: Sequence[int]) -> list[str]:
         texts = texts_of(self._samples, sorted(set(samples)))
@@ -122,6 +131,9 @@ class Outcome:
                 columns["start"], columns["end"] = result.spans[dropped].T.tolist()
                 passages = zip(compared, self._is_leak[dropped], strict=True)
                 columns["passage"] = [text if is_leak else "" for (text, _), is_leak in passages]
+        if any(side.is_in_folder for side in self.sides):
+            columns["path"] = _paths(own, dropped)
+            columns["match_path"] = self._of_matches(dropped, matches, _paths)
         lines = zip(*columns.values(), strict=True)
         return list(columns), [dict(zip(columns, line, strict=True)) for line in lines]
 
@@ -173,11 +185,10 @@ class Outcome:
         caption = f"{len(leaked):,} of the {count(len(other.rows), 'row')} of {self.against} leaked"
         if len(leaked) > _ITEMS_SHOWN:
             caption += f". These are the {_ITEMS_SHOWN} commonest, and --json has all"
-        texts = other.shown([item for item, _ in leaked[:_ITEMS_SHOWN]])
-        lines = [
-            [str(other.rows[item]), f"{times:,}", shortened(" ".join(text.split()), _LONGEST)]
-            for (item, times), text in zip(leaked, texts, strict=False)
-        ]
+        items, lines = [item for item, _ in leaked[:_ITEMS_SHOWN]], []
+        texts = [shortened(" ".join(text.split()), _LONGEST) for text in other.shown(items)]
+        for (item, times), path, text in zip(leaked, _paths(other, items), texts, strict=False):
+            lines += self._entry([str(other.rows[item]), f"{times:,}"], path, text)
         return TextTable(caption + ":", ["row", "times", ""], lines)
 
     def _conflicts(self) -> TextTable:
@@ -198,21 +209,32 @@ class Outcome:
         for (name, other), (first, second) in zip(
             both_names, self._both(firsts, seconds), strict=True
         ):
-            lines.append([str(name), first])
-            lines.append([f"  {other}", second])
+            lines += self._entry([str(name)], *first) + self._entry([f"  {other}"], *second)
         return TextTable(caption + ":", [heading, ""], lines)
 
     def _borderline(self) -> TextTable:
         pairs, lines = self.result.borderline, []
         both = self._both([pair.row for pair in pairs], [pair.match for pair in pairs])
         for pair, (sample, match) in zip(pairs, both, strict=True):
-            lines.append([f"{pair.similarity:.4f}", "dropped" if pair.dropped else "kept", sample])
-            lines.append(["", "  like", match])
+            verdict = [f"{pair.similarity:.4f}", "dropped" if pair.dropped else "kept"]
+            lines += self._entry(verdict, *sample) + self._entry(["", "  like"], *match)
         return TextTable("The pairs nearest to the threshold:", ["similarity", "", ""], lines)
 
-    def _both(self, samples: list[int], matches: list[int]) -> list[tuple[str, str]]:
+    def _entry(self, cells: list[str], path: str, text: str) -> list[list[str]]:
+        """A sample's lines in a table. A file is named in full, with any text of its own below."""
+        if path and self._own.kind.is_string:
+            return [[*cells, path], [*[""] * len(cells), text]]
+        return [[*cells, path or text]]
+
+    def _both(self, samples: list[int], matches: list[int]) -> list[list[tuple[str, str]]]:
+        """For each pair, the path and a line of text of the sample, and those of its match."""
         texts = self._own.shown(samples), self._of_matches(samples, matches, _shown)
-        return [self._lines(*pair) for pair in map(self._compared, samples, *texts)]
+        lines = [self._lines(*pair) for pair in map(self._compared, samples, *texts)]
+        own, others = _paths(self._own, samples), self._of_matches(samples, matches, _paths)
+        return [
+            [(path, line), (other_path, other_line)]
+            for path, other_path, (line, other_line) in zip(own, others, lines, strict=True)
+        ]
 
     def _lines(self, text: str, match: str) -> tuple[str, str]:
         """Brackets would read as part of a file's name or of SMILES."""
@@ -228,6 +250,10 @@ def _rows(side: Side, samples: list[int]) -> list[Any]:
 def _labels(side: Side, samples: list[int]) -> list[Any]:
     labels = side.per_row("labels")
     return [labels[i] for i in samples]
+
+
+def _paths(side: Side, samples: list[int]) -> list[Any]:
+    return side.paths_of(samples) if side.is_in_folder else [""] * len(samples)
 
 
 def _shown(side: Side, samples: list[int]) -> list[Any]:

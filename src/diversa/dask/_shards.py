@@ -1,7 +1,7 @@
 """A dataset whose shards stay with the workers. This process has a few numbers for each row."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -74,6 +74,7 @@ class _Facts(NamedTuple):
     per_row: dict[str, Sequence[Any]] | None = None
     account: Account | None = None
     readings: Sequence[Reading] = ()
+    is_in_folder: bool = False
 
 
 class Shards:
@@ -113,6 +114,10 @@ class Shards:
         return self._facts[0].columns
 
     @property
+    def is_in_folder(self) -> bool:
+        return any(shard.is_in_folder for shard in self._facts)
+
+    @property
     def models(self) -> list[tuple[str, Provenance]]:
         return [(name, f.model) for name, f in zip(self.names, self._facts, strict=True) if f.model]
 
@@ -147,8 +152,14 @@ class Shards:
 
     def shown(self, samples: Sequence[int]) -> list[str]:
         """The text of each, or else its place."""
+        return self._described(_shown, samples)
+
+    def paths_of(self, samples: Sequence[int]) -> list[str]:
+        return self._described(_places, samples)
+
+    def _described(self, describe: Callable[..., list[str]], samples: Sequence[int]) -> list[str]:
         wanted, which = np.unique(np.array(samples, int), return_inverse=True)
-        parts = self.workers.run(READING, _shown, self.names, self._held, self.by_shard(wanted))
+        parts = self.workers.run(READING, describe, self.names, self._held, self.by_shard(wanted))
         return list(Picked([text for part in parts for text in part], which.tolist()))
 
     def where(self, sample: int) -> str:
@@ -275,6 +286,7 @@ def _of_call(call: Bound, name: str, *, may_skip: bool) -> _Shard:
         per_row,
         account,
         samples.readings,
+        samples.is_in_folder,
     )
     return _Shard(call.data, values, facts)
 
@@ -290,6 +302,13 @@ def _shown(name: str, shard: _Shard, rows: Array) -> list[str]:
     samples = view_of(shard.data).samples()
     texts = texts_of(samples, rows.tolist())
     return [texts.get(row) or f"{name}: {samples.name_of(row)}" for row in rows.tolist()]
+
+
+def _places(name: str, shard: _Shard, rows: Array) -> list[str]:
+    assert shard.data is not None
+    samples = view_of(shard.data).samples()
+    places = map(samples.name_of, rows.tolist())
+    return [place if place == name else f"{name}: {place}" for place in places]
 
 
 def _written(shard: _Shard, rows: Array | None, path: str) -> list[str]:

@@ -53,6 +53,11 @@ def is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
+def is_gap(cell: Any) -> bool:
+    """Whether a cell stands where a number is missing."""
+    return kind(cell) == "missing" or tidy(str(cell)).lower() == "nan"
+
+
 def word(cell: Any) -> str:
     """A cell as a label or a key. pandas writes integers as 7.0 once a column has had a gap."""
     if isinstance(cell, str):

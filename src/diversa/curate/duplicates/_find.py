@@ -45,7 +45,8 @@ def duplicates(
 
     A row is dropped only on evidence. A text needs nearly the same words in the same order, in
     every field. An image needs the same picture, and an embedding nearly the same direction.
-    Measurements, molecules and sequences must be the same.
+    Measurements, molecules and sequences must be the same. A table's row with a missing number is
+    a copy only of one with the same values and the same gaps.
 
     Parameters
     ----------
@@ -177,7 +178,7 @@ def _groups(request: Request, sizes: Sequence[int]) -> Array:
 def _found_in(calls: list[Bound], request: Request) -> Duplicates:
     call, parts = calls[0], [part.samples for part in calls]
     named = dict(zip(("samples", "against"), calls, strict=False))
-    with together(named, streams=True) as (sets, kernel):
+    with together(named, streams=True, keeps_gaps=call.given_kernel is None) as (sets, kernel):
 
         def subject(n_sets: int, groups: Groups) -> Subject:
             if call.given_kernel is not None:

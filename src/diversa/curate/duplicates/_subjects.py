@@ -11,6 +11,7 @@ from diversa._core import _checks
 from diversa._core._arrays import Array
 from diversa._core._errors import argument
 from diversa._core._spool import Picked, Strings
+from diversa.curate.duplicates._gaps import apart, without_gaps
 from diversa.curate.duplicates._groups import firsts_in, in_groups
 from diversa.curate.duplicates._searches import Against, Confirmed, Search, Within
 from diversa.data.dataset._originals import items_of
@@ -89,6 +90,7 @@ class ByEvidence(ByKernel):
         *,
         is_corpus: bool,
     ) -> None:
+        sets, with_gaps = without_gaps(sets, parts)
         self._given, self._parts = _checked(sets), parts
         kinds = [
             part.kind if part else kind_of(x) for part, x in zip(parts, self._given, strict=True)
@@ -104,7 +106,7 @@ class ByEvidence(ByKernel):
         if len(set(are_lists)) > 1:
             _ = self._whole  # which says what is wrong
         self.sizes = [len(x) if isinstance(x, Sequence) else x.shape[0] for x in self._given]
-        self._groups = groups(self.sizes)
+        self._groups = apart(groups(self.sizes), with_gaps)
         rows = SearchedRows(
             n=sum(self.sizes),
             n_others=self.sizes[1] if len(sets) > 1 else None,

@@ -282,15 +282,18 @@ class Bound:
 
 
 @contextmanager
-def together(sets: dict[str, Bound], *, streams: bool = False) -> Iterator[tuple[list[Any], Any]]:
+def together(
+    sets: dict[str, Bound], *, streams: bool = False, keeps_gaps: bool = False
+) -> Iterator[tuple[list[Any], Any]]:
     """Several sets, by their names: their values with the columns in one order, and one kernel.
 
     A caller that ``streams`` gets a table's strings as a sequence that need not be in memory.
+    One that ``keeps_gaps`` gets NaN where a table lacks a number.
     """
     calls = list(sets.values())
     tables = [call for call in calls if call.samples is not None]
     parts = [call.samples for call in tables if call.samples is not None]
-    ordered = iter(_comparable(parts, streams=streams))
+    ordered = iter(_comparable(parts, streams=streams, keeps_gaps=keeps_gaps))
     values = [call.values if call.samples is None else next(ordered) for call in calls]
     _check_column_order(sets)
     try:
@@ -381,7 +384,9 @@ def _restated(error: RowError, calls: Sequence[Bound]) -> InputError:
     return InputError(samples.where(error.row) + " " + error.problem)
 
 
-def _comparable(parts: Sequence[Samples], *, streams: bool = False) -> list[Any]:
+def _comparable(
+    parts: Sequence[Samples], *, streams: bool = False, keeps_gaps: bool = False
+) -> list[Any]:
     """The values of each, with named columns put in the order of the first's."""
     for part in parts[1:]:
         if _sort(part) != _sort(parts[0]) and not _may_be_alike(parts[0], part):
@@ -391,17 +396,18 @@ def _comparable(parts: Sequence[Samples], *, streams: bool = False) -> list[Any]
             )
     check_one_model([(part.name, part.embedding) for part in parts if part.embedding])
     return [
-        part.strings if streams and part.are_strings else _in_order_of(parts[0], part)
+        part.strings if streams and part.are_strings else _in_order_of(parts[0], part, keeps_gaps)
         for part in parts
     ]
 
 
-def _in_order_of(first: Samples, part: Samples) -> Any:
+def _in_order_of(first: Samples, part: Samples, keeps_gaps: bool) -> Any:
+    values = part.values_with_gaps if keeps_gaps else part.values
     if not (first.use.named and part.use.named) or first.use.used == part.use.used:
-        return part.values
+        return values
     with _checks.about(part.name):
         positions = first.use.positions_in(part.use, first.name)
-    return part.values[:, positions]
+    return values[:, positions]
 
 
 def _check_column_order(sets: dict[str, Bound]) -> None:

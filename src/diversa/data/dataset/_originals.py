@@ -60,7 +60,7 @@ def _telling_columns(samples: Samples) -> list[str]:
         if why in ("text", "true or false", "label", "id")
         and (name.lower() == "timestamp" or (why != "id" and role(name) in (None, "label")))
     ]
-    is_rounded = (abs(samples.values) >= 2**53).any(axis=0) if use.named else []
+    is_rounded = (abs(samples.values_with_gaps) >= 2**53).any(axis=0) if use.named else []
     return left_out + list(compress(use.used, is_rounded))
 
 

@@ -40,6 +40,11 @@ class Samples(ABC):
         """A list of strings, or an array with a row for each sample."""
 
     @property
+    def values_with_gaps(self) -> Any:
+        """As ``values``, but a cell without its number is NaN, and no error."""
+        return self.values
+
+    @property
     @abstractmethod
     def rows(self) -> Sequence[int]:
         """Where the samples stand among the table's rows, some of which may be empty or bad."""
@@ -154,6 +159,12 @@ class Taken(Samples):
             return list(self.strings or ())
         return picked(self._from.values, self._indices)
 
+    @cached_property
+    def values_with_gaps(self) -> Any:
+        if self.options.labeled or not self.use.columns:
+            return self.values
+        return picked(self._from.values_with_gaps, self._indices)
+
     @property
     def strings(self) -> Sequence[str] | None:
         strings = self._from.strings
@@ -216,9 +227,9 @@ class Numbers(Samples):
         named = NUMBERS if self.options.labeled else self.options.kind
         return named or kind_of_columns(self.use.columns)
 
-    def batches(self, *, whole: bool = False) -> Iterator[Batch]:
+    def batches(self, *, whole: bool = False, keeps_gaps: bool = False) -> Iterator[Batch]:
         """``whole`` says that they will be held together."""
-        run = NumberPass(self.table, self.options)
+        run = NumberPass(self.table, self.options, keeps_gaps=keeps_gaps)
         self._pass = self._pass if self._has_ended else run
         beside = (name for name in self.options.beside if name != self.options.weights)
         keep = [name for name in beside if whole and name in self.table.first.shown]
@@ -237,7 +248,7 @@ class Numbers(Samples):
         return size <= rows
 
     def hold(self, batches: Iterable[Batch]) -> tuple[Array, Array]:
-        """The values and any weights of a whole pass. The values stay in memory."""
+        """The values and any weights of a whole pass. Values without gaps stay in memory."""
         remedy = message(
             "Score a sample, or use the cosine kernel with {--method:covariance}, which streams."
         )
@@ -248,15 +259,22 @@ class Numbers(Samples):
             if len(parts) > 1:
                 rows = batch.first_row + batch.values.shape[0]
                 _memory.require(size, f"holding the first {rows:,} rows together", remedy)
-        self._values = concatenated([part.values for part in parts])
-        self.table.parsed[self._key] = self._pass, self._values
-        weights = [part.weights for part in parts]
-        self.weights = None if weights[0] is None else concatenated(weights)
-        return self._values, self.weights
+        values = concatenated([part.values for part in parts])
+        weights = None if parts[0].weights is None else concatenated([p.weights for p in parts])
+        if not (self.use.columns and np.isnan(values).any()):
+            self._values, self.weights = values, weights
+            self.table.parsed[self._key] = self._pass, values
+        return values, weights
 
     @property
     def values(self) -> Array:
         return self._values if self.is_held else self.hold(self.batches(whole=True))[0]
+
+    @cached_property
+    def values_with_gaps(self) -> Array:
+        if self.is_held:
+            return self._values
+        return self.hold(self.batches(whole=True, keeps_gaps=True))[0]
 
     def matrix(self, *, may_be_sparse: bool = False) -> tuple[Array, list[str] | None]:
         """All values of a small table, and the names of its rows if it has them."""
@@ -271,7 +289,7 @@ class Numbers(Samples):
     @cached_property
     def rows(self) -> Sequence[int]:
         if not self._has_ended:
-            for _ in self.batches():
+            for _ in self.batches(keeps_gaps=True):  # a row with a gap is a row all the same
                 pass
         size, skipped = self._pass.size, self._pass.skipped
         return (

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -40,10 +41,21 @@ def use_of(shard: Shard, options: Options) -> Use:
 
 
 class NumberPass:
-    """One pass over a table's numbers, flattened. ``like`` has the columns of other shards."""
+    """One pass over a table's numbers, flattened. ``like`` has the columns of other shards.
 
-    def __init__(self, table: Table, options: Options, like: FirstColumns | None = None) -> None:
+    One that ``keeps_gaps`` gives NaN for a cell without its number, and any other refuses it.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        options: Options,
+        like: FirstColumns | None = None,
+        *,
+        keeps_gaps: bool = False,
+    ) -> None:
         self._table, self._options, self.first_columns = table, options, like
+        self._keeps_gaps = keeps_gaps
         #: By shard, the columns that were used.
         self.uses: dict[int, Use] = {}
         #: The table's rows that are empty. Only a table of words has any.
@@ -73,7 +85,8 @@ class NumberPass:
     def _chunks(self, shard: Shard, whole: bool) -> Iterator[tuple[Array, Array]]:
         if shard.kind is None:
             plan = plan_of(shard, self._options)
-            use, chunks = plan.use, _Converter(shard, self._options, plan).chunks(self._skip)
+            converter = _Converter(shard, self._options, plan, keeps_gaps=self._keeps_gaps)
+            use, chunks = plan.use, converter.chunks(self._skip)
         else:
             use = use_of(shard, self._options)
             chunks = _of_arrays(shard, self._options, use, whole)
@@ -136,8 +149,10 @@ def _of_arrays(
 class _Converter:
     """Holds every row to what the first ones showed, and names the cell that does not fit."""
 
-    def __init__(self, shard: Shard, options: Options, plan: Plan) -> None:
+    def __init__(self, shard: Shard, options: Options, plan: Plan, *, keeps_gaps: bool) -> None:
         self._shard, self._reading, self._plan = shard, shard.reading, plan
+        #: The positions of the columns that may have gaps.
+        self._optional = {c.position for c in plan.used if keeps_gaps and not plan.is_vector}
         self._weights = [plan.weights] if plan.weights else []
         plain = self._weights if plan.is_vector else plan.used + self._weights
         self._plain = [column.position for column in plain]
@@ -207,6 +222,11 @@ class _Converter:
         try:
             return _cells.numbers(cells, self._decimal, is_vector=is_vector)
         except RowError as error:
+            is_gap = [at in self._optional and _cells.is_gap(row.cells[at]) for at in positions]
+            if any(is_gap):
+                values, is_filled = np.full(len(positions), np.nan), ~np.array(is_gap)
+                values[is_filled] = self._numbers(row, list(compress(positions, is_filled)))
+                return values
             end = "." if self._plan.is_vector else ", or leave the column out with {--exclude}."
             where = self._where(row, positions[error.row])
             raise InputError(where + error.problem + message(end)) from None

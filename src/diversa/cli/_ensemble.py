@@ -30,9 +30,10 @@ from diversa.ensemble._choice import MEANS
 from diversa.ensemble._combiner import findings_in_words, predictor_of
 from diversa.ensemble._fit import fitted, of_weights, score_on
 from diversa.ensemble._predictor import Predictor
-from diversa.ensemble.files._arguments import gathered
+from diversa.ensemble.files._arguments import gathered, unpacked
 from diversa.ensemble.files._predictions import COMBINED_SUFFIXES, with_output
 from diversa.ensemble.files._weights import WEIGHTS_SUFFIXES, is_combiner, load_costs, load_weights
+from diversa.ensemble.inputs._reversal import check_class_order
 from diversa.ensemble.losses import LOSSES
 from diversa.storage._atomic import check_destination
 
@@ -220,6 +221,8 @@ def explained(
         new = ensembles.read(settings.apply, like=data, **_reading_options(files, settings))
     notes = data.notes + ([] if new is None else new.notes)
     loss = _loss(data, settings, saved, notes)
+    if LOSSES[loss].combines == "probabilities" and not settings.fits_combiner:  # a fit checks it
+        check_class_order(unpacked(data).checked(loss)[1])
     if data.mask is not None and not data.mask.all():
         notes.append(
             "the decomposition includes samples that members trained on, so it is optimistic"

@@ -34,6 +34,7 @@ from diversa.ensemble.files._arguments import (
 )
 from diversa.ensemble.files._inference import inferred_loss
 from diversa.ensemble.files._predictions import Predictions
+from diversa.ensemble.inputs._reversal import check_class_order
 from diversa.ensemble.inputs._task import Task
 from diversa.ensemble.losses import Loss
 from diversa.ensemble.losses._zero_one import answers_of
@@ -137,6 +138,7 @@ def fitted(
     is_labeled = labeled_rows(data, given.y)
     labeled = given.of_rows(is_labeled)
     rule, task = labeled.checked(loss or inferred_loss(labeled.predictions, labeled.y, metric)[0])
+    check_class_order(task)
     equal = Predictor.of(Blend(task.members.weights(None)), rule.name, task, given, data)
     criterion, rows = metric_criterion(labeled, rule, task, _combination(rule, task, equal), metric)
     combination = criterion.combination

@@ -3,11 +3,13 @@ import json
 import pickle
 import re
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import diversa as dv
 from diversa.pages import _texts
-from diversa.pages._originals import Exhibit, Gallery
+from diversa.pages._originals import Exhibit, Gallery, Shelf
 from diversa.pages._page import Page, Section
 from diversa.pages._report import contents_of
 from diversa.pages._texts import MarkedText, compared
@@ -110,3 +112,36 @@ def test_notes_fold_away_but_for_rows_that_were_left_out():
     assert "skipped 3 empty rows; &lt;b&gt;.csv: 2 requests failed" in summary
     assert notes[0] not in summary
     assert notes[0] in folded
+
+
+def cards(samples, size):
+    shelf = Shelf(samples, None, [np.arange(size)])
+    return [exhibit.content for exhibit in shelf.gallery("", np.arange(size)).exhibits]
+
+
+def joined(pieces):
+    return "".join(piece.text for piece in pieces)
+
+
+def test_a_card_starts_after_a_system_prompt_that_all_share(tmp_path):
+    turns = [("system", "Be brief."), ("user", "Why {}?"), ("assistant", "Because.")]
+    chat = json.dumps({"messages": [{"role": role, "content": text} for role, text in turns]})
+    (tmp_path / "c.jsonl").write_text("\n".join(chat.replace("{}", str(i)) for i in range(6)))
+    card = cards(dv.read(tmp_path / "c.jsonl"), 6)[0]
+    assert joined(card.excerpt()) == "…\nuser\nWhy 0?\nassistant\nBecause."
+    assert "Be brief." in joined(card.opened(1000))
+
+
+def test_a_card_of_code_starts_after_a_shared_licence_below_its_title():
+    licence = f"    {words('term', 20)}\n"
+    files = [f'"""\n    Module {i}\n{licence}"""\nname = {i}\n' for i in range(6)]
+    *licensed, other = cards([*files, CODE], 7)
+    assert joined(licensed[3].excerpt()) == "…\nname = 3\n"
+    assert joined(licensed[3].opened(1000)) == files[3]
+    assert other.excerpt() is None
+
+
+def test_measurements_are_shown_with_their_names():
+    table = pd.DataFrame({"mass": [1.5, 2.5], "length": [30.25, None]})
+    texts = [card.text for card in cards(table, 2)]
+    assert texts == ["mass: 1.5, length: 30.25", "mass: 2.5, length: missing"]

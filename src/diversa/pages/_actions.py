@@ -176,9 +176,14 @@ def _check_outliers(overview: Overview, commands: Commands, subject: Subject) ->
     call = commands.call("rarity")
     if subject.weights is not None:
         command, call = None, commands.call("rarity", "weights=weights")
+    text = (
+        "They are far rarer than the rest: the most novel samples, or junk. This lists their rows:"
+    )
+    if size == 1:
+        text = "It is far rarer than the rest: the most novel sample, or junk. This lists its row:"
     return Action(
         f"Look at {count(size, 'outlier')}",
-        "They are far rarer than the rest: the most novel samples, or junk. This lists their rows:",
+        text,
         command or f"{call}.argsort()[-{size}:]",
         "Outliers",
     )
@@ -239,7 +244,7 @@ def _keep_collecting(overview: Overview, commands: Commands) -> Action | None:
         title = f"Keep collecting: {size // 2:,} more samples would add diversity"
     return Action(
         title,
-        f"{saturation_sentence(curve)} The score of {size:,} would be "
+        f"{saturation_sentence(curve)} The score of {size:,} samples would be "
         f"{rounded(low)} to {rounded(high)}.",
         commands.command("score", "--saturation") or commands.call("saturation"),
         "Saturation",

@@ -18,10 +18,10 @@ from diversa.kernels._samples import items_of
 from diversa.kinds import _molecules
 from diversa.kinds._base import Kind
 from diversa.kinds._images import picture
-from diversa.kinds._numbers import NUMBERS
+from diversa.kinds._numbers import MEASUREMENTS, NUMBERS
 from diversa.kinds.text._kind import TEXT, fields_of
 from diversa.kinds.text._tokens import holds_text
-from diversa.pages._texts import MarkedText
+from diversa.pages._texts import MarkedText, Openings
 
 _NUMBERS_SHOWN = 6
 #: The rows' kind, and by row a text, an image's bytes, a molecule or an array. The kind
@@ -81,7 +81,9 @@ class Shelf:
         return Exhibit(kind, MarkedText.of(content) if is_text else None, caption)
 
     def gallery(self, title: str, rows: Array, remarks: Sequence[str] = ()) -> Gallery:
-        return Gallery(title, list(map(self.exhibit, rows.tolist(), remarks or [""] * len(rows))))
+        """Its texts start after any opening that the shelf's texts share."""
+        exhibits = map(self.exhibit, rows.tolist(), remarks or [""] * len(rows))
+        return Gallery(title, list(map(self._past_opening, exhibits)))
 
     def card(self, title: str, rows: Array, text: str = "") -> Gallery:
         """The first few of these rows."""
@@ -109,6 +111,15 @@ class Shelf:
         is_text = isinstance(value, str) and "\n" not in value.strip()[:_LONGEST_HINT]
         return self.name(row) + (f": {shortened(str(value), _LONGEST_HINT)}" if is_text else "")
 
+    def _past_opening(self, exhibit: Exhibit) -> Exhibit:
+        if not (self.has_texts and isinstance(exhibit.content, MarkedText)):
+            return exhibit
+        return exhibit._replace(content=self._openings.noted_in(exhibit.content))
+
+    @cached_property
+    def _openings(self) -> Openings:
+        return Openings(map(MarkedText.of, self._values.values()))
+
     @cached_property
     def _range(self) -> tuple[float, float]:
         """Arrays are shown as pictures, on one scale."""
@@ -123,7 +134,9 @@ def _of_table(contents: Samples, rows: Sequence[int]) -> KindAndValues:
     kind, items = originals(contents, rows)
     if items:
         return kind, items
-    return None, {row: _start_of(densify(contents.values[[row]])) for row in rows}
+    names = contents.use.columns if contents.kind == MEASUREMENTS and contents.use.named else ()
+    values = contents.values_with_gaps
+    return None, {row: _start_of(densify(values[[row]]), names) for row in rows}
 
 
 def _of_samples(samples: Any, rows: Sequence[int]) -> KindAndValues:
@@ -169,7 +182,9 @@ def _label(item: Any) -> str:
     return _molecules.smiles_of(item) if hasattr(item, "GetAtoms") else str(item)
 
 
-def _start_of(row: Array) -> str:
+def _start_of(row: Array, names: Sequence[str] = ()) -> str:
     numbers = np.ravel(row)
-    shown = [f"{float(x):.4g}" for x in numbers[:_NUMBERS_SHOWN]]
+    shown = ["missing" if np.isnan(x) else f"{x:.4g}" for x in map(float, numbers[:_NUMBERS_SHOWN])]
+    if names:
+        shown = [f"{name}: {number}" for name, number in zip(names, shown, strict=False)]
     return ", ".join([*shown, "…"] if len(numbers) > _NUMBERS_SHOWN else shown)

@@ -1,16 +1,19 @@
 """A text on a page: its fields, what is marked in it, and the parts that are shown at first."""
 
 import re
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
-from itertools import pairwise
+from itertools import chain, groupby, pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
+from rapidfuzz.distance import Prefix
 
 from diversa._core._arrays import Array
 from diversa.kinds.text._differences import differing_spans
-from diversa.kinds.text._kind import fields_of, named_fields, prompt_of, searched_text
+from diversa.kinds.text._kind import SPECIFIC, fields_of, named_fields, prompt_of, searched_text
 
 _INDENTED = re.compile(r"^(\t| {2,})[^\s*•-]", re.MULTILINE)
 # The comments that open a file of code are mostly a licence, which says nothing of the file.
@@ -35,6 +38,10 @@ _SLACK = 0.2
 _LEAD = 0.3
 # A cut moves this far to spare a word.
 _LONGEST_WORD = 20
+# An opening that fewer texts have may be that of a few near-duplicates.
+_MANY = 5
+# So many characters of a file's own may stand before its licence.
+_LONGEST_TITLE = 300
 
 
 class Style(IntEnum):
@@ -59,6 +66,8 @@ class MarkedText(NamedTuple):
     #: An empty one is where another text has words that this one lacks.
     differs: Sequence[slice] = ()
     repeats: Sequence[slice] = ()
+    #: The length of an opening that it shares with other texts, which its excerpt leaves out.
+    shared: int = 0
 
     @classmethod
     def of(cls, sample: str) -> Self:
@@ -81,18 +90,18 @@ class MarkedText(NamedTuple):
     def excerpt(self) -> list[Piece] | None:
         """None if the text is short enough to be shown whole."""
         is_short = _costs(self.text, _EXCERPT)[-1] * (1 - _SLACK) <= _EXCERPT.characters
-        return None if is_short else self._pieces(_EXCERPT)
+        return None if is_short and not self.shared else self._pieces(_EXCERPT, self.shared)
 
     def opened(self, longest: int) -> list[Piece]:
         return self._pieces(Room(longest, _OPENED_PARTS, 1))
 
-    def _pieces(self, room: Room) -> list[Piece]:
+    def _pieces(self, room: Room, skipped: int = 0) -> list[Piece]:
         styles = np.full(len(self.text), Style.plain, np.uint8)
         layers = {Style.repeats: self.repeats, Style.differs: self.differs, Style.field: self.names}
         for style, spans in layers.items():
             for span in spans:
                 styles[span] = style
-        styles[~self._is_shown(room)] = Style.cut
+        styles[~self._is_shown(room, skipped)] = Style.cut
         bounds = [0, *(np.flatnonzero(np.diff(styles)) + 1).tolist(), len(styles)]
         runs = [(self.text[a:b], Style(styles[a])) for a, b in pairwise(bounds) if a < b]
         return [
@@ -100,25 +109,71 @@ class MarkedText(NamedTuple):
             for text, style in runs
         ]
 
-    def _is_shown(self, room: Room) -> Array:
-        """The parts at the marks, or else at the start of each field."""
+    def _is_shown(self, room: Room, skipped: int) -> Array:
+        """The parts at the marks, or else at the start of each field, after those ``skipped``."""
         costs = _costs(self.text, room)
-        if costs[-1] <= room.characters:
-            return np.ones(len(self.text), bool)
-        if marks := [*self.repeats, *self.differs]:
+        if costs[-1] - costs[skipped] <= room.characters:
+            parts = [slice(skipped, len(self.text))]
+        elif marks := [*self.repeats, *self.differs]:
             parts = _fewest_parts(self.text, costs, sorted(span.start for span in marks), room)
         else:
             comments = _OPENING_COMMENTS.match(self.text[:_LOOKED_AT])
-            starts = [name.start for name in self.names[: room.parts]]
-            starts = starts or [comments.end() if comments else 0]
+            first = max(skipped, comments.end() if comments and not self.names else 0)
+            starts = [first, *(name.start for name in self.names if name.start > first)]
+            starts = starts[: room.parts]
             size = room.characters // len(starts)
             parts = [_part(self.text, costs, start, size, 0) for start in starts]
         is_shown = np.zeros(len(self.text), bool)
         for part in parts:
-            is_shown[part] = True
-            for name in [name for name in self.names if name.start <= part.start][-1:]:
+            start = max(part.start, skipped)
+            is_shown[start : part.stop] = True
+            for name in [name for name in self.names if name.start <= start][-1:]:
                 is_shown[name] = True
         return is_shown
+
+
+class Openings:
+    """How some texts begin. What many share, as a system prompt or a licence, tells none apart."""
+
+    def __init__(self, texts: Iterable[MarkedText]) -> None:
+        self._sorted = sorted({marked.text for marked in texts})
+        self._many = min(max(len(self._sorted), 2), _MANY)
+        lines = (set(text[:_LOOKED_AT].splitlines(keepends=True)) for text in self._sorted)
+        self._texts_with = Counter(chain.from_iterable(lines))
+
+    def noted_in(self, marked: MarkedText) -> MarkedText:
+        """One of the texts, with the length of its shared opening, if anything follows that."""
+        ends = self._end_of_prefix(marked), self._end_of_header(marked)
+        ends_before_more = (end for end in ends if marked.text[end:].strip())
+        return marked._replace(shared=max(ends_before_more, default=0))
+
+    def _end_of_prefix(self, marked: MarkedText) -> int:
+        """Of the fields, lines or words that half of the texts begin with."""
+        text, texts = marked.text, self._sorted
+        many, at = max(self._many, len(texts) // 2), bisect_left(texts, text)
+        # Texts with one prefix are neighbours, and the ends of a run have what all of it shares.
+        firsts = range(max(at - many + 1, 0), min(at, len(texts) - many) + 1)
+        shared = max((Prefix.similarity(texts[i], texts[i + many - 1]) for i in firsts), default=0)
+        end = text.rfind("\n", 0, shared) + 1
+        if shared - end >= SPECIFIC:
+            end = max(end, text.rfind(" ", 0, shared) + 1) or shared
+        # A field's name goes with its text.
+        end = next((name.start for name in marked.names if name.stop == end), end)
+        has_whole_field = any(0 < name.start <= end for name in marked.names)
+        return end if end >= SPECIFIC or has_whole_field else 0
+
+    def _end_of_header(self, marked: MarkedText) -> int:
+        """Of a run of lines that many files have. In code, a title or a year may come first."""
+        lines = [] if marked.names else marked.text[:_LOOKED_AT].splitlines(keepends=True)
+        start, latest = 0, _LONGEST_TITLE if marked.is_code else 0
+        for is_common, run in groupby(lines, lambda line: self._texts_with[line] >= self._many):
+            if start > latest:
+                break
+            size = sum(map(len, run))
+            if is_common and size >= SPECIFIC:
+                return start + size
+            start += size
+        return 0
 
 
 def longest_opened(texts: Iterable[MarkedText]) -> int:

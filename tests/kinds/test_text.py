@@ -294,3 +294,10 @@ def test_a_system_prompt_or_tools_count_though_the_first_chats_have_none(tmp_pat
     ]
     (path := tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, chats)))
     assert dropped(dv.read(path)) == [252]
+
+
+@pytest.mark.parametrize("values", [("2f1e2e", "e7e9db"), ("int8", "int16")])
+def test_a_word_with_a_digit_anywhere_counts_as_a_number(values):
+    text = PASSAGE.replace("galley", "galley, {},")
+    assert dropped([text.format(value) for value in values]) == []
+    assert dropped([text.format(value) for value in ("green", "white")]) == [1]

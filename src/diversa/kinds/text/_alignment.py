@@ -167,7 +167,8 @@ def _edits(a: Passage, b: Passage) -> list[Edit]:
 
 
 def _is_number(word: str) -> bool:
-    return word[0].isdigit() or word in NUMBER_WORDS
+    """A digit anywhere makes one, as in a colour, a hash or a version: e7e9db, int8, v2."""
+    return any(map(str.isdigit, word)) or word in NUMBER_WORDS
 
 
 def _wording(span: _Span) -> str:

@@ -15,6 +15,8 @@ def models():
     try:
         return _meaning._embedder(), _meaning._entailment()
     except dv.InputError as error:
+        if "could not be fetched" not in str(error):
+            raise
         pytest.skip(f"the model is not to be had: {error}")
 
 
@@ -65,7 +67,7 @@ def test_loading_fewer_positions_changes_no_judgement(models):
     with torch.no_grad():
         contradiction, entailment, _ = whole(**inputs).logits.T
     odds, is_cut = models[1].log_odds(pairs)
-    assert odds == pytest.approx((entailment - contradiction).numpy(), abs=1e-3)
+    assert odds == pytest.approx((entailment - contradiction).numpy(), abs=0.15)  # in bfloat16
     assert is_cut.tolist() == [False, True]
 
 

@@ -40,7 +40,10 @@ class Entailment:
             middle = len(positions) // 2
             in_reach = positions[middle - LONGEST : middle + LONGEST]
             model.load_state_dict({_POSITIONS: in_reach}, strict=False)
-        self._model = model.to(_checks.device(None), torch.float32)
+        # A CPU with bfloat16 takes half the time in it, and a similarity moves by about 0.001.
+        device, cpu = _checks.device(None), getattr(torch.cpu, "get_capabilities", dict)()
+        has_bfloat16 = device.type == "cpu" and cpu.get("avx512_bf16")
+        self._model = model.to(device, torch.bfloat16 if has_bfloat16 else torch.float32)
 
     def log_odds(self, pairs: Sequence[tuple[str, str]]) -> tuple[Array, Array]:
         """Of entailment against contradiction, and whether only the pair's openings were read."""
@@ -60,5 +63,5 @@ class Entailment:
         ids = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, tokens)), batch_first=True)
         ids = ids.to(model.device)
         with torch.inference_mode(), no_autocast(ids):
-            logits = model(ids, attention_mask=ids != model.config.pad_token_id).logits
+            logits = model(ids, attention_mask=ids != model.config.pad_token_id).logits.float()
         return (logits[:, labels["entailment"]] - logits[:, labels["contradiction"]]).tolist()

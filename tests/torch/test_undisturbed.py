@@ -75,13 +75,21 @@ def test_weights_come_out_bit_identical(mlp, blobs, options):
 one_graph = pytest.mark.skipif(torch.__version__ < "2.8", reason="the hooks split the graph")
 
 
+@pytest.fixture
+def no_trial_builds():
+    """Or Inductor builds a program, and starts Python, for each set of vector instructions."""
+    from torch._inductor import config
+
+    with config.patch({"cpp.vec_isa_ok": True}):
+        yield
+
+
 @one_graph
+@pytest.mark.usefixtures("no_trial_builds")
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_a_compiled_model_keeps_one_graph_and_its_weights(mlp, blobs, backend, monkeypatch):
+def test_a_compiled_model_keeps_one_graph_and_its_weights(mlp, blobs, backend):
     """The second model finds the first one's code in the cache, compiled without hooks."""
-    # Or Inductor builds a trial program, and starts Python, for each set of vector instructions.
-    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", True)
     states = []
     for watched in (False, True):
         run = torch.compile(model := mlp(), backend=backend, fullgraph=True)

@@ -41,7 +41,8 @@ class Entailment:
             in_reach = positions[middle - LONGEST : middle + LONGEST]
             model.load_state_dict({_POSITIONS: in_reach}, strict=False)
         # A CPU with bfloat16 takes half the time in it, and a similarity moves by about 0.001.
-        device, cpu = _checks.device(None), getattr(torch.cpu, "get_capabilities", dict)()
+        cpu: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+        device = _checks.device(None)
         has_bfloat16 = device.type == "cpu" and cpu.get("avx512_bf16")
         self._model = model.to(device, torch.bfloat16 if has_bfloat16 else torch.float32)
 

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from diversa._core._arrays import Array, densify
+from diversa._core._arrays import Array
 from diversa.kernels._similarity import Similarity
 
 #: The rows' own order must beat this many random ones, as shuffled rows do once in 200.
@@ -22,7 +22,7 @@ _ROUND_OFF = 1e-9
 def has_order(similarity: Similarity, rng: np.random.Generator) -> bool:
     rows = _compared_rows(similarity.n)
     n = len(rows)
-    matrix = densify(similarity.among(rows, "float64")(slice(None), slice(None)))
+    matrix = similarity.matrix_of(rows)
     # The similarities show a mean that moves, and their squares a direction that turns.
     matrix = matrix + matrix**2
     first, second = np.triu_indices(n, 1)

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from diversa._core import _progress
-from diversa._core._arrays import Array, densify
+from diversa._core._arrays import Array
 from diversa.kernels._similarity import Similarity
 
 #: The chance that samples of one source are said to differ, in either direction.
@@ -66,8 +66,7 @@ def _losses(
 ) -> Array:
     """The log of the second's score over the first's, in each deal. Deal 0 is the real one."""
     rows, size = np.concatenate([first, second]), min(len(first), len(second))
-    every = slice(0, len(rows))
-    squares = np.square(densify(whole.among(rows, "float64")(every, every)))
+    squares = np.square(whole.matrix_of(rows))
     is_first = np.tile(np.arange(len(rows)) < len(first), (deals, 1)).astype(float)
     is_first[1:] = rng.permuted(is_first[1:], axis=1)
 

@@ -41,8 +41,9 @@ class TextFacts(NamedTuple):
     @classmethod
     def of(cls, whole: list[str], compared: list[str]) -> "TextFacts":
         empty = whole.count("")
-        words, kept = (sum(map(length, x)) / max(len(x) - empty, 1) for x in (whole, compared))
-        return cls(empty / len(whole), words, kept)
+        filled, words = max(len(whole) - empty, 1), sum(map(length, whole))
+        kept = words if compared is whole else sum(map(length, compared))
+        return cls(empty / len(whole), words / filled, kept / filled)
 
     def allowance(self) -> float:
         """The factor by which cutting the texts may have raised their score."""
@@ -84,7 +85,9 @@ def at_equal_length(
     cut, spare = list(map(list, texts)), _spare_words(list(groups.values()))
     start_of = opening if kernel.counts_words else opening_sentences
     for label, group in groups.items():
-        bare = {i: _without_stock(group, i, spare[i]) for i in group}
+        stock = np.array([[_shared(some, 1), _shared(some, -1)] for some in group.values()])
+        own = zip(group, stock - stock.min(axis=0), strict=True)
+        bare = {i: _without_stock(group[i], ends, spare[i]) for i, ends in own}
         lengths = {i: list(map(length, some.values())) for i, some in bare.items()}
         for i, some in bare.items():
             starts = map(start_of, some.values(), _limits(lengths, i))
@@ -127,16 +130,17 @@ def _groups(texts: list[list[str]], members: list[dict[Any, Array]]) -> Iterator
 
 def _differ(groups: Sequence[Group]) -> bool:
     """By the test of Kruskal and Wallis, on each length over the usual one in its group."""
-    from scipy.stats import kruskal
-
     ratios = defaultdict[int, list[float]](list)
     for group in groups:
         usual = float(np.median([words for some in group.values() for words in some.values()]))
         for i, some in group.items():
             ratios[i].extend(words / usual for words in some.values())
     means = [np.mean(np.log(some)) for some in ratios.values()]
-    is_large = bool(means) and np.ptp(means) > np.log(_LEAST_RATIO)
-    return bool(is_large and kruskal(*ratios.values()).pvalue < 0.05)
+    if not (means and np.ptp(means) > np.log(_LEAST_RATIO)):
+        return False
+    from scipy.stats import kruskal  # which is slow to load
+
+    return bool(kruskal(*ratios.values()).pvalue < 0.05)
 
 
 def _spare_words(groups: Sequence[Group]) -> dict[int, int]:
@@ -150,18 +154,16 @@ def _spare_words(groups: Sequence[Group]) -> dict[int, int]:
     return {i: round(np.mean(some) - least) for i, some in excess.items()}
 
 
-def _without_stock(group: Group, i: int, spare: int) -> dict[str, str]:
-    """Each text of this set, less an opening or an ending that all share, and another set's do not.
+def _without_stock(texts: dict[str, int], stock: Array, spare: int) -> dict[str, str]:
+    """Each text, less the ``stock`` words at its two ends, which all share and another set's lack.
 
     Cut texts would otherwise say little else. At most ``spare`` words go.
     """
-    stock = {j: np.array([_shared(some, 1), _shared(some, -1)]) for j, some in group.items()}
-    front, back = stock[i] - np.min(list(stock.values()), axis=0)
-    front = min(front, spare)
-    back = min(back, spare - front)
+    front = min(stock[0], spare)
+    back = min(stock[1], spare - front)
     return {
         text: opening(text[len(opening(text, front)) :], max(words - front - back, 0)) or text
-        for text, words in group[i].items()
+        for text, words in texts.items()
     }
 
 

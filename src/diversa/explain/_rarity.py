@@ -26,7 +26,7 @@ from diversa.explain._pooling import members_of, similarity_on_host
 from diversa.kernels._resolve import KernelLike, similarity_of
 from diversa.kernels._similarity import Features, Similarity
 from diversa.kinds.text import _tokens
-from diversa.kinds.text._answers import plain
+from diversa.kinds.text._answers import says_nothing
 from diversa.kinds.text._kind import TEXT
 
 # The largest group that is solved in a batch.
@@ -108,7 +108,7 @@ def _within_groups(
     # Silence is unlike any answer, and must not be paid for that. Alone, its rarity is 1.
     is_empty = np.zeros(similarity.n, bool)
     if similarity.kernel.sample_kind == TEXT:
-        is_empty[:] = [not plain(text) for text in _tokens.texts(samples)]
+        is_empty[:] = list(map(says_nothing, _tokens.texts(samples)))
         members = {label: rows[~is_empty[rows]] for label, rows in members.items()}
         members = {label: rows for label, rows in members.items() if len(rows)}
     are_small = max(map(len, members.values()), default=0) <= _LARGEST
@@ -157,8 +157,7 @@ def _matrices(similarity: Similarity, batches: list[Array]) -> Iterator[Array]:
                 yield cast(x @ x.mT, "float64")
         return
     if not (similarity.from_user or similarity.kernel.is_pairwise):  # each group stands alone
-        for group in (group for rows in batches for group in rows):
-            yield similarity.among(group, "float64")(slice(None), slice(None))[None]
+        yield from (similarity.matrix_of(group)[None] for rows in batches for group in rows)
         return
     block = similarity.blocks("float64")
     for rows in batches:

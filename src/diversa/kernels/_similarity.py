@@ -80,6 +80,10 @@ class Similarity(ABC):
         block = self.blocks(precision)
         return lambda rows, columns: block(indices[rows], indices[columns])
 
+    def matrix_of(self, rows: Array) -> Array:
+        """The similarities among a few samples, in float64."""
+        return densify(self.among(rows, "float64")(slice(None), slice(None)))
+
     def between(self, rows: Array, columns: Array) -> Array:
         """The similarities of a few samples to a few, in float64."""
         block = self.among(np.concatenate([rows, columns]), "float64")

@@ -9,7 +9,8 @@ import numpy as np
 from diversa._core._arrays import is_sparse
 from diversa._core._errors import InputError, Message, message
 from diversa.data.dataset._dataset import Dataset, read, view_of
-from diversa.data.dataset._surveys import for_abundances, likelihood_of, likelihood_of_numbers
+from diversa.data.dataset._surveys import likelihood_of, likelihood_of_numbers
+from diversa.data.dataset._view import for_abundances
 from diversa.data.meaning._taxa import Likelihood
 
 _FIRST_ROWS = 256

@@ -122,17 +122,8 @@ def solve(
             return replace(found, _like=like)
         else:
             method, scores = _run(method, similarity, request)
-    spectrum = Spectrum(
-        method=method,
-        exact=scores.exact,
-        n_samples=similarity.n,
-        kernel=similarity.kernel,
-        ceiling=similarity.ceiling,
-        _scores=scores,
-        _rtol=request.rtol if method == "lanczos" and not isinstance(scores, Trend) else math.inf,
-        _like=like,
-    )
-    return truncated(spectrum, request.truncate)
+    rtol = request.rtol if method == "lanczos" and not isinstance(scores, Trend) else math.inf
+    return truncated(_spectrum(similarity, method, scores, rtol, like), request.truncate)
 
 
 def with_entropies(similarity: Similarity) -> tuple[Spectrum, Array] | None:
@@ -142,17 +133,22 @@ def with_entropies(similarity: Similarity) -> tuple[Spectrum, Array] | None:
     if method != "dense" or not is_cheap or similarity.kernel.approximates:
         return None
     scores, entropies = _exact.solve_with_entropies(similarity)
-    spectrum = Spectrum(
+    return _spectrum(similarity, method, scores, math.inf, _output_like(similarity.data)), entropies
+
+
+def _spectrum(
+    similarity: Similarity, method: str, scores: Scores, rtol: float, like: Array
+) -> Spectrum:
+    return Spectrum(
         method=method,
-        exact=True,
+        exact=scores.exact,
         n_samples=similarity.n,
         kernel=similarity.kernel,
         ceiling=similarity.ceiling,
         _scores=scores,
-        _rtol=math.inf,
-        _like=_output_like(similarity.data),
+        _rtol=rtol,
+        _like=like,
     )
-    return spectrum, entropies
 
 
 def sampled(source: Source, kernel: Kernel, ceiling: int, request: Request) -> Spectrum:

@@ -13,7 +13,7 @@ from diversa._core._arrays import Array, densify, is_sparse
 from diversa._core._errors import InputError
 from diversa.data.dataset._abundances import are_habitat
 from diversa.data.dataset._samples import Numbers
-from diversa.data.dataset._view import View
+from diversa.data.dataset._view import View, for_abundances
 from diversa.data.meaning import _taxa
 from diversa.data.meaning._taxa import Likelihood, phrase
 from diversa.data.tables._table import Table
@@ -25,10 +25,6 @@ _FEATURE = re.compile(r"(pixel|px|dim|dimension|emb|embedding|feat|feature)[ \d]
 _SPECIES = re.compile(
     r"[A-Z][a-z]+[ ._][a-z]{2,}(a|us|um|is|i|ens|ans)|(?i:spp?|species|taxon)[ ._]?\d+"
 )
-
-
-def for_abundances(view: View) -> View:
-    return View.of(view.files, replace(view.contents.options, kind=ABUNDANCE))
 
 
 def likelihood_of(view: View) -> Likelihood:

@@ -287,11 +287,14 @@ def _has_filled_array(arrays: Arrays, options: Options) -> bool:
     return any(block.shape[0] for array in samples for block in array.blocks(False))
 
 
+def for_abundances(view: View) -> View:
+    return View.of(view.files, replace(view.contents.options, kind=ABUNDANCE))
+
+
 def abundances_of(view: View) -> tuple[Array, list[str], list[str] | None]:
     """Sites x species, and the names of both. A table of no named kind is opened for them."""
-    options = view.contents.options
-    if options.kind is None and view.embedded is None:
-        sites = View.of(view.files, replace(options, kind=ABUNDANCE))
+    if view.contents.options.kind is None and view.embedded is None:
+        sites = for_abundances(view)
         if view.taken is not None and len(sites.samples().rows) == len(view.contents.numbered.rows):
             sites = replace(sites, taken=view.taken)
         view = sites if (sites.taken is None) == (view.taken is None) else view

@@ -16,6 +16,11 @@ def plain(text: str) -> str:
     return " ".join(words).lstrip("\"'`“ ").rstrip("\"'`” .!")
 
 
+def says_nothing(text: str) -> bool:
+    """Its first letter settles that, so a long text is seldom read."""
+    return not (any(map(str.isalnum, text)) or plain(text))
+
+
 def length(text: str) -> int:
     """In words, or in characters of a script without spaces."""
     return len(text.split() if text.isascii() else compiled(_WORD).findall(text))

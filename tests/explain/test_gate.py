@@ -225,3 +225,11 @@ def test_one_order_is_printed_unless_more_are_asked_for(rng, tmp_path, cli):
 
     assert orders() == ["1"]
     assert orders("-q", 2, "-q", "inf") == ["2", "inf"]
+
+
+def test_a_failure_is_no_answer_where_the_first_records_have_no_key_for_it(rng, tmp_path):
+    frame = answers(rng, 40)
+    path = save(frame, tmp_path / "a.jsonl")
+    with path.open("a") as file:
+        file.write(json.dumps({"prompt": "p0", "text": "", "error": "timeout"}) + "\n")
+    assert by_prompt(dv.read(path), frame).texts["new"].empty_share == 0

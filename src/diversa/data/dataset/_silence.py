@@ -1,6 +1,6 @@
 """Datasets as the answers of generators. Elsewhere an empty row is skipped, but here it counts."""
 
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Sequence, Sized
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,11 +14,9 @@ from diversa.data.dataset._binding import Bound, bind, is_name
 from diversa.data.dataset._dataset import Dataset
 from diversa.data.dataset._items import Gathered, Items, OnlyEmptyRows
 from diversa.data.dataset._view import View
-from diversa.data.formats._content import Row
 from diversa.data.meaning._item_columns import Choice
-from diversa.data.meaning._items import got_no_reply
+from diversa.data.meaning._items import are_answers
 from diversa.data.tables._conversations import ROLES
-from diversa.data.tables._shard import Shard
 from diversa.data.tables._table import Table
 from diversa.kinds.text._kind import TEXT
 from diversa.kinds.text._tokens import holds_text
@@ -104,13 +102,6 @@ def _are_empty(view: View, names: list[str]) -> bool:
 
 def _silent_rows(table: Table, choice: Choice, gathered: Gathered) -> list[int]:
     """The empty rows, but for failed requests, and for those that only space a file out."""
-
-    def of_shard(shard: Shard) -> Iterator[bool]:
-        for row in (piece for piece in shard.pieces(None) if isinstance(piece, Row)):
-            fields = dict(zip(shard.shown, row.cells, strict=False))
-            is_gap = len(shard.shown) > 1 and all(map(_cells.is_blank, row.cells))
-            yield not (is_gap or got_no_reply(table, shard, choice, fields))
-
     first = table.first
     are_lines = first.kind or (len(first.shown) == 1 and first.reading.anatomy.keeps_empty_rows)
     if are_lines:
@@ -119,7 +110,7 @@ def _silent_rows(table: Table, choice: Choice, gathered: Gathered) -> list[int]:
         steps = set(np.diff(gathered.rows).tolist())
         are_spacing = len(steps) == 1 and steps != {1}
         return [] if are_few or are_spacing else gathered.empty
-    is_answer = list(table.scan(of_shard))
+    is_answer = are_answers(table, choice)
     return [row for row in gathered.empty if is_answer[row]]
 
 

@@ -27,7 +27,7 @@ from diversa.data.meaning._item_columns import (
 )
 from diversa.data.tables import _conversations as _chat
 from diversa.data.tables._records import LateCells
-from diversa.data.tables._shard import Shard, take_sample
+from diversa.data.tables._shard import Shard, is_empty, take_sample
 from diversa.data.tables._table import Table
 from diversa.kinds._base import Kind, mostly_match
 from diversa.kinds._numbers import NUMBERS
@@ -219,11 +219,16 @@ def said_in(table: Table, choice: Choice, role: str) -> list[Any]:
     return list(table.scan(of_shard))
 
 
-def got_no_reply(table: Table, shard: Shard, choice: Choice, fields: dict[str, Any]) -> bool:
-    """Whether a row with no text is a request that failed. So is an API's that lacks its reply."""
-    are_replies = shard.reading.options.columns != table.options.columns
-    is_absent = all(fields.get(name) is None for name in choice.names)
-    return (are_replies and is_absent) or _chat.has_failed(fields)
+def are_answers(table: Table, choice: Choice) -> list[bool]:
+    """Whether each row is an answer if it has no text: neither a failed request nor a blank row."""
+
+    def of_shard(shard: Shard) -> Iterator[bool]:
+        reader = _RowReader(shard, choice, ())
+        for row in reader.rows():
+            is_gap = len(shard.shown) > 1 and is_empty(row)
+            yield not (is_gap or reader.has_failed(reader.fields(row), table))
+
+    return list(table.scan(of_shard))
 
 
 class _RowReader:
@@ -253,11 +258,17 @@ class _RowReader:
                 value = self._value(fields)
             except ValueError as error:
                 raise InputError(f"{reading.place(row.place)} {error}. Correct it.") from None
-            failed += not value and got_no_reply(table, self._shard, self._choice, fields)
+            failed += not value and self.has_failed(fields, table)
             yield value
         reading.failed = failed
         if failed:
             reading.note(f"{count(failed, 'request')} failed, with no reply to score")
+
+    def has_failed(self, fields: dict[str, Any], table: Table) -> bool:
+        """For a row with no text. Among an API's replies, one that lacks its reply has failed."""
+        are_replies = self._shard.reading.options.columns != table.options.columns
+        is_absent = all(fields.get(name) is None for name in self._choice.names)
+        return (are_replies and is_absent) or _chat.has_failed(fields)
 
     def turns(self, fields: dict[str, Any]) -> tuple[_chat.Turns, _chat.Turns]:
         """Any prompt that stands in another column, and the conversation's own turns."""
